@@ -27,6 +27,7 @@ berth_library(BerthCompiler
   emit/Project.cpp
   emit/RoutineEmitter.cpp
   emit/ScalarPrinter.cpp
+  emit/Sites.cpp
   emit/Sweeps.cpp
   emit/TableEmitter.cpp
   ${embedded}

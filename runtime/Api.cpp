@@ -167,6 +167,21 @@ berth_status berth_model_run(berth_model *model, const char *entry) {
   });
 }
 
+berth_status berth_model_start_profile(berth_model *model) {
+  return guard([&] {
+    BERTH_TRY(require({{"model", model != nullptr}}));
+    return model->startProfile();
+  });
+}
+
+berth_status berth_model_finish_profile(berth_model *model, const char *trace_path,
+                                        const char **out_summary) {
+  return guard([&] {
+    BERTH_TRY(require({{"model", model != nullptr}}));
+    return model->finishProfile(trace_path, out_summary);
+  });
+}
+
 berth_status berth_model_load(berth_model *model, const char *path, berth_roles roles,
                               berth_load_mode mode) {
   return guard([&] {

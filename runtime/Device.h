@@ -24,6 +24,15 @@ struct Call {
   void *const *arguments;
 };
 
+/// Is told how long each call took, as soon as it has finished.
+class Stopwatch {
+public:
+  virtual void record(const Call &call, double seconds) = 0;
+
+protected:
+  ~Stopwatch() = default;
+};
+
 /// An index that `checkIndex` rejected.
 struct IndexFault {
   int64_t call = 0;    ///< Position of the check among the calls.
@@ -62,6 +71,9 @@ public:
   /// Waits for the checks of the last `run`, and hands over its fault, so that the next can
   /// proceed.
   virtual Status finish(std::optional<IndexFault> &outFault) = 0;
+
+  /// While there is one, `run` times each call by itself.
+  Stopwatch *stopwatch = nullptr;
 };
 
 /// Each target defines one, as `createDevice` in its namespace.

@@ -280,6 +280,8 @@ Status Model::run(const Entry &entry, Schedule &schedule) {
   if (schedule.stale)
     BERTH_TRY(resolve(entry, schedule));
 
+  if (profile)
+    profile->startRun(entry, schedule.calls.data());
   // Even a run that failed to start may have left work, or a fault, for `finish` to collect.
   std::optional<IndexFault> fault;
   Status started = device->run(schedule.calls);
@@ -291,6 +293,25 @@ Status Model::run(const Entry &entry, Schedule &schedule) {
   for (uint32_t index : entry.writes)
     noteChange(slots[index], true, &entry);
   return {};
+}
+
+Status Model::startProfile() {
+  if (profile)
+    return Status::error(BERTH_INVALID_ARGUMENT, "the model's profile has already been started");
+  profile = std::make_unique<Profile>(program.sites);
+  device->stopwatch = profile.get();
+  return {};
+}
+
+Status Model::finishProfile(const char *tracePath, const char **outSummary) {
+  if (!profile)
+    return Status::error(BERTH_INVALID_ARGUMENT, "no profile of the model has been started");
+  device->stopwatch = nullptr;
+  std::unique_ptr<Profile> finished = std::move(profile);
+  profileSummary = finished->summary();
+  if (outSummary)
+    *outSummary = profileSummary.c_str();
+  return tracePath ? finished->writeTrace(tracePath) : Status();
 }
 
 } // namespace berth::runtime

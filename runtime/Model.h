@@ -3,6 +3,7 @@
 
 #pragma once
 
+#include "runtime/Profile.h"
 #include "runtime/Program.h"
 
 #include <memory>
@@ -22,6 +23,8 @@ public:
   Status reset(berth_roles roles);
   Status setStream(void *stream) { return device->setStream(stream); }
   Status run(const char *entryName);
+  Status startProfile();
+  Status finishProfile(const char *tracePath, const char **outSummary);
 
   std::span<const Binding> bindings() const { return program.bindings; }
   bool hasValue(const Binding &binding) const { return slots[indexOf(binding)].hasValue; }
@@ -66,6 +69,8 @@ private:
   char *arena = nullptr;
   std::vector<Slot> slots;
   std::vector<Schedule> schedules;
+  std::unique_ptr<Profile> profile;
+  std::string profileSummary;
 };
 
 } // namespace berth::runtime

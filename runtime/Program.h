@@ -45,9 +45,21 @@ struct Address {
   uint64_t offset;
 };
 
+/// What the profiler says about a launch. Texts that are unknown are empty.
+struct Site {
+  const char *kernel;
+  const char *shapes;
+  int64_t flops;
+  int64_t bytes; ///< That it reads and writes, each counted once.
+  const char *module;
+  const char *source;
+  const char *phase;
+};
+
 struct Launch {
   Kernel kernel;
   uint32_t argumentCount;
+  uint32_t site = UINT32_MAX;
 };
 
 /// How to tell the user that a launch rejected an index. Texts that are unknown are empty.
@@ -90,6 +102,7 @@ struct berth_program { // NOLINT(readability-identifier-naming): named by the C 
   std::span<const berth::runtime::Binding> bindings;
   std::span<const berth::runtime::Name> names; ///< Sorted bytewise.
   std::span<const berth::runtime::Entry> entries;
+  std::span<const berth::runtime::Site> sites = {};
 
   /// Null if no binding has the name or alias.
   const berth::runtime::Binding *find(std::string_view name) const;

@@ -218,7 +218,9 @@ Status checkTiling(const SafetensorsHeader &header, uint64_t dataBytes) {
   return {};
 }
 
-std::string quote(std::string_view text) {
+} // namespace
+
+std::string quoteJson(std::string_view text) {
   constexpr std::string_view digits = "0123456789abcdef";
   std::string quoted = "\"";
   for (char c : text) {
@@ -231,8 +233,6 @@ std::string quote(std::string_view text) {
   return quoted + '"';
 }
 
-} // namespace
-
 Status SafetensorsHeader::parse(std::string_view json, uint64_t dataBytes) {
   BERTH_TRY(Parser(json).parseHeader(*this));
   for (const auto &[name, tensor] : tensors)
@@ -241,12 +241,12 @@ Status SafetensorsHeader::parse(std::string_view json, uint64_t dataBytes) {
 }
 
 std::string SafetensorsHeader::print() const {
-  std::string json = "{" + quote(metadataKey) + ":{";
+  std::string json = "{" + quoteJson(metadataKey) + ":{";
   for (const auto &[key, value] : metadata)
-    json += (json.back() == '{' ? "" : ",") + quote(key) + ":" + quote(value);
+    json += (json.back() == '{' ? "" : ",") + quoteJson(key) + ":" + quoteJson(value);
   json += "}";
   for (const auto &[name, tensor] : tensors)
-    json += "," + quote(name) + R"(:{"dtype":)" + quote(tensor.dtype) + R"(,"shape":)" +
+    json += "," + quoteJson(name) + R"(:{"dtype":)" + quoteJson(tensor.dtype) + R"(,"shape":)" +
             shapeText(tensor.shape) + R"(,"data_offsets":[)" + std::to_string(tensor.begin) + "," +
             std::to_string(tensor.end) + "]}";
   json += "}";

@@ -12,6 +12,9 @@
 
 namespace berth::runtime {
 
+/// The text as a JSON string.
+std::string quoteJson(std::string_view text);
+
 struct StoredTensor {
   std::string dtype;
   std::vector<int64_t> shape;

@@ -211,6 +211,18 @@ BERTH_API berth_status berth_model_set_stream(berth_model *model, void *stream);
  * entry. If any has moved, the graph is first captured again, which takes time and may allocate. */
 BERTH_API berth_status berth_model_run(berth_model *model, const char *entry);
 
+/* Profiling ---------------------------------------------------------------------------------- */
+
+/* From now on, runs time each launch. They allocate host memory for the record, and on CUDA they
+ * wait for each launch in turn. */
+BERTH_API berth_status berth_model_start_profile(berth_model *model);
+
+/* Ends the profile, and writes a trace that Perfetto opens. `*out_summary` becomes tables for a
+ * reader, even if the trace cannot be written; they last until the model's next profile ends.
+ * Either argument may be NULL. */
+BERTH_API berth_status berth_model_finish_profile(berth_model *model, const char *trace_path,
+                                                  const char **out_summary);
+
 /* Files -------------------------------------------------------------------------------------- */
 
 typedef enum berth_load_mode {

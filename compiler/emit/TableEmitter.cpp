@@ -5,6 +5,7 @@
 
 #include "compiler/PlanQueries.h"
 #include "compiler/emit/Literals.h"
+#include "compiler/emit/Sites.h"
 #include "dialects/graph/GraphOps.h"
 
 #include "llvm/ADT/StringExtras.h"
@@ -59,7 +60,7 @@ std::string initializerText(Attribute initializer) {
 class TableEmitter {
 public:
   TableEmitter(ModuleOp module, const ProjectOptions &options, raw_ostream &out)
-      : module(module), symbols(module), options(options), out(out) {
+      : module(module), symbols(module), sites(symbols), options(options), out(out) {
     for (auto [index, binding] : llvm::enumerate(module.getOps<plan::BindingOp>()))
       bindingNumbers[binding.getSymNameAttr()] = index;
   }
@@ -88,6 +89,7 @@ public:
     for (auto entry : module.getOps<func::FuncOp>())
       rows.push_back(emitEntry(entry, std::to_string(rows.size())));
     std::string entries = emitTable("Entry", "entries", rows);
+    std::string siteTable = emitTable("Site", "sites", sites.rows());
 
     bool isCuda = report.target.kind == TargetKind::Cuda;
     out << "constexpr berth_program program = {\n"
@@ -99,7 +101,7 @@ public:
         << formatv("    .arenaBytes = {0},\n", report.largestEntry().arenaBytes)
         << formatv("    .bindings = {0},\n    .names = {1},\n    .entries = {2},\n", bindings,
                    names, entries)
-        << "};\n\n} // namespace\n\n"
+        << formatv("    .sites = {0},\n", siteTable) << "};\n\n} // namespace\n\n"
         << formatv("const berth_program *{0}_program(void) {{ return &program; }\n", name);
   }
 
@@ -230,6 +232,7 @@ private:
     SmallVector<std::string> launches;
     SmallVector<std::string> arguments;
     SmallVector<std::string> checks;
+    SmallVector<size_t> siteNumbers = sites.add(entry);
     std::multimap<size_t, plan::AllocOp> toPoison; // By their last launch.
     if (options.poisonsArena)
       for (auto alloc : entry.getOps<plan::AllocOp>())
@@ -238,8 +241,8 @@ private:
       size_t index = launches.size();
       Origin origin = describe(launch.getLoc());
       launches.push_back(
-          formatv("/* {0} */ {{kernels::{1}, {2}}, // {3}", index, launch.getKernel(),
-                  launch.getNumOperands(),
+          formatv("/* {0} */ {{kernels::{1}, {2}, {3}}, // {4}", index, launch.getKernel(),
+                  launch.getNumOperands(), siteNumbers[time],
                   stringLiteral(origin.module.empty() ? origin.source : origin.module)));
       // A launch's operands are its inputs, destinations and workspace, as kernels take them.
       std::string &row = arguments.emplace_back(formatv("/* {0} */", index));
@@ -270,6 +273,7 @@ private:
 
   ModuleOp module;
   SymbolTable symbols;
+  Sites sites;
   const ProjectOptions &options;
   raw_ostream &out;
   DenseMap<StringAttr, size_t> bindingNumbers;

@@ -192,6 +192,12 @@ double sumSeconds(Operation *op, Target target, SymbolTableCollection &symbols,
 
 } // namespace
 
+int64_t bytesMovedBy(Operation *kernel) {
+  auto fused = dyn_cast<plan::FusedOp>(kernel);
+  Work work = fused ? describe(fused) : describe(cast<plan::RoutineOp>(kernel), cpu);
+  return static_cast<int64_t>(work.bytes);
+}
+
 double estimateSeconds(Operation *op, Target target, SymbolTableCollection &symbols) {
   if (auto kernel = dyn_cast<plan::KernelOpInterface>(op))
     return kernelSeconds(kernel, target);

@@ -11,4 +11,7 @@ namespace berth {
 /// For a kernel, a launch, a loop or a whole entry. Other ops take no time.
 double estimateSeconds(mlir::Operation *op, Target target, mlir::SymbolTableCollection &symbols);
 
+/// The bytes that a kernel reads and writes, if it touches each only once.
+int64_t bytesMovedBy(mlir::Operation *kernel);
+
 } // namespace berth

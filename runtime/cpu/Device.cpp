@@ -3,6 +3,7 @@
 #include "runtime/cpu/Device.h"
 
 #include <cerrno>
+#include <chrono>
 #include <cstring>
 #include <new>
 #include <sys/mman.h>
@@ -13,6 +14,8 @@ namespace berth::cpu {
 using runtime::Status;
 
 namespace {
+
+using Clock = std::chrono::steady_clock;
 
 constexpr size_t hugePageBytes = size_t{2} << 20U;
 
@@ -141,7 +144,10 @@ Status Device::fill(void *destination, uint8_t byte, size_t bytes) {
 
 Status Device::run(std::span<const runtime::Call> calls) {
   for (size_t i = 0; i < calls.size() && !fault; ++i) {
+    const Clock::time_point start = stopwatch != nullptr ? Clock::now() : Clock::time_point();
     calls[i].kernel(*this, calls[i].arguments);
+    if (stopwatch != nullptr)
+      stopwatch->record(calls[i], std::chrono::duration<double>(Clock::now() - start).count());
     if (fault)
       fault->call = static_cast<int64_t>(i);
   }

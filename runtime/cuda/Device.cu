@@ -91,7 +91,7 @@ Device::~Device() {
       cublasDestroy(blasHandle);
     if (captureStream)
       cudaStreamDestroy(captureStream);
-    for (cudaEvent_t event : {reported, handedOver})
+    for (cudaEvent_t event : {reported, handedOver, callStarted, callEnded})
       if (event)
         cudaEventDestroy(event);
     cudaFreeHost(report);
@@ -181,7 +181,10 @@ Status Device::queue(std::span<const Call> calls, size_t checkedCalls) {
   BERTH_TRY(statusOfBlas(cublasSetStream(blasHandle, stream()), "cublasSetStream"));
   failure = {};
   for (callNumber = 0; callNumber < calls.size(); ++callNumber) {
-    calls[callNumber].kernel(*this, calls[callNumber].arguments);
+    if (stopwatch && !capturing)
+      fail(time(calls[callNumber]));
+    else
+      calls[callNumber].kernel(*this, calls[callNumber].arguments);
     // Even a run that fails must report a fault, or that would stop the next.
     bool reports = callNumber + 1 == checkedCalls || (failed() && callNumber < checkedCalls);
     if (reports)
@@ -189,6 +192,20 @@ Status Device::queue(std::span<const Call> calls, size_t checkedCalls) {
     if (failed())
       return Status::error(failure.code(), "launch %zu: %s", callNumber, failure.message());
   }
+  return {};
+}
+
+Status Device::time(const Call &call) {
+  for (cudaEvent_t *event : {&callStarted, &callEnded})
+    if (!*event)
+      BERTH_TRY_CUDA(cudaEventCreateWithFlags, event, cudaEventDefault);
+  BERTH_TRY_CUDA(cudaEventRecordWithFlags, callStarted, stream(), cudaEventRecordDefault);
+  call.kernel(*this, call.arguments);
+  BERTH_TRY_CUDA(cudaEventRecordWithFlags, callEnded, stream(), cudaEventRecordDefault);
+  BERTH_TRY_CUDA(cudaEventSynchronize, callEnded);
+  float milliseconds = 0;
+  BERTH_TRY_CUDA(cudaEventElapsedTime, &milliseconds, callStarted, callEnded);
+  stopwatch->record(call, milliseconds * 1e-3);
   return {};
 }
 
@@ -205,7 +222,7 @@ Status Device::run(std::span<const Call> calls) {
   auto known = tables.find(calls.data());
   Table table = known != tables.end() ? known->second : Table{.checkedCalls = calls.size()};
   return onOwnGpu([&] {
-    if (!table.graph)
+    if (!table.graph || stopwatch)
       return queue(calls, table.checkedCalls);
     BERTH_TRY_CUDA(cudaGraphLaunch, table.graph, callerStream);
     reportIsDue |= table.checkedCalls > 0;

@@ -108,6 +108,7 @@ private:
   runtime::Status copy(void *destination, const void *source, size_t bytes, const void *callers);
   runtime::Status capture(std::span<const runtime::Call> calls, Table &table);
   runtime::Status queue(std::span<const runtime::Call> calls, size_t checkedCalls);
+  runtime::Status time(const runtime::Call &call);
   runtime::Status queueReport();
   runtime::Status clearFault();
   bool admits(Grid grid);
@@ -127,6 +128,9 @@ private:
   FaultRecord *report = nullptr; ///< The record's copy in pinned memory, once `reported`.
   cudaEvent_t reported = nullptr;
   bool reportIsDue = false;
+
+  cudaEvent_t callStarted = nullptr; ///< Made for the first profile.
+  cudaEvent_t callEnded = nullptr;
 
   size_t callNumber = 0;
   runtime::Status failure;

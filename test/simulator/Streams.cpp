@@ -3,6 +3,7 @@
 #include "test/simulator/Machine.h"
 
 #include <algorithm>
+#include <chrono>
 #include <csetjmp>
 #include <csignal>
 #include <deque>
@@ -46,6 +47,8 @@ struct CUgraphExec_st {
 struct CUevent_st {
   Mark mark;
   bool captured = false; ///< Recorded as an edge within a graph, where the host cannot see it.
+  /// When its stream reached it. Null unless the event keeps time.
+  std::shared_ptr<std::optional<std::chrono::steady_clock::time_point>> time;
 };
 
 struct CUstream_st {
@@ -103,7 +106,7 @@ cudaError_t add(cudaStream_t handle, Node node) {
   if (stream.capture)
     stream.capture->nodes.push_back(std::move(node));
   else if (node.event)
-    *node.event = {.mark = stream.now()};
+    *node.event = {.mark = stream.now(), .time = node.event->time};
   else
     stream.queue->pending.push_back(std::move(node.work));
   return cudaSuccess;
@@ -232,8 +235,10 @@ cudaError_t cudaStreamWaitEvent(cudaStream_t stream, cudaEvent_t event, unsigned
   return enqueue(stream, [mark = event->mark] { return runUntil(mark); });
 }
 
-cudaError_t cudaEventCreateWithFlags(cudaEvent_t *event, unsigned /*flags*/) {
+cudaError_t cudaEventCreateWithFlags(cudaEvent_t *event, unsigned flags) {
   *event = new CUevent_st;
+  if (!(flags & cudaEventDisableTiming))
+    (*event)->time = std::make_shared<decltype(CUevent_st::time)::element_type>();
   return standingError();
 }
 
@@ -246,6 +251,13 @@ cudaError_t cudaEventRecordWithFlags(cudaEvent_t event, cudaStream_t stream, uns
   bool external = flags == cudaEventRecordExternal;
   if (external && !isCaptured(stream))
     return reject(cudaErrorIllegalState, "an external event is recorded outside a capture");
+  if (event->time && !isCaptured(stream)) {
+    event->time->reset();
+    enqueue(stream, [time = event->time] {
+      *time = std::chrono::steady_clock::now();
+      return Outcome();
+    });
+  }
   if (external || !isCaptured(stream))
     return add(stream, {{}, event});
   event->captured = true;
@@ -258,6 +270,17 @@ cudaError_t cudaEventSynchronize(cudaEvent_t event) {
   if (cudaError_t error = refuseDuringCapture("the host waits during a capture"))
     return error;
   return waitFor(event->mark);
+}
+
+cudaError_t cudaEventElapsedTime(float *milliseconds, cudaEvent_t start, cudaEvent_t end) {
+  if (!start->time || !end->time)
+    return reject(cudaErrorInvalidValue, "an event was made without timing");
+  auto from = *start->time;
+  auto to = *end->time;
+  if (!from || !to)
+    return reject(cudaErrorIllegalState, "an event has not been reached");
+  *milliseconds = std::chrono::duration<float, std::milli>(*to - *from).count();
+  return standingError();
 }
 
 /// Every mode is as strict as the strictest.

@@ -4,6 +4,18 @@ from ._api import compile, export, function, plan
 from ._errors import BerthError
 from ._function import Function
 from ._memory import Memory
+from ._profile import Profile, profile
 from ._step import Step
 
-__all__ = ["BerthError", "Function", "Memory", "Step", "compile", "export", "function", "plan"]
+__all__ = [
+    "BerthError",
+    "Function",
+    "Memory",
+    "Profile",
+    "Step",
+    "compile",
+    "export",
+    "function",
+    "plan",
+    "profile",
+]

@@ -1,6 +1,7 @@
 """A compiled program, loaded through the C API of runtime/berth.h."""
 
 import ctypes
+import os
 import weakref
 from collections.abc import Mapping
 from contextlib import AbstractContextManager, nullcontext
@@ -63,6 +64,8 @@ _FUNCTIONS: dict[str, tuple[Any, ...]] = {  # The result's type, then the argume
     "berth_model_write": (c_int, c_void_p, c_char_p, c_void_p, c_size_t),
     "berth_model_read": (c_int, c_void_p, c_char_p, c_void_p, c_size_t),
     "berth_model_set_stream": (c_int, c_void_p, c_void_p),
+    "berth_model_start_profile": (c_int, c_void_p),
+    "berth_model_finish_profile": (c_int, c_void_p, c_char_p, POINTER(c_char_p)),
     "berth_model_run": (c_int, c_void_p, c_char_p),
 }
 
@@ -117,6 +120,14 @@ class Instance:
                     self._numbers[name] = number
             with self._slots.holding(tensors) if self._slots else nullcontext(tensors) as bound:
                 self._run_on(entry, bound)
+
+    def start_profile(self) -> None:
+        self._check(self._api.berth_model_start_profile(self._model))
+
+    def finish_profile(self, trace: str | os.PathLike[str] | None) -> str:
+        summary, path = c_char_p(), None if trace is None else os.fsencode(trace)
+        self._check(self._api.berth_model_finish_profile(self._model, path, byref(summary)))
+        return (summary.value or b"").decode(errors="replace")
 
     def _run_on(self, entry: str, tensors: Mapping[str, Tensor]) -> None:
         for name, tensor in tensors.items():

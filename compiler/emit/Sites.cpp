@@ -1,0 +1,66 @@
+#include "compiler/emit/Sites.h"
+
+#include "compiler/PlanQueries.h"
+#include "compiler/emit/Literals.h"
+#include "dialects/Origin.h"
+#include "passes/schedule/CostModel.h"
+
+using namespace mlir;
+using llvm::formatv;
+
+namespace berth {
+namespace {
+
+std::string shapeText(ArrayRef<int64_t> sizes) {
+  return formatv("[{0:$[x]}]", llvm::make_range(sizes.begin(), sizes.end()));
+}
+
+/// The first two operands of a routine, or the loops of a fused kernel.
+std::string shapesOf(Operation *kernel) {
+  if (auto fused = dyn_cast<plan::FusedOp>(kernel))
+    return shapeText(fused.getRows()) +
+           (fused.getLanes().empty() ? "" : " along " + shapeText(fused.getLanes()));
+  SmallVector<std::string> shapes;
+  for (Attribute entry : cast<plan::RoutineOp>(kernel).getViews())
+    if (auto view = dyn_cast<plan::ViewAttr>(entry); view && shapes.size() < 2)
+      shapes.push_back(shapeText(view.getSizes()));
+  return llvm::join(shapes, " ");
+}
+
+StringRef phaseOf(plan::LaunchOp launch, bool afterTurn) {
+  if (launch->hasAttr(plan::redoneAttribute))
+    return "recomputed";
+  return afterTurn && !launch->hasAttr(plan::forwardAttribute) ? "backward and update" : "forward";
+}
+
+} // namespace
+
+SmallVector<size_t> Sites::add(func::FuncOp entry) {
+  SmallVector<size_t> found;
+  bool afterTurn = entryKind(entry) == "backward";
+  for (Operation &op : entry.getOps()) {
+    afterTurn |= isa<plan::TurnOp>(op);
+    if (auto launch = dyn_cast<plan::LaunchOp>(op))
+      found.push_back(numberOf(launch, afterTurn));
+  }
+  return found;
+}
+
+size_t Sites::numberOf(plan::LaunchOp launch, bool afterTurn) {
+  std::string &kernelText = kernelTexts[launch.getKernelAttr()];
+  if (kernelText.empty()) {
+    auto kernel = symbols.lookup<plan::KernelOpInterface>(launch.getKernel());
+    kernelText = formatv("{0}, {1}, {2}, {3}", stringLiteral(launch.getKernel()),
+                         stringLiteral(shapesOf(kernel)), kernel.getFlops(), bytesMovedBy(kernel));
+  }
+  Origin origin = describe(launch.getLoc());
+  std::string row =
+      formatv("{{{0}, {1}, {2}, {3}},", kernelText, stringLiteral(origin.module),
+              stringLiteral(origin.source), stringLiteral(phaseOf(launch, afterTurn)));
+  auto [found, isNew] = numbers.try_emplace(row, table.size());
+  if (isNew)
+    table.push_back(row);
+  return found->second;
+}
+
+} // namespace berth
