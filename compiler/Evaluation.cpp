@@ -17,6 +17,11 @@ func::FuncOp firstOfKind(ModuleOp model, graph::EntryKind kind) {
   return {};
 }
 
+bool onlySeedsAttention(Operation *draw) {
+  return !isFloat(draw->getResult(0)) &&
+         llvm::all_of(draw->getUsers(), llvm::IsaPred<graph::AttentionOp>);
+}
+
 LogicalResult refuse(Location loc, const Twine &reason) {
   InFlightDiagnostic error = emitError(loc) << "cannot derive an evaluation entry: " << reason;
   error.attachNote() << "write one with graph.entry = \"evaluate\", or pass evaluate=True to "
@@ -38,7 +43,7 @@ LogicalResult addEvaluation(ModuleOp model) {
     // Batch normalization looks like this, and would use its running statistics instead.
     if (auto write = dyn_cast<graph::WriteOp>(op))
       return refuse(op.getLoc(), "training writes the buffer '" + write.getState() + "'");
-    if (isa<graph::RandomOp>(op))
+    if (isa<graph::RandomOp>(op) && !onlySeedsAttention(&op))
       return refuse(op.getLoc(), "training draws random numbers other than for dropout");
   }
 
@@ -53,6 +58,11 @@ LogicalResult addEvaluation(ModuleOp model) {
   for (auto dropout : llvm::make_early_inc_range(entry.getOps<graph::DropoutOp>())) {
     dropout.replaceAllUsesWith(dropout.getInput());
     dropout.erase();
+  }
+  // The seeds are left unused, and so are dropped.
+  for (auto attention : entry.getOps<graph::AttentionOp>()) {
+    attention.getSeedsMutable().clear();
+    attention.removeDropoutAttr();
   }
   return success();
 }

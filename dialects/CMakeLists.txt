@@ -35,6 +35,7 @@ berth_library(BerthDialects
   graph/Inference.cpp
   graph/Layers.cpp
   graph/Pooling.cpp
+  graph/Quantization.cpp
   graph/Routines.cpp
   graph/Verifiers.cpp
   graph/Window.cpp

@@ -24,17 +24,21 @@ struct Matmul {
   double alpha = 1;
 };
 
-/// attention(query, key, value, mask, out, logSumExp)
-/// attentionBackward(query, key, value, mask, out, logSumExp, dOut, dQuery, dKey, dValue)
+/// attention(query, key, value, mask, seeds, out, logSumExp)
+/// attentionBackward(query, key, value, mask, seeds, out, logSumExp, dOut, dQuery, dKey, dValue)
 ///
 /// Tensors are f32 [batch, heads, positions, features], with a last stride of 1 and rows that do
 /// not overlap. Keys and values may have fewer heads, each shared by a run of query heads.
 /// `logSumExp` is row-major [batch, heads, queries]. `mask` is optional, [batch, heads, queries,
 /// keys] with any strides: `bool` (true attends; also the type when absent) or `float` (added).
 /// A fully masked row gives zeros, a `logSumExp` of minus infinity, and no gradient.
+///
+/// `seeds` is optional, int64_t [batch, heads, queries] with any strides. With it, the softmax's
+/// weights are dropped as runtime/AttentionDropout.h says; `logSumExp` is of all of them.
 struct Attention {
   double scale = 1;
   bool causal = false; ///< Query i attends to keys 0 to i, as well as obeying the mask.
+  double dropout = 0;
 };
 
 /// convolution(input, weight, addend, out)

@@ -182,13 +182,15 @@ AxisSignature CrossEntropyOp::getAxisSignature() {
   return AxisSignature::einsum(*this, {"*_", "*", "*"});
 }
 
-/// `rest` are the terms that follow query, key, value and mask. Under a causal mask a query's
-/// position matters, so `q` is no factor.
+/// `rest` are the terms that follow query, key, value, mask and seeds. Under a causal mask a
+/// query's position matters, so `q` is no factor.
 template <typename Op>
 static AxisSignature attending(Op op, ArrayRef<StringRef> rest) {
   SmallVector<std::string> terms = {"bhq_", "bh__", "bh__"};
   if (op.getMask())
     terms.emplace_back("bhq_");
+  if (op.getSeeds())
+    terms.emplace_back("bhq");
   terms.append(rest.begin(), rest.end());
   if (op.getCausal())
     for (std::string &term : terms)

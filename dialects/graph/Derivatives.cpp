@@ -7,6 +7,8 @@
 
 #include "mlir/Dialect/Utils/IndexingUtils.h"
 
+#include <cmath>
+
 using namespace mlir;
 
 namespace berth::graph {
@@ -163,6 +165,20 @@ Expr CrossEntropyOp::pullback(unsigned, Expr g) {
   return error * unlessIgnored(*this, g).unsqueeze(g.rank());
 }
 
+/// Attention's dropout of [batch, heads, queries, keys], as in runtime/AttentionDropout.h.
+static Expr dropWeights(AttentionOp op, Expr weights) {
+  constexpr double words = 0x1p32;
+  auto wrapped = [](Expr x) { return x & (words - 1); };
+  auto stirred = [](Expr x, int shift) { return apply<XorOp>(x, x / (1 << shift)); };
+  Expr seeds = weights.of(op.getSeeds()).unsqueeze(3);
+  Expr x = wrapped(seeds + weights.positions(3) * 0x9e3779b9);
+  x = wrapped(stirred(x, 16) * 0x21f0aaad);
+  x = wrapped(apply<XorOp>(stirred(x, 15), (seeds & -words) / words) * 0x735a2d97);
+  double probability = op.getDropoutAttr().getValueAsDouble();
+  return select(x < std::min(std::floor(probability * words), words - 1), 0,
+                weights * (probability < 1 ? 1 / (1 - probability) : 0));
+}
+
 /// The cotangent of the scores, spelled out. Only a learned mask needs it.
 static Expr scoresCotangent(AttentionOp op, AttentionForwardOp forward, Expr g) {
   auto forEachQueryHead = [&](Value keys) {
@@ -181,6 +197,8 @@ static Expr scoresCotangent(AttentionOp op, AttentionForwardOp forward, Expr g) 
     attends = attends & (scores.positions(3) <= scores.positions(2));
   Expr weights = select(attends, exp(scores - logSumExp), 0);
   Expr dWeights = matmul(g, forEachQueryHead(op.getValue()).transpose());
+  if (op.getSeeds())
+    dWeights = dropWeights(op, dWeights);
   return weights * (dWeights - (g * g.of(op.getResult())).along<SumOp>(3));
 }
 
@@ -189,9 +207,9 @@ Expr AttentionOp::pullback(unsigned operand, Expr g) {
   AttentionForwardOp forward = attend(*this, g.getBuilder());
   if (operand == 3)
     return scoresCotangent(*this, forward, g);
-  auto backward = AttentionBackwardOp::create(g.getBuilder(), getQuery(), getKey(), getValue(),
-                                              getMask(), getResult(), forward.getLogSumExp(), g,
-                                              forward.getScaleAttr(), getCausalAttr());
+  auto backward = AttentionBackwardOp::create(
+      g.getBuilder(), getQuery(), getKey(), getValue(), getMask(), getSeeds(), getResult(),
+      forward.getLogSumExp(), g, forward.getScaleAttr(), getCausalAttr(), getDropoutAttr());
   return g.of(backward->getResult(operand));
 }
 

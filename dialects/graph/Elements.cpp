@@ -122,6 +122,8 @@ Value UniformOp::buildElement(ElementBuilder &b, ArrayRef<Index> position) {
   seed = splitMix(b, seed, b.element(getState(), Index{1}, {}));
   seed = splitMix(b, seed, b.integer(getSite()));
   Value bits = splitMix(b, seed, b.valueOf(linearize(position, getType().getShape())));
+  if (!isFloat(getResult()))
+    return bits;
   bits = b.make<arith::ShRUIOp>(bits, b.integer(64 - precision));
 
   Type f32 = getType().getElementType();

@@ -82,6 +82,11 @@ def Graph_Training : I32EnumAttr<"Training", "whether a parameter learns", [
   let cppNamespace = "::berth::graph";
 }
 
+def Graph_Quantization : I32EnumAttr<"Quantization", "how a weight is coded", [
+    I32EnumAttrCase<"int8", 0>, I32EnumAttrCase<"nf4", 1>]> {
+  let cppNamespace = "::berth::graph";
+}
+
 class Graph_TensorOf<list<Type> elements, string what>
     : Type<StaticShapeTensorOf<elements>.predicate, "statically shaped tensor of " # what,
            "::mlir::RankedTensorType">;
@@ -92,6 +97,7 @@ def Graph_Floats : Graph_TensorOf<[F32, F64], "f32 or f64">;
 def Graph_Bits : Graph_TensorOf<[I64, I32, I8, I1], "i64, i32, i8 or i1">;
 def Graph_Summable : Graph_TensorOf<[F32, F64, I64], "f32, f64 or i64">;
 def Graph_F32s : Graph_TensorOf<[F32], "f32">;
+def Graph_Draws : Graph_TensorOf<[F32, I64], "f32 or i64">;
 def Graph_Indices : Graph_TensorOf<[I64], "i64">;
 def Graph_Booleans : Graph_TensorOf<[I1], "i1">;
 

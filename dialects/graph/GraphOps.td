@@ -25,5 +25,6 @@ include "dialects/graph/ReductionOps.td"
 include "dialects/graph/LayerOps.td"
 include "dialects/graph/TrainingOps.td"
 include "dialects/graph/WindowOps.td"
+include "dialects/graph/QuantizedOps.td"
 
 #endif

@@ -283,6 +283,12 @@ static LogicalResult inferAttention(MaybeLoc loc, Adaptor op, Types &types) {
   Shape scores = withSize(op.getQuery(), 3, key[2]);
   if (op.getMask() && broadcast(shapeOf(op.getMask()), scores) != scores)
     return cannot("the mask does not broadcast to [batch, heads, queries, keys]");
+  if (op.getDropout().has_value() != static_cast<bool>(op.getSeeds()))
+    return cannot("dropout and seeds go together");
+  if (op.getSeeds() && shapeOf(op.getSeeds()) != query.drop_back())
+    return cannot("the seeds must be [batch, heads, queries]");
+  if (double p = op.getDropout().value_or(APFloat(0.0)).convertToDouble(); !(p >= 0) || p > 1)
+    return cannot("dropout needs a probability from 0 to 1");
   return yield(loc, types, op.getQuery(), withSize(op.getQuery(), 3, value[3]));
 }
 

@@ -84,7 +84,8 @@ def Graph_CrossEntropyOp : Graph_InferredOp<"cross_entropy",
   let assemblyFormat = "$logits `,` $labels (`ignoring` $ignored^)? attr-dict `:` type(operands)";
 }
 
-def Graph_AttentionOp : Graph_InferredOp<"attention", Graph_LayerTraits> {
+def Graph_AttentionOp : Graph_InferredOp<"attention",
+                                         Graph_LayerTraits # [AttrSizedOperandSegments]> {
   let summary = "softmax(scale * query @ key^T + mask) @ value, with no score matrix stored";
   let description = [{
     Operands are [batch, heads, positions, features]. Keys and values may have fewer heads, each
@@ -96,14 +97,24 @@ def Graph_AttentionOp : Graph_InferredOp<"attention", Graph_LayerTraits> {
     %y = graph.attention %q, %k, %v causal
         : tensor<8x4x32x16xf32>, tensor<8x4x32x16xf32>, tensor<8x4x32x16xf32>
     ```
+
+    `dropout` zeroes each weight of the softmax with that probability, and scales the rest to keep
+    the mean. It needs `seeds`, [batch, heads, queries]: a query's seed decides which keys it loses.
+
+    ```mlir
+    %seeds = graph.random : tensor<8x4x32xi64>
+    %y = graph.attention %q, %k, %v dropout 0.1 seeds %seeds
+        : tensor<8x4x32x16xf32>, tensor<8x4x32x16xf32>, tensor<8x4x32x16xf32>, tensor<8x4x32xi64>
+    ```
   }];
   let arguments = (ins Graph_F32s:$query, Graph_F32s:$key, Graph_F32s:$value,
                        Optional<Graph_TensorOf<[I1, F32], "i1 or f32">>:$mask,
-                       OptionalAttr<F64Attr>:$scale, UnitAttr:$causal);
+                       Optional<Graph_Indices>:$seeds, OptionalAttr<F64Attr>:$scale,
+                       UnitAttr:$causal, OptionalAttr<F64Attr>:$dropout);
   let results = (outs Graph_F32s:$result);
   let assemblyFormat = [{
-    $query `,` $key `,` $value (`mask` $mask^)? (`scale` $scale^)? (`causal` $causal^)? attr-dict
-    `:` type($query) `,` type($key) `,` type($value) (`,` type($mask)^)?
+    $query `,` $key `,` $value (`mask` $mask^)? (`scale` $scale^)? (`causal` $causal^)?
+    (`dropout` $dropout^)? (`seeds` $seeds^)? attr-dict `:` type(operands)
   }];
 }
 

@@ -126,7 +126,8 @@ AttentionForwardOp attend(AttentionOp op, ImplicitLocOpBuilder &builder) {
   if (!scale)
     scale = builder.getF64FloatAttr(1 / std::sqrt(shapeOf(op.getQuery()).back()));
   return AttentionForwardOp::create(builder, op.getQuery(), op.getKey(), op.getValue(),
-                                    op.getMask(), scale, op.getCausalAttr());
+                                    op.getMask(), op.getSeeds(), scale, op.getCausalAttr(),
+                                    op.getDropoutAttr());
 }
 
 Expr AttentionOp::expand(ExprBuilder &b) { return b.of(attend(*this, b).getOut()); }

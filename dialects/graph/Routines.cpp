@@ -35,13 +35,16 @@ static RoutineCall attentionCall(Op op, StringRef callee, int64_t keyProducts,
   return {
       .callee = callee,
       .settingsType = "Attention",
-      .settings = {{"scale", op.getScaleAttr()}, {"causal", builder.getBoolAttr(op.getCausal())}},
+      .settings = {{"scale", op.getScaleAttr()},
+                   {"causal", builder.getBoolAttr(op.getCausal())},
+                   {"dropout", op.getSeeds() ? op.getDropoutAttr() : builder.getF64FloatAttr(0)}},
       .operands = {{&op.getQueryMutable(), Access::Rows},
                    {&op.getKeyMutable(), Access::Rows},
                    {&op.getValueMutable(), Access::Rows},
                    {.use = optionalUse(op.getMaskMutable()),
                     .shape = scores,
-                    .absentType = builder.getI1Type()}},
+                    .absentType = builder.getI1Type()},
+                   {.use = optionalUse(op.getSeedsMutable()), .absentType = builder.getI64Type()}},
       .flops = 2 * llvm::product_of(scores) * features};
 }
 

@@ -93,15 +93,16 @@ def Graph_IotaOp : Graph_Op<"iota", [Pure, Implements<Graph_Pointwise>]> {
 }
 
 def Graph_RandomOp : Graph_Op<"random", [MemoryEffects<[MemAlloc]>]> {
-  let summary = "Uniform random numbers in [0, 1), new for each op and each call";
+  let summary = "Uniform random numbers in [0, 1), or random bits, new for each op and each call";
   let description = [{
     They depend only on the buffer `random.state` (a seed and a count of calls), on which op this
-    is, and on the element's position, so redoing them is exact and saves nothing.
+    is, and on the element's position, so redoing them is exact and saves nothing. An `i64` has 64
+    random bits.
 
     ```mlir
     %noise = graph.random : tensor<8x4xf32>
     ```
   }];
-  let results = (outs Res<Graph_F32s, "", [MemAlloc]>:$result);
+  let results = (outs Res<Graph_Draws, "", [MemAlloc]>:$result);
   let assemblyFormat = "attr-dict `:` type($result)";
 }

@@ -30,7 +30,7 @@ def Graph_UniformOp : Graph_Op<"uniform", [Graph_Internal, Pure,
                                            Implements<Graph_Pointwise, ["getElementCost"]>]> {
   let summary = "Internal: `graph.random`, as a function of the random state and a site number";
   let arguments = (ins Graph_Indices:$state, Berth_Int:$site);
-  let results = (outs Graph_F32s:$result);
+  let results = (outs Graph_Draws:$result);
   let assemblyFormat = "$state `site` $site attr-dict `:` type($state) `to` type($result)";
 }
 
@@ -45,25 +45,28 @@ def Graph_GemmOp : Graph_InferredOp<"gemm", [Graph_Internal, Implements<Graph_Ro
 }
 
 defvar Graph_AttentionInputs = (ins Graph_F32s:$query, Graph_F32s:$key, Graph_F32s:$value,
-                                    Optional<Graph_Tensor>:$mask);
-defvar Graph_AttentionSettings = (ins F64Attr:$scale, UnitAttr:$causal);
+                                    Optional<Graph_Tensor>:$mask, Optional<Graph_Indices>:$seeds);
+defvar Graph_AttentionSettings = (ins F64Attr:$scale, UnitAttr:$causal,
+                                      OptionalAttr<F64Attr>:$dropout);
+defvar Graph_AttentionTraits = [Graph_Internal, AttrSizedOperandSegments,
+                                Implements<Graph_Routine>];
+defvar Graph_AttentionFormat = "$query `,` $key `,` $value (`mask` $mask^)? (`seeds` $seeds^)? ";
 
-def Graph_AttentionForwardOp : Graph_InferredOp<"attention_forward",
-                                                [Graph_Internal, Implements<Graph_Routine>]> {
+def Graph_AttentionForwardOp : Graph_InferredOp<"attention_forward", Graph_AttentionTraits> {
   let summary = "Internal: attention, and the log-sum-exp of each row of scores";
   let arguments = !con(Graph_AttentionInputs, Graph_AttentionSettings);
   let results = (outs Graph_F32s:$out, Graph_F32s:$log_sum_exp);
-  let assemblyFormat = "operands attr-dict `:` type(operands)";
+  let assemblyFormat = Graph_AttentionFormat # "attr-dict `:` type(operands)";
 }
 
-def Graph_AttentionBackwardOp : Graph_InferredOp<"attention_backward",
-                                                 [Graph_Internal, Implements<Graph_Routine>]> {
+def Graph_AttentionBackwardOp : Graph_InferredOp<"attention_backward", Graph_AttentionTraits> {
   let summary = "Internal: the cotangents of attention's query, key and value";
   let arguments = !con(Graph_AttentionInputs,
                        (ins Graph_F32s:$out, Graph_F32s:$log_sum_exp, Graph_F32s:$d_out),
                        Graph_AttentionSettings);
   let results = (outs Graph_F32s:$d_query, Graph_F32s:$d_key, Graph_F32s:$d_value);
-  let assemblyFormat = "operands attr-dict `:` type(operands)";
+  let assemblyFormat = Graph_AttentionFormat #
+                       "`,` $out `,` $log_sum_exp `,` $d_out attr-dict `:` type(operands)";
 }
 
 def Graph_PieceOp : Graph_Op<"piece", [Graph_Internal, Pure, Implements<Graph_Pointwise>]> {

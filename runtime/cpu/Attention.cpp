@@ -3,6 +3,7 @@
 // Scores are held transposed, with a row for each key and a lane for each query. The softmax then
 // needs no sums across lanes, and keys and values are read where they lie, with no packing.
 
+#include "runtime/AttentionDropout.h"
 #include "runtime/cpu/AttentionMask.h"
 #include "runtime/cpu/Blocks.h"
 #include "runtime/cpu/Kernels.h"
@@ -52,9 +53,9 @@ struct Problem {
   template <typename Mask>
   Problem(const runtime::Attention &settings, const View<const float> &query,
           const View<const float> &key, const View<const float> &value,
-          const View<const Mask> &mask)
+          const View<const Mask> &mask, const View<const int64_t> &seeds)
       : scale(static_cast<float>(settings.scale)), causal(settings.causal), query(query), key(key),
-        value(value) {
+        value(value), seeds(seeds), dropout(settings.dropout) {
     if constexpr (std::is_same_v<Mask, bool>)
       boolMask = mask;
     else
@@ -66,6 +67,8 @@ struct Problem {
   const View<const float> &query;
   const View<const float> &key;
   const View<const float> &value;
+  const View<const int64_t> &seeds;
+  runtime::AttentionDropout dropout;
   View<const bool> boolMask;
   View<const float> floatMask;
 
@@ -78,6 +81,30 @@ struct Problem {
   int64_t keyFeatures = key.sizes[3];
   int64_t valueFeatures = value.sizes[3];
   int64_t queryBlocks = divideUp(queries, blockSize);
+};
+
+/// The dropout of up to a vector of queries, with a lane for each.
+class DropoutLanes {
+public:
+  DropoutLanes(const Problem &problem, const int64_t *seeds, int64_t count)
+      : dropout(problem.dropout) {
+    for (int64_t i = 0; i < count; ++i) {
+      const int64_t seed = seeds[i * problem.seeds.strides[2]];
+      low[i] = static_cast<uint32_t>(seed);
+      high[i] = static_cast<uint32_t>(seed >> 32);
+    }
+  }
+
+  BERTH_INLINE Vector factors(int64_t key) const {
+    return dropout.drops(low, high, key) ? Vector{} : broadcast(dropout.gain);
+  }
+
+private:
+  using Words [[gnu::vector_size(sizeof(Vector))]] = uint32_t;
+
+  runtime::AttentionDropout dropout;
+  Words low = {};
+  Words high = {};
 };
 
 /// One block of one head's queries, with the thread's buffers.
@@ -103,6 +130,11 @@ public:
   template <typename T>
   T *elementsOf(const View<T> &view) const {
     return view.data + (((batch * problem.heads) + head) * problem.queries) + first;
+  }
+
+  /// For the block's queries from `i` on.
+  DropoutLanes dropoutAt(int64_t i) const {
+    return {problem, &rowsOf(problem.seeds)(i, 0), minsi<int64_t>(size - i, lanes)};
   }
 
   /// Takes a matrix from the workspace.
@@ -186,6 +218,11 @@ void forward(const Problem &problem, QueryBlock block, const View<float> &out,
         store(&scores(j, i), weight);
         total += weight;
       }
+      if (problem.seeds.data != nullptr) {
+        const DropoutLanes dropout = block.dropoutAt(i);
+        for (int64_t j = 0; j < count; ++j)
+          store(&scores(j, i), load(&scores(j, i)) * dropout.factors(key + j));
+      }
       const Vector decay = weightOf(before - shift);
       for (int64_t f = 0; f < features; ++f)
         store(&weighted(f, i), load(&weighted(f, i)) * decay);
@@ -260,11 +297,18 @@ void backward(const Problem &problem, QueryBlock block, const Gradients &tensors
     for (int64_t i = 0; i < block.width; i += lanes) {
       const Vector shift = shifts[i / lanes];
       const Vector mean = means[i / lanes];
-      for (int64_t j = 0; j < count; ++j) {
-        const Vector weight = weightOf(load(&weights(j, i)) - shift);
-        store(&weights(j, i), weight);
-        store(&dScores(j, i), weight * (load(&dScores(j, i)) - mean));
-      }
+      const auto differentiate = [&](const auto &factorsAt) {
+        for (int64_t j = 0; j < count; ++j) {
+          const Vector weight = weightOf(load(&weights(j, i)) - shift);
+          const Vector factors = factorsAt(key + j);
+          store(&weights(j, i), weight * factors);
+          store(&dScores(j, i), weight * ((load(&dScores(j, i)) * factors) - mean));
+        }
+      };
+      if (problem.seeds.data != nullptr)
+        differentiate([dropout = block.dropoutAt(i)](int64_t at) { return dropout.factors(at); });
+      else
+        differentiate([](int64_t) { return broadcast(1); });
     }
     if (share.ofQueries)
       block.multiplyLanes(keyFeatures, count, block.keyRowsOf(problem.key, key).transposed(),
@@ -334,29 +378,32 @@ void runBackward(Device &device, const Problem &problem, const Gradients &tensor
 template <typename Mask>
 void attention(Device &device, const runtime::Attention &settings, const View<const float> &query,
                const View<const float> &key, const View<const float> &value,
-               const View<const Mask> &mask, const View<float> &out, const View<float> &logSumExp,
-               Workspace workspace) {
-  runForward(device, {settings, query, key, value, mask}, out, logSumExp, workspace);
+               const View<const Mask> &mask, const View<const int64_t> &seeds,
+               const View<float> &out, const View<float> &logSumExp, Workspace workspace) {
+  runForward(device, {settings, query, key, value, mask, seeds}, out, logSumExp, workspace);
 }
 
 template <typename Mask>
 void attentionBackward(Device &device, const runtime::Attention &settings,
                        const View<const float> &query, const View<const float> &key,
                        const View<const float> &value, const View<const Mask> &mask,
-                       const View<const float> &out, const View<const float> &logSumExp,
-                       const View<const float> &dOut, const View<float> &dQuery,
-                       const View<float> &dKey, const View<float> &dValue, Workspace workspace) {
-  runBackward(device, {settings, query, key, value, mask},
+                       const View<const int64_t> &seeds, const View<const float> &out,
+                       const View<const float> &logSumExp, const View<const float> &dOut,
+                       const View<float> &dQuery, const View<float> &dKey,
+                       const View<float> &dValue, Workspace workspace) {
+  runBackward(device, {settings, query, key, value, mask, seeds},
               {out, logSumExp, dOut, dQuery, dKey, dValue}, workspace);
 }
 
 using In = const View<const float> &;
 using Out = const View<float> &;
+using Seeds = const View<const int64_t> &;
 #define BERTH_INSTANTIATE(Mask)                                                                    \
   template void attention(Device &, const runtime::Attention &, In, In, In,                        \
-                          const View<const Mask> &, Out, Out, Workspace);                          \
+                          const View<const Mask> &, Seeds, Out, Out, Workspace);                   \
   template void attentionBackward(Device &, const runtime::Attention &, In, In, In,                \
-                                  const View<const Mask> &, In, In, In, Out, Out, Out, Workspace);
+                                  const View<const Mask> &, Seeds, In, In, In, Out, Out, Out,      \
+                                  Workspace);
 BERTH_INSTANTIATE(bool)
 BERTH_INSTANTIATE(float)
 #undef BERTH_INSTANTIATE

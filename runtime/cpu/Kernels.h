@@ -21,16 +21,17 @@ void matmul(Device &device, const runtime::Matmul &settings, const View<const fl
 template <typename Mask>
 void attention(Device &device, const runtime::Attention &settings, const View<const float> &query,
                const View<const float> &key, const View<const float> &value,
-               const View<const Mask> &mask, const View<float> &out, const View<float> &logSumExp,
-               Workspace workspace);
+               const View<const Mask> &mask, const View<const int64_t> &seeds,
+               const View<float> &out, const View<float> &logSumExp, Workspace workspace);
 
 template <typename Mask>
 void attentionBackward(Device &device, const runtime::Attention &settings,
                        const View<const float> &query, const View<const float> &key,
                        const View<const float> &value, const View<const Mask> &mask,
-                       const View<const float> &out, const View<const float> &logSumExp,
-                       const View<const float> &dOut, const View<float> &dQuery,
-                       const View<float> &dKey, const View<float> &dValue, Workspace workspace);
+                       const View<const int64_t> &seeds, const View<const float> &out,
+                       const View<const float> &logSumExp, const View<const float> &dOut,
+                       const View<float> &dQuery, const View<float> &dKey,
+                       const View<float> &dValue, Workspace workspace);
 
 /// Each thread needs 64 KiB of a convolution's workspace.
 void convolution(Device &device, const runtime::Window &window, const View<const float> &input,

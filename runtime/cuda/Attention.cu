@@ -9,6 +9,7 @@
 // query heads that share a key head. Keys and values have a stride of 0 along members, so they are
 // not expanded, and `gemm` sums their gradients.
 
+#include "runtime/AttentionDropout.h"
 #include "runtime/cuda/Gemm.h"
 #include "runtime/cuda/Routines.h"
 #include "runtime/cuda/Strided.h"
@@ -207,6 +208,17 @@ private:
   int64_t lastKey = 0;
 };
 
+/// The dropout of a block's rows. Without seeds there is none.
+struct Dropout {
+  __device__ int64_t seedOf(const Row &row) const { return seeds.data ? *row.in(seeds) : 0; }
+  __device__ float factor(int64_t seed, int64_t key) const {
+    return seeds.data ? rule.factor(seed, key) : 1;
+  }
+
+  runtime::AttentionDropout rule;
+  View<const int64_t> seeds;
+};
+
 struct Sum {
   __device__ float operator()(float x, float y) const { return x + y; }
 };
@@ -219,7 +231,8 @@ struct Larger {
 /// Turns scores into probabilities, in place.
 template <typename Mask>
 __global__ void softmaxKernel(const FaultRecord *record, Block block, bool causal,
-                              View<const Mask> mask, float *scores, View<float> logSumExp) {
+                              View<const Mask> mask, Dropout dropout, float *scores,
+                              View<float> logSumExp) {
   Row row(block, causal);
   if (record->raised || row.number >= block.rows())
     return;
@@ -247,11 +260,14 @@ __global__ void softmaxKernel(const FaultRecord *record, Block block, bool causa
   total = RowTile::reduce(total, Sum());
 
   float inverse = 1 / total;
+  int64_t seed = dropout.seedOf(row);
   for (int64_t key = firstKey; key < block.keys; key += keysPerTurn) {
     Pack<float> pack = row.load(scores, mask, key);
     BERTH_UNROLL
-    for (float &score : pack.parts)
-      score = hidden ? 0 : expf(score - largest) * inverse;
+    for (int part = 0; part < partsPerPack; ++part) {
+      float probability = hidden ? 0 : expf(pack.parts[part] - largest) * inverse;
+      pack.parts[part] = probability * dropout.factor(seed, key + part);
+    }
     storePack(scores + key, pack);
   }
   if (RowTile::lane() == 0)
@@ -261,7 +277,7 @@ __global__ void softmaxKernel(const FaultRecord *record, Block block, bool causa
 /// Turns scores into probabilities, and the probabilities' gradients into the scores', in place.
 template <typename Mask>
 __global__ void softmaxBackwardKernel(const FaultRecord *record, Block block, bool causal,
-                                      View<const Mask> mask, View<const float> out,
+                                      View<const Mask> mask, Dropout dropout, View<const float> out,
                                       View<const float> dOut, View<const float> logSumExp,
                                       float *__restrict__ scores, float *__restrict__ gradients) {
   Row row(block, causal);
@@ -276,14 +292,17 @@ __global__ void softmaxBackwardKernel(const FaultRecord *record, Block block, bo
   expected = RowTile::reduce(expected, Sum());
 
   float normalizer = *row.in(logSumExp);
+  int64_t seed = dropout.seedOf(row);
   for (int64_t key = RowTile::lane() * partsPerPack; key < block.keys; key += keysPerTurn) {
     Pack<float> pack = row.load(scores, mask, key);
     Pack<float> gradient = loadPack(gradients + key);
     BERTH_UNROLL
     for (int part = 0; part < partsPerPack; ++part) {
       bool hidden = pack.parts[part] == -INFINITY;
-      pack.parts[part] = hidden ? 0 : expf(pack.parts[part] - normalizer);
-      gradient.parts[part] = hidden ? 0 : pack.parts[part] * (gradient.parts[part] - expected);
+      float probability = hidden ? 0 : expf(pack.parts[part] - normalizer);
+      float factor = dropout.factor(seed, key + part);
+      pack.parts[part] = probability * factor;
+      gradient.parts[part] = hidden ? 0 : probability * (gradient.parts[part] * factor - expected);
     }
     storePack(scores + key, pack);
     storePack(gradients + key, gradient);
@@ -302,18 +321,19 @@ void clear(Device &device, const View<float> &dense) {
 template <typename Mask>
 void attention(Device &device, const runtime::Attention &settings, const View<const float> &query,
                const View<const float> &key, const View<const float> &value,
-               const View<const Mask> &mask, const View<float> &out, const View<float> &logSumExp,
-               Workspace workspace) {
+               const View<const Mask> &mask, const View<const int64_t> &seeds,
+               const View<float> &out, const View<float> &logSumExp, Workspace workspace) {
   Blocking blocking(device, settings, query, key, workspace, /*matrices=*/1);
   Workspace blas = blocking.blasWorkspace();
   auto scale = static_cast<float>(settings.scale);
+  runtime::AttentionDropout rule(settings.dropout);
   blocking.forEachBlock([&](const Block &block) {
     View<float> scores = blocking.matrix<float>(block, 0);
     gemm(device, scale, blocking.queryRows(block, query), transposed(blocking.keyRows(block, key)),
          0, scores, blas);
     device.launch(softmaxKernel<Mask>, block.grid(), device.faultRecord(), block, settings.causal,
-                  blocking.queryRows(block, mask), scores.data,
-                  blocking.queryRows(block, logSumExp));
+                  blocking.queryRows(block, mask), Dropout{rule, blocking.queryRows(block, seeds)},
+                  scores.data, blocking.queryRows(block, logSumExp));
     gemm(device, 1, blocking.matrix<const float>(block, 0), blocking.keyRows(block, value), 0,
          blocking.queryRows(block, out), blas);
   });
@@ -323,12 +343,14 @@ template <typename Mask>
 void attentionBackward(Device &device, const runtime::Attention &settings,
                        const View<const float> &query, const View<const float> &key,
                        const View<const float> &value, const View<const Mask> &mask,
-                       const View<const float> &out, const View<const float> &logSumExp,
-                       const View<const float> &dOut, const View<float> &dQuery,
-                       const View<float> &dKey, const View<float> &dValue, Workspace workspace) {
+                       const View<const int64_t> &seeds, const View<const float> &out,
+                       const View<const float> &logSumExp, const View<const float> &dOut,
+                       const View<float> &dQuery, const View<float> &dKey,
+                       const View<float> &dValue, Workspace workspace) {
   Blocking blocking(device, settings, query, key, workspace, /*matrices=*/2);
   Workspace blas = blocking.blasWorkspace();
   auto scale = static_cast<float>(settings.scale);
+  runtime::AttentionDropout rule(settings.dropout);
   clear(device, dKey);
   clear(device, dValue);
   blocking.forEachBlock([&](const Block &block) {
@@ -340,7 +362,8 @@ void attentionBackward(Device &device, const runtime::Attention &settings,
     gemm(device, scale, queries, transposed(keys), 0, scores, blas);
     gemm(device, 1, dOutRows, transposed(blocking.keyRows(block, value)), 0, gradients, blas);
     device.launch(softmaxBackwardKernel<Mask>, block.grid(), device.faultRecord(), block,
-                  settings.causal, blocking.queryRows(block, mask), blocking.queryRows(block, out),
+                  settings.causal, blocking.queryRows(block, mask),
+                  Dropout{rule, blocking.queryRows(block, seeds)}, blocking.queryRows(block, out),
                   dOutRows, blocking.queryRows(block, logSumExp), scores.data, gradients.data);
 
     View<const float> probabilities = blocking.matrix<const float>(block, 0);
@@ -353,12 +376,15 @@ void attentionBackward(Device &device, const runtime::Attention &settings,
 
 using In = const View<const float> &;
 using Out = const View<float> &;
+using Seeds = const View<const int64_t> &;
 template void attention(Device &, const runtime::Attention &, In, In, In, const View<const bool> &,
-                        Out, Out, Workspace);
-template void attention(Device &, const runtime::Attention &, In, In, In, In, Out, Out, Workspace);
+                        Seeds, Out, Out, Workspace);
+template void attention(Device &, const runtime::Attention &, In, In, In, In, Seeds, Out, Out,
+                        Workspace);
 template void attentionBackward(Device &, const runtime::Attention &, In, In, In,
-                                const View<const bool> &, In, In, In, Out, Out, Out, Workspace);
-template void attentionBackward(Device &, const runtime::Attention &, In, In, In, In, In, In, In,
-                                Out, Out, Out, Workspace);
+                                const View<const bool> &, Seeds, In, In, In, Out, Out, Out,
+                                Workspace);
+template void attentionBackward(Device &, const runtime::Attention &, In, In, In, In, Seeds, In, In,
+                                In, Out, Out, Out, Workspace);
 
 } // namespace berth::cuda

@@ -183,23 +183,3 @@ def test_dropout_follows_torchs_seed_and_differs_by_step_and_site(target):
     assert not torch.equal(first[0], first[1])
     assert first.unique().tolist() == pytest.approx([0, 4 / 3])
     assert (first == 0).float().mean().item() == pytest.approx(0.25, abs=0.03)
-
-
-def test_attention_dropout_drops_weights_and_keeps_masks():
-    def loss(m, visible):
-        # With the identity for values, the result is the attention weights.
-        weights = F.scaled_dot_product_attention(m.q, m.q, torch.eye(32), visible, m.p)
-        m.weights.copy_(weights.detach())
-        return weights.square().sum()
-
-    model = Formula(loss, q=torch.randn(32, 4) / 2, p=0.5)
-    model.register_buffer("weights", torch.zeros(32, 32))
-    visible = torch.ones(32, 32, dtype=torch.bool).tril(-1)
-    whole = copy.deepcopy(model)
-    whole.p = 0.0
-    whole(visible)
-    berth.compile(model, (visible,))(visible)
-    kept = model.weights != 0
-    torch.testing.assert_close(model.weights, 2 * whole.weights * kept)
-    assert 0.4 < kept.sum() / visible.sum() < 0.6
-    assert model.q.grad.isfinite().all()

@@ -27,6 +27,7 @@ GRAPH_SECTIONS = {
     "ReductionOps.td": "Reductions",
     "LayerOps.td": "Matmul and layers",
     "WindowOps.td": "Convolution and pooling",
+    "QuantizedOps.td": "Quantized weights",
     "TrainingOps.td": "Ops that passes add",
 }
 

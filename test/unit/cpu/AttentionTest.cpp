@@ -41,7 +41,8 @@ protected:
     // Off centre, lest a gradient's terms cancel and leave only their rounding to compare.
     const Floats dOut =
         interleaved({s.batch, s.heads, s.queries, s.valueFeatures}).randomize(random, -0.5, 1);
-    const ReferenceAttention expected(settings, query, key, value, mask, dOut);
+    const auto seeds = dropoutSeeds(settings, {s.batch, s.heads, s.queries}, random);
+    const ReferenceAttention expected(settings, query, key, value, mask, seeds, dOut);
 
     std::array<SameBits, 5> results;
     onEachDevice([&](cpu::Device &device) {
@@ -49,15 +50,16 @@ protected:
           allocate(device.threads() * ((64 + s.keyFeatures + s.valueFeatures) << 10));
       const auto out = poisoned(dOut);
       const auto logSumExp = poisoned(Floats(expected.logSumExp.sizes));
-      cpu::attention(device, settings, upload(query), upload(key), upload(value), upload(mask), out,
-                     logSumExp, workspace);
+      cpu::attention(device, settings, upload(query), upload(key), upload(value), upload(mask),
+                     upload(seeds), out, logSumExp, workspace);
       const auto dQuery = poisoned(query);
       const auto dKey = poisoned(key);
       const auto dValue = poisoned(value);
       std::memset(workspace.data, 0xff, workspace.bytes);
       cpu::attentionBackward(device, settings, upload(query), upload(key), upload(value),
-                             upload(mask), upload(download(out)), upload(download(logSumExp)),
-                             upload(dOut), dQuery, dKey, dValue, workspace);
+                             upload(mask), upload(seeds), upload(download(out)),
+                             upload(download(logSumExp)), upload(dOut), dQuery, dKey, dValue,
+                             workspace);
 
       const std::array actual = {out, logSumExp, dQuery, dKey, dValue};
       const std::array exact = {&expected.out, &expected.logSumExp, &expected.dQuery,
@@ -115,6 +117,12 @@ TEST_F(AttentionTest, GivesZerosForFullyMaskedRows) {
         }));
 }
 
+TEST_F(AttentionTest, DropsTheSameWeightsInBothDirections) {
+  check({.batch = 2, .heads = 4, .keyHeads = 2, .queries = 70, .keys = 90}, {.dropout = 0.3});
+  check({}, {.causal = true, .dropout = 0.5});
+  check({.queries = 3, .keys = 5}, {.dropout = 1});
+}
+
 TEST_F(AttentionTest, TakesScoresWhoseExponentialsOverflow) {
   // A score near 200 is itself only known to 1e-5.
   check({}, {.scale = 50}, HostTensor<bool>(), 1e-4);
@@ -127,7 +135,7 @@ TEST_F(AttentionTest, PassesOnANan) {
     const auto out = poisoned(Floats({1, 1, 1, 1}));
     *out.data = 0;
     cpu::attention<bool>(device, {}, upload(floats({1, 1, 1, 4})), upload(key),
-                         upload(floats({1, 1, 70, 1})), {}, out, poisoned(Floats({1, 1, 1})),
+                         upload(floats({1, 1, 70, 1})), {}, {}, out, poisoned(Floats({1, 1, 1})),
                          allocate(device.threads() * (69 << 10)));
     EXPECT_TRUE(std::isnan(*out.data));
   });

@@ -190,14 +190,16 @@ protected:
     Floats key = tensor(keyHeads, keys, keyFeatures);
     Floats value = tensor(keyHeads, keys, valueFeatures);
     Floats dOut = tensor(heads, queries, valueFeatures);
-    ReferenceAttention expected(settings, query, key, value, mask, dOut);
+    HostTensor<int64_t> seeds = dropoutSeeds(settings, {batch, heads, queries}, random);
+    ReferenceAttention expected(settings, query, key, value, mask, seeds, dOut);
 
     std::array in = {upload(query), upload(key), upload(value), upload(dOut)};
     View<const Mask> maskIn = upload(mask);
+    View<const int64_t> seedsIn = upload(seeds);
     std::array out = {poisoned(dOut), poisoned(Floats({batch, heads, queries}))};
     Workspace workspace = allocate(workspaceBytes);
     ASSERT_EQ(run([&] {
-                attention(*device, settings, in[0], in[1], in[2], maskIn, out[0], out[1],
+                attention(*device, settings, in[0], in[1], in[2], maskIn, seedsIn, out[0], out[1],
                           workspace);
               }),
               "");
@@ -207,7 +209,7 @@ protected:
     std::array saved = {upload(download(out[0])), upload(download(out[1]))};
     std::array gradients = {poisoned(query), poisoned(key), poisoned(value)};
     ASSERT_EQ(run([&] {
-                attentionBackward(*device, settings, in[0], in[1], in[2], maskIn, saved[0],
+                attentionBackward(*device, settings, in[0], in[1], in[2], maskIn, seedsIn, saved[0],
                                   saved[1], in[3], gradients[0], gradients[1], gradients[2],
                                   workspace);
               }),
@@ -252,6 +254,15 @@ TEST_F(AttentionTest, SharesKeysAmongHeads) {
     keyHeads = shared;
     check();
   }
+}
+
+TEST_F(AttentionTest, DropsTheSameWeightsHoweverItIsCut) {
+  settings.dropout = 0.3;
+  heads = 4;
+  check();
+  settings.causal = true;
+  workspaceBytes = (16 << 10) + 1000;
+  check();
 }
 
 TEST_F(AttentionTest, RunsAllHeadsOfAllSamplesInOneProduct) {
@@ -301,9 +312,10 @@ TEST_F(AttentionTest, ReportsAWorkspaceWithoutRoomForOneRow) {
   View<float> out = poisoned(Floats({1, 1, 8, 4}));
   View<float> logSumExp = poisoned(Floats({1, 1, 8}));
   Workspace workspace = allocate(blasBytes + 31);
-  EXPECT_THAT(
-      run([&] { attention<bool>(*device, settings, in, in, in, {}, out, logSumExp, workspace); }),
-      HasSubstr("32 for a row of scores"));
+  EXPECT_THAT(run([&] {
+                attention<bool>(*device, settings, in, in, in, {}, {}, out, logSumExp, workspace);
+              }),
+              HasSubstr("32 for a row of scores"));
 }
 
 template <typename T>

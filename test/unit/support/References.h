@@ -2,6 +2,7 @@
 
 #pragma once
 
+#include "runtime/AttentionDropout.h"
 #include "runtime/Routines.h"
 #include "test/unit/support/HostTensor.h"
 
@@ -48,12 +49,24 @@ inline Exact referenceMatmul(const runtime::Matmul &settings, const HostTensor<f
   return out;
 }
 
+/// A seed for each query if there is dropout, with the heads of a position side by side.
+inline HostTensor<int64_t> dropoutSeeds(const runtime::Attention &settings, const Shape &sizes,
+                                        std::mt19937 &random) {
+  if (settings.dropout == 0)
+    return {};
+  HostTensor<int64_t> seeds(sizes, denseStrides(sizes, {0, 2, 1}));
+  for (int64_t &seed : seeds.storage)
+    seed = std::uniform_int_distribution<int64_t>(INT64_MIN)(random);
+  return seeds;
+}
+
 /// Both directions of attention.
 struct ReferenceAttention {
   template <typename Mask>
   ReferenceAttention(const runtime::Attention &settings, const HostTensor<float> &query,
                      const HostTensor<float> &key, const HostTensor<float> &value,
-                     const HostTensor<Mask> &mask, const HostTensor<float> &dOut)
+                     const HostTensor<Mask> &mask, const HostTensor<int64_t> &seeds,
+                     const HostTensor<float> &dOut)
       : out(dOut.sizes), logSumExp({query.sizes[0], query.sizes[1], query.sizes[2]}),
         dQuery(query.sizes), dKey(key.sizes), dValue(value.sizes) {
     forEachPosition(logSumExp.sizes, [&](const Shape &row) {
@@ -80,10 +93,11 @@ struct ReferenceAttention {
 
       std::valarray<double> dWeights(keys);
       for (int64_t j = 0; j < keys; ++j) {
+        double kept = seeds ? runtime::AttentionDropout(settings.dropout).factor(seeds[row], j) : 1;
         for (int64_t f = 0; f < value.sizes[3]; ++f) {
-          out[atQuery(f)] += weights[j] * value[atKey(j, f)];
-          dValue[atKey(j, f)] += weights[j] * dOut[atQuery(f)];
-          dWeights[j] += static_cast<double>(dOut[atQuery(f)]) * value[atKey(j, f)];
+          out[atQuery(f)] += kept * weights[j] * value[atKey(j, f)];
+          dValue[atKey(j, f)] += kept * weights[j] * dOut[atQuery(f)];
+          dWeights[j] += kept * dOut[atQuery(f)] * value[atKey(j, f)];
         }
       }
       std::valarray<double> dScores = weights * (dWeights - (weights * dWeights).sum());

@@ -76,8 +76,8 @@ def positions(shape: Shape, axis: int) -> Value:
     return reshape(iota(shape[axis]), resized((1,) * len(shape), axis, shape[axis]))
 
 
-def random(shape: Shape) -> Value:
-    return emit("random", [], shape, torch.float32)
+def random(shape: Shape, dtype: torch.dtype = torch.float32) -> Value:
+    return emit("random", [], shape, dtype)
 
 
 def read(name: str, shape: Sequence[int], dtype: torch.dtype) -> Value:

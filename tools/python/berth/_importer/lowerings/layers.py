@@ -129,15 +129,13 @@ lowers("softmax.int", "_softmax")(partial(_softmax, "softmax"))
 lowers("log_softmax.int", "_log_softmax")(partial(_softmax, "log_softmax"))
 
 
-def _dropped(x: Value, probability: float) -> Value:
+@lowers("dropout")
+def dropout(_call: Call, x: Value, probability: float, train: bool) -> Value:
+    if not (train and probability):
+        return x
     if probability == 1:
         return ops.mul(x, 0)
     return ops.emit(f"dropout $0 probability {literal(probability)}", [x])
-
-
-@lowers("dropout")
-def dropout(_call: Call, x: Value, probability: float, train: bool) -> Value:
-    return _dropped(x, probability) if train and probability else x
 
 
 @lowers("scaled_dot_product_attention")
@@ -167,14 +165,13 @@ def attention(
     shared = math.lcm(key.shape[1], value.shape[1])
     key, value = _repeat_heads(key, shared), _repeat_heads(value, shared)
     mask = mask and four_axes(mask, may_broadcast=True)
+    form = f"attention $0, $1, $2{' mask $3' if mask else ''} scale {literal(scale)}"
+    form += " causal" if is_causal else ""
+    operands = [query, key, value, *([mask] if mask else [])]
     if dropout_p:
-        weights = _attention_weights(query, _repeat_heads(key, heads), mask, is_causal, scale)
-        result = ops.matmul(_dropped(weights, dropout_p), _repeat_heads(value, heads))
-    else:
-        form = f"attention $0, $1, $2{' mask $3' if mask else ''} scale {literal(scale)}"
-        operands = [query, key, value, *([mask] if mask else [])]
-        shape = (*query.shape[:3], value.shape[3])
-        result = ops.emit(form + (" causal" if is_causal else ""), operands, shape)
+        form += f" dropout {literal(float(dropout_p))} seeds ${len(operands)}"
+        operands.append(ops.random(query.shape[:3], torch.int64))
+    result = ops.emit(form, operands, (*query.shape[:3], value.shape[3]))
     return ops.reshape(result, call.shape)
 
 
@@ -186,19 +183,3 @@ def _repeat_heads(x: Value, heads: int) -> Value:
         ops.reshape(x, (batch, own, 1, *rest)), (batch, own, heads // own, *rest)
     )
     return ops.flatten(repeated, 1, 3)
-
-
-def _attention_weights(
-    query: Value, key: Value, mask: Value | None, causal: bool, scale: float
-) -> Value:
-    scores = ops.mul(ops.matmul(query, ops.transpose(key, [0, 1, 3, 2])), scale)
-    if causal:
-        visible = ops.compare("ge", *(ops.positions(scores.shape, axis) for axis in (2, 3)))
-        scores = ops.select(visible, scores, -math.inf)
-    if not mask:
-        return ops.emit("softmax $0 axis 3", [scores])
-    is_boolean = mask.dtype == torch.bool
-    scores = ops.select(mask, scores, -math.inf) if is_boolean else ops.add(scores, mask)
-    # A fully masked row gives zeros, as it does in the fused op.
-    hidden = ops.compare("eq", ops.reduce("max", ops.detach(scores), [3], keep=True), -math.inf)
-    return ops.select(hidden, 0, ops.emit("softmax $0 axis 3", [ops.select(hidden, 0, scores)]))

@@ -1,0 +1,117 @@
+// The ops on quantized matrices: their checks, axes, definition, derivative and routine.
+
+#include "dialects/graph/Quantization.h"
+
+#include "dialects/graph/Formulas.h"
+#include "dialects/graph/Inference.h"
+
+using namespace mlir;
+
+namespace berth::graph {
+
+static LogicalResult verifyMatrix(std::optional<Location> loc, Quantization format, Value codes,
+                                  Value scales) {
+  if (failed(verifyTensorType(loc, codes.getType())) ||
+      failed(verifyTensorType(loc, scales.getType())))
+    return failure();
+  if (rankOf(scales) != 2)
+    return emitOptionalError(loc, "scales must be [rows, blocks], not ", scales.getType());
+  Shape expected = {shapeOf(scales)[0], shapeOf(scales)[1] * bytesPerBlock(format)};
+  if (shapeOf(codes) != ArrayRef(expected))
+    return emitOptionalError(loc, "scales ", scales.getType(), " need ", expected[0], " rows of ",
+                             expected[1], " bytes of ", stringifyQuantization(format),
+                             " codes, not ", codes.getType());
+  return success();
+}
+
+LogicalResult DequantizeOp::inferReturnTypes(MLIRContext *context, std::optional<Location> loc,
+                                             Adaptor op, SmallVectorImpl<Type> &types) {
+  if (failed(verifyMatrix(loc, op.getFormat(), op.getCodes(), op.getScales())))
+    return failure();
+  ArrayRef<int64_t> shape = shapeOf(op.getScales());
+  types.push_back(
+      RankedTensorType::get({shape[0], shape[1] * quantizationBlock}, Float32Type::get(context)));
+  return verifyTensorType(loc, types.back());
+}
+
+AxisSignature DequantizeOp::getAxisSignature() {
+  return AxisSignature::einsum(*this, {"r_", "r_", "r_"});
+}
+
+/// The level of each of the two codes in each byte, along a new last axis.
+static Expr nf4Levels(Expr codes) {
+  // From Dettmers et al., "QLoRA: Efficient Finetuning of Quantized LLMs" (2023), appendix E.
+  static constexpr std::array levels = {-1.0F,         -0.696192801F, -0.525073051F,  -0.394917488F,
+                                        -0.284441382F, -0.18477343F,  -0.0910500363F, 0.0F,
+                                        0.0795802996F, 0.160930201F,  0.246112302F,   0.337915242F,
+                                        0.440709829F,  0.562617004F,  0.722956836F,   1.0F};
+  ImplicitLocOpBuilder &b = codes.getBuilder();
+  auto type = RankedTensorType::get({std::ssize(levels), 1, 1}, b.getF32Type());
+  Expr table = codes.make<ConstantOp>(DenseElementsAttr::get(type, ArrayRef<float>(levels)));
+  Expr bytes = (codes.cast(b.getI64Type()) & 255).unsqueeze(2);
+  Expr isFirst = table.filled(0, {2}).positions(0) == 0;
+  return table.make<GatherOp>(Value(table), Value(select(isFirst, bytes / 16, bytes & 15)), 0);
+}
+
+Expr DequantizeOp::expand(ExprBuilder &b) {
+  Expr codes = b.of(getCodes());
+  Expr scales = apply<DetachOp>(b.of(getScales())).unsqueeze(2);
+  Expr levels = getFormat() == Quantization::nf4 ? nf4Levels(codes) : codes.cast(b.getF32Type());
+  Expr blocks = levels.reshape({scales.shape()[0], scales.shape()[1], quantizationBlock});
+  return (blocks * scales).reshape(getType().getShape());
+}
+
+LogicalResult QuantizedGemmOp::verify() {
+  if (failed(verifyMatrix(getLoc(), getFormat(), getCodes(), getScales())))
+    return failure();
+  ArrayRef<int64_t> lhs = shapeOf(getLhs());
+  ArrayRef<int64_t> result = getType().getShape();
+  if (lhs.size() != 2 || result.size() != 2 || lhs[0] != result[0])
+    return emitOpError("needs matrices with equal numbers of rows, not ")
+           << getLhs().getType() << " and " << getType();
+  Shape weight = getTransposed() ? Shape{result[1], lhs[1]} : Shape{lhs[1], result[1]};
+  if (shapeOf(getScales()) != ArrayRef{weight[0], blocksFor(weight[1])})
+    return emitOpError("needs a weight of ")
+           << weight[0] << " by " << weight[1] << ", but has scales " << getScales().getType();
+  return success();
+}
+
+AxisSignature QuantizedGemmOp::getAxisSignature() {
+  // A row of the weight divides only between whole blocks.
+  int64_t rowLength = getTransposed() ? shapeOf(getLhs())[1] : getType().getDimSize(1);
+  bool divides = rowLength % quantizationBlock == 0 && rowLength > quantizationBlock;
+  StringRef alongRows = divides ? "mc" : "m_";
+  StringRef weight = divides ? "rc" : "r_";
+  SmallVector<StringRef> terms = {getTransposed() ? alongRows : "mr", weight, weight};
+  terms.append(getAddend() ? 2 : 1, getTransposed() ? "mr" : alongRows);
+  AxisSignature signature = AxisSignature::einsum(*this, terms);
+  if (getAddend())
+    signature.addend = getAddendMutable()[0].getOperandNumber();
+  return signature;
+}
+
+Expr QuantizedGemmOp::pullback(unsigned operand, Expr g) {
+  if (operand != getLhsMutable().getOperandNumber())
+    return operand == getScalesMutable().getOperandNumber() ? Expr() : g;
+  return g.make<QuantizedGemmOp>(getLhs().getType(), getFormat(), Value(g), getCodes(), getScales(),
+                                 Value(), !getTransposed());
+}
+
+RoutineCall QuantizedGemmOp::getRoutineCall() {
+  Builder builder(*this);
+  int64_t bits = 8 * bytesPerBlock(getFormat()) / quantizationBlock;
+  return {.callee = "quantizedMatmul",
+          .settingsType = "QuantizedMatmul",
+          .settings = {{"bits", builder.getI64IntegerAttr(bits)},
+                       {"transposed", builder.getBoolAttr(getTransposed())}},
+          .operands = {{&getLhsMutable(), Access::Matrices},
+                       {&getCodesMutable(), Access::Rows},
+                       {&getScalesMutable()},
+                       {.use = getAddend() ? &getAddendMutable()[0] : nullptr,
+                        .shape = Shape(getType().getShape()),
+                        .absentType = getType().getElementType(),
+                        .overwritable = true}},
+          .flops = 2 * getType().getNumElements() * shapeOf(getLhs()).back()};
+}
+
+} // namespace berth::graph
