@@ -197,4 +197,32 @@ berth_status berth_model_save(berth_model *model, const char *path, berth_roles 
   });
 }
 
+berth_status berth_model_resume(berth_model *model, const char *path) {
+  return guard([&] {
+    BERTH_TRY(require({{"model", model != nullptr}, {"path", path != nullptr}}));
+    return resumeCheckpoint(*model, path);
+  });
+}
+
+berth_status berth_model_map(berth_model *model, const char *path) {
+  return guard([&] {
+    BERTH_TRY(require({{"model", model != nullptr}, {"path", path != nullptr}}));
+    return mapFrozenWeights(*model, path);
+  });
+}
+
+berth_status berth_model_set_metadata(berth_model *model, const char *key, const char *value) {
+  return guard([&] {
+    BERTH_TRY(require({{"model", model != nullptr}, {"key", key || !value}}));
+    return setMetadata(*model, key, value);
+  });
+}
+
+const char *berth_model_metadata(const berth_model *model, const char *key) {
+  if (!model || !key)
+    return nullptr;
+  auto found = model->metadata.find(key);
+  return found == model->metadata.end() ? nullptr : found->second.c_str();
+}
+
 // NOLINTEND(readability-identifier-naming)

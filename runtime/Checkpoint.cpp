@@ -1,18 +1,26 @@
 // Moves a model's tensors from and to safetensors files, through a small buffer.
+// docs/checkpoints.md defines the format. Every file is checked before the model changes.
 
 #include "runtime/Checkpoint.h"
 
-#include "runtime/Safetensors.h"
+#include "runtime/Shards.h"
 #include "runtime/TensorInfo.h"
 
 #include <algorithm>
+#include <array>
+#include <cinttypes>
 
 namespace berth::runtime {
 namespace {
 
 constexpr const char *versionKey = "berth.version";
 constexpr const char *version = "1";
+constexpr std::string_view fingerprintPrefix = "berth.frozen.";
 constexpr size_t chunkBytes = size_t{1} << 20;
+
+using Match = std::pair<const Binding *, const Shards::Tensor *>;
+
+bool isReserved(std::string_view key) { return key == "format" || key.starts_with("berth."); }
 
 /// Calls `visit(offset, bytes)` for each chunk of a tensor, in order.
 template <typename Visit>
@@ -30,23 +38,57 @@ std::vector<const Binding *> select(const Model &model, berth_roles roles) {
   return chosen;
 }
 
-Status checkVersion(const SafetensorsReader &file) {
-  auto found = file.header().metadata.find(versionKey);
-  if (found == file.header().metadata.end() || found->second == version)
-    return {};
-  return Status::error(BERTH_FILE_ERROR,
-                       "'%s' is a checkpoint of version %s, but this runtime reads version %s",
-                       file.path(), found->second.c_str(), version);
+Status openChecked(Shards &files, const char *path) {
+  BERTH_TRY(files.open(path));
+  for (const SafetensorsReader &file : files.files()) {
+    auto found = file.header().metadata.find(versionKey);
+    if (found != file.header().metadata.end() && found->second != version)
+      return Status::error(BERTH_FILE_ERROR,
+                           "'%s' is a checkpoint of version %s, but this Berth reads version %s; "
+                           "open it with a newer one",
+                           file.path(), found->second.c_str(), version);
+  }
+  return {};
+}
+
+/// zlib's CRC-32.
+uint32_t checksum(std::span<const unsigned char> bytes) {
+  uint32_t sum = ~0U;
+  for (unsigned char byte : bytes) {
+    sum ^= byte;
+    for (int bit = 0; bit < 8; ++bit)
+      sum = (sum >> 1) ^ (sum & 1 ? 0xedb88320 : 0);
+  }
+  return ~sum;
+}
+
+/// Reads only a sample, so that it costs nothing beside a save, and pages in no mapped file.
+Status fingerprint(Model &model, const Binding &binding, std::string &outText) {
+  constexpr size_t windows = 8;
+  constexpr size_t windowBytes = 512;
+  std::array<unsigned char, windows * windowBytes> sample;
+  size_t bytes = binding.info.bytes;
+  if (bytes <= sample.size())
+    BERTH_TRY(model.readPart(binding, 0, sample.data(), bytes));
+  else
+    for (size_t i = 0; i < windows; ++i)
+      BERTH_TRY(model.readPart(binding, (bytes - windowBytes) * i / (windows - 1),
+                               &sample[i * windowBytes], windowBytes));
+  std::array<char, 10> digits;
+  std::snprintf(digits.data(), digits.size(), " %08" PRIx32,
+                checksum({sample.data(), std::min(bytes, sample.size())}));
+  outText = typeText(binding.info) + digits.data();
+  return {};
 }
 
 /// A file may hold a tied weight under several names, but not as different weights.
-Status checkTied(const SafetensorsReader &file, const berth_tensor_info &tensor,
-                 const StoredTensor &first, const StoredTensor &second, const char *secondName) {
+Status checkTied(const Shards &file, const berth_tensor_info &tensor, const Shards::Tensor &first,
+                 const Shards::Tensor &second, const char *secondName) {
   std::vector<char> a(std::min(chunkBytes, tensor.bytes));
   std::vector<char> b(a.size());
   return forEachChunk(tensor, [&](size_t offset, size_t bytes) {
-    BERTH_TRY(file.read(first, offset, a.data(), bytes));
-    BERTH_TRY(file.read(second, offset, b.data(), bytes));
+    BERTH_TRY(first.read(offset, a.data(), bytes));
+    BERTH_TRY(second.read(offset, b.data(), bytes));
     if (a == b)
       return Status();
     return Status::error(BERTH_FILE_ERROR,
@@ -57,22 +99,21 @@ Status checkTied(const SafetensorsReader &file, const berth_tensor_info &tensor,
 }
 
 /// Null if there is none. Data files usually name an input without its entry.
-const StoredTensor *findStored(const SafetensorsReader &file, std::string_view name,
-                               berth_role role) {
-  const StoredTensor *stored = file.find(name);
+const Shards::Tensor *findStored(const Shards &file, std::string_view name, berth_role role) {
+  const Shards::Tensor *stored = file.find(name);
   return stored || role != BERTH_ROLE_INPUT ? stored : file.find(name.substr(name.find('.') + 1));
 }
 
 /// Leaves `outStored` null if the file has the tensor under none of its names.
-Status match(const SafetensorsReader &file, const berth_tensor_info &tensor,
-             const StoredTensor *&outStored) {
+Status match(const Shards &file, const berth_tensor_info &tensor,
+             const Shards::Tensor *&outStored) {
   outStored = nullptr;
   for (size_t i = 0; i <= tensor.alias_count; ++i) {
     const char *name = i == 0 ? tensor.name : tensor.aliases[i - 1];
-    const StoredTensor *stored = findStored(file, name, tensor.role);
+    const Shards::Tensor *stored = findStored(file, name, tensor.role);
     if (!stored)
       continue;
-    std::string type = typeText(stored->dtype, stored->shape);
+    std::string type = typeText(stored->stored->dtype, stored->stored->shape);
     if (type != typeText(tensor))
       return Status::error(BERTH_FILE_ERROR, "'%s' holds '%s' as %s, but the model needs %s",
                            file.path(), name, type.c_str(), typeText(tensor).c_str());
@@ -84,14 +125,15 @@ Status match(const SafetensorsReader &file, const berth_tensor_info &tensor,
   return {};
 }
 
-Status reportMissing(const SafetensorsReader &file, std::span<const Binding *const> missing) {
+Status reportMissing(const Shards &file, std::span<const Binding *const> missing) {
   const berth_tensor_info &first = missing.front()->info;
   std::string rest;
   if (missing.size() > 1)
     rest = " and " + std::to_string(missing.size() - 1) + " more";
   // The usual cause is a prefix, such as "transformer.", on one side only.
   std::string_view wanted = first.name;
-  for (const auto &[name, stored] : file.header().tensors) {
+  for (const auto &entry : file.tensors()) {
+    std::string name(entry.first);
     if (wanted.ends_with("." + name) || name.ends_with("." + std::string(wanted))) {
       rest += "; it does have '" + name + "'";
       break;
@@ -101,38 +143,152 @@ Status reportMissing(const SafetensorsReader &file, std::span<const Binding *con
                        roleName(first.role), first.name, typeText(first).c_str(), rest.c_str());
 }
 
-} // namespace
-
-Status loadCheckpoint(Model &model, const char *path, berth_roles roles, berth_load_mode mode) {
-  SafetensorsReader file;
-  BERTH_TRY(file.open(path));
-  BERTH_TRY(checkVersion(file));
-
+/// Finds the tensors of `roles`. The file must hold some, and all that `mayLack` does not excuse.
+template <typename MayLack>
+Status matchAll(const Model &model, const Shards &file, berth_roles roles, MayLack mayLack,
+                std::vector<Match> &outFound) {
   std::vector<const Binding *> wanted = select(model, roles);
   std::vector<const Binding *> missing;
-  std::vector<std::pair<const Binding *, const StoredTensor *>> found;
   for (const Binding *binding : wanted) {
-    const StoredTensor *stored = nullptr;
+    const Shards::Tensor *stored = nullptr;
     BERTH_TRY(match(file, binding->info, stored));
-    if (stored) {
-      BERTH_TRY(model.requireStorage(*binding));
-      found.emplace_back(binding, stored);
-    } else if (mode == BERTH_LOAD_ALL || !model.hasValue(*binding)) {
+    if (stored)
+      outFound.emplace_back(binding, stored);
+    else if (!mayLack(*binding))
       missing.push_back(binding);
-    }
   }
-  if (missing.empty() && found.empty())
+  if (missing.empty() && outFound.empty())
     missing = wanted;
-  if (!missing.empty())
-    return reportMissing(file, missing);
+  return missing.empty() ? Status() : reportMissing(file, missing);
+}
 
+Status copyIn(Model &model, std::span<const Match> found) {
+  for (const Match &pair : found)
+    BERTH_TRY(model.requireStorage(*pair.first));
   std::vector<char> chunk(chunkBytes);
-  for (const auto &pair : found) {
+  for (const Match &pair : found) {
     BERTH_TRY(forEachChunk(pair.first->info, [&](size_t offset, size_t bytes) {
-      BERTH_TRY(file.read(*pair.second, offset, chunk.data(), bytes));
+      BERTH_TRY(pair.second->read(offset, chunk.data(), bytes));
       return model.writePart(*pair.first, offset, chunk.data(), bytes);
     }));
   }
+  return {};
+}
+
+Status requireKnown(const Model &model, const Shards &file, std::string_view name) {
+  if (model.find(name))
+    return {};
+  return Status::error(BERTH_FILE_ERROR,
+                       "'%s' is a checkpoint of another model, optimizer or set of options: it has "
+                       "'%s', which this one lacks",
+                       file.path(), std::string(name).c_str());
+}
+
+Status checkFingerprint(Model &model, const Shards &file, const Binding &binding,
+                        const std::string &saved) {
+  if (!model.hasValue(binding))
+    return Status::error(BERTH_MISSING_TENSOR,
+                         "'%s' leaves out frozen parameter '%s'; load the frozen weights first",
+                         file.path(), binding.info.name);
+  std::string own;
+  BERTH_TRY(fingerprint(model, binding, own));
+  if (own == saved)
+    return {};
+  return Status::error(BERTH_FILE_ERROR,
+                       "'%s' was trained over other frozen weights: its '%s' has the fingerprint "
+                       "%s, and the model's has %s",
+                       file.path(), binding.info.name, saved.c_str(), own.c_str());
+}
+
+} // namespace
+
+Status loadCheckpoint(Model &model, const char *path, berth_roles roles, berth_load_mode mode) {
+  Shards file;
+  BERTH_TRY(openChecked(file, path));
+  std::vector<Match> found;
+  auto mayLack = [&](const Binding &b) { return mode != BERTH_LOAD_ALL && model.hasValue(b); };
+  BERTH_TRY(matchAll(model, file, roles, mayLack, found));
+  return copyIn(model, found);
+}
+
+Status resumeCheckpoint(Model &model, const char *path) {
+  Shards file;
+  BERTH_TRY(openChecked(file, path));
+  auto metadata = file.files().front().header().metadata;
+  if (!metadata.contains(versionKey))
+    return Status::error(BERTH_FILE_ERROR,
+                         "'%s' is not a checkpoint of Berth's, so it can only be loaded as weights",
+                         path);
+  for (const auto &[name, stored] : file.tensors())
+    BERTH_TRY(requireKnown(model, file, name));
+
+  std::map<const Binding *, std::string> leftOut;
+  for (const auto &[key, value] : metadata) {
+    if (!key.starts_with(fingerprintPrefix))
+      continue;
+    std::string name = key.substr(fingerprintPrefix.size());
+    BERTH_TRY(requireKnown(model, file, name));
+    leftOut[model.find(name)] = value;
+  }
+  // A later release may add hyperparameters, whose first values must then change nothing.
+  auto mayLack = [&](const Binding &binding) {
+    return binding.info.role == BERTH_ROLE_HYPERPARAMETER ||
+           (binding.info.role == BERTH_ROLE_FROZEN && leftOut.contains(&binding));
+  };
+  std::vector<Match> found;
+  BERTH_TRY(matchAll(model, file, BERTH_ROLES_STATE, mayLack, found));
+  for (const auto &[binding, saved] : leftOut)
+    BERTH_TRY(checkFingerprint(model, file, *binding, saved));
+
+  BERTH_TRY(copyIn(model, found));
+  std::erase_if(metadata, [](const auto &entry) { return isReserved(entry.first); });
+  model.metadata = std::move(metadata);
+  return {};
+}
+
+Status mapFrozenWeights(Model &model, const char *path) {
+  if (model.target() != BERTH_TARGET_CPU)
+    return Status::error(BERTH_INVALID_ARGUMENT,
+                         "weights can be mapped only on the CPU; a GPU's must be loaded");
+  if (!model.isExternal(BERTH_ROLE_FROZEN))
+    return Status::error(BERTH_INVALID_ARGUMENT,
+                         "frozen weights lie in the model's block; to map them, create the model "
+                         "with BERTH_ROLE_FROZEN in external_roles");
+  Shards file;
+  BERTH_TRY(openChecked(file, path));
+  std::vector<Match> found;
+  BERTH_TRY(matchAll(model, file, BERTH_ROLE_FROZEN, [](const Binding &) { return true; }, found));
+
+  std::map<const SafetensorsReader *, std::shared_ptr<char>> mappings;
+  std::vector<std::shared_ptr<char>> storages;
+  for (auto [binding, tensor] : found) {
+    uint64_t offset = tensor->file->offsetInFile(*tensor->stored);
+    if (offset % elementBytes(binding->info.dtype) != 0) {
+      storages.emplace_back(new char[binding->info.bytes], [](const char *own) { delete[] own; });
+      BERTH_TRY(tensor->read(0, storages.back().get(), binding->info.bytes));
+      continue;
+    }
+    std::shared_ptr<char> &mapping = mappings[tensor->file];
+    if (!mapping)
+      BERTH_TRY(tensor->file->map(mapping));
+    storages.emplace_back(mapping, mapping.get() + offset);
+  }
+  for (size_t i = 0; i < found.size(); ++i) {
+    model.keep(storages[i]);
+    BERTH_TRY(model.bind(found[i].first->info.name, storages[i].get(), found[i].first->info.bytes));
+  }
+  return {};
+}
+
+Status setMetadata(Model &model, const char *key, const char *value) {
+  if (!key)
+    model.metadata.clear();
+  else if (isReserved(key))
+    return Status::error(BERTH_INVALID_ARGUMENT, "the metadata key '%s' is reserved", key);
+  else if (value)
+    model.metadata[key] = value;
+  else
+    model.metadata.erase(key);
   return {};
 }
 
@@ -144,7 +300,13 @@ Status saveCheckpoint(Model &model, const char *path, berth_roles roles) {
   });
 
   SafetensorsHeader header;
-  header.metadata = {{"format", "pt"}, {versionKey, version}}; // Hugging Face asks for "format".
+  header.metadata = model.metadata;
+  header.metadata["format"] = "pt"; // Hugging Face asks for it.
+  header.metadata[versionKey] = version;
+  for (const Binding *binding : select(model, BERTH_ROLE_FROZEN & ~roles))
+    if (model.hasValue(*binding))
+      BERTH_TRY(fingerprint(model, *binding,
+                            header.metadata[std::string(fingerprintPrefix) + binding->info.name]));
   uint64_t end = 0;
   for (const Binding *binding : chosen) {
     BERTH_TRY(model.requireValue(*binding));

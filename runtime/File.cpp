@@ -2,11 +2,15 @@
 
 #include "runtime/File.h"
 
+#include <algorithm>
 #include <cerrno>
 #include <system_error>
 #include <utility>
 
+#include <dirent.h>
 #include <fcntl.h>
+#include <sys/file.h>
+#include <sys/mman.h>
 #include <sys/stat.h>
 #include <unistd.h>
 
@@ -18,7 +22,38 @@ Status systemError(const char *verb, const std::string &path) {
   return Status::error(BERTH_FILE_ERROR, "cannot %s '%s': %s", verb, path.c_str(), cause.c_str());
 }
 
+/// Whether no other writer has the file, nor has renamed it since we opened it.
+bool claim(int descriptor, const std::string &path, bool isNew) {
+  // Where the file system has no locks, only a file of our own making is safe.
+  if (::flock(descriptor, LOCK_EX | LOCK_NB) != 0)
+    return isNew && errno != EWOULDBLOCK;
+  struct stat opened = {};
+  struct stat named = {};
+  return ::fstat(descriptor, &opened) == 0 && ::lstat(path.c_str(), &named) == 0 &&
+         opened.st_ino == named.st_ino && S_ISREG(opened.st_mode) && opened.st_nlink == 1 &&
+         ::ftruncate(descriptor, 0) == 0;
+}
+
 } // namespace
+
+bool isFolder(const char *path) {
+  struct stat facts = {};
+  return ::stat(path, &facts) == 0 && S_ISDIR(facts.st_mode);
+}
+
+Status listFolder(const char *path, std::vector<std::string> &outNames) {
+  std::unique_ptr<DIR, int (*)(DIR *)> folder(::opendir(path), ::closedir);
+  if (!folder)
+    return systemError("open", path);
+  while (const dirent *entry = ::readdir(folder.get()))
+    outNames.emplace_back(entry->d_name);
+  std::sort(outNames.begin(), outNames.end());
+  return {};
+}
+
+std::string folderOf(std::string_view path) {
+  return std::string(path.substr(0, path.rfind('/') + 1));
+}
 
 InputFile::~InputFile() {
   if (descriptor >= 0)
@@ -52,11 +87,21 @@ Status InputFile::read(uint64_t offset, void *outData, size_t bytes) const {
   return {};
 }
 
+Status InputFile::map(std::shared_ptr<char> &outMemory) const {
+  void *address = ::mmap(nullptr, fileBytes, PROT_READ | PROT_WRITE, MAP_PRIVATE | MAP_NORESERVE,
+                         descriptor, 0);
+  if (address == MAP_FAILED)
+    return systemError("map", name);
+  outMemory.reset(static_cast<char *>(address),
+                  [bytes = fileBytes](char *start) { ::munmap(start, bytes); });
+  return {};
+}
+
 AtomicFile::~AtomicFile() {
-  if (descriptor >= 0)
-    ::close(descriptor);
   if (!temporary.empty())
     ::unlink(temporary.c_str());
+  if (descriptor >= 0)
+    ::close(descriptor);
 }
 
 Status AtomicFile::open(const char *filePath) {
@@ -65,16 +110,25 @@ Status AtomicFile::open(const char *filePath) {
   if (::stat(filePath, &facts) == 0 && !S_ISREG(facts.st_mode))
     return Status::error(BERTH_FILE_ERROR, "cannot write '%s': it is not a regular file", filePath);
   // Unlike mkstemp, this gives the file the user's usual permissions.
-  for (int attempt = 0;; ++attempt) {
+  constexpr int mostWriters = 1000;
+  for (int attempt = 0; attempt < mostWriters; ++attempt) {
     std::string candidate = name + ".partial" + std::to_string(attempt);
     descriptor = ::open(candidate.c_str(), O_WRONLY | O_CREAT | O_EXCL | O_CLOEXEC, 0666);
-    if (descriptor >= 0) {
+    bool isNew = descriptor >= 0;
+    if (!isNew && errno != EEXIST)
+      return systemError("write", name);
+    if (!isNew)
+      descriptor = ::open(candidate.c_str(), O_WRONLY | O_CLOEXEC | O_NOFOLLOW | O_NONBLOCK);
+    if (descriptor < 0)
+      continue;
+    if (claim(descriptor, candidate, isNew)) {
       temporary = std::move(candidate);
       return {};
     }
-    if (errno != EEXIST)
-      return systemError("write", name);
+    ::close(std::exchange(descriptor, -1));
   }
+  return Status::error(BERTH_FILE_ERROR, "cannot write '%s': too many partial files lie beside it",
+                       filePath);
 }
 
 Status AtomicFile::append(const void *data, size_t bytes) {
@@ -89,10 +143,15 @@ Status AtomicFile::append(const void *data, size_t bytes) {
 }
 
 Status AtomicFile::commit() {
-  if (::fsync(descriptor) != 0 || ::close(std::exchange(descriptor, -1)) != 0 ||
-      ::rename(temporary.c_str(), name.c_str()) != 0)
+  // The file stays open, and so locked, until it has its name.
+  if (::fsync(descriptor) != 0 || ::rename(temporary.c_str(), name.c_str()) != 0)
     return systemError("write", name);
   temporary.clear();
+  // Makes the new name survive a power cut. Without it, the old file is still whole.
+  if (int folder = ::open((folderOf(name) + ".").c_str(), O_RDONLY | O_CLOEXEC); folder >= 0) {
+    ::fsync(folder);
+    ::close(folder);
+  }
   return {};
 }
 

@@ -6,9 +6,17 @@
 
 #include <cstddef>
 #include <cstdint>
+#include <memory>
 #include <string>
+#include <vector>
 
 namespace berth::runtime {
+
+bool isFolder(const char *path);
+/// The names in a folder, sorted.
+Status listFolder(const char *path, std::vector<std::string> &outNames);
+/// All of `path` up to its last name, with the slash; empty if it is only a name.
+std::string folderOf(std::string_view path);
 
 class InputFile {
 public:
@@ -19,6 +27,8 @@ public:
 
   Status open(const char *filePath);
   Status read(uint64_t offset, void *outData, size_t bytes) const;
+  /// The whole file as memory, which may outlive this object. Writes to it never reach the file.
+  Status map(std::shared_ptr<char> &outMemory) const;
   uint64_t size() const { return fileBytes; }
   const char *path() const { return name.c_str(); }
 
@@ -28,7 +38,8 @@ private:
   uint64_t fileBytes = 0;
 };
 
-/// Writes beside its destination, which `commit` replaces. Without that, nothing is left behind.
+/// Writes beside its destination, which `commit` replaces. Without that, nothing is left behind,
+/// but for the temporary of a process that is killed, which the next writer takes over.
 class AtomicFile {
 public:
   AtomicFile() = default;

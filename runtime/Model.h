@@ -6,7 +6,9 @@
 #include "runtime/Profile.h"
 #include "runtime/Program.h"
 
+#include <map>
 #include <memory>
+#include <string>
 #include <vector>
 
 namespace berth::runtime {
@@ -27,6 +29,9 @@ public:
   Status finishProfile(const char *tracePath, const char **outSummary);
 
   std::span<const Binding> bindings() const { return program.bindings; }
+  const Binding *find(std::string_view name) const { return program.find(name); }
+  berth_target target() const { return program.target; }
+  bool isExternal(berth_role role) const { return role & externalRoles; }
   bool hasValue(const Binding &binding) const { return slots[indexOf(binding)].hasValue; }
   Status requireStorage(const Binding &binding) const;
   Status requireValue(const Binding &binding) const;
@@ -34,6 +39,12 @@ public:
   /// Copy part of a tensor that has storage. Writing its last byte gives it a value.
   Status writePart(const Binding &binding, size_t offset, const void *data, size_t bytes);
   Status readPart(const Binding &binding, size_t offset, void *outData, size_t bytes);
+
+  /// Keeps memory that tensors are bound to for as long as the model lives.
+  void keep(std::shared_ptr<char> memory) { kept.push_back(std::move(memory)); }
+
+  /// The caller's part of a checkpoint's metadata.
+  std::map<std::string, std::string, std::less<>> metadata;
 
 private:
   struct Slot {
@@ -67,6 +78,7 @@ private:
   uint64_t seed = 0;
   uint64_t changes = 0;
   char *arena = nullptr;
+  std::vector<std::shared_ptr<char>> kept;
   std::vector<Slot> slots;
   std::vector<Schedule> schedules;
   std::unique_ptr<Profile> profile;

@@ -19,6 +19,8 @@ public:
   Status read(const StoredTensor &tensor, uint64_t offset, void *outData, size_t bytes) const {
     return file.read(dataStart + tensor.begin + offset, outData, bytes);
   }
+  Status map(std::shared_ptr<char> &outMemory) const { return file.map(outMemory); }
+  uint64_t offsetInFile(const StoredTensor &tensor) const { return dataStart + tensor.begin; }
 
 private:
   Status readHeader();

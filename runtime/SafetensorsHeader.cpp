@@ -3,13 +3,11 @@
 
 #include "runtime/SafetensorsHeader.h"
 
+#include "runtime/JsonReader.h"
 #include "runtime/TensorInfo.h"
 
 #include <algorithm>
-#include <array>
-#include <charconv>
 #include <cinttypes>
-#include <optional>
 #include <tuple>
 
 namespace berth::runtime {
@@ -17,9 +15,9 @@ namespace {
 
 constexpr std::string_view metadataKey = "__metadata__";
 
-class Parser {
+class Parser : JsonReader {
 public:
-  explicit Parser(std::string_view json) : json(json) {}
+  explicit Parser(std::string_view json) : JsonReader(json, "the header") {}
 
   Status parseHeader(SafetensorsHeader &header) {
     BERTH_TRY(parseObject([&](const std::string &name) {
@@ -30,43 +28,10 @@ public:
         return Status::error(BERTH_FILE_ERROR, "it has two tensors named '%s'", name.c_str());
       return parseTensor(name, place->second);
     }));
-    skipSpace();
-    return position == json.size() ? Status() : expected("the end of the header");
+    return expectEnd();
   }
 
 private:
-  Status expected(const char *what) const {
-    return Status::error(BERTH_FILE_ERROR, "expected %s at byte %zu of the header", what, position);
-  }
-
-  void skipSpace() {
-    position = std::min(json.find_first_not_of(" \t\r\n", position), json.size());
-  }
-
-  bool consume(std::string_view token) {
-    skipSpace();
-    if (!json.substr(position).starts_with(token))
-      return false;
-    position += token.size();
-    return true;
-  }
-
-  template <typename ParseValue>
-  Status parseObject(ParseValue parseValue) {
-    if (!consume("{"))
-      return expected("'{'");
-    if (consume("}"))
-      return {};
-    do {
-      std::string key;
-      BERTH_TRY(parseString(key));
-      if (!consume(":"))
-        return expected("':'");
-      BERTH_TRY(parseValue(key));
-    } while (consume(","));
-    return consume("}") ? Status() : expected("',' or '}'");
-  }
-
   Status parseMetadata(SafetensorsHeader &header) {
     if (consume("null"))
       return {};
@@ -101,77 +66,10 @@ private:
     if (consume("]"))
       return {};
     do {
-      skipSpace();
-      int64_t size = 0;
-      auto [end, error] = std::from_chars(json.data() + position, json.data() + json.size(), size);
-      if (error != std::errc() || size < 0)
-        return expected("a size from 0 to 2^63 - 1");
-      position = static_cast<size_t>(end - json.data());
-      sizes.push_back(size);
+      BERTH_TRY(parseSize(sizes.emplace_back()));
     } while (consume(","));
     return consume("]") ? Status() : expected("',' or ']'");
   }
-
-  Status parseString(std::string &text) {
-    text.clear();
-    if (!consume("\""))
-      return expected("a string");
-    while (position < json.size()) {
-      char c = json[position++];
-      if (c == '"')
-        return {};
-      if (c == '\\')
-        BERTH_TRY(parseEscape(text));
-      else
-        text += c;
-    }
-    return expected("the end of a string");
-  }
-
-  Status parseEscape(std::string &text) {
-    constexpr std::string_view letters = "\"\\/bfnrt";
-    constexpr std::string_view meanings = "\"\\/\b\f\n\r\t";
-    size_t simple = position < json.size() ? letters.find(json[position]) : std::string_view::npos;
-    if (simple != std::string_view::npos) {
-      text += meanings[simple];
-      ++position;
-      return {};
-    }
-    std::optional<uint32_t> point = parseCodeUnit("u");
-    if (!point)
-      return expected("an escape sequence");
-    if (*point >> 10 == 0xd800 >> 10) {
-      std::optional<uint32_t> low = parseCodeUnit("\\u");
-      if (!low || *low >> 10 != 0xdc00 >> 10)
-        return expected("the second half of a surrogate pair");
-      *point = 0x10000 + ((*point & 0x3ff) << 10) + (*low & 0x3ff);
-    }
-    appendUtf8(text, *point);
-    return {};
-  }
-
-  std::optional<uint32_t> parseCodeUnit(std::string_view prefix) {
-    std::string_view rest = json.substr(position);
-    if (!rest.starts_with(prefix) || rest.size() < prefix.size() + 4)
-      return std::nullopt;
-    const char *digits = rest.data() + prefix.size();
-    uint32_t unit = 0;
-    if (std::from_chars(digits, digits + 4, unit, 16).ptr != digits + 4)
-      return std::nullopt;
-    position += prefix.size() + 4;
-    return unit;
-  }
-
-  static void appendUtf8(std::string &text, uint32_t point) {
-    constexpr std::array<uint32_t, 4> leads = {0x00, 0xc0, 0xe0, 0xf0};
-    size_t tail = (point >= 0x80) + (point >= 0x800) + (point >= 0x10000);
-    text += static_cast<char>(leads[tail] | point >> (6 * tail));
-    while (tail-- > 0)
-      text += static_cast<char>(0x80 | (point >> (6 * tail) & 0x3f));
-  }
-
-  std::string_view json;
-  size_t position = 0;
 };
 
 /// Types that no model uses, such as F16, may stand in a file; their sizes go unchecked.

@@ -91,8 +91,12 @@ typedef enum berth_role {
 typedef uint32_t berth_roles;
 
 #define BERTH_ROLES_WEIGHTS (BERTH_ROLE_FROZEN | BERTH_ROLE_TRAINABLE | BERTH_ROLE_BUFFER)
-/* All that it takes to resume training. */
-#define BERTH_ROLES_STATE (BERTH_ROLES_WEIGHTS | BERTH_ROLE_OPTIMIZER | BERTH_ROLE_HYPERPARAMETER)
+/* All that training changes, which is what a checkpoint must hold. */
+#define BERTH_ROLES_CHECKPOINT                                                                     \
+  (BERTH_ROLE_TRAINABLE | BERTH_ROLE_BUFFER | BERTH_ROLE_OPTIMIZER | BERTH_ROLE_HYPERPARAMETER |   \
+   BERTH_ROLE_GRADIENT)
+/* All that it takes to resume training, with no other file. */
+#define BERTH_ROLES_STATE (BERTH_ROLES_CHECKPOINT | BERTH_ROLE_FROZEN)
 
 /* A named tensor. Its elements are dense and row-major. */
 typedef struct berth_tensor_info {
@@ -232,13 +236,33 @@ typedef enum berth_load_mode {
 
 /* Reads the tensors of these roles from a safetensors file, and ignores any others in it. Names,
  * shapes, types and the file's structure are checked before anything changes. The file may name an
- * input without its "ENTRY." prefix. */
+ * input without its "ENTRY." prefix. `path` may also be Hugging Face's index of shards, or a folder
+ * that holds one such index, or one safetensors file. */
 BERTH_API berth_status berth_model_load(berth_model *model, const char *path, berth_roles roles,
                                         berth_load_mode mode);
 
 /* Writes the tensors of these roles as a safetensors file, a tied weight under its first name.
- * The file appears whole or not at all. */
+ * Of frozen weights that are left out, it records fingerprints. The file appears whole or not at
+ * all. */
 BERTH_API berth_status berth_model_save(berth_model *model, const char *path, berth_roles roles);
+
+/* Restores the state and the metadata that were saved with BERTH_ROLES_CHECKPOINT or _STATE. The
+ * model must already have the frozen weights that the file left out. A file of another model, of
+ * other frozen weights or of a newer format is refused before anything changes. */
+BERTH_API berth_status berth_model_resume(berth_model *model, const char *path);
+
+/* CPU: binds the frozen weights that `path` holds to the file's own pages, which processes share
+ * and the system can drop. BERTH_ROLE_FROZEN must be external. A tensor at a misaligned offset is
+ * copied. The file may be replaced or removed, but not changed in place, while the model lives. */
+BERTH_API berth_status berth_model_map(berth_model *model, const char *path);
+
+/* UTF-8 text that each later save stores, such as a position in the data. A NULL value removes the
+ * key, or with a NULL key, all. "format" and keys that start with "berth." are reserved. */
+BERTH_API berth_status berth_model_set_metadata(berth_model *model, const char *key,
+                                                const char *value);
+
+/* The value that was set or resumed, or NULL. Valid until the metadata next changes. */
+BERTH_API const char *berth_model_metadata(const berth_model *model, const char *key);
 
 #ifdef __cplusplus
 }

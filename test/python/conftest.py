@@ -1,6 +1,7 @@
 """Fixtures: a fixed seed, and a `target` that runs a test on the CPU and in the CUDA simulator."""
 
 import dataclasses
+from contextlib import contextmanager
 from pathlib import Path
 
 import pytest
@@ -16,6 +17,14 @@ class SimulatedInstance(_runtime.Instance):
     """PyTorch cannot reach the simulator's device memory, so tensors are copied in and out."""
 
     external_roles = 0
+
+    @contextmanager
+    def _lending(self, tensors):
+        for name, tensor in tensors.items():
+            self._call("write", name, tensor.data_ptr(), tensor.nbytes)
+        yield
+        for name, tensor in tensors.items():
+            self._call("read", name, tensor.data_ptr(), tensor.nbytes)
 
     def _run_on(self, entry, tensors):
         for name, tensor in tensors.items():

@@ -1,6 +1,10 @@
 #include "runtime/Safetensors.h"
 #include "test/unit/runtime/TestProgram.h"
 
+#include <csignal>
+#include <fstream>
+#include <sys/resource.h>
+
 namespace berth::testing {
 namespace {
 
@@ -13,6 +17,26 @@ class Checkpoint : public FileTest {
 protected:
   berth_status load(berth_roles roles, berth_load_mode mode = BERTH_LOAD_PARTIAL) const {
     return berth_model_load(model, path.c_str(), roles, mode);
+  }
+  berth_status save(berth_roles roles = BERTH_ROLES_CHECKPOINT) const {
+    return berth_model_save(model, path.c_str(), roles);
+  }
+  berth_status resume(const Instance &other) const {
+    return berth_model_resume(other, path.c_str());
+  }
+  auto fileCount() const { return std::distance(std::filesystem::directory_iterator(folder), {}); }
+
+  /// Stores "table" and "w" in two shards, and leaves `path` at their index.
+  void storeShards(const char *shardOfW = "b.safetensors") {
+    path = folder / "a.safetensors";
+    store(R"({"table": {"dtype": "F32", "shape": [4], "data_offsets": [0, 16]}}      )",
+          bytesOf(table));
+    path = folder / "b.safetensors";
+    store(R"({"w": {"dtype": "F32", "shape": [], "data_offsets": [0, 4]}})", bytesOf(5.0F));
+    path = folder / "model.safetensors.index.json";
+    std::ofstream(path) << R"({"metadata": {"total_size": 20, "odd": ["}", {"a": null}]},)"
+                        << R"( "weight_map": {"table": "a.safetensors", "w": ")" << shardOfW
+                        << "\"}}\n";
   }
 
   Instance model;
@@ -99,6 +123,126 @@ TEST_F(Checkpoint, AnInputMayBeNamedWithoutItsEntry) {
 TEST_F(Checkpoint, RefusesALaterVersion) {
   store(R"({"__metadata__": {"berth.version": "2"}})", "");
   EXPECT_THAT(load(BERTH_ROLES_STATE), failsWith(BERTH_FILE_ERROR, "checkpoint of version 2"));
+}
+
+TEST_F(Checkpoint, ResumingNeedsTheFrozenWeightsThatWereLeftOut) {
+  model.write("table", table);
+  model.write("w", 7.0F);
+  model.write("w.grad", 2.0F);
+  ASSERT_EQ(berth_model_set_metadata(model, "epoch", "\"3\""), BERTH_OK);
+  EXPECT_EQ(berth_model_set_metadata(model, "berth.version", "2"), BERTH_INVALID_ARGUMENT);
+  ASSERT_EQ(save(), BERTH_OK);
+
+  Instance other;
+  EXPECT_THAT(resume(other), failsWith(BERTH_MISSING_TENSOR, "load the frozen weights first"));
+  other.write("table", Table{1, 2, 3, 5});
+  EXPECT_THAT(resume(other), failsWith(BERTH_FILE_ERROR, "other frozen weights: its 'table'"));
+  EXPECT_EQ(other.read<float>("w"), 1);
+  EXPECT_EQ(berth_model_metadata(other, "epoch"), nullptr);
+
+  other.write("table", table);
+  ASSERT_EQ(resume(other), BERTH_OK) << berth_last_error();
+  EXPECT_EQ(other.read<float>("w"), 7);
+  EXPECT_EQ(other.read<float>("w.grad"), 2);
+  EXPECT_STREQ(berth_model_metadata(other, "epoch"), "\"3\"");
+}
+
+TEST_F(Checkpoint, ResumingRefusesWhatIsNotThisModelsWholeState) {
+  model.write("table", table);
+  ASSERT_EQ(save(BERTH_ROLES_WEIGHTS), BERTH_OK);
+  EXPECT_THAT(resume(model), failsWith(BERTH_MISSING_TENSOR, "lacks gradient 'w.grad'"));
+  store(R"({"__metadata__": {"berth.version": "1"},
+            "v": {"dtype": "F32", "shape": [], "data_offsets": [0, 4]}})",
+        bytesOf(5.0F));
+  EXPECT_THAT(resume(model), failsWith(BERTH_FILE_ERROR, "it has 'v', which this one lacks"));
+  store("{}", "");
+  EXPECT_THAT(resume(model), failsWith(BERTH_FILE_ERROR, "not a checkpoint"));
+}
+
+/// A limit on the size of files stops a save halfway: as a full disk does if the signal is ignored,
+/// and else by killing the process.
+TEST_F(Checkpoint, AFullDiskOrAKillLeavesTheLastFileWhole) {
+  berth_options options = berth_default_options();
+  options.threads = 1; // The test forks.
+  model = Instance(options);
+  model.write("table", table);
+  ASSERT_EQ(save(), BERTH_OK);
+  model.write("w", 7.0F);
+  auto saveHalf = [&](void (*handler)(int)) {
+    std::signal(SIGXFSZ, handler);
+    rlimit limit = {.rlim_cur = 2 * noiseCount, .rlim_max = 2 * noiseCount};
+    setrlimit(RLIMIT_FSIZE, &limit);
+    berth_status status = save();
+    std::fputs(berth_last_error(), stderr);
+    std::_Exit(status);
+  };
+  EXPECT_EXIT(saveHalf(SIG_IGN), ::testing::ExitedWithCode(BERTH_FILE_ERROR), "cannot write");
+  EXPECT_EQ(fileCount(), 1);
+  EXPECT_EXIT(saveHalf([](int) { std::raise(SIGKILL); }), ::testing::KilledBySignal(SIGKILL), "");
+  EXPECT_EQ(fileCount(), 2);
+  ASSERT_EQ(resume(model), BERTH_OK);
+  EXPECT_EQ(model.read<float>("w"), 1);
+
+  // The next save takes over what the killed one left, even though it is shorter.
+  ASSERT_EQ(save(BERTH_ROLE_TRAINABLE), BERTH_OK);
+  EXPECT_EQ(fileCount(), 1);
+  EXPECT_EQ(load(BERTH_ROLE_TRAINABLE), BERTH_OK);
+}
+
+TEST_F(Checkpoint, TwoWritersDoNotShareATemporary) {
+  runtime::AtomicFile slow;
+  ASSERT_TRUE(slow.open(path.c_str()).ok() && slow.append("slow", 4).ok());
+  ASSERT_EQ(save(BERTH_ROLE_TRAINABLE), BERTH_OK);
+  EXPECT_EQ(load(BERTH_ROLE_TRAINABLE), BERTH_OK);
+  ASSERT_TRUE(slow.commit().ok());
+  EXPECT_EQ(std::filesystem::file_size(path), 4);
+}
+
+TEST_F(Checkpoint, ShardsLoadByTheirIndexOrFolder) {
+  storeShards();
+  for (const auto &source : {path, folder}) {
+    Instance other;
+    ASSERT_EQ(berth_model_load(other, source.c_str(), BERTH_ROLES_WEIGHTS, BERTH_LOAD_PARTIAL),
+              BERTH_OK);
+    EXPECT_EQ(other.read<Table>("table"), table);
+    EXPECT_EQ(other.read<float>("w"), 5);
+  }
+}
+
+TEST_F(Checkpoint, ShardsMustBeWhereTheIndexSays) {
+  for (auto [shard, message] : {std::pair("a.safetensors", "puts 'w' in 'a.safetensors'"),
+                                std::pair("c.safetensors", "c.safetensors': No such file"),
+                                std::pair("../b.safetensors", "not the name of a file beside it"),
+                                std::pair("\"", "not a valid index")}) {
+    storeShards(shard);
+    EXPECT_THAT(load(BERTH_ROLES_WEIGHTS), failsWith(BERTH_FILE_ERROR, message));
+  }
+  std::filesystem::remove(std::exchange(path, folder));
+  EXPECT_THAT(load(BERTH_ROLES_WEIGHTS), failsWith(BERTH_FILE_ERROR, "name one of them"));
+}
+
+TEST_F(Checkpoint, MappedWeightsAreTheFilesPagesUnlessMisaligned) {
+  std::string json = R"({"head": {"dtype": "F32", "shape": [4], "data_offsets": [0, 16]}})";
+  for (size_t headerBytes : {80, 81}) {
+    json.resize(headerBytes, ' ');
+    store(json, bytesOf(table));
+    berth_options options = berth_default_options();
+    options.external_roles = BERTH_ROLE_FROZEN;
+    Instance other(options);
+    ASSERT_EQ(berth_model_map(other, path.c_str()), BERTH_OK) << berth_last_error();
+    std::string maps;
+    std::getline(std::ifstream("/proc/self/maps"), maps, '\0');
+    EXPECT_EQ(maps.find(path) != std::string::npos, headerBytes == 80);
+
+    other.write("train.index", int64_t{2});
+    ASSERT_EQ(berth_model_run(other, "train"), BERTH_OK);
+    EXPECT_EQ(other.read<float>("train.loss"), 3);
+    other.write("table", Table{});
+    ASSERT_EQ(load(BERTH_ROLE_FROZEN), BERTH_OK);
+    EXPECT_EQ(model.read<Table>("table"), table) << "a write reached the file";
+  }
+  EXPECT_THAT(berth_model_map(model, path.c_str()),
+              failsWith(BERTH_INVALID_ARGUMENT, "external_roles"));
 }
 
 } // namespace

@@ -1,10 +1,11 @@
 """A compiled program, loaded through the C API of runtime/berth.h."""
 
 import ctypes
+import enum
 import os
 import weakref
-from collections.abc import Mapping
-from contextlib import AbstractContextManager, nullcontext
+from collections.abc import Iterator, Mapping
+from contextlib import AbstractContextManager, contextmanager, nullcontext
 from ctypes import POINTER, byref, c_char_p, c_int, c_size_t, c_uint32, c_void_p
 from pathlib import Path
 from typing import Any, NamedTuple
@@ -16,7 +17,21 @@ from ._errors import BerthError
 from ._slots import FixedSlots
 
 _API_VERSION = 1
-_ROLE_CONSTANT, _ROLE_HYPERPARAMETER, _ALL_ROLES = 1 << 3, 1 << 5, (1 << 10) - 1
+_LOAD_PARTIAL = 1
+
+
+class Role(enum.IntFlag):
+    FROZEN = 1 << 0
+    TRAINABLE = 1 << 1
+    BUFFER = 1 << 2
+    CONSTANT = 1 << 3
+    OPTIMIZER = 1 << 4
+    HYPERPARAMETER = 1 << 5
+    INPUT = 1 << 6
+    OUTPUT = 1 << 7
+    GRADIENT = 1 << 8
+    SAVED = 1 << 9
+    CHECKPOINT = TRAINABLE | BUFFER | OPTIMIZER | HYPERPARAMETER | GRADIENT
 
 
 class _Options(ctypes.Structure):
@@ -66,6 +81,10 @@ _FUNCTIONS: dict[str, tuple[Any, ...]] = {  # The result's type, then the argume
     "berth_model_set_stream": (c_int, c_void_p, c_void_p),
     "berth_model_start_profile": (c_int, c_void_p),
     "berth_model_finish_profile": (c_int, c_void_p, c_char_p, POINTER(c_char_p)),
+    "berth_model_save": (c_int, c_void_p, c_char_p, c_uint32),
+    "berth_model_load": (c_int, c_void_p, c_char_p, c_uint32, c_int),
+    "berth_model_resume": (c_int, c_void_p, c_char_p),
+    "berth_model_set_metadata": (c_int, c_void_p, c_char_p, c_char_p),
     "berth_model_run": (c_int, c_void_p, c_char_p),
 }
 
@@ -73,7 +92,7 @@ _FUNCTIONS: dict[str, tuple[Any, ...]] = {  # The result's type, then the argume
 class Instance:
     """A `berth_model` that owns only its arena: PyTorch owns the tensors, and lends them."""
 
-    external_roles = _ALL_ROLES & ~(_ROLE_CONSTANT | _ROLE_HYPERPARAMETER)
+    external_roles = int(~(Role.CONSTANT | Role.HYPERPARAMETER))
 
     def __init__(self, library: Path, device: torch.device) -> None:
         self.device = device
@@ -111,13 +130,7 @@ class Instance:
     def run(self, entry: str, tensors: Mapping[str, Tensor], numbers: Mapping[str, float]) -> None:
         """Runs an entry on contiguous tensors, and with these values of its hyperparameters."""
         with self._on_device():
-            if self.device.type == "cuda":
-                stream = torch.cuda.current_stream(self.device).cuda_stream
-                self._check(self._api.berth_model_set_stream(self._model, stream))
-            for name, number in numbers.items():
-                if self._numbers.get(name) != number:
-                    self._call("write", name, byref(ctypes.c_double(number)), 8)
-                    self._numbers[name] = number
+            self._begin_call(numbers)
             with self._slots.holding(tensors) if self._slots else nullcontext(tensors) as bound:
                 self._run_on(entry, bound)
 
@@ -128,6 +141,59 @@ class Instance:
         summary, path = c_char_p(), None if trace is None else os.fsencode(trace)
         self._check(self._api.berth_model_finish_profile(self._model, path, byref(summary)))
         return (summary.value or b"").decode(errors="replace")
+
+    def save(
+        self,
+        path: bytes,
+        roles: Role,
+        tensors: Mapping[str, Tensor],
+        numbers: Mapping[str, float],
+        metadata: Mapping[str, str],
+    ) -> None:
+        with self._on_device():
+            self._begin_call(numbers)
+            self._check(self._api.berth_model_set_metadata(self._model, None, None))
+            for key, text in metadata.items():
+                self._call("set_metadata", key, text.encode(errors="replace"))
+            with self._lending(tensors):
+                self._check(self._api.berth_model_save(self._model, path, roles))
+
+    def load(self, path: bytes, roles: Role, tensors: Mapping[str, Tensor]) -> None:
+        """Overwrites those of the tensors that the file holds."""
+        with self._on_device():
+            self._begin_call({})
+            with self._lending(tensors):
+                self._check(self._api.berth_model_load(self._model, path, roles, _LOAD_PARTIAL))
+
+    def resume(
+        self, path: bytes, tensors: Mapping[str, Tensor], numbers: Mapping[str, float]
+    ) -> dict[str, float]:
+        """Overwrites the tensors, and returns the file's values of the hyperparameters."""
+        with self._on_device():
+            self._begin_call(numbers)
+            self._numbers = {}
+            with self._lending(tensors):
+                self._check(self._api.berth_model_resume(self._model, path))
+            for name in numbers:
+                number = ctypes.c_double()
+                self._call("read", name, byref(number), 8)
+                self._numbers[name] = number.value
+        return dict(self._numbers)
+
+    def _begin_call(self, numbers: Mapping[str, float]) -> None:
+        if self.device.type == "cuda":
+            stream = torch.cuda.current_stream(self.device).cuda_stream
+            self._check(self._api.berth_model_set_stream(self._model, stream))
+        for name, number in numbers.items():
+            if self._numbers.get(name) != number:
+                self._call("write", name, byref(ctypes.c_double(number)), 8)
+                self._numbers[name] = number
+
+    @contextmanager
+    def _lending(self, tensors: Mapping[str, Tensor]) -> Iterator[None]:
+        for name, tensor in tensors.items():
+            self._call("bind", name, tensor.data_ptr(), tensor.nbytes)
+        yield
 
     def _run_on(self, entry: str, tensors: Mapping[str, Tensor]) -> None:
         for name, tensor in tensors.items():

@@ -8,6 +8,7 @@ import torch
 from torch import Tensor
 
 from . import _calls
+from ._checkpoint import Checkpoints, FilePath
 from ._errors import BerthError
 from ._importer import Traced
 from ._inputs import Signature
@@ -35,6 +36,7 @@ class Step:
         self._updates = updates
         self._memory = memory
         self._entries = entries
+        self._checkpoints = Checkpoints(instance, state, updates)
         self._lock = threading.Lock()  # There is one arena, and ctypes releases the GIL.
 
     @property
@@ -62,6 +64,32 @@ class Step:
             inputs = self._signature.bind(args, kwargs)
             state = self._state.current(any_mode=True, allow_hooks=True)
             return self._run("evaluate", inputs, state, {}, {})
+
+    def save(
+        self, path: FilePath, *, metadata: Mapping[str, str] | None = None, frozen: bool = False
+    ) -> None:
+        """Writes a checkpoint: weights, buffers, the optimizer's state and the random state.
+
+        Args:
+            path: A safetensors file, which is replaced whole or not at all.
+            metadata: Text that `load` returns, such as a position in the data.
+            frozen: Also writes the frozen weights, and not only their fingerprints.
+        """
+        with self._lock, torch.inference_mode(False), torch.no_grad():
+            self._checkpoints.save(path, metadata or {}, frozen=frozen)
+
+    def load(
+        self, path: FilePath, *, weights_only: bool = False, mmap: bool = False
+    ) -> dict[str, str]:
+        """Resumes from a checkpoint, or loads the weights of any other file. Returns its metadata.
+
+        Args:
+            path: A safetensors file, Hugging Face's index of shards, or a folder with either.
+            weights_only: Takes only the parameters and buffers of a checkpoint.
+            mmap: Makes frozen weights views of the file, instead of copying them.
+        """
+        with self._lock, torch.inference_mode(False), torch.no_grad():
+            return self._checkpoints.load(path, weights_only=weights_only, mmap=mmap)
 
     def _run(
         self,

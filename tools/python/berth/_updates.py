@@ -42,6 +42,9 @@ class Updates(Protocol):
     def prepare(self, state: Mapping[str, Tensor], has: Callable[[str], bool]) -> Update:
         """`has` says which tensors the program has: none for what the loss does not reach."""
 
+    def restore(self, state: Mapping[str, Tensor], update: Update) -> None:
+        """Takes over what `prepare` gave, once a checkpoint has filled it in place of a step."""
+
 
 def updates_for(state: ModelState, optimizer: Optimizer | None) -> Updates:
     trainable = {entry.name: entry.get() for entry in state.tensors if entry.requires_grad}
@@ -64,6 +67,11 @@ class _AccumulateGradients:
                 update.tensors[f"{name}.grad"] = gradient
                 update.on_success.append(partial(setattr, parameter, "grad", gradient))
         return update
+
+    def restore(self, state: Mapping[str, Tensor], update: Update) -> None:
+        for name in self.groups:
+            if f"{name}.grad" in update.tensors:
+                state[name].grad = update.tensors[f"{name}.grad"]
 
 
 class _ApplyOptimizer:
@@ -102,6 +110,24 @@ class _ApplyOptimizer:
                 )
         return update
 
+    def restore(self, state: Mapping[str, Tensor], update: Update) -> None:
+        groups = self._optimizer.param_groups
+        for index, group in enumerate(groups):
+            _set_hyperparameters(group, update.numbers, f"optimizer.{index}.")
+        for name, index in self.groups.items():
+            slots = {s: update.tensors.get(f"{name}.{s}") for s in _SLOTS[self.kind]}
+            if not slots or any(tensor is None for tensor in slots.values()):
+                continue
+            parameter, group = state[name], groups[index]
+            steps = update.tensors[f"optimizer.{index}.step"].item()
+            # PyTorch's optimizers have no state before their first step.
+            if not steps or (self.kind == "momentum" and not group["momentum"]):
+                self._optimizer.state.pop(parameter, None)
+                continue
+            if self.kind != "momentum":
+                slots = {"step": _step_count(steps, parameter, group), **slots}
+            self._optimizer.state[parameter].update(slots)
+
     def _groups_of(self, trainable: Mapping[str, Tensor]) -> dict[str, int]:
         groups = enumerate(self._optimizer.param_groups)
         held = {id(parameter): index for index, group in groups for parameter in group["params"]}
@@ -121,8 +147,7 @@ class _ApplyOptimizer:
             steps = float(old.get("momentum_buffer") is not None)
         else:
             steps = float(old.get("step", 0))
-            device = parameter.device if group["fused"] or group["capturable"] else "cpu"
-            new = {"step": torch.full((), steps + 1, dtype=torch.float32, device=device), **new}
+            new = {"step": _step_count(steps + 1, parameter, group), **new}
         update.on_success.append(lambda: self._optimizer.state[parameter].update(new))
         return steps
 
@@ -157,6 +182,26 @@ def _hyperparameters(group: Mapping[str, Any]) -> dict[str, Any]:
     keys = ("lr", "weight_decay", "eps", "momentum", "dampening", "nesterov")
     betas = zip(("beta1", "beta2"), group.get("betas", ()), strict=False)
     return {key: group[key] for key in keys if key in group} | dict(betas)
+
+
+def _set_hyperparameters(group: dict[str, Any], numbers: Mapping[str, float], prefix: str) -> None:
+    values: dict[str, Any] = {}
+    for key, old in _hyperparameters(group).items():
+        number = numbers.get(prefix + key, float(old))
+        if isinstance(old, Tensor):
+            values[key] = old.fill_(number)
+        elif number == old:
+            values[key] = old
+        else:
+            values[key] = bool(number) if isinstance(old, bool) else number
+    if "betas" in group:
+        values["betas"] = values.pop("beta1"), values.pop("beta2")
+    group.update(values)
+
+
+def _step_count(steps: float, parameter: Tensor, group: Mapping[str, Any]) -> Tensor:
+    device = parameter.device if group["fused"] or group["capturable"] else "cpu"
+    return torch.full((), steps, dtype=torch.float32, device=device)
 
 
 def _common_step(steps: Mapping[str, float]) -> float:
