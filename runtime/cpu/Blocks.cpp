@@ -7,75 +7,154 @@ namespace {
 
 using math::minsi;
 
-/// Computes the tile of `product` that starts at (`row`, `column`). Its last vector may be short.
-template <int Rows, int Vectors>
-void multiplyTile(const BlockProduct &product, int64_t row, int64_t column) {
-  const Matrix<const float> lhs = product.lhs.from(row, 0);
-  const Matrix<float> out = product.out.from(row, column);
-  const float *left = lhs.data;
-  const float *right = product.rhs.data + (column / panelWidth * product.rhs.panelStride);
-  const int64_t rightStride = product.rhs.rowStride;
+/// The depth that a tile goes between two rounds of prefetches.
+constexpr int64_t stretch = 32;
+/// A copy fetches this many rows ahead.
+constexpr int64_t copiedRows = 8;
 
-  // Each tile of a row of tiles prefetches one of the rows of `lhs` that come next.
-  const int64_t ahead = (tileRows + (column / panelWidth % tileRows)) * lhs.rowStride;
-
-  Vector sums[Rows][Vectors];
-  BERTH_UNROLL
-  for (int i = 0; i < Rows; ++i) {
-    BERTH_UNROLL
-    for (int j = 0; j < Vectors; ++j) {
-      sums[i][j] = Vector{};
-      if (j * lanes % floatsPerLine == 0)
-        prefetch(&out(i, 0), j * lanes);
-    }
+/// Fetches runs a few lines at a time. Asking for many at once would stall the arithmetic, as a
+/// core can wait for only so many.
+class Prefetcher {
+public:
+  Prefetcher(Runs runs, int64_t rounds)
+      : linesPerRun(linesIn(runs)), gap(runs.stride - (linesPerRun * floatsPerLine)),
+        lines(runs.count * linesPerRun), linesPerRound(divideUp(lines, rounds)) {
+    restart(runs.data);
   }
 
-  for (int64_t k = product.depth; k > 0; --k, left += lhs.columnStride, right += rightStride) {
-    prefetch(left, ahead);
-    Vector factors[Vectors];
-    BERTH_UNROLL
-    for (int j = 0; j < Vectors; ++j)
-      factors[j] = load(right + (j * lanes));
+  /// Starts on other runs, of the same extent.
+  void restart(const float *first) {
+    data = first;
+    offset = 0;
+    left = lines;
+    leftInRun = linesPerRun;
+  }
+
+  BERTH_INLINE void round() {
+    if (left <= 0)
+      return;
+    int64_t at = offset;
+    int64_t inRun = leftInRun;
+    BERTH_NO_UNROLL
+    for (int64_t line = linesPerRound; line > 0; --line) {
+      prefetch(data, at);
+      at += floatsPerLine;
+      if (--inRun == 0) {
+        at += gap;
+        inRun = linesPerRun;
+      }
+    }
+    offset = at;
+    leftInRun = inRun;
+    left -= linesPerRound;
+  }
+
+private:
+  static int64_t linesIn(Runs runs) {
+    const bool aligned = reinterpret_cast<uintptr_t>(runs.data) % (floatsPerLine * 4) == 0 &&
+                         runs.stride % floatsPerLine == 0;
+    return divideUp(runs.length, floatsPerLine) + (aligned ? 0 : 1);
+  }
+
+  int64_t linesPerRun, gap, lines, linesPerRound;
+  const float *data;
+  int64_t offset, left, leftInRun;
+};
+
+/// A row of tiles.
+struct Strip {
+  const BlockProduct &product;
+  Matrix<const float> lhs;
+  Matrix<const float> addend;
+  Matrix<float> out;
+  Prefetcher nextLhs;
+  Prefetcher upcoming;
+};
+
+/// Computes `count` tiles from `column` on. The last vector of each has `last` floats.
+template <int Rows, int Vectors>
+void multiplyTiles(Strip &strip, int64_t column, int64_t count, int64_t last) {
+  const BlockProduct &product = strip.product;
+  const Matrix<const float> lhs = strip.lhs;
+  const int64_t rightStride = product.rhs.rowStride;
+  // A shallow tile is over before its own lines could arrive.
+  const int64_t ahead = product.depth < stretch ? 2 * panelWidth : 0;
+  const bool fetchesAddend = strip.addend.rowStride != 0 && strip.addend.data != strip.out.data;
+
+  for (; count > 0; --count, column += panelWidth) {
+    const Matrix<float> out = strip.out.from(0, column);
+    const float *left = lhs.data;
+    const float *right = product.rhs.data + (column / panelWidth * product.rhs.panelStride);
+    Vector sums[Rows][Vectors];
     BERTH_UNROLL
     for (int i = 0; i < Rows; ++i) {
-      const Vector element = broadcast(left[i * lhs.rowStride]);
       BERTH_UNROLL
-      for (int j = 0; j < Vectors; ++j)
-        sums[i][j] = mulAdd(element, factors[j], sums[i][j]);
+      for (int j = 0; j < Vectors; ++j) {
+        sums[i][j] = Vector{};
+        if (j * lanes % floatsPerLine == 0)
+          prefetch<1>(&out(i, 0), ahead + (j * lanes));
+      }
     }
-  }
 
-  const Vector alpha = broadcast(product.alpha);
-  const int64_t last = minsi<int64_t>(product.columns - column - ((Vectors - 1) * lanes), lanes);
-  // Adding zeros spares the tile a second copy of its stores.
-  static constexpr float nothing[panelWidth] = {};
-  const Matrix<const float> addend = product.addend.data != nullptr
-                                         ? product.addend.from(row, column)
-                                         : Matrix<const float>{nothing};
-  BERTH_UNROLL
-  for (int i = 0; i < Rows; ++i) {
-    const float *source = &addend(i, 0);
-    float *destination = &out(i, 0);
+    if (fetchesAddend)
+      for (int i = 0; i < Rows; ++i)
+        for (int j = 0; j < Vectors * lanes; j += floatsPerLine)
+          prefetch<1>(&strip.addend(i, 0), ahead + column + j);
+
+    for (int64_t remaining = product.depth; remaining > 0; remaining -= stretch) {
+      strip.nextLhs.round();
+      strip.upcoming.round();
+      BERTH_NO_UNROLL
+      for (int64_t k = minsi(remaining, stretch); k > 0; --k) {
+        Vector factors[Vectors];
+        BERTH_UNROLL
+        for (int j = 0; j < Vectors; ++j)
+          factors[j] = load(right + (j * lanes));
+        BERTH_UNROLL
+        for (int i = 0; i < Rows; ++i) {
+          const Vector element = broadcast(left[i * lhs.rowStride]);
+          BERTH_UNROLL
+          for (int j = 0; j < Vectors; ++j)
+            sums[i][j] = mulAdd(element, factors[j], sums[i][j]);
+        }
+        left += lhs.columnStride;
+        right += rightStride;
+      }
+    }
+
+    const Vector alpha = broadcast(product.alpha);
+    // Adding zeros spares the tile a second copy of its stores.
+    alignas(Vector) static constexpr float nothing[panelWidth] = {};
+    const Matrix<const float> addend =
+        strip.addend.data != nullptr ? strip.addend.from(0, column) : Matrix<const float>{nothing};
     BERTH_UNROLL
-    for (int j = 0; j < Vectors - 1; ++j, source += lanes, destination += lanes)
-      store(destination, mulAdd(alpha, sums[i][j], load(source)));
-    storeFirst(destination, mulAdd(alpha, sums[i][Vectors - 1], loadFirst(source, last)), last);
+    for (int i = 0; i < Rows; ++i) {
+      const float *source = &addend(i, 0);
+      float *destination = &out(i, 0);
+      BERTH_UNROLL
+      for (int j = 0; j < Vectors - 1; ++j, source += lanes, destination += lanes)
+        store(destination, mulAdd(alpha, sums[i][j], load(source)));
+      storeFirst(destination, mulAdd(alpha, sums[i][Vectors - 1], loadFirst(source, last)), last);
+    }
   }
 }
 
-using Tile = void (*)(const BlockProduct &, int64_t row, int64_t column);
-
 template <int... Index>
-Tile selectTile(int64_t rows, int64_t vectors, std::integer_sequence<int, Index...>) {
-  static constexpr Tile tiles[] = {
-      multiplyTile<(Index / tileVectors) + 1, (Index % tileVectors) + 1>...};
+auto selectTiles(int64_t rows, int64_t vectors, std::integer_sequence<int, Index...>) {
+  static constexpr decltype(&multiplyTiles<1, 1>) tiles[] = {
+      multiplyTiles<(Index / tileVectors) + 1, (Index % tileVectors) + 1>...};
   return tiles[((rows - 1) * tileVectors) + vectors - 1];
 }
 
-/// The largest tile that `rows` by `columns` has room for.
-Tile selectTile(int64_t rows, int64_t columns) {
-  return selectTile(minsi<int64_t>(rows, tileRows), divideUp(minsi(columns, panelWidth), lanes),
-                    std::make_integer_sequence<int, tileRows * tileVectors>());
+void multiplyStrip(Strip &strip, int64_t rows) {
+  constexpr auto all = std::make_integer_sequence<int, tileRows * tileVectors>();
+  const int64_t whole = strip.product.columns / panelWidth;
+  const int64_t rest = strip.product.columns % panelWidth;
+  if (whole > 0)
+    selectTiles(rows, tileVectors, all)(strip, 0, whole, lanes);
+  if (rest > 0)
+    selectTiles(rows, divideUp(rest, lanes), all)(strip, whole * panelWidth, 1,
+                                                  ((rest - 1) % lanes) + 1);
 }
 
 /// Copies up to a square of vectors from a column-major `source`. Columns from `columns` up to
@@ -84,8 +163,10 @@ BERTH_INLINE void transposeSquare(Matrix<const float> source, int64_t rows, int6
                                   int64_t written, Matrix<float> out) {
   Vector square[lanes];
   BERTH_UNROLL
-  for (int j = 0; j < lanes; ++j)
+  for (int j = 0; j < lanes; ++j) {
     square[j] = j < columns ? loadFirst(&source(0, j), rows) : Vector{};
+    prefetch<1>(source.data, (j + lanes) * source.columnStride);
+  }
   transpose(square);
   BERTH_UNROLL
   for (int i = 0; i < lanes; ++i)
@@ -101,8 +182,13 @@ void copy(Matrix<const float> source, int64_t rows, int64_t columns, int64_t wri
     for (int64_t i = 0; i < rows; ++i) {
       const float *from = &source(i, 0);
       float *to = &out(i, 0);
-      for (int64_t j = 0; j < last; j += lanes)
-        storeFirst(to + j, loadFirst(from + j, lanes), lanes);
+      const int64_t ahead = copiedRows * source.rowStride;
+      BERTH_NO_UNROLL
+      for (int64_t j = 0; j < last; j += lanes) {
+        prefetch<1>(from, ahead + j);
+        store(to + j, load(from + j));
+      }
+      prefetch<1>(from, ahead + last);
       storeFirst(to + last, loadFirst(from + last, columns - last), written - last);
     }
   } else if (source.rowStride == 1) {
@@ -131,18 +217,29 @@ void multiply(const BlockProduct &product) {
     inPlace.addend = product.out;
     return multiply(inPlace);
   }
-  const Runs &upcoming = product.upcoming;
-  const int64_t tiles = divideUp(product.rows, tileRows) * divideUp(product.columns, panelWidth);
-  const int64_t runsPerTile = upcoming.count > 0 ? divideUp(upcoming.count, tiles) : 0;
-  int64_t run = 0;
+  const int64_t strips = divideUp(product.rows, tileRows);
+  const int64_t rounds = divideUp(product.columns, panelWidth) * divideUp(product.depth, stretch);
+  const bool fetchesRows = product.upcomingLhs.count == 0 && product.lhs.columnStride == 1;
+  Strip strip = {.product = product,
+                 .lhs = product.lhs,
+                 .addend = {},
+                 .out = product.out,
+                 .nextLhs = fetchesRows
+                                ? Prefetcher(Runs::of(product.lhs, tileRows, product.depth), rounds)
+                                : Prefetcher(product.upcomingLhs, strips * rounds),
+                 .upcoming = {product.upcoming, strips * rounds}};
   // A few rows of `lhs` stay in the first cache while the panels stream by.
-  for (int64_t row = 0; row < product.rows; row += tileRows) {
-    for (int64_t column = 0; column < product.columns; column += panelWidth) {
-      for (int64_t end = minsi(run + runsPerTile, upcoming.count); run < end; ++run)
-        for (int64_t i = 0; i < upcoming.length; i += floatsPerLine)
-          prefetch(upcoming.data, (run * upcoming.stride) + i);
-      selectTile(product.rows - row, product.columns - column)(product, row, column);
-    }
+  for (int64_t row = 0, rows = 0; row < product.rows; row += rows) {
+    // A tile of one or two rows would wait for `rhs`, so the last two strips share alike.
+    const int64_t left = product.rows - row;
+    rows = left <= tileRows ? left : left < 2 * tileRows ? (left + 1) / 2 : tileRows;
+    strip.lhs = product.lhs.from(row, 0);
+    strip.out = product.out.from(row, 0);
+    if (product.addend.data != nullptr)
+      strip.addend = product.addend.from(row, 0);
+    if (fetchesRows && rows < left)
+      strip.nextLhs.restart(&product.lhs(row + rows, 0));
+    multiplyStrip(strip, rows);
   }
 }
 
@@ -156,8 +253,8 @@ void copyPadded(Matrix<const float> source, int64_t rows, int64_t columns, Matri
 
 Panels packPanels(Matrix<const float> source, int64_t rows, int64_t columns, float *buffer) {
   const int64_t width = minsi(roundUp(columns, lanes), panelWidth);
-  // Either way, the source is read as a few runs at a time, which the hardware prefetches.
-  const int64_t step = source.columnStride == 1 ? 8 : rows;
+  // Either way, the source is read as a few runs at a time.
+  const int64_t step = source.columnStride == 1 ? copiedRows : rows;
   for (int64_t i = 0; i < rows; i += step)
     for (int64_t j = 0; j < columns; j += panelWidth)
       copyPadded(source.from(i, j), minsi(rows - i, step), minsi(columns - j, panelWidth),

@@ -18,10 +18,11 @@ inline constexpr int64_t floatsPerLine = 16;
 constexpr int64_t divideUp(int64_t x, int64_t unit) { return (x + unit - 1) / unit; }
 constexpr int64_t roundUp(int64_t x, int64_t unit) { return divideUp(x, unit) * unit; }
 
-/// Asks the second cache for `data[offset]`, which need not exist.
+/// Asks the first or the second cache for `data[offset]`, which need not exist.
+template <int Cache = 2>
 BERTH_INLINE void prefetch(const float *data, int64_t offset) {
   const uintptr_t address = reinterpret_cast<uintptr_t>(data) + (offset * sizeof(float));
-  __builtin_prefetch(reinterpret_cast<const void *>(address), 0, 2);
+  __builtin_prefetch(reinterpret_cast<const void *>(address), 0, 4 - Cache);
 }
 
 template <typename T>
@@ -55,6 +56,17 @@ struct Runs {
   int64_t count = 0;
   int64_t length = 0;
   int64_t stride = 0;
+
+  /// The memory of a matrix that is row- or column-major.
+  static Runs of(Matrix<const float> matrix, int64_t rows, int64_t columns) {
+    return matrix.columnStride == 1 ? Runs{matrix.data, rows, columns, matrix.rowStride}
+                                    : Runs{matrix.data, columns, rows, matrix.columnStride};
+  }
+  /// One of `parts` nearly equal shares of the runs.
+  Runs share(int64_t part, int64_t parts) const {
+    const int64_t first = count * part / parts;
+    return {data + (first * stride), (count * (part + 1) / parts) - first, length, stride};
+  }
 };
 
 /// out = alpha * lhs @ rhs + addend.
@@ -67,7 +79,10 @@ struct BlockProduct {
   float alpha = 1;
   Matrix<const float> addend = {}; ///< Optional, with any strides. May be exactly `out`.
   Matrix<float> out;               ///< Row-major.
-  Runs upcoming = {};              ///< What is read next, to be fetched behind the arithmetic.
+  /// What is read next, to be fetched behind the arithmetic.
+  Runs upcoming = {};
+  /// The same for an `lhs` that was copied. Without it, each tile fetches the rows below its own.
+  Runs upcomingLhs = {};
 };
 
 void multiply(const BlockProduct &product);

@@ -82,7 +82,10 @@ void Gemm::runTask(const Problem &problem, int64_t batch, Range rows, Range colu
                    int64_t depthStep, float *buffer, Runs afterwards) const {
   float *rhsBuffer = buffer + (builtLhsRows(problem) * depthStep);
   const int64_t rowStep = problem.lhs == Access::Built ? builtRows : rows.size;
-  const int64_t rowsEnd = rows.begin + rows.size;
+  const int64_t rowSteps = divideUp(rows.size, rowStep);
+  const auto rowsAt = [&](int64_t step) {
+    return Range{rows.begin + (step * rowStep), minsi(rowStep, rows.size - (step * rowStep))};
+  };
   const Matrix<float> out = outMatrix(batch);
   Matrix<const float> addend = addendMatrix(batch);
 
@@ -91,17 +94,21 @@ void Gemm::runTask(const Problem &problem, int64_t batch, Range rows, Range colu
     const Panels rhs = rhsBlock(batch, depth, columns, rhsBuffer);
     const Range next = {depth.end(), minsi(depthStep, problem.depth - depth.end())};
     const Runs upcoming = next.size > 0 ? rhsSource(batch, next, columns) : afterwards;
-    for (int64_t row = rows.begin; row < rowsEnd; row += rowStep) {
-      const Range block = {row, minsi(rowStep, rowsEnd - row)};
+    for (int64_t step = 0; step < rowSteps; ++step) {
+      const Range block = rowsAt(step);
+      const Runs upcomingLhs = step + 1 < rowSteps ? lhsSource(batch, rowsAt(step + 1), depth)
+                               : next.size > 0     ? lhsSource(batch, rowsAt(0), next)
+                                                   : Runs{};
       multiply({.rows = block.size,
                 .columns = columns.size,
                 .depth = depth.size,
                 .lhs = lhsBlock(batch, block, depth, buffer),
                 .rhs = rhs,
                 .alpha = problem.alpha,
-                .addend = addend.data != nullptr ? addend.from(row, columns.begin) : addend,
-                .out = out.from(row, columns.begin),
-                .upcoming = upcoming});
+                .addend = addend.data != nullptr ? addend.from(block.begin, columns.begin) : addend,
+                .out = out.from(block.begin, columns.begin),
+                .upcoming = upcoming.share(step, rowSteps),
+                .upcomingLhs = upcomingLhs});
     }
   }
 }

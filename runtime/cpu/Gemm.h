@@ -73,6 +73,8 @@ protected:
   virtual Panels rhsBlock(int64_t batch, Range depth, Range columns, float *buffer) const = 0;
   /// The memory that `rhsBlock` will read, if that is worth fetching early.
   virtual Runs rhsSource(int64_t /*batch*/, Range /*depth*/, Range /*columns*/) const { return {}; }
+  /// The same for an `lhsBlock` that is built.
+  virtual Runs lhsSource(int64_t /*batch*/, Range /*rows*/, Range /*depth*/) const { return {}; }
   /// Has no data if there is nothing to add.
   virtual Matrix<const float> addendMatrix(int64_t batch) const = 0;
   virtual Matrix<float> outMatrix(int64_t batch) const = 0;

@@ -1,13 +1,11 @@
-// matmul: a Gemm whose operands are matrices in memory. Each is packed only if that pays.
+// matmul: a Gemm whose operands are matrices in memory, unless the product is narrow.
 
 #include "runtime/cpu/Gemm.h"
 #include "runtime/cpu/Kernels.h"
+#include "runtime/cpu/NarrowProduct.h"
 
 namespace berth::cpu {
 namespace {
-
-/// An operand that only this many tiles read is not worth a copy.
-constexpr int64_t fewTiles = 3;
 
 /// The matrix at a row-major position among the leading axes.
 template <typename T>
@@ -34,10 +32,6 @@ public:
 
     if (matrixOf(lhs, 0).columnStride == 1)
       problem.lhs = Access::AlongDepth;
-    else if (problem.columns <= lanes)
-      problem.lhs = Access::AcrossDepth;
-    if (matrixOf(rhs, 0).columnStride == 1 && problem.rows <= fewTiles * tileRows)
-      problem.rhs = Access::AcrossDepth;
   }
 
   Problem problem;
@@ -54,20 +48,19 @@ private:
   }
 
   Panels rhsBlock(int64_t batch, Range depth, Range columns, float *buffer) const override {
-    const Matrix<const float> block = matrixOf(rhs, batch).from(depth.begin, columns.begin);
-    if (problem.rhs != Access::Built && columns.size % lanes == 0)
-      return {.data = block.data, .rowStride = block.rowStride};
-    return packPanels(block, depth.size, columns.size, buffer);
+    return packPanels(matrixOf(rhs, batch).from(depth.begin, columns.begin), depth.size,
+                      columns.size, buffer);
   }
 
-  // With few rows, waiting for the weight to come from memory is much of the time.
-  Runs rhsSource(int64_t batch, Range depth, Range columns) const override {
-    if (problem.lhs != Access::AlongDepth || problem.rhs != Access::Built)
+  Runs lhsSource(int64_t batch, Range rows, Range depth) const override {
+    if (problem.lhs != Access::Built)
       return {};
-    const Matrix<const float> block = matrixOf(rhs, batch).from(depth.begin, columns.begin);
-    if (block.columnStride == 1)
-      return {block.data, depth.size, columns.size, block.rowStride};
-    return {block.data, columns.size, depth.size, block.columnStride};
+    return Runs::of(matrixOf(lhs, batch).from(rows.begin, depth.begin), rows.size, depth.size);
+  }
+
+  Runs rhsSource(int64_t batch, Range depth, Range columns) const override {
+    return Runs::of(matrixOf(rhs, batch).from(depth.begin, columns.begin), depth.size,
+                    columns.size);
   }
 
   Matrix<const float> addendMatrix(int64_t batch) const override {
@@ -88,7 +81,21 @@ void matmul(Device &device, const runtime::Matmul &settings, const View<const fl
             const View<const float> &rhs, const View<const float> &addend, const View<float> &out,
             Workspace workspace) {
   const Matmul product(static_cast<float>(settings.alpha), lhs, rhs, addend, out);
-  product.run(device, product.problem, workspace);
+  const Gemm::Problem &problem = product.problem;
+  const auto narrowAt = [&](int64_t batch) {
+    return NarrowProduct(problem, matrixOf(lhs, batch), matrixOf(rhs, batch),
+                         addend.data != nullptr ? matrixOf(addend, batch) : Matrix<const float>{},
+                         matrixOf(out, batch));
+  };
+  const NarrowProduct first = narrowAt(0);
+  if (!first.isWorthwhile())
+    return product.run(device, problem, workspace);
+
+  const ThreadShares shares(workspace, device.threads());
+  const Split pieces = first.split(problem.batches, device.threads());
+  device.forEachTask(problem.batches * pieces.count, [&](int64_t task, int thread) {
+    narrowAt(task / pieces.count).run(pieces[task % pieces.count], shares.of(thread));
+  });
 }
 
 } // namespace berth::cpu

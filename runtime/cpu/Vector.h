@@ -14,6 +14,7 @@
 
 /// Goes before a loop over registers, which must be unrolled for them to stay registers.
 #define BERTH_UNROLL _Pragma("GCC unroll 16")
+#define BERTH_NO_UNROLL _Pragma("GCC unroll 1")
 
 namespace berth::cpu {
 
@@ -125,6 +126,19 @@ BERTH_INLINE void transpose(Vector (&rows)[lanes]) {
       detail::swapRuns<Run>(rows[row], rows[row | Run], std::make_integer_sequence<int, lanes>());
   if constexpr (Run > 1)
     transpose<Run / 2>(rows);
+}
+
+/// Gives each lane the sum of the row with that number, and overwrites the rows.
+template <int Run = lanes / 2>
+BERTH_INLINE Vector sumEach(Vector (&rows)[lanes]) {
+  BERTH_UNROLL
+  for (int row = 0; row < Run; ++row) {
+    detail::swapRuns<Run>(rows[row], rows[row + Run], std::make_integer_sequence<int, lanes>());
+    rows[row] += rows[row + Run];
+  }
+  if constexpr (Run > 1)
+    return sumEach<Run / 2>(rows);
+  return rows[0];
 }
 
 } // namespace berth::cpu

@@ -64,11 +64,35 @@ TEST_F(MatmulTest, TakesNarrowShapes) {
   checkLayouts(3, 10007, 20);
 }
 
+TEST_F(MatmulTest, CutsNarrowShapesAlongBothLongAxes) {
+  for (int64_t narrow : {2, 5, 11, 32}) {
+    checkLayouts(narrow, 290, 261);
+    checkLayouts(97, narrow, 133);
+  }
+  checkLayouts(1, 50, 8200);
+  checkLayouts(1, 8300, 33);
+  checkLayouts(8, 8, 2051);
+}
+
+TEST_F(MatmulTest, AddsToNarrowShapesInBatches) {
+  for (auto [m, n] : {std::pair<int64_t, int64_t>{7, 53}, {53, 7}}) {
+    for (const Shape &order : {Shape{0, 1, 2}, {0, 2, 1}}) {
+      const Floats lhs = floats({2, m, 130}, denseStrides({2, m, 130}, order));
+      const Floats rhs = floats({2, 130, n}, denseStrides({2, 130, n}, order));
+      for (const Shape &strides : {Shape{0, 0, 1}, {m, 1, 0}, {0, 1, m}})
+        check(lhs, rhs, floats({2, m, n}, strides));
+      check(lhs, rhs, floats({2, m, n}), /*inPlace=*/true);
+    }
+  }
+}
+
 TEST_F(MatmulTest, IgnoresTheStrideOfAnAxisOfSizeOne) {
   for (int64_t any : {0, 1, 100}) {
     check(floats({1, 7}, {any, 1}), floats({7, 1}, {1, any}), floats({1, 1}, {any, any}));
     check(floats({1, 7}, {any, 3}), floats({7, 1}, {2, any}));
     check(floats({1, 7}, {any, 3}), floats({7, 40}));
+    check(floats({1, 140}, {any, 3}), floats({140, 50}));
+    check(floats({50, 140}), floats({140, 1}, {2, any}));
     check(floats({25, 1}, {1, any}), floats({1, 33}, {any, 1}));
     check(floats({1, 1}, {any, any}), floats({1, 33}, {any, 2}));
   }
