@@ -1,20 +1,33 @@
-# Builds Berth against an installed MLIR 22. `./dev` installs one and runs this; by hand:
+# Builds Berth against an installed MLIR 21 or 22. `./dev` installs one and runs this; by hand:
 #
-#   cmake -B build -G Ninja -DMLIR_DIR=/usr/lib/llvm-22/lib/cmake/mlir && cmake --build build
+#   cmake -B build -G Ninja && cmake --build build
 
 cmake_minimum_required(VERSION 3.25)
 
-# Clang with a precompiled header builds MLIR code about ten times as fast as GCC without.
+# An active conda environment comes before the system.
+if(NOT MLIR_DIR AND NOT CMAKE_PREFIX_PATH)
+  find_path(MLIR_DIR MLIRConfig.cmake NO_DEFAULT_PATH PATH_SUFFIXES lib/cmake/mlir
+    PATHS ENV MLIR_DIR ENV CONDA_PREFIX /usr/lib/llvm-22 /usr/lib/llvm-21)
+endif()
+
+# Clang with a precompiled header builds MLIR code about ten times as fast as GCC without. The one
+# beside MLIR comes first, since it has the C++ library that MLIR was built with.
 if(NOT DEFINED CMAKE_CXX_COMPILER AND NOT DEFINED ENV{CXX})
-  find_program(BERTH_CLANG clang-22)
-  find_program(BERTH_CLANGXX clang++-22)
+  get_filename_component(beside_mlir "${MLIR_DIR}/../../../bin" ABSOLUTE)
+  find_program(BERTH_CLANG NAMES clang-22 clang-21 NAMES_PER_DIR HINTS ${beside_mlir})
+  find_program(BERTH_CLANGXX NAMES clang++-22 clang++-21 NAMES_PER_DIR HINTS ${beside_mlir})
   if(BERTH_CLANG AND BERTH_CLANGXX)
     set(CMAKE_C_COMPILER ${BERTH_CLANG})
     set(CMAKE_CXX_COMPILER ${BERTH_CLANGXX})
   endif()
 endif()
 
-project(Berth VERSION 0.1.0 LANGUAGES C CXX)
+set(version_file ${CMAKE_CURRENT_SOURCE_DIR}/tools/python/berth/_version.py)
+set_property(DIRECTORY APPEND PROPERTY CMAKE_CONFIGURE_DEPENDS ${version_file})
+file(STRINGS ${version_file} version REGEX "^__version__")
+string(REGEX MATCH "[0-9]+(\\.[0-9]+)*" version "${version}")
+
+project(Berth VERSION ${version} LANGUAGES C CXX)
 include(CTest)
 
 #---------------------------------------------------------------------------------------------------
@@ -55,9 +68,12 @@ endif()
 # MLIR
 #---------------------------------------------------------------------------------------------------
 
-find_package(MLIR REQUIRED CONFIG HINTS /usr/lib/llvm-22/lib/cmake/mlir)
-if(NOT LLVM_VERSION_MAJOR EQUAL 22)
-  message(FATAL_ERROR "Berth needs MLIR 22, but ${MLIR_DIR} holds ${LLVM_PACKAGE_VERSION}")
+find_package(MLIR CONFIG)
+if(NOT MLIR_FOUND)
+  message(FATAL_ERROR "Berth needs MLIR 21 or 22, and found none. Run `./dev demo` first, which "
+    "installs one, or set MLIR_DIR; docs/install.md lists the ways.")
+elseif(NOT LLVM_VERSION_MAJOR MATCHES "^(21|22)$")
+  message(FATAL_ERROR "Berth needs MLIR 21 or 22, but ${MLIR_DIR} holds ${LLVM_PACKAGE_VERSION}")
 endif()
 list(APPEND CMAKE_MODULE_PATH ${MLIR_CMAKE_DIR} ${LLVM_CMAKE_DIR})
 include(TableGen)
@@ -68,13 +84,47 @@ include(AddMLIR)
 include_directories(${PROJECT_SOURCE_DIR} ${PROJECT_BINARY_DIR})
 include_directories(SYSTEM ${MLIR_INCLUDE_DIRS} ${LLVM_INCLUDE_DIRS})
 
-# What a target links to use MLIR. The shared libraries link in a fraction of the time.
-add_library(BerthMlir INTERFACE)
+set(mlir_libraries
+  MLIRArithDialect MLIRDialect MLIRDialectUtils MLIRFuncDialect MLIRMathDialect MLIRParser
+  MLIRSupportIndentedOstream MLIRTransforms LLVMSupport LLVMTargetParser)
+
+# The shared libraries link in a fraction of the time.
+add_library(BerthMlirShared INTERFACE)
 if(TARGET MLIR AND TARGET LLVM)
-  target_link_libraries(BerthMlir INTERFACE MLIR LLVM)
+  target_link_libraries(BerthMlirShared INTERFACE MLIR LLVM)
 else()
-  target_link_libraries(BerthMlir INTERFACE MLIRFuncDialect MLIROptLib MLIRTransforms)
+  target_link_libraries(BerthMlirShared INTERFACE ${mlir_libraries} MLIROptLib)
 endif()
+
+# The archives are named as files, since their targets would bring the shared LLVM along.
+set(archives "")
+while(mlir_libraries)
+  list(POP_FRONT mlir_libraries library)
+  if(TARGET ${library} AND NOT $<TARGET_FILE:${library}> IN_LIST archives)
+    get_target_property(type ${library} TYPE)
+    if(type STREQUAL STATIC_LIBRARY)
+      list(APPEND archives $<TARGET_FILE:${library}>)
+      get_target_property(needed ${library} INTERFACE_LINK_LIBRARIES)
+      if(needed)
+        list(APPEND mlir_libraries ${needed})
+      endif()
+    endif()
+  endif()
+endwhile()
+add_library(BerthMlirStatic INTERFACE)
+if($<TARGET_FILE:MLIRIR> IN_LIST archives)
+  target_link_libraries(BerthMlirStatic INTERFACE "$<LINK_GROUP:RESCAN,${archives}>")
+elseif(SKBUILD)
+  message(FATAL_ERROR "A wheel needs MLIR's static libraries, which ${MLIR_DIR} lacks")
+else()
+  target_link_libraries(BerthMlirStatic INTERFACE BerthMlirShared)
+  set(CMAKE_INSTALL_RPATH_USE_LINK_PATH ON)
+endif()
+
+# What a target links to use MLIR. A program with BERTH_STATIC_MLIR runs where there is none.
+add_library(BerthMlir INTERFACE)
+target_link_libraries(BerthMlir INTERFACE
+  $<IF:$<BOOL:$<TARGET_PROPERTY:BERTH_STATIC_MLIR>>,BerthMlirStatic,BerthMlirShared>)
 if(NOT LLVM_ENABLE_RTTI)
   set(BERTH_MLIR_FLAGS -fno-rtti)
 endif()

@@ -3,6 +3,6 @@
 
 berth_library(BerthRuntime PLAIN
   Api.cpp Checkpoint.cpp Cores.cpp File.cpp Initializers.cpp JsonReader.cpp Model.cpp Profile.cpp
-  Program.cpp Safetensors.cpp SafetensorsHeader.cpp Shards.cpp TensorInfo.cpp)
+  Program.cpp Safetensors.cpp SafetensorsHeader.cpp Shards.cpp Spelling.cpp TensorInfo.cpp)
 
 add_subdirectory(cpu)

@@ -4,11 +4,13 @@
 #include "runtime/Checkpoint.h"
 
 #include "runtime/Shards.h"
+#include "runtime/Spelling.h"
 #include "runtime/TensorInfo.h"
 
 #include <algorithm>
 #include <array>
 #include <cinttypes>
+#include <set>
 
 namespace berth::runtime {
 namespace {
@@ -125,20 +127,30 @@ Status match(const Shards &file, const berth_tensor_info &tensor,
   return {};
 }
 
-Status reportMissing(const Shards &file, std::span<const Binding *const> missing) {
+/// The file's name for a tensor that it lacks, or nothing.
+std::string_view likelyName(const Model &model, const Shards &file, std::string_view wanted) {
+  std::set<std::string_view> known;
+  for (const Binding &binding : model.bindings())
+    known.insert(binding.info.name);
+  Suggestion misspelt(wanted);
+  for (const auto &[name, stored] : file.tensors()) {
+    // The usual cause is a prefix, such as "transformer.", on one side only.
+    if (wanted.ends_with("." + std::string(name)) || name.ends_with("." + std::string(wanted)))
+      return name;
+    if (!known.contains(name))
+      misspelt.consider(name);
+  }
+  return misspelt.name();
+}
+
+Status reportMissing(const Model &model, const Shards &file,
+                     std::span<const Binding *const> missing) {
   const berth_tensor_info &first = missing.front()->info;
   std::string rest;
   if (missing.size() > 1)
     rest = " and " + std::to_string(missing.size() - 1) + " more";
-  // The usual cause is a prefix, such as "transformer.", on one side only.
-  std::string_view wanted = first.name;
-  for (const auto &entry : file.tensors()) {
-    std::string name(entry.first);
-    if (wanted.ends_with("." + name) || name.ends_with("." + std::string(wanted))) {
-      rest += "; it does have '" + name + "'";
-      break;
-    }
-  }
+  if (std::string_view name = likelyName(model, file, first.name); !name.empty())
+    rest += "; it does have '" + std::string(name) + "'";
   return Status::error(BERTH_MISSING_TENSOR, "'%s' lacks %s '%s' (%s)%s", file.path(),
                        roleName(first.role), first.name, typeText(first).c_str(), rest.c_str());
 }
@@ -159,7 +171,7 @@ Status matchAll(const Model &model, const Shards &file, berth_roles roles, MayLa
   }
   if (missing.empty() && outFound.empty())
     missing = wanted;
-  return missing.empty() ? Status() : reportMissing(file, missing);
+  return missing.empty() ? Status() : reportMissing(model, file, missing);
 }
 
 Status copyIn(Model &model, std::span<const Match> found) {

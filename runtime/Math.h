@@ -18,6 +18,10 @@
 #define BERTH_LIBM(name) __builtin_##name
 #endif
 
+#if defined(__FINITE_MATH_ONLY__) && __FINITE_MATH_ONLY__
+#error "Berth's kernels need infinities and NaNs; build them without -ffast-math"
+#endif
+
 namespace berth::math {
 
 template <typename T>

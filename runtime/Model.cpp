@@ -4,6 +4,8 @@
 
 #include "runtime/Cores.h"
 #include "runtime/Initializers.h"
+#include "runtime/Instructions.h"
+#include "runtime/Spelling.h"
 #include "runtime/TensorInfo.h"
 
 #include <algorithm>
@@ -54,6 +56,8 @@ bool isAligned(const void *address, size_t alignment) {
 } // namespace
 
 Status Model::start(const berth_options &options) {
+  // This comes before any call into the target's code, which may itself use what the CPU lacks.
+  BERTH_TRY(requireInstructions(program.instructions));
   if (options.external_roles & BERTH_ROLE_CONSTANT)
     return Status::error(BERTH_INVALID_ARGUMENT, "constants cannot be external");
   bool tooMany = program.target == BERTH_TARGET_CPU && options.threads > program.threads;
@@ -115,8 +119,13 @@ Status Model::takeBlock(const berth_options &options) {
 
 Status Model::findWhole(const char *name, size_t bytes, const Binding *&outBinding) const {
   outBinding = program.find(name);
-  if (!outBinding)
-    return Status::error(BERTH_INVALID_ARGUMENT, "the model has no tensor named '%s'", name);
+  if (!outBinding) {
+    Suggestion suggestion(name);
+    for (const Name &known : program.names)
+      suggestion.consider(known.text);
+    return Status::error(BERTH_INVALID_ARGUMENT, "the model has no tensor named '%s'%s", name,
+                         suggestion.text().c_str());
+  }
   const berth_tensor_info &tensor = outBinding->info;
   if (bytes != tensor.bytes)
     return Status::error(BERTH_INVALID_ARGUMENT, "%s '%s' is %s, which takes %zu bytes, not %zu",
@@ -260,10 +269,13 @@ Status Model::run(const char *entryName) {
     if (std::string_view(entryName) == program.entries[i].info.name)
       return run(program.entries[i], schedules[i]);
   std::string names;
-  for (const Entry &entry : program.entries)
+  Suggestion suggestion(entryName);
+  for (const Entry &entry : program.entries) {
     names += std::string(names.empty() ? "'" : ", '") + entry.info.name + "'";
-  return Status::error(BERTH_INVALID_ARGUMENT, "the model has no entry named '%s', only %s",
-                       entryName, names.c_str());
+    suggestion.consider(entry.info.name);
+  }
+  return Status::error(BERTH_INVALID_ARGUMENT, "the model has no entry named '%s', only %s%s",
+                       entryName, names.c_str(), suggestion.text().c_str());
 }
 
 Status Model::run(const Entry &entry, Schedule &schedule) {

@@ -97,6 +97,7 @@ struct berth_program { // NOLINT(readability-identifier-naming): named by the C 
   berth::runtime::DeviceFactory createDevice;
   int threads;
   bool allowsTf32 = false;
+  uint64_t instructions = 0; ///< What the kernels need of the CPU; see Instructions.h.
   size_t alignment;
   size_t arenaBytes;
   std::span<const berth::runtime::Binding> bindings;

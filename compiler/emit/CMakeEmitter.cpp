@@ -1,9 +1,11 @@
 // Prints the CMakeLists.txt of a generated folder.
 
 #include "compiler/emit/Project.h"
+#include "compiler/emit/RuntimeSources.h"
 
 #include "llvm/ADT/StringExtras.h"
 #include "llvm/Support/FormatVariadic.h"
+#include "llvm/Support/MD5.h"
 
 using llvm::formatv;
 
@@ -35,23 +37,43 @@ function(berth_add_library name)
     CXX_STANDARD 20 CXX_STANDARD_REQUIRED ON POSITION_INDEPENDENT_CODE ON{4})
 endfunction()
 
+# Fails unless the library was defined by a folder that agrees with this one.
+function(berth_require library property value remedy)
+  get_target_property(first ${{library} ${{property})
+  if(first STREQUAL "first-NOTFOUND")
+    set_target_properties(${{library} PROPERTIES ${{property} "${{value}")
+  elseif(NOT first STREQUAL value)
+    message(FATAL_ERROR "'{1}' is for ${{value}, but an earlier model, whose runtime it shares, is "
+      "for ${{first}; ${{remedy}")
+  endif()
+endfunction()
+
 set(flags "{5}")
 
 # All the models of an application share one runtime.
 if(NOT TARGET berth_runtime)
   berth_add_library(berth_runtime{6})
-  target_compile_options(berth_runtime PRIVATE {11})
+  target_compile_options(berth_runtime PRIVATE -fno-fast-math {11})
 endif()
+berth_require(berth_runtime BERTH_RUNTIME "runtime {12}" "compile all with one release of Berth")
 
 if(NOT TARGET berth_runtime_{7})
   berth_add_library(berth_runtime_{7}{8})
   target_compile_options(berth_runtime_{7} PRIVATE "${{flags}")
   target_link_libraries(berth_runtime_{7} PUBLIC berth_runtime {9})
-endif()
+{13}endif()
+berth_require(berth_runtime_{7} BERTH_ARCH "{14}" "give all the same --arch")
 
 berth_add_library({1}{10})
 target_compile_options({1} PRIVATE "${{flags}")
-target_link_libraries({1} PUBLIC berth_runtime_{7})
+target_link_libraries({1} PUBLIC berth_runtime berth_runtime_{7})
+)";
+
+constexpr const char *portableFirst =
+    R"(  # The linker keeps the first copy of an inline function. This puts the portable library first,
+  # so that it can tell of an old CPU without running an instruction that the CPU lacks.
+  set_property(TARGET berth_runtime APPEND PROPERTY INTERFACE_LINK_LIBRARIES
+    $<LINK_ONLY:berth_runtime_cpu>)
 )";
 
 constexpr const char *cudaSetUp = R"(enable_language(CUDA)
@@ -89,11 +111,20 @@ std::string flagsFor(llvm::StringRef language, llvm::ArrayRef<std::string> flags
   return formatv("$<$<COMPILE_LANGUAGE:{0}>:{1}>", language, llvm::join(flags, ";"));
 }
 
+/// Tells the runtimes of different releases apart.
+std::string runtimeFingerprint() {
+  llvm::MD5 hash;
+  for (const EmbeddedFile &file : runtimeSources())
+    hash.update(file.text);
+  return hash.final().digest().substr(0, 8).str();
+}
+
 } // namespace
 
 SourceFile emitCMakeLists(const Project &project) {
   bool isCuda = project.target == TargetKind::Cuda;
-  std::string flags = flagsFor("CXX", project.cppFlags());
+  // The application's own flags come before these, and must not change the numbers.
+  std::string flags = flagsFor("CXX", {"-fno-fast-math", llvm::join(project.cppFlags(), ";")});
   if (isCuda)
     flags += ";" + flagsFor("CUDA", project.cudaFlags());
   std::string text = formatv(
@@ -102,7 +133,8 @@ SourceFile emitCMakeLists(const Project &project) {
       isCuda ? "\n    CUDA_STANDARD 20 CUDA_ARCHITECTURES OFF" : "", flags,
       sourceList(project.commonRuntime), isCuda ? "cuda" : "cpu", sourceList(project.targetRuntime),
       isCuda ? "CUDA::cublas CUDA::cublasLt CUDA::cudart_static" : "Threads::Threads",
-      sourceList(project.model), llvm::join(Project::portableFlags(), " "));
+      sourceList(project.model), llvm::join(Project::portableFlags(), " "), runtimeFingerprint(),
+      isCuda ? "" : portableFirst, project.options.arch);
   if (project.mayUseCudnn)
     text += formatv(cudnnLayout, project.options.name, sourceList(project.targetRuntime, true));
   return {"CMakeLists.txt", text};

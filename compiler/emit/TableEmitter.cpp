@@ -70,8 +70,9 @@ public:
     StringRef space = runtimeNamespace(report.target.kind);
     StringRef factory =
         mayUseCudnn(module, report.target.kind) ? "createConvolvingDevice" : "createDevice";
-    out << formatv("#include \"{0}.h\"\n\n#include \"runtime/Program.h\"\n\n#include <limits>\n\n",
-                   name)
+    out << formatv("#include \"{0}.h\"\n\n", name)
+        << "#include \"runtime/Instructions.h\"\n#include \"runtime/Program.h\"\n\n"
+        << "#include <limits>\n\n"
         << "using namespace berth::runtime;\n\n"
         << formatv("namespace {0} {{\nStatus {1}(const DeviceOptions &, "
                    "std::unique_ptr<runtime::Device> &);\n}\n\n",
@@ -97,6 +98,7 @@ public:
         << formatv("    .createDevice = {0}::{1},\n", space, factory)
         << formatv("    .threads = {0},\n", report.target.threads)
         << (options.allowsTf32 ? "    .allowsTf32 = true,\n" : "")
+        << "    .instructions = instructionsOfThisFile,\n"
         << formatv("    .alignment = {0},\n", report.target.alignment())
         << formatv("    .arenaBytes = {0},\n", report.largestEntry().arenaBytes)
         << formatv("    .bindings = {0},\n    .names = {1},\n    .entries = {2},\n", bindings,

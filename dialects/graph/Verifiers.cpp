@@ -44,17 +44,37 @@ static LogicalResult verifyStateType(Operation *user, FlatSymbolRefAttr name, Op
   return error;
 }
 
+/// "; did you mean @name?" if one of `Ops` is named nearly so.
+template <typename... Ops>
+static std::string suggestState(Operation *user, StringRef name) {
+  unsigned least = std::min<unsigned>(3, (name.size() + 1) / 2);
+  std::string text;
+  for (Operation &op : SymbolTable::getNearestSymbolTable(user)->getRegion(0).front()) {
+    if (!isa<Ops...>(op))
+      continue;
+    StringAttr candidate = SymbolTable::getSymbolName(&op);
+    if (unsigned distance = name.edit_distance_insensitive(candidate); distance < least) {
+      least = distance;
+      text = "; did you mean ";
+      llvm::raw_string_ostream(text) << FlatSymbolRefAttr::get(candidate) << "?";
+    }
+  }
+  return text;
+}
+
 LogicalResult ReadOp::verifySymbolUses(SymbolTableCollection &symbols) {
   Operation *state = symbols.lookupNearestSymbolFrom(*this, getStateAttr());
   if (!isa_and_present<ParameterOp, BufferOp>(state))
-    return emitOpError("finds no parameter or buffer named ") << getStateAttr();
+    return emitOpError("finds no parameter or buffer named ")
+           << getStateAttr() << suggestState<ParameterOp, BufferOp>(*this, getState());
   return verifyStateType(*this, getStateAttr(), state, getType());
 }
 
 LogicalResult WriteOp::verifySymbolUses(SymbolTableCollection &symbols) {
   Operation *state = symbols.lookupNearestSymbolFrom(*this, getStateAttr());
   if (!isa_and_present<ParameterOp, BufferOp>(state))
-    return emitOpError("finds no buffer named ") << getStateAttr();
+    return emitOpError("finds no buffer named ")
+           << getStateAttr() << suggestState<BufferOp>(*this, getState());
   return verifyStateType(*this, getStateAttr(), state, getValue().getType());
 }
 

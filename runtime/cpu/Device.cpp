@@ -2,6 +2,8 @@
 
 #include "runtime/cpu/Device.h"
 
+#include "runtime/Instructions.h"
+
 #include <cerrno>
 #include <chrono>
 #include <cstring>
@@ -22,63 +24,11 @@ constexpr size_t hugePageBytes = size_t{2} << 20U;
 /// Several ranges for each thread, so that one that starts late or runs slowly holds up little.
 constexpr int64_t rangesPerThread = 8;
 
-/// An instruction set that this build uses and the CPU lacks, or null.
-const char *missingInstructions() {
-#define BERTH_REQUIRE(name)                                                                        \
-  if (!__builtin_cpu_supports(name))                                                               \
-    return name;
-#ifdef __x86_64__
-  __builtin_cpu_init();
-#endif
-#ifdef __SSE4_2__
-  BERTH_REQUIRE("sse4.2")
-#endif
-#ifdef __AVX2__
-  BERTH_REQUIRE("avx2")
-#endif
-#ifdef __FMA__
-  BERTH_REQUIRE("fma")
-#endif
-#ifdef __BMI2__
-  BERTH_REQUIRE("bmi2")
-#endif
-#ifdef __AVX512F__
-  BERTH_REQUIRE("avx512f")
-#endif
-#ifdef __AVX512VL__
-  BERTH_REQUIRE("avx512vl")
-#endif
-#ifdef __AVX512BW__
-  BERTH_REQUIRE("avx512bw")
-#endif
-#ifdef __AVX512DQ__
-  BERTH_REQUIRE("avx512dq")
-#endif
-#ifdef __AVX512VBMI__
-  BERTH_REQUIRE("avx512vbmi")
-#endif
-#ifdef __AVX512VBMI2__
-  BERTH_REQUIRE("avx512vbmi2")
-#endif
-#ifdef __AVX512VNNI__
-  BERTH_REQUIRE("avx512vnni")
-#endif
-#ifdef __AVX512BF16__
-  BERTH_REQUIRE("avx512bf16")
-#endif
-#undef BERTH_REQUIRE
-  return nullptr;
-}
-
 } // namespace
 
 Status createDevice(const runtime::DeviceOptions &options,
                     std::unique_ptr<runtime::Device> &outDevice) {
-  if (const char *missing = missingInstructions())
-    return Status::error(BERTH_DEVICE_ERROR,
-                         "the kernels were built for %s, which this CPU lacks; build them on this "
-                         "machine, or for an older architecture",
-                         missing);
+  BERTH_TRY(runtime::requireInstructions(runtime::instructionsOfThisFile));
   if (options.threads < 1)
     return Status::error(BERTH_INVALID_ARGUMENT, "a device needs at least 1 thread, not %d",
                          options.threads);

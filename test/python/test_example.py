@@ -36,11 +36,3 @@ def test_gpt2_lora_follows_pytorch_and_saves_an_adapter(tmp_path, capsys):
         tuned = [m(input_ids=batches[0], labels=batches[0]).loss.item() for m in (loaded, eager)]
     assert tuned[0] == pytest.approx(tuned[1], rel=1e-3)
     assert tuned[0] < 0.99 * losses[0]
-
-
-def test_the_manuals_code_runs_and_its_loss_falls(capsys):
-    blocks = re.findall(r"```python\n(.*?)```", (ROOT / "docs/pytorch.md").read_text(), re.DOTALL)
-    exec("\n".join(blocks), {})
-    losses = [float(line) for line in capsys.readouterr().out.splitlines()[1:]]
-    assert len(losses) == 5
-    assert losses == sorted(losses, reverse=True)

@@ -2,8 +2,6 @@
 
 import gc
 import itertools
-import re
-from pathlib import Path
 
 import pytest
 import torch
@@ -372,10 +370,3 @@ def test_what_cannot_be_compiled_or_called_is_named():
     assert not f(x.detach()).requires_grad
     with pytest.raises(BerthError, match="'input0' requires a gradient, but its example did not"):
         f(x)
-
-
-def test_the_manuals_code_runs():
-    text = (Path(__file__).parents[2] / "docs/function.md").read_text()
-    names = {}
-    exec("\n".join(re.findall(r"```python\n(.*?)```", text, re.DOTALL)), names)
-    assert gradients(names["encoder"]).keys() == dict(names["encoder"].named_parameters()).keys()

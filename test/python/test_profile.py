@@ -5,9 +5,9 @@ import re
 from itertools import pairwise
 
 import pytest
-from support import Classifier, assert_match, call, references
 
 import berth
+from support import Classifier, assert_match, call, references
 
 
 def test_a_profile_accounts_for_each_step(target, tmp_path):

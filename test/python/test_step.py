@@ -1,7 +1,5 @@
 """A compiled step: its inputs, what it writes, and changes to the model after compiling."""
 
-import copy
-
 import pytest
 import torch
 import torch.nn.functional as F

@@ -4,6 +4,7 @@
 
 #include "compiler/Sizes.h"
 #include "runtime/Cores.h"
+#include "runtime/Spelling.h"
 #include "tools/berth/Errors.h"
 
 #include "llvm/ADT/StringExtras.h"
@@ -22,7 +23,7 @@ struct CommandInfo {
   Command command;
   StringRef name;
   StringRef summary; ///< Empty for an internal command.
-  StringRef example;
+  StringRef examples;
   /// The file that it reads: as usage spells it, and what it holds.
   StringRef input = "MODEL.mlir";
   StringRef subject = "model";
@@ -30,14 +31,37 @@ struct CommandInfo {
 
 constexpr CommandInfo commands[] = {
     {Command::Plan, "plan", "Shows the memory that a model's step takes, and builds nothing",
-     "model.mlir --budget 2GiB"},
+     R"(
+  # Where the memory goes
+  berth plan model.mlir
+  # The fastest plan that fits a GPU with 2 GiB
+  berth plan model.mlir --target cuda --budget 2GiB
+  # The smallest plan, for a script to read
+  berth plan model.mlir --budget min --json
+)"},
     {Command::Compile, "compile", "Writes a model as source, with a C header and a CMakeLists.txt",
-     "model.mlir --target cuda --arch sm_90 -o generated"},
+     R"(
+  # For any CPU with AVX2, on up to 4 threads
+  berth compile model.mlir --arch x86-64-v3 --threads 4 -o generated
+  # For a GPU, as tuner.h and tuner_program()
+  berth compile model.mlir --target cuda --arch sm_90 --name tuner -o tuner
+)"},
     {Command::Train, "train", "Builds a model and trains it",
-     "model.mlir --data data.safetensors --steps 200 --save trained.safetensors"},
+     R"(
+  # From the model's initializers
+  berth train model.mlir --data data.safetensors --steps 100 --save trained.safetensors
+  # From those weights, more gently
+  berth train model.mlir --data data.safetensors --steps 20 --weights trained.safetensors --lr 1e-4
+)"},
     {Command::Pack, "pack", "Gives offsets to buffers of known size and lifetime",
-     "buffers.csv --capacity 1MiB -o placed.csv", "BUFFERS.csv", "table"},
-    {Command::Build, "build", "", "model.mlir"},
+     R"(
+  # The lowest packing found, of a table with the columns id, lower, upper and size
+  berth pack buffers.csv -o placed.csv
+  # Any packing that fits
+  berth pack buffers.csv --capacity 1MiB -o placed.csv
+)",
+     "BUFFERS.csv", "table"},
+    {Command::Build, "build", "", "\n  berth build model.mlir\n"},
 };
 
 using CommandSet = unsigned;
@@ -155,16 +179,22 @@ const CommandInfo &infoOf(Command command) {
 
 std::string spelling(const Flag &flag) { return (flag.name + " " + flag.value).str(); }
 
-template <typename Range>
-std::string suggestion(StringRef word, Range &&candidates) {
-  StringRef best;
-  unsigned least = 3;
-  for (const auto &candidate : candidates) {
-    unsigned distance = word.edit_distance(candidate.name);
-    if (distance < least && 2 * distance < word.size())
-      std::tie(best, least) = std::pair(candidate.name, distance);
-  }
-  return best.empty() ? "" : ("; did you mean '" + best + "'?").str();
+std::string suggestFlag(StringRef word, Command command) {
+  runtime::Suggestion suggestion(word);
+  for (const Flag &flag : flagsOf(command))
+    suggestion.consider(flag.name);
+  suggestion.consider("--help");
+  return suggestion.text();
+}
+
+std::string suggestCommand(StringRef word) {
+  runtime::Suggestion suggestion(word);
+  for (const CommandInfo &info : commands)
+    if (!info.summary.empty())
+      suggestion.consider(info.name);
+  for (const char *other : {"help", "--help", "--version"})
+    suggestion.consider(other);
+  return suggestion.text();
 }
 
 /// Takes one flag, with its value, from the front of `words`.
@@ -173,7 +203,7 @@ llvm::Error parseFlag(llvm::ArrayRef<StringRef> &words, llvm::StringSet<> &given
   StringRef word = words.consume_front();
   auto [name, value] = word.split('=');
   if (llvm::none_of(flags, [&](const Flag &f) { return f.name == name; }))
-    return makeError("unknown option '{0}'{1}", name, suggestion(name, flagsOf(arguments.command)));
+    return makeError("unknown option '{0}'{1}", name, suggestFlag(name, arguments.command));
   const Flag *flag = llvm::find_if(
       flags, [&](const Flag &f) { return f.name == name && f.commands & only(arguments.command); });
   if (flag == std::end(flags))
@@ -201,15 +231,20 @@ llvm::Expected<Arguments> parseArguments(llvm::ArrayRef<StringRef> words) {
     return makeError("no command is given; choose plan, compile, train or pack");
   Arguments arguments;
   arguments.help = llvm::is_contained(words, "--help") || llvm::is_contained(words, "-h");
-  arguments.version = words.front() == "--version";
+  arguments.version = llvm::is_contained(words, "--version");
   StringRef name = words.consume_front();
+  if (name == "help") {
+    arguments.help = true;
+    name = words.empty() ? "--help" : words.front();
+  }
   const auto *info = llvm::find_if(commands, [&](const CommandInfo &c) { return c.name == name; });
   if (info != std::end(commands))
     arguments.command = info->command;
-  if (arguments.help || arguments.version)
+  if ((arguments.help || arguments.version) &&
+      (arguments.command != Command::None || name.starts_with("-")))
     return arguments;
   if (arguments.command == Command::None)
-    return makeError("unknown command '{0}'{1}", name, suggestion(name, commands));
+    return makeError("unknown command '{0}'{1}", name, suggestCommand(name));
 
   arguments.plan.target.threads = std::min<int64_t>(runtime::usableCores(), maxThreads);
   arguments.project.poisonsArena = StringRef(std::getenv("BERTH_POISON_ARENA")) == "1";
@@ -245,7 +280,9 @@ void printHelp(Command command, llvm::raw_ostream &out) {
     for (const CommandInfo &info : commands)
       if (!info.summary.empty())
         out << llvm::formatv("  {0,-9} {1}\n", info.name, info.summary);
-    out << "\n'berth COMMAND --help' lists a command's options.\n";
+    out << "\nexamples:\n  berth plan model.mlir --budget 2GiB\n"
+        << "  berth train model.mlir --data data.safetensors --steps 100\n"
+        << "\n'berth COMMAND --help' lists a command's options, with more examples.\n";
     return;
   }
 
@@ -259,7 +296,7 @@ void printHelp(Command command, llvm::raw_ostream &out) {
   out << " [OPTION...]\n\n";
   for (const Flag &flag : flagsOf(command))
     out << llvm::formatv("  {0,-17} {1}\n", spelling(flag), flag.help);
-  out << "\nexample: berth " << info.name << " " << info.example << "\n";
+  out << "\nexamples:" << info.examples;
 }
 
 } // namespace berth

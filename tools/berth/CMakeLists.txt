@@ -3,3 +3,11 @@ berth_executable(berth
   Train.cpp
   LINK BerthCompiler BerthRuntime ${CMAKE_DL_LIBS})
 set_property(SOURCE Main.cpp PROPERTY COMPILE_DEFINITIONS BERTH_VERSION="${PROJECT_VERSION}")
+
+# The driver is one file, which needs little more than the C library where it is installed.
+set_target_properties(berth PROPERTIES BERTH_STATIC_MLIR ON)
+target_link_options(berth PRIVATE LINKER:--gc-sections LINKER:--as-needed)
+check_linker_flag(CXX -static-libstdc++ BERTH_HAVE_STATIC_LIBSTDCXX)
+if(BERTH_HAVE_STATIC_LIBSTDCXX)
+  target_link_options(berth PRIVATE -static-libstdc++)
+endif()

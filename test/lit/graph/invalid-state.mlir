@@ -35,6 +35,15 @@ func.func @read_undeclared() {
 
 // -----
 
+graph.parameter @head.weight frozen : tensor<4xf32>
+func.func @read_misspelt() {
+  // expected-error @below {{named @head.wieght; did you mean @head.weight?}}
+  %w = graph.read @head.wieght : tensor<4xf32>
+  return
+}
+
+// -----
+
 func.func @write_undeclared(%x: tensor<8x4xf32>) {
   // expected-error @below {{finds no buffer named @b}}
   graph.write @b, %x : tensor<8x4xf32>

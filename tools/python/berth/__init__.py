@@ -6,6 +6,7 @@ from ._function import Function
 from ._memory import Memory
 from ._profile import Profile, profile
 from ._step import Step
+from ._version import __version__ as __version__
 
 __all__ = [
     "BerthError",

@@ -50,10 +50,19 @@ def build_environment() -> dict[str, str]:
     return ({"CUDNN_ROOT": str(cudnn)} if cudnn.is_dir() else {}) | dict(os.environ)
 
 
-def _run(command: str, ir: str, flags: list[str]) -> Any:
-    driver = shutil.which("berth")
+def _find_driver() -> str:
+    """A wheel brings its own, which must win over one of another version on PATH."""
+    driver = shutil.which(Path(__file__).with_name("bin") / "berth") or shutil.which("berth")
     if driver is None:
-        raise BerthError("the berth command is not on PATH; run Python through `./dev exec`")
+        raise BerthError(
+            "the berth command is not on PATH; install Berth with pip, or run Python through "
+            "`./dev exec`"
+        )
+    return str(driver)
+
+
+def _run(command: str, ir: str, flags: list[str]) -> Any:
+    driver = _find_driver()
     try:
         with TemporaryDirectory(prefix="berth-") as folder:
             model = Path(folder, "model.mlir")
