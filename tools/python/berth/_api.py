@@ -19,6 +19,7 @@ from ._inputs import Inputs, Signature, split_inputs
 from ._memory import Memory
 from ._outputs import Outputs
 from ._runtime import Instance
+from ._spelling import checks_keywords
 from ._state import ModelState
 from ._step import Step
 from ._updates import updates_for
@@ -27,6 +28,7 @@ Target = Literal["cpu", "cuda"]
 Precision = Literal["f32", "tf32"]
 
 
+@checks_keywords
 def compile(
     model: nn.Module,
     inputs: Inputs,
@@ -65,6 +67,7 @@ def compile(
     return Step(Instance(library, device), state, signature, updates, memory, entries)
 
 
+@checks_keywords
 def function(
     model: nn.Module,
     inputs: Inputs,
@@ -102,6 +105,7 @@ def _device_to_run_on(
     return device
 
 
+@checks_keywords
 def plan(
     model: nn.Module,
     inputs: Inputs,
@@ -123,6 +127,7 @@ def plan(
     return _driver.plan(ir, options)
 
 
+@checks_keywords
 def export(
     model: nn.Module, inputs: Inputs, directory: str | os.PathLike[str], *, evaluate: bool = False
 ) -> None:

@@ -9,6 +9,7 @@ from torch import Tensor
 from torch.utils._pytree import tree_flatten_with_path, tree_unflatten
 
 from ._errors import BerthError
+from ._spelling import suggestion
 
 _CUDA_ALIGNMENT = 16
 
@@ -98,8 +99,11 @@ class Signature:
         """Checks the arguments of a call, and returns its tensors by name."""
         leaves, _ = _flatten(args, kwargs)
         if leaves.keys() != set(self._names):
+            missing = [name for name in self._names if name not in leaves]
+            hints = (suggestion(name, missing) for name in leaves if name not in self._names)
             raise BerthError(
                 f"the step was compiled for the inputs {self._names}, but got {list(leaves)}"
+                + next(filter(None, hints), "")
             )
         for name, constant in self._constants.items():
             if type(leaves[name]) is not type(constant) or leaves[name] != constant:

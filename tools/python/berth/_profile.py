@@ -6,6 +6,7 @@ from contextlib import contextmanager
 
 from ._errors import BerthError
 from ._function import Function
+from ._spelling import checks_keywords
 from ._step import Step
 
 
@@ -19,6 +20,7 @@ class Profile:
         return self._summary
 
 
+@checks_keywords
 @contextmanager
 def profile(
     compiled: Step | Function, *, trace: str | os.PathLike[str] | None = None
