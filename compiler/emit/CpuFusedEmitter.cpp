@@ -24,6 +24,9 @@ constexpr int64_t maxPartials = 64;
 constexpr int64_t maxUnrolled = 4;
 /// A compiler may unroll a strip this narrow whole.
 constexpr int64_t maxShortStrip = 96;
+/// Elements that are likely not in a cache, and how far ahead they are asked for.
+constexpr int64_t fewestPrefetched = 1 << 18;
+constexpr int64_t elementsAhead = 1024;
 
 class CpuEmitter {
 public:
@@ -99,6 +102,21 @@ private:
     printer.printStores(sweep.stores);
   }
 
+  /// A sweep down columns jumps from strip to strip, which the hardware is slow to follow.
+  void emitPrefetches(unsigned loop, int64_t width) {
+    if (kernel.rowCount * kernel.laneCount < fewestPrefetched)
+      return;
+    for (plan::LoadOp load : op.getOps<plan::LoadOp>()) {
+      SmallVector<int64_t> strides(load.getStrides());
+      if (load.getShift() || strides[loop] != 1 || strides.back() < width)
+        continue;
+      int64_t ahead = llvm::divideCeilSigned(elementsAhead, width) * strides.back();
+      strides[loop] = 0;
+      printer.line("berth::cpu::prefetchRun(in{0}, start + {1}, {2});", load.getSource(),
+                   ScalarPrinter::address(strides, load.getOffset() + ahead), width);
+    }
+  }
+
   /// Each task takes a strip of one row loop, whose rows lie side by side in vectors.
   void emitAcrossRows() {
     unsigned loop = kernel.rowLoops - 1;
@@ -126,8 +144,10 @@ private:
           loop);
       for (const Sweep &sweep : kernel.sweeps) {
         declarePartials(sweep, width);
-        emitLoops(kernel.rowLoops, kernel.loops.size(),
-                  [&] { emitStrip([&] { emitLane(sweep); }); });
+        emitLoops(kernel.rowLoops, kernel.loops.size(), [&] {
+          emitPrefetches(loop, width);
+          emitStrip([&] { emitLane(sweep); });
+        });
       }
       emitStrip([&] {
         for (plan::ReduceOp reduction : op.getOps<plan::ReduceOp>())

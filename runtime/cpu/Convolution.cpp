@@ -137,6 +137,9 @@ private:
     for (int64_t i = slab.rows.begin; i < slab.rows.end(); ++i)
       for (int64_t j = slab.columns.begin; j < slab.columns.end(); ++j)
         *tapOffset++ = patches.offset({}, i, j) - patches.offset({}, 0, 0);
+    for (int64_t tap = 0; tile.tapOffsets + tap + 1 < tapOffset; ++tap)
+      if (tile.tapOffsets[tap] + tile.channels == tile.tapOffsets[tap + 1])
+        tile.adjoinsNext |= uint64_t{1} << tap;
 
     int64_t count = 0;
     patches.forEach(pixels, [&](const Pixel &pixel, int64_t n) {

@@ -29,6 +29,15 @@
 
 namespace berth::cpu {
 
+/// Asks for `count` elements from `data[offset]` on, which need not exist.
+template <typename T>
+BERTH_INLINE void prefetchRun(const T *data, int64_t offset, int64_t count) {
+  constexpr size_t lineBytes = 64;
+  const uintptr_t first = reinterpret_cast<uintptr_t>(data) + (offset * sizeof(T));
+  for (size_t byte = 0; byte < count * sizeof(T); byte += lineBytes)
+    __builtin_prefetch(reinterpret_cast<const void *>(first + byte));
+}
+
 /// Combines the first `Count` partial results as a balanced tree, overwriting them.
 template <typename T, size_t N, typename Combine, size_t Count = N>
 BERTH_INLINE T fold(T (&partials)[N], Combine combine) {

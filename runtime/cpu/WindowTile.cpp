@@ -13,9 +13,11 @@ template <int Rows, int Vectors>
 void multiplyPanel(const WindowTile &tile, int64_t count, int64_t column) {
   Vector sums[Rows][Vectors];
   uint64_t anyInside = 0;
+  uint64_t allInside = ~uint64_t{0};
   BERTH_UNROLL
   for (int i = 0; i < Rows; ++i) {
     anyInside |= tile.rows[i].inside;
+    allInside &= tile.rows[i].inside;
     BERTH_UNROLL
     for (int j = 0; j < Vectors; ++j) {
       sums[i][j] = Vector{};
@@ -27,8 +29,12 @@ void multiplyPanel(const WindowTile &tile, int64_t count, int64_t column) {
   const int64_t channels = tile.channels;
   const int64_t rightStride = tile.filters.rowStride;
   const float *panel = tile.filters.data + (column / panelWidth * tile.filters.panelStride);
-  for (; anyInside != 0; anyInside &= anyInside - 1) {
+  const uint64_t joined = tile.adjoinsNext & allInside & (allInside >> 1U);
+  while (anyInside != 0) {
     const int tap = __builtin_ctzll(anyInside);
+    const int further = __builtin_ctzll(~(joined >> tap));
+    const int64_t depth = (further + 1) * channels;
+    anyInside &= ~uint64_t{1} << (tap + further);
     const float *left[Rows];
     BERTH_UNROLL
     for (int i = 0; i < Rows; ++i)
@@ -38,7 +44,7 @@ void multiplyPanel(const WindowTile &tile, int64_t count, int64_t column) {
     const float *right = panel + (tap * channels * rightStride);
     // Taps and panels take turns to prefetch a pixel of the next tile.
     const int64_t ahead = (tileRows + ((tap + (column / panelWidth)) % tileRows)) * tile.pixelStep;
-    _Pragma("GCC unroll 1") for (int64_t c = 0; c < channels; ++c, right += rightStride) {
+    _Pragma("GCC unroll 1") for (int64_t c = 0; c < depth; ++c, right += rightStride) {
       prefetch(left[0], ahead + c);
       Vector factors[Vectors];
       BERTH_UNROLL

@@ -26,6 +26,9 @@ struct WindowTile {
 
   const float *image = nullptr;
   int64_t tapOffsets[mostTaps] = {};
+  /// A bit for each tap whose channels run straight on into the next tap's. Such taps are taken as
+  /// one, which matters when channels are as few as an image's.
+  uint64_t adjoinsNext = 0;
   int64_t channels = 0;
   /// From one pixel's origin to the next one's, as a rule. Only prefetches rely on it.
   int64_t pixelStep = 0;

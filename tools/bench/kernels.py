@@ -16,6 +16,7 @@ import subprocess
 import sys
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import asdict, dataclass
+from functools import cache
 from math import prod
 from pathlib import Path
 from statistics import geometric_mean
@@ -95,8 +96,7 @@ class Rates:
 
 def ceiling(threads: int) -> dict[str, float]:
     """FLOPs a second of oneDNN's large matmul, in "f32" and in "bf16", or 0 if the CPU has none."""
-    with TemporaryDirectory(prefix="berth-bench-") as scratch:
-        output = _output_of(_build("ceiling", Path(scratch)), threads=threads)
+    output = _output_of(_ceiling_program()[0], threads=threads)
     return dict(zip(("f32", "bf16"), map(float, output.split()), strict=True))
 
 
@@ -152,6 +152,13 @@ def write_graph(workload: str, folder: Path) -> Path:
         import_model(state, Signature(built.inputs), updates_for(state, None).groups).ir
     )
     return file
+
+
+@cache
+def _ceiling_program() -> tuple[Path, TemporaryDirectory[str]]:
+    """The cache keeps the folder until the process ends."""
+    scratch = TemporaryDirectory(prefix="berth-bench-")
+    return _build("ceiling", Path(scratch.name)), scratch
 
 
 def _calls_in(source: Path) -> Iterator[Call]:

@@ -1,4 +1,4 @@
-"""Measure one fp32 PyTorch training step (fused AdamW, CPU); print one JSON line per mode.
+"""Measure one PyTorch training step (fused AdamW, CPU); print one JSON line per mode.
 
     python measure_torch.py gpt2-lora eager checkpoint compile budget=0.5
 
@@ -8,6 +8,8 @@ A mode is one or more of these, joined with "+":
     chunked     language models only: head and loss checkpointed in 128-token chunks
     accumulate  one sample at a time (equivalent only if the loss is a mean over independent
                 samples: not for one-row or resnet50-full)
+    bf16        the whole model in bf16
+    channels_last   images and convolutions' weights in that layout
     compile     torch.compile with Inductor
     budget=X    the same with activation_memory_budget=X
 
@@ -83,6 +85,12 @@ class Trainer:
                 chunk_lm_loss(self.model.net)
             elif option == "accumulate":
                 self.batches = list(zip(*(x.split(1) for x in self.inputs), strict=True))
+            elif option == "bf16":
+                self.model.bfloat16()
+            elif option == "channels_last":
+                for tensor in (*self.model.parameters(), *self.inputs):
+                    if tensor.dim() == 4:
+                        tensor.data = tensor.data.contiguous(memory_format=torch.channels_last)
             elif option == "compile":
                 self.forward = compile_with_budget(self.model, 1.0)
             elif option.startswith("budget="):

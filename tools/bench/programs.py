@@ -2,11 +2,10 @@
 
 import json
 import os
-import shutil
 import subprocess
 import sys
-from dataclasses import dataclass
 from pathlib import Path
+from time import perf_counter
 from typing import Any
 
 import torch
@@ -14,52 +13,64 @@ import torch
 import berth
 from workloads import Workload
 
+_HERE = Path(__file__).resolve().parent
 
-@dataclass(frozen=True)
-class Run:
-    """The second of two AdamW steps, and the peak of the whole process."""
 
-    seconds: float
-    loss: float
-    peak_rss_bytes: int
+def _plain_environment() -> dict[str, str]:
+    """As a user would have it, without the allocator that was preloaded for PyTorch."""
+    return {name: value for name, value in os.environ.items() if name != "LD_PRELOAD"}
 
 
 def _output_of(*command: str | Path) -> str:
-    """Runs a program as a user would, without the allocator that was preloaded for eager."""
-    environment = {name: value for name, value in os.environ.items() if name != "LD_PRELOAD"}
-    done = subprocess.run(command, env=environment, capture_output=True, text=True)
+    done = subprocess.run(command, env=_plain_environment(), capture_output=True, text=True)
     if done.returncode:
         sys.exit(f"{command[0]} failed:\n{done.stdout}{done.stderr}")
     return done.stdout
 
 
+class Program:
+    """A running process, which sleeps between its steps."""
+
+    def __init__(self, command: list[str | Path], facts: dict[str, Any]) -> None:
+        self.facts = facts
+        self._process = subprocess.Popen(
+            command,
+            env=_plain_environment(),
+            stdin=subprocess.PIPE,
+            stdout=subprocess.PIPE,
+            text=True,
+        )
+
+    def step(self) -> tuple[float, float]:
+        assert self._process.stdin and self._process.stdout
+        print(file=self._process.stdin, flush=True)
+        if not (answer := self._process.stdout.readline()):
+            sys.exit(f"the standalone program ended with status {self._process.wait()}")
+        seconds, loss, peak = answer.split()
+        self.facts["peak_rss_bytes"] = int(peak)
+        return float(loss), float(seconds)
+
+    def close(self) -> None:
+        self._process.communicate()
+
+
 class Programs:
-    """They share a folder, so that the runtime is compiled once."""
+    """One workload, exported to a folder."""
 
-    def __init__(self, folder: Path) -> None:
-        self.folder = folder
+    def __init__(self, workload: Workload, folder: Path) -> None:
+        self._folder = folder
+        berth.export(workload.model, workload.inputs, folder)
+        self._runner = folder / "standalone"
+        source = _HERE / "standalone.c"
+        _output_of("cc", "-O2", f"-I{_HERE.parents[1]}", source, "-ldl", "-o", self._runner)
 
-    def export(self, workload: Workload) -> None:
-        """Makes `workload` the one that the other methods mean."""
-        berth.export(workload.model, workload.inputs, self.folder)
-
-    def _berth(self, command: str, budget: int | str | None, *flags: str | Path) -> str:
-        common = ["--optimizer=adamw", f"--threads={torch.get_num_threads()}"]
-        common += [f"--budget={budget}"] if budget else []
-        return _output_of("berth", command, self.folder / "model.mlir", *common, *flags)
-
-    def plan(self, budget: int | str | None) -> dict[str, Any]:
-        return dict(json.loads(self._berth("plan", budget, "--json")))
-
-    def build(self, budget: int | str | None, name: str) -> Path:
-        model, build = self.folder / "model", self.folder / "build"
-        self._berth("compile", budget, "-o", model)
-        sources = Path(__file__).with_name("standalone")
-        _output_of("cmake", "-S", sources, "-B", build, f"-DMODEL={model}")
-        _output_of("cmake", "--build", build, "--parallel", str(os.cpu_count()))
-        return Path(shutil.copy(build / "standalone", self.folder / name))
-
-    def run(self, program: Path) -> Run:
-        files = self.folder / "weights.safetensors", self.folder / "inputs.safetensors"
-        seconds, loss, peak = _output_of(program, *files).split()
-        return Run(float(seconds), float(loss), int(peak))
+    def start(self, budget: int | None, threads: int) -> Program:
+        flags = ["--optimizer=adamw", f"--threads={torch.get_num_threads()}"]
+        flags += [f"--budget={budget}"] if budget else []
+        start = perf_counter()
+        built = json.loads(_output_of("berth", "build", self._folder / "model.mlir", *flags))
+        facts = {"build_s": perf_counter() - start, "budget": budget}
+        kept = "persistent_bytes", "step_bytes", "total_bytes", "flops", "extra_flops"
+        facts |= {name: built["report"][name] for name in kept}
+        files = self._folder / "weights.safetensors", self._folder / "inputs.safetensors"
+        return Program([self._runner, built["library"], *files, str(threads)], facts)

@@ -1,0 +1,113 @@
+"""Runs Berth and its peers on one workload, in turns, so that ratios survive a noisy machine."""
+
+import os
+from collections.abc import Callable, Iterator
+from contextlib import ExitStack
+from dataclasses import asdict, dataclass, field
+from pathlib import Path
+from statistics import median
+from time import perf_counter
+from typing import Any
+
+import torch
+
+import berth
+from lineup import Case
+from kernels import ceiling
+from measure_torch import Trainer, profile_step
+from programs import Programs
+from workloads import build
+
+MIB = 1 << 20
+SHORTEST_TURN_SECONDS = 0.25
+
+
+@dataclass
+class Contestant:
+    label: str
+    step: Callable[[], tuple[float, float]]  # Gives the loss and the seconds.
+    facts: dict[str, Any]
+    seconds: list[float] = field(default_factory=list)
+
+    def warm_up(self) -> "Contestant":
+        self.facts["first_loss"], self.facts["first_step_s"] = self.step()
+        return self
+
+    def take_turn(self) -> None:
+        times = [self.step()[1]]
+        while sum(times) < SHORTEST_TURN_SECONDS:
+            times.append(self.step()[1])
+        self.seconds.append(median(times))
+
+
+def _berth(case: Case, scratch: Path, stack: ExitStack) -> Iterator[Contestant]:
+    workload = build(case.workload)
+    if case.bf16:
+        workload.model.bfloat16()
+    optimizer = torch.optim.AdamW([p for p in workload.model.parameters() if p.requires_grad], 1e-4)
+    start = perf_counter()
+    compiled = berth.compile(workload.model, workload.inputs, optimizer=optimizer)
+    facts = {"compile_s": perf_counter() - start}
+    facts |= {name: x for name, x in asdict(compiled.memory).items() if isinstance(x, int | float)}
+    programs = None if case.bf16 else Programs(workload, scratch)
+
+    def step() -> tuple[float, float]:
+        start = perf_counter()
+        return compiled(*workload.inputs).item(), perf_counter() - start
+
+    yield Contestant("Berth", step, facts).warm_up()
+    if programs is None:
+        return
+    threads = torch.get_num_threads()
+    plans: dict[str, tuple[int | None, int]] = {
+        "Berth in C": (None, threads),
+        "one thread": (None, 1),
+    }
+    for letter, mebibytes in zip("AB", case.budgets or (), strict=False):
+        plans[f"budget {letter}"] = compiled.memory.persistent_bytes + mebibytes * MIB, threads
+    for label, (budget, count) in plans.items():
+        program = programs.start(budget, count)
+        stack.callback(program.close)
+        yield Contestant(label, program.step, program.facts).warm_up()
+
+
+def _peers(case: Case, compilers: bool) -> Iterator[Contestant]:
+    modes = {"eager": "eager"}
+    if not case.bf16:
+        modes["by hand"] = case.by_hand
+    if compilers:
+        modes["torch.compile"] = "compile"
+    if case.family in ("cnn", "resnet"):
+        modes = {label: f"channels_last+{mode}" for label, mode in modes.items()}
+        modes = {"channels last": modes["eager"], **modes, "eager": "eager"}
+    for label, mode in modes.items():
+        trainer = Trainer(case.workload, ("bf16+" if case.bf16 else "") + mode)
+        contestant = Contestant(label, trainer.step, {"mode": mode}).warm_up()
+        contestant.facts["step_bytes"] = profile_step(trainer)["peak_step_bytes"]
+        if label == "torch.compile":
+            contestant.facts["compile_s"] = contestant.facts["first_step_s"]
+        yield contestant
+    if case.is_small:
+        from measure_jax import JaxTrainer
+
+        jax = JaxTrainer(case.workload)
+        yield Contestant("JAX", jax.step, jax.facts).warm_up()
+
+
+def run(case: Case, rounds: int, scratch: Path, *, compilers: bool) -> dict[str, Any]:
+    """`scratch` is an empty folder, and holds the compilers' caches so that they start cold."""
+    os.environ["BERTH_CACHE_DIR"] = str(scratch / "berth")
+    os.environ["TORCHINDUCTOR_CACHE_DIR"] = str(scratch / "inductor")
+    torch.compiler.reset()
+    ceilings = []
+    with ExitStack() as stack:
+        contestants = [*_berth(case, scratch, stack), *_peers(case, compilers)]
+        for _ in range(rounds):
+            ceilings.append(ceiling(torch.get_num_threads())["bf16" if case.bf16 else "f32"])
+            for contestant in contestants:
+                contestant.take_turn()
+    return {
+        "case": case.name,
+        "ceiling_flops_per_s": ceilings,
+        "contestants": {each.label: {**each.facts, "step_s": each.seconds} for each in contestants},
+    }
