@@ -17,7 +17,7 @@ from pathlib import Path
 from tempfile import TemporaryDirectory
 from typing import Any
 
-import tables
+import summaries
 from lineup import CASES
 
 
@@ -45,7 +45,7 @@ def describe_machine() -> dict[str, Any]:
     }
 
 
-def measure(args: argparse.Namespace) -> list[tables.Result]:
+def measure(args: argparse.Namespace) -> list[summaries.Result]:
     restart_with_best_allocator()
     import berth
     import contest
@@ -64,7 +64,7 @@ def measure(args: argparse.Namespace) -> list[tables.Result]:
             except berth.BerthError as error:
                 sys.exit(f"{name}: {error}")
         gc.collect()
-        print(tables.details(results[-1]), flush=True)
+        print(summaries.details(results[-1]), flush=True)
         if args.json:
             args.json.write_text(json.dumps({**machine, "results": results}, indent=1) + "\n")
     return results
@@ -87,7 +87,7 @@ def main() -> None:
         parser.error("--rounds must be at least 1")
 
     results = json.loads(args.load.read_text())["results"] if args.load else measure(args)
-    print(tables.summary(results), end="")
+    print(summaries.summary(results), end="")
     if args.plot:
         from plots import plot
 

@@ -13,8 +13,8 @@ import torch
 
 import berth
 from lineup import Case
-from kernels import ceiling
 from measure_torch import Trainer, profile_step
+from onednn import ceiling
 from programs import Programs
 from workloads import build
 

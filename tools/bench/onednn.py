@@ -1,6 +1,6 @@
 """Measures Berth's matmul and convolutions beside oneDNN's, on the shapes that plans use.
 
-    ./dev exec python tools/bench/kernels.py [WORKLOAD | MODEL.mlir ...] [--threads N] [--json FILE]
+    ./dev exec python tools/bench/onednn.py [WORKLOAD | MODEL.mlir ...] [--threads N] [--json FILE]
 
 The two take turns in one process, in f32, and each counts at its best burst. oneDNN's matmul is the
 faster of its primitive and its sgemm, on the operands as they lie. Its convolution gets a weight
