@@ -18,6 +18,7 @@ berth_library(BerthCompiler
   ReportPrinter.cpp
   Search.cpp
   Sizes.cpp
+  emit/Buckets.cpp
   emit/CMakeEmitter.cpp
   emit/CpuFusedEmitter.cpp
   emit/CudaFusedEmitter.cpp

@@ -29,6 +29,8 @@ MemoryKind kindOf(plan::Role role) {
   case plan::Role::optimizer:
   case plan::Role::hyperparameter:
     return MemoryKind::Optimizer;
+  case plan::Role::accumulator:
+    return MemoryKind::Accumulator;
   case plan::Role::input:
     return MemoryKind::Input;
   case plan::Role::output:
@@ -268,6 +270,11 @@ MemoryReport measureMemory(ModuleOp module, const Target &target) {
     report.bindings.push_back(std::move(tensor));
   }
   sortLargestFirst(report.bindings);
+
+  if (func::FuncOp update = updateEntry(module))
+    report.accumulation = {update->getAttrOfType<IntegerAttr>(plan::accumulateAttribute).getInt(),
+                           update->hasAttr(plan::dataParallelAttribute),
+                           std::ssize(bucketsOf(update))};
 
   SymbolTable symbols(module);
   for (auto entry : module.getOps<func::FuncOp>()) {

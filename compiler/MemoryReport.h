@@ -20,6 +20,7 @@ enum class MemoryKind : uint8_t {
   Trainable,
   Buffer,
   Optimizer,
+  Accumulator,
   Input,
   Output,
   Gradient,
@@ -69,6 +70,13 @@ struct EntryReport {
   PeakReport peak;
 };
 
+/// How gradients are summed before an update.
+struct AccumulationReport {
+  int64_t calls = 1;
+  bool isDataParallel = false;
+  int64_t buckets = 0;
+};
+
 struct MemoryReport {
   static constexpr int version = 1;
 
@@ -77,6 +85,7 @@ struct MemoryReport {
   int64_t bindingBytes = 0;           ///< With their padding.
   int64_t persistentBytes = 0;
   std::vector<EntryReport> entries; ///< Never empty.
+  std::optional<AccumulationReport> accumulation;
 
   /// The first training entry, or else the first entry.
   const EntryReport &mainEntry() const;

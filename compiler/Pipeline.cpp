@@ -10,9 +10,21 @@ void registerDialects(mlir::DialectRegistry &registry) {
                   mlir::func::FuncDialect, mlir::math::MathDialect>();
 }
 
+static void addUpdate(mlir::OpPassManager &passes, const PlanOptions &options) {
+  if (options.accumulates())
+    passes.addPass(createAccumulateGradients({options.accumulate, options.dataParallel}));
+  if (options.clipNorm || options.skipNonfinite)
+    passes.addPass(createClipGradients({options.clipNorm.value_or(0), options.skipNonfinite}));
+  passes.addPass(createAttachOptimizer({options.optimizer}));
+  if (options.skipNonfinite)
+    passes.addPass(createSkipNonfinite());
+}
+
 void buildPipeline(mlir::OpPassManager &passes, const PlanOptions &options) {
   passes.addPass(createCheckModel());
   passes.addPass(createGuardIndices());
+  if (options.accumulates())
+    passes.addPass(createWeighCalls());
   passes.addPass(createSimplify());
   passes.addPass(createFoldIndices());
   passes.addPass(createSimplifyAttention());
@@ -24,7 +36,7 @@ void buildPipeline(mlir::OpPassManager &passes, const PlanOptions &options) {
   passes.addPass(createSimplify({.expandLayers = true}));
   passes.addPass(createFoldIntoRoutines());
   passes.addPass(createPruneSaved());
-  passes.addPass(createAttachOptimizer({options.optimizer}));
+  addUpdate(passes, options);
   passes.addPass(createSimplify({.merge = false}));
   passes.addPass(createFoldIntoRoutines());
 

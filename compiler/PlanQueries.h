@@ -12,6 +12,19 @@ inline llvm::StringRef entryKind(mlir::func::FuncOp entry) {
   return entry->getAttrOfType<mlir::StringAttr>(plan::kindAttribute).getValue();
 }
 
+/// Null unless the plan accumulates.
+inline mlir::func::FuncOp updateEntry(mlir::ModuleOp module) {
+  for (auto entry : module.getOps<mlir::func::FuncOp>())
+    if (entryKind(entry) == "update")
+      return entry;
+  return {};
+}
+
+/// For each bucket, an array of the names of its bindings.
+inline llvm::ArrayRef<mlir::Attribute> bucketsOf(mlir::func::FuncOp update) {
+  return update->getAttrOfType<mlir::ArrayAttr>(plan::bucketsAttribute).getValue();
+}
+
 inline int64_t arenaBytes(mlir::func::FuncOp entry) {
   return entry->getAttrOfType<mlir::IntegerAttr>(plan::arenaBytesAttribute).getInt();
 }

@@ -23,6 +23,7 @@ constexpr std::array<KindNames, memoryKindCount> kindNames = {{
     {"trainable", "trainable weights"},
     {"buffer", "buffers and constants"},
     {"optimizer", "optimizer state"},
+    {"accumulator", "gradients summed for the update"},
     {"input", "inputs"},
     {"output", "outputs"},
     {"gradient", "accumulated gradients"},
@@ -131,6 +132,15 @@ void printLargest(llvm::ArrayRef<TensorReport> tensors, size_t listed, llvm::raw
   out << formatv("{0,11}  in {1} more\n", formatSize(rest), tensors.size() - listed);
 }
 
+void printAccumulation(const AccumulationReport &accumulation, llvm::raw_ostream &out) {
+  out << "The update follows every "
+      << (accumulation.calls == 1 ? "training call"
+                                  : formatv("{0} training calls", accumulation.calls).str());
+  if (accumulation.isDataParallel)
+    out << formatv(", once the ranks have added up {0} buckets", accumulation.buckets);
+  out << ".\n";
+}
+
 void printEntry(const EntryReport &entry, llvm::raw_ostream &out) {
   out << formatv("Entry '{0}': {1} {2}, {3}", printable(entry.name), entry.launches,
                  entry.launches == 1 ? "launch" : "launches", flopsText(entry.flops));
@@ -175,6 +185,11 @@ json::Value toJSON(const MemoryReport &report) {
   object["target"] = report.target.kind == TargetKind::Cuda ? "cuda" : "cpu";
   object["threads"] = report.target.threads;
   object["entry"] = unicode(report.mainEntry().name);
+  if (report.accumulation) {
+    object["accumulate"] = report.accumulation->calls;
+    if (report.accumulation->isDataParallel)
+      object["buckets"] = report.accumulation->buckets;
+  }
   object["kinds"] = std::move(kinds);
   object["entries"] = std::move(entries);
   return object;
@@ -205,6 +220,8 @@ void printReport(const MemoryReport &report, llvm::raw_ostream &out) {
   out << "\n";
   for (const EntryReport &entry : report.entries)
     printEntry(entry, out);
+  if (report.accumulation)
+    printAccumulation(*report.accumulation, out);
 }
 
 } // namespace berth

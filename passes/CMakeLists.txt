@@ -32,7 +32,11 @@ berth_library(BerthPasses
   model/CheckModel.cpp
   model/GuardIndices.cpp
   model/SeedRandom.cpp
+  optimizer/AccumulateGradients.cpp
   optimizer/AttachOptimizer.cpp
+  optimizer/ClipGradients.cpp
+  optimizer/SkipNonfinite.cpp
+  optimizer/WeighCalls.cpp
   schedule/CostModel.cpp
   schedule/EntryDataflow.cpp
   schedule/EntryOrder.cpp

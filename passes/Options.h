@@ -24,12 +24,21 @@ enum class Optimizer : uint8_t { None, Sgd, Momentum, Adam, AdamW };
 struct PlanOptions {
   Target target;
   Optimizer optimizer = Optimizer::AdamW;
+  /// The first value of the threshold on the norm of all gradients.
+  std::optional<double> clipNorm;
+  /// How many training calls make an update.
+  int64_t accumulate = 1;
+  bool skipNonfinite = false;
+  bool dataParallel = false;
   /// Whether the model must have an entry that evaluates.
   bool evaluate = false;
   /// A bound on `total_bytes`.
   std::optional<int64_t> budget;
   /// In place of a budget: the smallest plan found, however slow.
   bool smallest = false;
+
+  /// Whether gradients are summed in accumulators, for an entry of its own to apply.
+  bool accumulates() const { return accumulate > 1 || dataParallel; }
 };
 
 } // namespace berth

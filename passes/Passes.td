@@ -23,6 +23,10 @@ def GuardIndices : ModulePass<"guard-indices"> {
   let summary = "Adds a range check before each lookup by run-time indices";
 }
 
+def WeighCalls : ModulePass<"weigh-calls"> {
+  let summary = "Finds the weight of each training call: its count of labels, or else 1";
+}
+
 def Simplify : ModulePass<"simplify"> {
   let summary = "Folds constants and identities, and merges equal values";
   let options = [
@@ -65,6 +69,23 @@ def PruneSaved : ModulePass<"prune-saved"> {
   let summary = "Saves the fewest bytes from which backward can cheaply redo what it reads";
 }
 
+def AccumulateGradients : ModulePass<"accumulate-gradients"> {
+  let summary = "Sums weighted gradients over calls and ranks, for an entry that applies their mean";
+  let options = [
+    Option<"calls", "calls", "int64_t", "1", "How many training calls make an update">,
+    Option<"dataParallel", "data-parallel", "bool", "false", "Also sum over ranks">,
+  ];
+}
+
+def ClipGradients : ModulePass<"clip-gradients"> {
+  let summary = "Measures the norm of all gradients together, and scales them down to a threshold";
+  let options = [
+    Option<"maxNorm", "max-norm", "double", "0", "The threshold's first value; 0 only measures">,
+    Option<"flagNonfinite", "flag-nonfinite", "bool", "false",
+           "Also say whether the norm is infinite or NaN">,
+  ];
+}
+
 def AttachOptimizer : ModulePass<"attach-optimizer"> {
   let summary = "Turns gradients into updates, as ordinary ops";
   let options = [
@@ -76,6 +97,10 @@ def AttachOptimizer : ModulePass<"attach-optimizer"> {
           clEnumValN(::berth::Optimizer::Adam, "adam", "Adam"),
           clEnumValN(::berth::Optimizer::AdamW, "adamw", "AdamW"))}]>,
   ];
+}
+
+def SkipNonfinite : ModulePass<"skip-nonfinite"> {
+  let summary = "Leaves the state as it was when the gradients are not finite";
 }
 
 def SplitReductions : ModulePass<"split-reductions"> {

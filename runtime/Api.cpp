@@ -167,6 +167,35 @@ berth_status berth_model_run(berth_model *model, const char *entry) {
   });
 }
 
+berth_status berth_model_pending(berth_model *model, int64_t *out_calls) {
+  return guard([&] {
+    BERTH_TRY(require({{"model", model != nullptr}, {"out_calls", out_calls != nullptr}}));
+    return model->group.pending(*out_calls);
+  });
+}
+
+berth_status berth_model_update(berth_model *model, int *out_updated) {
+  return guard([&] {
+    BERTH_TRY(require({{"model", model != nullptr}}));
+    bool updated = false;
+    Status status = model->group.update(updated);
+    if (out_updated)
+      *out_updated = updated ? 1 : 0;
+    return status;
+  });
+}
+
+berth_status berth_model_set_reducer(berth_model *model, const berth_reducer *reducer) {
+  return guard([&] {
+    BERTH_TRY(require({{"model", model != nullptr}, {"reducer", reducer != nullptr}}));
+    if (reducer->struct_size != sizeof *reducer)
+      return Status::error(BERTH_INVALID_ARGUMENT, "the reducer's struct_size is %zu, not %zu",
+                           reducer->struct_size, sizeof *reducer);
+    BERTH_TRY(require({{"start", reducer->start != nullptr}}));
+    return model->group.setReducer(*reducer);
+  });
+}
+
 berth_status berth_model_start_profile(berth_model *model) {
   return guard([&] {
     BERTH_TRY(require({{"model", model != nullptr}}));

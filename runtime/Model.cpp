@@ -53,6 +53,20 @@ bool isAligned(const void *address, size_t alignment) {
   return reinterpret_cast<uintptr_t>(address) % alignment == 0;
 }
 
+/// Always at least one part.
+std::vector<std::span<const Call>> cutAt(std::span<const Call> calls,
+                                         std::span<const uint32_t> ends) {
+  std::vector<std::span<const Call>> parts;
+  size_t begin = 0;
+  for (size_t end : ends)
+    if (begin < end && end < calls.size()) {
+      parts.push_back(calls.subspan(begin, end - begin));
+      begin = end;
+    }
+  parts.push_back(calls.subspan(begin));
+  return parts;
+}
+
 } // namespace
 
 Status Model::start(const berth_options &options) {
@@ -60,12 +74,15 @@ Status Model::start(const berth_options &options) {
   BERTH_TRY(requireInstructions(program.instructions));
   if (options.external_roles & BERTH_ROLE_CONSTANT)
     return Status::error(BERTH_INVALID_ARGUMENT, "constants cannot be external");
+  if (options.external_roles & BERTH_ROLE_ACCUMULATOR)
+    return Status::error(BERTH_INVALID_ARGUMENT, "accumulators cannot be external");
   bool tooMany = program.target == BERTH_TARGET_CPU && options.threads > program.threads;
   if (options.threads < 0 || tooMany)
     return Status::error(BERTH_INVALID_ARGUMENT,
                          "%d threads were asked for, but the program was planned for 1 to %d",
                          options.threads, program.threads);
   externalRoles = options.external_roles;
+  stream = options.stream;
   seed = options.seed;
   int threads = options.threads ? options.threads : std::min(program.threads, usableCores());
   BERTH_TRY(program.createDevice(
@@ -92,11 +109,19 @@ Status Model::start(const berth_options &options) {
       schedule.calls.push_back({launch.kernel, arguments});
       arguments += launch.argumentCount;
     }
+    schedule.parts = cutAt(schedule.calls, entry.bucketsReady);
     // Where nothing can move, even the first run has nothing left to prepare.
     if (!externalRoles)
       BERTH_TRY(resolve(entry, schedule));
   }
+  BERTH_TRY(group.clear());
   return reset(~externalRoles);
+}
+
+Status Model::setStream(void *next) {
+  BERTH_TRY(device->setStream(next));
+  stream = next;
+  return {};
 }
 
 Status Model::takeBlock(const berth_options &options) {
@@ -234,7 +259,9 @@ Status Model::read(const char *name, void *outData, size_t bytes) {
 
 Status Model::reset(berth_roles roles) {
   auto chosen = [&](const Binding &binding) {
-    return (binding.info.role & roles) && binding.initializer.kind != Initializer::None;
+    bool isSettled = binding.info.role == BERTH_ROLE_CONSTANT && hasValue(binding);
+    return (binding.info.role & roles) && binding.initializer.kind != Initializer::None &&
+           !isSettled;
   };
   for (const Binding &binding : program.bindings)
     if (chosen(binding))
@@ -256,18 +283,20 @@ Status Model::resolve(const Entry &entry, Schedule &schedule) {
     char *start = base == Address::arena ? arena : slots[static_cast<size_t>(base)].data;
     schedule.prepared &= std::exchange(schedule.arguments[i], start + offset) == start + offset;
   }
+  // All checks lie in the first part.
+  size_t checkedCalls = entry.checks.empty() ? 0 : entry.checks.back().launch + 1;
   if (!schedule.prepared)
-    BERTH_TRY(
-        device->prepare(schedule.calls, entry.checks.empty() ? 0 : entry.checks.back().launch + 1));
+    for (std::span<const Call> part : schedule.parts)
+      BERTH_TRY(device->prepare(part, std::exchange(checkedCalls, 0)));
   schedule.prepared = true;
   schedule.stale = false;
   return {};
 }
 
 Status Model::run(const char *entryName) {
-  for (size_t i = 0; i < program.entries.size(); ++i)
-    if (std::string_view(entryName) == program.entries[i].info.name)
-      return run(program.entries[i], schedules[i]);
+  for (const Entry &entry : program.entries)
+    if (std::string_view(entryName) == entry.info.name)
+      return run(entry);
   std::string names;
   Suggestion suggestion(entryName);
   for (const Entry &entry : program.entries) {
@@ -278,12 +307,26 @@ Status Model::run(const char *entryName) {
                        entryName, names.c_str(), suggestion.text().c_str());
 }
 
-Status Model::run(const Entry &entry, Schedule &schedule) {
+Status Model::run(const Entry &entry) {
+  if (entry.info.kind == BERTH_ENTRY_UPDATE) {
+    bool updated = false;
+    return group.update(updated);
+  }
+  bool accumulates = entry.info.kind == BERTH_ENTRY_TRAIN && group.accumulates();
+  return accumulates ? group.train(entry) : execute(entry);
+}
+
+Status Model::requireTensors(const Entry &entry) const {
   for (uint32_t index : entry.reads)
     BERTH_TRY(requireValue(program.bindings[index]));
   for (uint32_t index : entry.writes)
     BERTH_TRY(requireStorage(program.bindings[index]));
-  BERTH_TRY(requireUnchangedSinceForward(entry));
+  return requireUnchangedSinceForward(entry);
+}
+
+Status Model::execute(const Entry &entry) {
+  Schedule &schedule = schedules[static_cast<size_t>(&entry - program.entries.data())];
+  BERTH_TRY(requireTensors(entry));
   // A forward that fails leaves part of a new block over the old one.
   for (uint32_t index : entry.writes)
     if (program.bindings[index].info.role == BERTH_ROLE_SAVED)
@@ -294,17 +337,25 @@ Status Model::run(const Entry &entry, Schedule &schedule) {
 
   if (profile)
     profile->startRun(entry, schedule.calls.data());
-  // Even a run that failed to start may have left work, or a fault, for `finish` to collect.
-  std::optional<IndexFault> fault;
-  Status started = device->run(schedule.calls);
-  Status finished = device->finish(fault);
-  BERTH_TRY(started);
-  BERTH_TRY(finished);
-  if (fault)
-    return describeFault(entry, *fault);
+  size_t queued = 0;
+  for (std::span<const Call> part : schedule.parts) {
+    BERTH_TRY(runPart(entry, part));
+    queued += part.size();
+    group.noteProgress(entry, queued);
+  }
   for (uint32_t index : entry.writes)
     noteChange(slots[index], true, &entry);
   return {};
+}
+
+Status Model::runPart(const Entry &entry, std::span<const Call> calls) {
+  // Even a run that failed to start may have left work, or a fault, for `finish` to collect.
+  std::optional<IndexFault> fault;
+  Status started = device->run(calls);
+  Status finished = device->finish(fault);
+  BERTH_TRY(started);
+  BERTH_TRY(finished);
+  return fault ? describeFault(entry, *fault) : Status();
 }
 
 Status Model::startProfile() {

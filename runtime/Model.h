@@ -3,6 +3,7 @@
 
 #pragma once
 
+#include "runtime/CallGroup.h"
 #include "runtime/Profile.h"
 #include "runtime/Program.h"
 
@@ -16,14 +17,14 @@ namespace berth::runtime {
 /// The methods are those of berth.h, which documents them.
 class Model {
 public:
-  explicit Model(const berth_program &program) : program(program) {}
+  explicit Model(const berth_program &program) : group(*this, program), program(program) {}
   Status start(const berth_options &options);
 
   Status bind(const char *name, void *data, size_t bytes);
   Status write(const char *name, const void *data, size_t bytes);
   Status read(const char *name, void *outData, size_t bytes);
   Status reset(berth_roles roles);
-  Status setStream(void *stream) { return device->setStream(stream); }
+  Status setStream(void *next);
   Status run(const char *entryName);
   Status startProfile();
   Status finishProfile(const char *tracePath, const char **outSummary);
@@ -46,6 +47,17 @@ public:
   /// The caller's part of a checkpoint's metadata.
   std::map<std::string, std::string, std::less<>> metadata;
 
+  /// Whether an entry has all the values and storage that it needs.
+  Status requireTensors(const Entry &entry) const;
+  /// Runs just this entry, whereas `run` may add an update.
+  Status execute(const Entry &entry);
+  char *address(const Binding &binding) const { return slots[indexOf(binding)].data; }
+  uint64_t changedAt(const Binding &binding) const { return slots[indexOf(binding)].changedAt; }
+  Status zero(void *data, size_t bytes) { return bytes ? device->fill(data, 0, bytes) : Status(); }
+  void *currentStream() const { return program.target == BERTH_TARGET_CUDA ? stream : nullptr; }
+
+  CallGroup group;
+
 private:
   struct Slot {
     char *data = nullptr;
@@ -57,6 +69,8 @@ private:
   /// An entry, ready to run.
   struct Schedule {
     std::vector<Call> calls;
+    /// The calls, cut wherever a bucket is complete. On CUDA, each part is a graph.
+    std::vector<std::span<const Call>> parts;
     std::vector<void *> arguments;
     bool stale = true;     ///< Whether a binding has moved since `arguments` was filled.
     bool prepared = false; ///< Whether the device has seen them as they are.
@@ -68,13 +82,15 @@ private:
   Status takeBlock(const berth_options &options);
   Status findWhole(const char *name, size_t bytes, const Binding *&outBinding) const;
   Status resolve(const Entry &entry, Schedule &schedule);
-  Status run(const Entry &entry, Schedule &schedule);
+  Status run(const Entry &entry);
+  Status runPart(const Entry &entry, std::span<const Call> calls);
   void noteChange(Slot &slot, bool hasValue, const Entry *madeBy = nullptr);
   Status requireUnchangedSinceForward(const Entry &backward) const;
 
   const berth_program &program;
   std::unique_ptr<Device> device;
   berth_roles externalRoles = 0;
+  void *stream = nullptr;
   uint64_t seed = 0;
   uint64_t changes = 0;
   char *arena = nullptr;

@@ -78,6 +78,21 @@ struct Entry {
   std::span<const Check> checks;
   std::span<const uint32_t> reads; ///< The bindings that need a value beforehand, in order.
   std::span<const uint32_t> writes;
+  /// If it is data-parallel: for each bucket, the count of launches that complete it. Ascending.
+  std::span<const uint32_t> bucketsReady = {};
+};
+
+/// Accumulators that follow each other among the bindings, and so in the block.
+struct Bucket {
+  uint32_t first;
+  uint32_t last;
+};
+
+struct Accumulation {
+  int64_t calls = 0; ///< For each update; 0 if training entries update by themselves.
+  bool isDataParallel = false;
+  uint32_t update = 0; ///< The entry.
+  std::span<const Bucket> buckets = {};
 };
 
 /// A kernel that fills the bytes between its two arguments with NaNs. Under BERTH_POISON_ARENA,
@@ -104,6 +119,7 @@ struct berth_program { // NOLINT(readability-identifier-naming): named by the C 
   std::span<const berth::runtime::Name> names; ///< Sorted bytewise.
   std::span<const berth::runtime::Entry> entries;
   std::span<const berth::runtime::Site> sites = {};
+  berth::runtime::Accumulation accumulation = {};
 
   /// Null if no binding has the name or alias.
   const berth::runtime::Binding *find(std::string_view name) const;

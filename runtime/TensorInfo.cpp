@@ -57,6 +57,8 @@ const char *roleName(berth_role role) {
     return "output";
   case BERTH_ROLE_GRADIENT:
     return "gradient";
+  case BERTH_ROLE_ACCUMULATOR:
+    return "accumulator";
   case BERTH_ROLE_SAVED:
     return "saved block";
   }

@@ -12,7 +12,8 @@
  * berth_last_error.
  *
  * Ownership: a program, and all that it points to, is static. No function keeps a pointer that it
- * is given, except for the options' `memory`, a stream, and what berth_model_bind is given.
+ * is given, except for the options' `memory`, a stream, a reducer's hooks and context, and
+ * what berth_model_bind is given.
  *
  * Threading: programs are immutable. A model takes one call at a time, from any thread. Models
  * share nothing, so any number of them, of any programs, may run at once.
@@ -52,7 +53,8 @@ typedef enum berth_status {
   BERTH_DEVICE_ERROR = 3,
   BERTH_INDEX_OUT_OF_RANGE = 4,
   BERTH_FILE_ERROR = 5,
-  BERTH_MISSING_TENSOR = 6 /* A tensor that is needed has no value, or no storage. */
+  BERTH_MISSING_TENSOR = 6, /* A tensor that is needed has no value, or no storage. */
+  BERTH_REDUCTION_FAILED = 7
 } berth_status;
 
 /* Why the latest call that failed on this thread did so. Valid until the next one fails. */
@@ -84,7 +86,8 @@ typedef enum berth_role {
   BERTH_ROLE_INPUT = 1 << 6,
   BERTH_ROLE_OUTPUT = 1 << 7,
   BERTH_ROLE_GRADIENT = 1 << 8,
-  BERTH_ROLE_SAVED = 1 << 9
+  BERTH_ROLE_SAVED = 1 << 9,
+  BERTH_ROLE_ACCUMULATOR = 1 << 10 /* Sums over the calls since the last update. Never external. */
 } berth_role;
 
 /* A set of roles, joined with `|`. */
@@ -94,7 +97,7 @@ typedef uint32_t berth_roles;
 /* All that training changes, which is what a checkpoint must hold. */
 #define BERTH_ROLES_CHECKPOINT                                                                     \
   (BERTH_ROLE_TRAINABLE | BERTH_ROLE_BUFFER | BERTH_ROLE_OPTIMIZER | BERTH_ROLE_HYPERPARAMETER |   \
-   BERTH_ROLE_GRADIENT)
+   BERTH_ROLE_GRADIENT | BERTH_ROLE_ACCUMULATOR)
 /* All that it takes to resume training, with no other file. */
 #define BERTH_ROLES_STATE (BERTH_ROLES_CHECKPOINT | BERTH_ROLE_FROZEN)
 
@@ -120,7 +123,8 @@ typedef enum berth_entry_kind {
   /* "NAME.backward", and others for some of forward's outputs. It only reads that block. Its inputs
    * are the gradients of those outputs, then the inputs and weights that must be as forward read
    * them. Its outputs are the gradients that it sets, of inputs, or adds to, of parameters. */
-  BERTH_ENTRY_BACKWARD = 3
+  BERTH_ENTRY_BACKWARD = 3,
+  BERTH_ENTRY_UPDATE = 4 /* Applies what training entries have accumulated. See below. */
 } berth_entry_kind;
 
 /* Something that a model can run. */
@@ -214,6 +218,49 @@ BERTH_API berth_status berth_model_set_stream(berth_model *model, void *stream);
  * checked. Bound storage must be aligned to 16 bytes, and is in use until the stream gets past the
  * entry. If any has moved, the graph is first captured again, which takes time and may allocate. */
 BERTH_API berth_status berth_model_run(berth_model *model, const char *entry);
+
+/* Accumulation and ranks --------------------------------------------------------------------- */
+
+/* In a program compiled with --accumulate N or --data-parallel, a training entry adds its gradients
+ * to accumulators, and berth_model_run updates after every Nth such call. */
+
+/* How many training calls have accumulated since the last update; 0 in any other program. */
+BERTH_API berth_status berth_model_pending(berth_model *model, int64_t *out_calls);
+
+/* Updates now, from fewer than N calls. If no call is pending, on any rank, it does nothing.
+ * `out_updated` may be NULL. */
+BERTH_API berth_status berth_model_update(berth_model *model, int *out_updated);
+
+/* Numbers that every rank must replace by their sum over all ranks. */
+typedef struct berth_bucket {
+  size_t index; /* Below NAME_BUCKET_COUNT. No two buckets in flight have the same. */
+  void *data;   /* On the program's target, in the model's block. */
+  size_t count;
+  berth_dtype dtype; /* BERTH_F32 or BERTH_F64. */
+  void *stream;      /* CUDA: the cudaStream_t on which the work that fills it is queued. */
+} berth_bucket;
+
+/* How a model reaches the other ranks. The hooks are called from berth_model_run and
+ * berth_model_update, on their thread, with the same buckets in the same order on every rank. They
+ * return 0 on success, and may not use the model. */
+typedef struct berth_reducer {
+  size_t struct_size; /* sizeof(berth_reducer) */
+  int32_t rank;
+  int32_t rank_count;
+  void *context;
+  /* Begins the sum. Backward goes on when it returns. */
+  int (*start)(void *context, const berth_bucket *bucket);
+  /* Ends it; on CUDA, it is enough that the stream waits. Called once for each start that
+   * succeeded. Even if it fails, nothing may write the bucket later. NULL if start does it all. */
+  int (*wait)(void *context, const berth_bucket *bucket);
+} berth_reducer;
+
+/* Joins a data-parallel model to the others; every rank must call it. Before their next update,
+ * the ranks check that their weights, optimizer state and hyperparameters are equal.
+ *
+ * After BERTH_REDUCTION_FAILED, the pending calls are dropped, and weights and optimizer state are
+ * as the last update left them. The model can evaluate and save; to train, it must join again. */
+BERTH_API berth_status berth_model_set_reducer(berth_model *model, const berth_reducer *reducer);
 
 /* Profiling ---------------------------------------------------------------------------------- */
 

@@ -75,10 +75,13 @@ BERTH_API const berth_program *{1}_program(void);
 #endif
 )";
   std::string prefix = name.upper();
+  std::string constants = tensorConstants(module, prefix);
+  if (report.accumulation && report.accumulation->isDataParallel)
+    constants += formatv("\n#define {0}_BUCKET_COUNT {1}\n", prefix, report.accumulation->buckets);
   return {(name + ".h").str(),
           formatv(layout, generatedMark, name, prefix, runtimeApiVersion(), report.totalBytes(),
                   report.persistentBytes, report.stepBytes(), report.target.alignment(),
-                  report.target.threads, tensorConstants(module, prefix))};
+                  report.target.threads, constants)};
 }
 
 /// Kernels are spread over files that compile in parallel. Each file pays for its headers, which

@@ -4,6 +4,7 @@
 #include "compiler/emit/TableEmitter.h"
 
 #include "compiler/PlanQueries.h"
+#include "compiler/emit/Buckets.h"
 #include "compiler/emit/Literals.h"
 #include "compiler/emit/Sites.h"
 #include "dialects/graph/GraphOps.h"
@@ -90,6 +91,7 @@ public:
     for (auto entry : module.getOps<func::FuncOp>())
       rows.push_back(emitEntry(entry, std::to_string(rows.size())));
     std::string entries = emitTable("Entry", "entries", rows);
+    std::string accumulation = emitAccumulation(report);
     std::string siteTable = emitTable("Site", "sites", sites.rows());
 
     bool isCuda = report.target.kind == TargetKind::Cuda;
@@ -103,7 +105,7 @@ public:
         << formatv("    .arenaBytes = {0},\n", report.largestEntry().arenaBytes)
         << formatv("    .bindings = {0},\n    .names = {1},\n    .entries = {2},\n", bindings,
                    names, entries)
-        << formatv("    .sites = {0},\n", siteTable) << "};\n\n} // namespace\n\n"
+        << formatv("    .sites = {0},\n", siteTable) << accumulation << "};\n\n} // namespace\n\n"
         << formatv("const berth_program *{0}_program(void) {{ return &program; }\n", name);
   }
 
@@ -166,6 +168,24 @@ private:
     for (auto [name, index] : sorted)
       rows.push_back(formatv("{{{0}, {1}},", stringLiteral(name), index));
     return emitTable("Name", "names", rows);
+  }
+
+  /// Returns the program's field, if it has one.
+  std::string emitAccumulation(const MemoryReport &report) {
+    if (!report.accumulation)
+      return "";
+    func::FuncOp update = updateEntry(module);
+    auto rows = llvm::map_to_vector(bucketsOf(update), [&](Attribute bucket) {
+      ArrayRef<Attribute> names = cast<ArrayAttr>(bucket).getValue();
+      return formatv("{{{0}, {1}},", bindingNumbers.at(cast<StringAttr>(names.front())),
+                     bindingNumbers.at(cast<StringAttr>(names.back())))
+          .str();
+    });
+    auto entries = module.getOps<func::FuncOp>();
+    return formatv("    .accumulation = {{{0}, {1}, {2}, {3}},\n", report.accumulation->calls,
+                   report.accumulation->isDataParallel,
+                   std::distance(entries.begin(), llvm::find(entries, update)),
+                   emitTable("Bucket", "buckets", rows));
   }
 
   /// Where a tensor lies, or where a buffer starts.
@@ -234,6 +254,7 @@ private:
     SmallVector<std::string> launches;
     SmallVector<std::string> arguments;
     SmallVector<std::string> checks;
+    SmallVector<size_t> rowsBefore = {0}; // For each count of launches, with their poisoning.
     SmallVector<size_t> siteNumbers = sites.add(entry);
     std::multimap<size_t, plan::AllocOp> toPoison; // By their last launch.
     if (options.poisonsArena)
@@ -259,7 +280,11 @@ private:
         arguments.push_back(
             formatv("{{arena, {0}}, {{arena, {1}},", begin, begin + alloc.getBytes()));
       }
+      rowsBefore.push_back(launches.size());
     }
+    auto bucketsReady = llvm::map_to_vector(findBucketsReady(entry, symbols), [&](size_t count) {
+      return std::to_string(rowsBefore[count]) + ",";
+    });
 
     // One statement each, since each prints a table and the order must not vary.
     std::string row = formatv("{{{{{0}, BERTH_ENTRY_{1}, ", stringLiteral(entry.getName()),
@@ -270,7 +295,8 @@ private:
     row += emitTable("Address", "arguments" + suffix, arguments) + ", ";
     row += emitTable("Check", "checks" + suffix, checks) + ", ";
     row += emitUses<plan::ReadOp>(entry, "reads" + suffix) + ", ";
-    return row + emitUses<plan::WriteOp, plan::BoundOp>(entry, "writes" + suffix) + "},";
+    row += emitUses<plan::WriteOp, plan::BoundOp>(entry, "writes" + suffix) + ", ";
+    return row + emitTable("uint32_t", "bucketsReady" + suffix, bucketsReady) + "},";
   }
 
   ModuleOp module;

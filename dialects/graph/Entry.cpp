@@ -11,6 +11,7 @@ std::optional<EntryKind> parseEntryKind(StringRef text) {
       .Case("train", EntryKind::Train)
       .Case("evaluate", EntryKind::Evaluate)
       .Case("split", EntryKind::Split)
+      .Case("update", EntryKind::Update)
       .Default(std::nullopt);
 }
 

@@ -13,7 +13,8 @@ inline constexpr llvm::StringLiteral entryAttribute = "graph.entry";
 inline constexpr llvm::StringLiteral nameAttribute = "graph.name";
 inline constexpr llvm::StringLiteral wrtAttribute = "graph.wrt";
 
-enum class EntryKind : uint8_t { Train, Evaluate, Split };
+/// Only the compiler makes an `Update`.
+enum class EntryKind : uint8_t { Train, Evaluate, Split, Update };
 
 std::optional<EntryKind> parseEntryKind(llvm::StringRef text);
 EntryKind entryKind(mlir::func::FuncOp entry);

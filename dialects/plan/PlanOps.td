@@ -25,8 +25,11 @@ def Plan_Dialect : Dialect {
 
     | attribute | on | meaning |
     |---|---|---|
-    | `plan.kind` | an entry | `"train"`, `"evaluate"`, `"forward"` or `"backward"`; until `split-entries`, `"split"` for the last two together |
+    | `plan.kind` | an entry | `"train"`, `"evaluate"`, `"update"`, `"forward"` or `"backward"`; until `split-entries`, `"split"` for the last two together |
     | `plan.inputs`, `plan.outputs` | an entry | Its bindings, in the order of the model's signature. |
+    | `plan.accumulate` | the update | How many training calls it follows. |
+    | `plan.buckets` | the update | The names of the accumulators, in lists that are added up over ranks at once. |
+    | `plan.data_parallel` | the update | Training entries pause wherever a bucket is complete. |
     | `plan.redone` | a launch or loop | It repeats work that forward has done. |
     | `plan.forward` | a launch | It belongs to forward, though a loop has put it after the turn. |
     | `plan.loops` | an entry | For each loop that was unrolled, its count of pieces and its location. |
@@ -58,7 +61,7 @@ class Plan_Enum<string name, string summary, list<string> cases>
 
 def Plan_Role : Plan_Enum<"Role", "what a binding holds", [
     "frozen", "trainable", "buffer", "constant", "optimizer", "hyperparameter",
-    "input", "output", "gradient", "saved"]>;
+    "input", "output", "gradient", "saved", "accumulator"]>;
 
 def Plan_Combiner : Plan_Enum<"Combiner", "how a reduction combines elements", [
     "sum", "product", "max", "min"]>;

@@ -186,6 +186,8 @@ private:
     graph::EntryKind kind = graph::entryKind(entry);
     if (kind == graph::EntryKind::Split)
       return split::kind;
+    if (kind == graph::EntryKind::Update)
+      return "update";
     return kind == graph::EntryKind::Train ? "train" : "evaluate";
   }
 

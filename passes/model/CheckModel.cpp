@@ -70,6 +70,8 @@ struct CheckModel : impl::CheckModelBase<CheckModel> {
       reject(entry) << "entry @" << entry.getName() << " needs a body of one block";
       return;
     }
+    if (graph::entryKind(entry) == graph::EntryKind::Update)
+      reject(entry) << "only the compiler may make an entry that updates";
     checkSignature(entry);
     DenseSet<Attribute> written;
     for (Operation &op : entry.front().without_terminator()) {

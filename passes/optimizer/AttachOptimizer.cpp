@@ -127,8 +127,10 @@ void returnInputGradients(func::FuncOp entry, const DenseMap<int64_t, Value> &gr
 
 void addToGrad(graph::GradientOp op, StringRef parameter, AddedState &added) {
   graph::ExprBuilder b(op);
-  Expr total = added.read(b, parameter + ".grad", typeOf(op.getValue()), 0, "gradient");
-  AddedState::write(total, total + b.of(op.getValue()));
+  RankedTensorType type = added.symbols.lookup<graph::ParameterOp>(parameter).getType();
+  Expr total = added.read(b, parameter + ".grad", type, 0, "gradient");
+  Expr sum = total.cast(getElementTypeOrSelf(op.getValue())) + b.of(op.getValue());
+  AddedState::write(total, sum.cast(type.getElementType()));
 }
 
 struct AttachOptimizer : impl::AttachOptimizerBase<AttachOptimizer> {
@@ -137,7 +139,8 @@ struct AttachOptimizer : impl::AttachOptimizerBase<AttachOptimizer> {
   void runOnOperation() override {
     AddedState added(getOperation());
     for (auto entry : getOperation().getOps<func::FuncOp>())
-      if (graph::entryKind(entry) == graph::EntryKind::Train) {
+      if (llvm::is_contained({graph::EntryKind::Train, graph::EntryKind::Update},
+                             graph::entryKind(entry))) {
         seedLoss(entry);
         consumeGradients(entry, added);
       } else {

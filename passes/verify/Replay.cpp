@@ -24,7 +24,7 @@ bool isReadOnly(Role role) {
 /// Whether a binding outlives the step, so that a faulting step must leave it alone.
 bool isState(Role role) {
   return role == Role::trainable || role == Role::buffer || role == Role::optimizer ||
-         role == Role::gradient;
+         role == Role::gradient || role == Role::accumulator;
 }
 
 std::string describe(Place place) {

@@ -31,7 +31,7 @@ class SimulatedInstance(_runtime.Instance):
             if name != f"{entry}.loss":
                 self._call("write", name, tensor.data_ptr(), tensor.nbytes)
         try:
-            self._call("run", entry)
+            self._execute(entry)
         except berth.BerthError:
             tensors = {
                 name: x for name, x in tensors.items() if not name.endswith((".loss", ".saved"))

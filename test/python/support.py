@@ -48,6 +48,34 @@ class Classifier(nn.Module):
         return torch.randint(11, (6, 4)), torch.randint(3, (6,))
 
 
+class Tagger(nn.Module):
+    """Has a label for only some positions, and enough weights to fill several buckets."""
+
+    WIDTH = 136
+
+    def __init__(self, middle=None):
+        super().__init__()
+        self.embed = nn.Embedding(11, self.WIDTH)
+        self.first = nn.Linear(self.WIDTH, self.WIDTH, bias=False)
+        self.middle = middle or nn.Identity()
+        self.second = nn.Linear(self.WIDTH, self.WIDTH)
+        self.head = nn.Linear(self.WIDTH, 5)
+
+    def forward(self, tokens, features, labels):
+        hidden = self.middle(self.first(self.embed(tokens) + features.square()).flatten(0, 1))
+        return F.cross_entropy(self.head(self.second(hidden.tanh()).tanh()), labels.flatten())
+
+    @classmethod
+    def batch(cls, rows=4, labels=12):
+        tags = torch.randint(5, (rows, 5))
+        tags.view(-1)[labels:] = -100
+        return torch.randint(11, (rows, 5)), torch.randn(rows, 5, cls.WIDTH), tags
+
+    @staticmethod
+    def join(batches):
+        return tuple(torch.cat(parts) for parts in zip(*batches, strict=True))
+
+
 def gpt2(**options):
     from transformers import GPT2Config, GPT2LMHeadModel
 

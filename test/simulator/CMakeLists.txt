@@ -2,7 +2,8 @@
 # the `nvcc` script beside this file.
 
 berth_library(BerthSimulator PLAIN
-  Cublas.cpp CublasLt.cpp Cudnn.cpp Executor.cpp Fiber.cpp Machine.cpp Products.cpp Streams.cpp)
+  Cublas.cpp CublasLt.cpp Cudnn.cpp Executor.cpp Exports.cpp Fiber.cpp Machine.cpp Products.cpp
+  Streams.cpp)
 target_include_directories(BerthSimulator PUBLIC include)
 
 file(GLOB sources CONFIGURE_DEPENDS ${PROJECT_SOURCE_DIR}/runtime/cuda/*.cu)

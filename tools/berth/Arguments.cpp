@@ -148,6 +148,21 @@ constexpr Flag flags[] = {
                            {"momentum", Optimizer::Momentum},
                            {"none", Optimizer::None}});
      }},
+    {"--clip-norm", "NORM", modelCommands, false,
+     "Scale the gradients down until their joint norm is at most this", "a positive number",
+     [](StringRef text, Arguments &a) {
+       double &norm = a.plan.clipNorm.emplace();
+       return llvm::to_float(text, norm) && norm > 0;
+     }},
+    {"--accumulate", "N", modelCommands, false,
+     "Update once for this many batches, from their mean gradient", "a positive integer",
+     [](StringRef text, Arguments &a) { return storeCount(text, a.plan.accumulate, INT32_MAX); }},
+    {"--skip-nonfinite", "", modelCommands, false,
+     "Skip an update whose gradients are infinite or NaN", "",
+     [](StringRef, Arguments &a) { return a.plan.skipNonfinite = true; }},
+    {"--data-parallel", "", modelCommands & ~only(Command::Train), false,
+     "Average gradients over ranks, through berth_model_set_reducer", "",
+     [](StringRef, Arguments &a) { return a.plan.dataParallel = true; }},
     {"--target", "NAME", modelCommands, false, "cpu (default) or cuda", "cpu or cuda",
      [](StringRef text, Arguments &a) {
        return storeChoice(text, a.plan.target.kind,

@@ -1,6 +1,7 @@
 """The public functions."""
 
 import os
+from dataclasses import replace
 from pathlib import Path
 from tempfile import TemporaryDirectory
 from typing import Literal
@@ -18,11 +19,12 @@ from ._importer import import_function, import_model
 from ._inputs import Inputs, Signature, split_inputs
 from ._memory import Memory
 from ._outputs import Outputs
+from ._ranks import DataParallel, Reducer, copy_from_first_rank, group_of, is_parallel
 from ._runtime import Instance
 from ._spelling import checks_keywords
 from ._state import ModelState
 from ._step import Step
-from ._updates import updates_for
+from ._updates import checked_clip_norm, updates_for
 
 Target = Literal["cpu", "cuda"]
 Precision = Literal["f32", "tf32"]
@@ -35,6 +37,10 @@ def compile(
     *,
     optimizer: Optimizer | None = None,
     evaluate: bool = False,
+    clip_norm: float | None = None,
+    accumulate: int = 1,
+    skip_nonfinite: bool = False,
+    data_parallel: DataParallel = None,
     budget: int | str | None = None,
     target: Target | None = None,
     threads: int | None = None,
@@ -49,6 +55,11 @@ def compile(
             become constants.
         optimizer: SGD, Adam or AdamW. Without one, a step adds to `.grad` as `backward()` would.
         evaluate: Also compiles `step.evaluate`: the loss in eval mode, with nothing saved.
+        clip_norm: Scales the gradients down until their joint norm is at most this.
+        accumulate: Updates once for this many calls, from the weighted mean of their gradients.
+        skip_nonfinite: Skips an update whose gradients are infinite or NaN.
+        data_parallel: Whether to average gradients over the ranks of `torch.distributed`, or the
+            process group to do it over. By default it is done if there are several ranks.
         budget: A bound on `memory.total_bytes`: a number of bytes, a size like "2GiB", or "min"
             for the smallest plan found.
         target: By default, the model's device.
@@ -61,10 +72,26 @@ def compile(
     device = _device_to_run_on(state, signature, target)
     updates = updates_for(state, optimizer)
     options = _driver.Options(updates.kind, budget, device.type, threads, arch, precision)
+    options = _with_update_options(options, clip_norm, accumulate, skip_nonfinite, data_parallel)
+    group = group_of(data_parallel)
     ir, entries = import_model(state, signature, updates.groups, evaluate=evaluate)
     state.current()  # Refuse what cannot be bound before the time goes into a build.
     library, memory = _driver.build(ir, options)
-    return Step(Instance(library, device), state, signature, updates, memory, entries)
+    instance, reducer = Instance(library, device), None
+    if group is not None:
+        copy_from_first_rank(model, group, device)
+        reducer = Reducer(instance, group)
+    return Step(
+        instance,
+        state,
+        signature,
+        updates,
+        memory,
+        entries,
+        clip_norm=options.clip_norm,
+        accumulate=accumulate,
+        reducer=reducer,
+    )
 
 
 @checks_keywords
@@ -93,6 +120,24 @@ def function(
     return Function(instance, state, signature, outputs, memory, entries["function"])
 
 
+def _with_update_options(
+    options: _driver.Options,
+    clip_norm: float | None,
+    accumulate: int,
+    skip_nonfinite: bool,
+    data_parallel: DataParallel,
+) -> _driver.Options:
+    if type(accumulate) is not int or accumulate < 1:
+        raise BerthError(f"accumulate is {accumulate!r}, but must be a positive integer")
+    return replace(
+        options,
+        clip_norm=None if clip_norm is None else checked_clip_norm(clip_norm),
+        accumulate=accumulate,
+        skip_nonfinite=bool(skip_nonfinite),
+        data_parallel=is_parallel(data_parallel),
+    )
+
+
 def _device_to_run_on(
     state: ModelState, signature: Signature, target: Target | None
 ) -> torch.device:
@@ -112,6 +157,10 @@ def plan(
     *,
     optimizer: Optimizer | None = None,
     evaluate: bool = False,
+    clip_norm: float | None = None,
+    accumulate: int = 1,
+    skip_nonfinite: bool = False,
+    data_parallel: DataParallel = None,
     budget: int | str | None = None,
     target: Target | None = None,
     threads: int | None = None,
@@ -123,6 +172,7 @@ def plan(
     target = target or ("cuda" if state.device_with(signature).type == "cuda" else "cpu")
     updates = updates_for(state, optimizer)
     options = _driver.Options(updates.kind, budget, target, threads, arch, precision)
+    options = _with_update_options(options, clip_norm, accumulate, skip_nonfinite, data_parallel)
     ir, _ = import_model(state, signature, updates.groups, evaluate=evaluate)
     return _driver.plan(ir, options)
 

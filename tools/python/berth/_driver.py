@@ -25,12 +25,21 @@ class Options:
     threads: int | None
     arch: str | None
     precision: str | None = None
+    clip_norm: float | None = None
+    accumulate: int = 1
+    skip_nonfinite: bool = False
+    data_parallel: bool = False
 
     def flags(self) -> list[str]:
         values = asdict(self)
         if self.threads is None and self.target == "cpu":
             values["threads"] = torch.get_num_threads()
-        return [f"--{name}={value}" for name, value in values.items() if value is not None]
+        switches = [name for name in ("skip_nonfinite", "data_parallel") if values.pop(name)]
+        return [f"--{name.replace('_', '-')}" for name in switches] + [
+            f"--{name.replace('_', '-')}={value}"
+            for name, value in values.items()
+            if value is not None
+        ]
 
 
 def plan(ir: str, options: Options) -> Memory:

@@ -4,7 +4,7 @@ import ctypes
 import enum
 import os
 import weakref
-from collections.abc import Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping
 from contextlib import AbstractContextManager, contextmanager, nullcontext
 from ctypes import POINTER, byref, c_char_p, c_int, c_size_t, c_uint32, c_void_p
 from pathlib import Path
@@ -31,7 +31,8 @@ class Role(enum.IntFlag):
     OUTPUT = 1 << 7
     GRADIENT = 1 << 8
     SAVED = 1 << 9
-    CHECKPOINT = TRAINABLE | BUFFER | OPTIMIZER | HYPERPARAMETER | GRADIENT
+    ACCUMULATOR = 1 << 10
+    CHECKPOINT = TRAINABLE | BUFFER | OPTIMIZER | HYPERPARAMETER | GRADIENT | ACCUMULATOR
 
 
 class _Options(ctypes.Structure):
@@ -60,6 +61,32 @@ class _EntryInfo(ctypes.Structure):
     )
 
 
+class _Bucket(ctypes.Structure):
+    _fields_ = (
+        ("index", c_size_t),
+        ("data", c_void_p),
+        ("count", c_size_t),
+        ("dtype", c_int),
+        ("stream", c_void_p),
+    )
+
+
+_Hook = ctypes.CFUNCTYPE(c_int, c_void_p, POINTER(_Bucket))
+BucketHook = Callable[[int, Tensor], bool]
+"""Takes a bucket's index and contents, and says whether it succeeded. It must not raise."""
+
+
+class _Reducer(ctypes.Structure):
+    _fields_ = (
+        ("struct_size", c_size_t),
+        ("rank", ctypes.c_int32),
+        ("rank_count", ctypes.c_int32),
+        ("context", c_void_p),
+        ("start", _Hook),
+        ("wait", _Hook),
+    )
+
+
 class EntryInfo(NamedTuple):
     name: str
     inputs: list[str]
@@ -79,6 +106,9 @@ _FUNCTIONS: dict[str, tuple[Any, ...]] = {  # The result's type, then the argume
     "berth_model_write": (c_int, c_void_p, c_char_p, c_void_p, c_size_t),
     "berth_model_read": (c_int, c_void_p, c_char_p, c_void_p, c_size_t),
     "berth_model_set_stream": (c_int, c_void_p, c_void_p),
+    "berth_model_pending": (c_int, c_void_p, POINTER(ctypes.c_int64)),
+    "berth_model_update": (c_int, c_void_p, POINTER(c_int)),
+    "berth_model_set_reducer": (c_int, c_void_p, POINTER(_Reducer)),
     "berth_model_start_profile": (c_int, c_void_p),
     "berth_model_finish_profile": (c_int, c_void_p, c_char_p, POINTER(c_char_p)),
     "berth_model_save": (c_int, c_void_p, c_char_p, c_uint32),
@@ -92,7 +122,7 @@ _FUNCTIONS: dict[str, tuple[Any, ...]] = {  # The result's type, then the argume
 class Instance:
     """A `berth_model` that owns only its arena: PyTorch owns the tensors, and lends them."""
 
-    external_roles = int(~(Role.CONSTANT | Role.HYPERPARAMETER))
+    external_roles = int(~(Role.CONSTANT | Role.HYPERPARAMETER | Role.ACCUMULATOR))
 
     def __init__(self, library: Path, device: torch.device) -> None:
         self.device = device
@@ -101,6 +131,8 @@ class Instance:
         self._numbers: dict[str, float] = {}
         options = _Options(ctypes.sizeof(_Options), external_roles=self.external_roles)
         self._slots: FixedSlots | None = None
+        self._block: Tensor | None = None
+        self._updated = c_int()
         if device.type == "cuda":
             size = self._api.berth_program_memory_bytes(self._program, self.external_roles)
             self._block = _allocate(size, device)
@@ -133,6 +165,29 @@ class Instance:
             self._begin_call(numbers)
             with self._slots.holding(tensors) if self._slots else nullcontext(tensors) as bound:
                 self._run_on(entry, bound)
+
+    def pending(self) -> int:
+        """How many training calls have accumulated since the last update."""
+        calls = ctypes.c_int64()
+        self._check(self._api.berth_model_pending(self._model, byref(calls)))
+        return calls.value
+
+    def has_updated(self) -> bool:
+        """Whether the latest run of the entry `update` found any call pending."""
+        return bool(self._updated)
+
+    def set_reducer(self, rank: int, rank_count: int, start: BucketHook, wait: BucketHook) -> None:
+        block = (
+            self._block
+        )  # The hooks may not refer to the instance, or it would outlive its step.
+
+        def wrap(hook: BucketHook) -> Any:
+            return _Hook(lambda _, bucket: not hook(bucket[0].index, _view(bucket[0], block)))
+
+        size = ctypes.sizeof(_Reducer)
+        self._reducer = _Reducer(size, rank, rank_count, None, wrap(start), wrap(wait))
+        with self._on_device():
+            self._check(self._api.berth_model_set_reducer(self._model, self._reducer))
 
     def start_profile(self) -> None:
         self._check(self._api.berth_model_start_profile(self._model))
@@ -198,7 +253,13 @@ class Instance:
     def _run_on(self, entry: str, tensors: Mapping[str, Tensor]) -> None:
         for name, tensor in tensors.items():
             self._call("bind", name, tensor.data_ptr(), tensor.nbytes)
-        self._call("run", entry)
+        self._execute(entry)
+
+    def _execute(self, entry: str) -> None:
+        if entry == "update":
+            self._check(self._api.berth_model_update(self._model, byref(self._updated)))
+        else:
+            self._call("run", entry)
 
     def _call(self, verb: str, name: str, *arguments: Any) -> None:
         function = getattr(self._api, f"berth_model_{verb}")
@@ -210,6 +271,17 @@ class Instance:
 
     def _on_device(self) -> AbstractContextManager[Any]:
         return torch.cuda.device(self.device) if self.device.type == "cuda" else nullcontext()
+
+
+def _view(bucket: _Bucket, block: Tensor | None) -> Tensor:
+    """`block` is the model's, if PyTorch allocated it."""
+    dtype = (torch.float32, torch.float64)[bucket.dtype]
+    size = bucket.count * dtype.itemsize
+    if block is not None:
+        return block.narrow(0, bucket.data - block.data_ptr(), size).view(dtype)
+    if size == 0:
+        return torch.empty(0, dtype=dtype)
+    return torch.frombuffer((ctypes.c_char * size).from_address(bucket.data), dtype=dtype)
 
 
 def _allocate(size: int, device: torch.device) -> Tensor:

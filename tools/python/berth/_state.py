@@ -45,6 +45,11 @@ class ModelState:
     def __init__(self, model: nn.Module) -> None:
         if not isinstance(model, nn.Module):
             raise BerthError(f"the model must be a torch.nn.Module, not a {type(model).__name__}")
+        if isinstance(model, nn.parallel.DistributedDataParallel):
+            raise BerthError(
+                "a step averages gradients over ranks by itself; pass the model's .module, not its "
+                "DistributedDataParallel wrapper"
+            )
         self.model = model
         self.tensors: list[StateTensor] = []
         self._by_name: dict[str, StateTensor] = {}

@@ -2,6 +2,7 @@
 
 import threading
 from collections.abc import Mapping
+from contextlib import nullcontext
 from typing import Any
 
 import torch
@@ -13,9 +14,14 @@ from ._errors import BerthError
 from ._importer import Traced
 from ._inputs import Signature
 from ._memory import Memory
+from ._ranks import Reducer
 from ._runtime import Instance
 from ._state import ModelState
-from ._updates import Updates
+from ._updates import Update, Updates, checked_clip_norm, checked_weight
+
+_REPORTS = {"grad_norm": torch.float32, "mean_loss": torch.float32, "skipped": torch.bool}
+"""What an update tells, as outputs named `optimizer.NAME`."""
+_DEFAULT_WEIGHT = -1.0
 
 
 class Step:
@@ -29,6 +35,10 @@ class Step:
         updates: Updates,
         memory: Memory,
         entries: Mapping[str, Traced],
+        *,
+        clip_norm: float | None = None,
+        accumulate: int = 1,
+        reducer: Reducer | None = None,
     ) -> None:
         self._instance = instance
         self._state = state
@@ -37,24 +47,92 @@ class Step:
         self._memory = memory
         self._entries = entries
         self._checkpoints = Checkpoints(instance, state, updates)
+        self._accumulate = accumulate
+        self._clip_norm = clip_norm
+        self._reducer = reducer
+        self._weight: float | None = None
+        self._reports: dict[str, Tensor] = {}
         self._lock = threading.Lock()  # There is one arena, and ctypes releases the GIL.
 
     @property
     def memory(self) -> Memory:
         return self._memory
 
+    @property
+    def clip_norm(self) -> float | None:
+        """The threshold on the gradients' norm. It can be changed between calls."""
+        return self._clip_norm
+
+    @clip_norm.setter
+    def clip_norm(self, value: float) -> None:
+        if self._clip_norm is None:
+            raise BerthError("the step does not clip; compile it with clip_norm")
+        self._clip_norm = checked_clip_norm(value)
+
+    @property
+    def weight(self) -> float | None:
+        """What later calls count for in the mean over calls and ranks.
+
+        With None, that is the count of labels if the loss is a lone mean cross-entropy, or else 1.
+        """
+        return self._weight
+
+    @weight.setter
+    def weight(self, value: float | None) -> None:
+        if not self._instance.has("optimizer.call_weight"):
+            raise BerthError("a weight needs a step with accumulate above 1, or with several ranks")
+        self._weight = None if value is None else checked_weight(value)
+
+    @property
+    def pending(self) -> int:
+        """How many calls have accumulated since the last update."""
+        with self._lock:
+            return self._instance.pending()
+
+    @property
+    def grad_norm(self) -> Tensor | None:
+        """The latest update's norm before clipping; None without clip_norm or skip_nonfinite."""
+        return self._reports.get("grad_norm")
+
+    @property
+    def mean_loss(self) -> Tensor | None:
+        """The latest update's weighted mean loss over calls and ranks; None without either."""
+        return self._reports.get("mean_loss")
+
+    @property
+    def skipped(self) -> bool:
+        """Whether the latest update was skipped, since its gradients were not finite."""
+        return bool(self._reports.get("skipped", False))
+
     def __call__(self, /, *args: Any, **kwargs: Any) -> Tensor:
-        """Runs forward, backward and the update, and returns the loss."""
+        """Runs forward, backward and, once enough calls are pending, the update. Returns the loss."""
         with self._lock, torch.inference_mode(False), torch.no_grad():
             inputs, state = self._signature.bind(args, kwargs), self._state.current()
-            update = self._updates.prepare(state, self._instance.has)
-            written = dict(update.tensors)
-            if self._updates.kind != "none":
-                written |= {n: state[n] for n in self._updates.groups if self._instance.has(n)}
-            loss = self._run("train", inputs, state, written, update.numbers)
-            for action in update.on_success:
-                action()
+            entry, numbers = "train", {}
+            if self._instance.has("optimizer.call_weight"):
+                weight = _DEFAULT_WEIGHT if self._weight is None else self._weight
+                numbers["optimizer.call_weight"] = weight
+            with self._reducer.attending() if self._reducer else nullcontext():
+                if self._instance.pending() + 1 < self._accumulate:
+                    return self._run(entry, inputs, state, {}, numbers)
+                update, written = self._prepare_update(state)
+                loss = self._run(entry, inputs, state, written, numbers | update.numbers)
+                self._finish_update(update)
             return loss
+
+    def update(self) -> bool:
+        """Updates now, from fewer calls than `accumulate`. Says whether any rank had one pending."""
+        with self._lock, torch.inference_mode(False), torch.no_grad():
+            if not self._reducer and not self._instance.pending():
+                return False
+            state = self._state.current(any_mode=True)
+            with self._reducer.attending() if self._reducer else nullcontext():
+                update, written = self._prepare_update(state)
+                tensors = _calls.gather(self._instance, "update", state, {}, draws=False)
+                _calls.run(self._instance, "update", tensors, written, update.numbers)
+                if self._instance.has_updated():
+                    self._finish_update(update)
+            return self._instance.has_updated()
 
     def evaluate(self, /, *args: Any, **kwargs: Any) -> Tensor:
         """The loss of the model in eval mode, whichever mode it is in now. Nothing is saved."""
@@ -90,6 +168,24 @@ class Step:
         """
         with self._lock, torch.inference_mode(False), torch.no_grad():
             return self._checkpoints.load(path, weights_only=weights_only, mmap=mmap)
+
+    def _prepare_update(self, state: Mapping[str, Tensor]) -> tuple[Update, dict[str, Tensor]]:
+        """Also returns all the tensors that the update writes."""
+        has = self._instance.has
+        update = self._updates.prepare(state, has)
+        for key, dtype in _REPORTS.items():
+            if has(name := f"optimizer.{key}"):
+                update.tensors[name] = torch.zeros((), dtype=dtype, device=self._instance.device)
+        if self._clip_norm is not None:
+            update.numbers["optimizer.clip_norm"] = self._clip_norm
+        trained = self._updates.groups if self._updates.kind != "none" else ()
+        return update, update.tensors | {name: state[name] for name in trained if has(name)}
+
+    def _finish_update(self, update: Update) -> None:
+        names = {key: f"optimizer.{key}" for key in _REPORTS}
+        self._reports = {k: update.tensors[n] for k, n in names.items() if n in update.tensors}
+        for action in update.even_if_skipped + ([] if self.skipped else update.on_success):
+            action()
 
     def _run(
         self,

@@ -4,6 +4,7 @@ Either way the step works on PyTorch's own tensors, in PyTorch's own format, so 
 and `state_dict()` can be mixed with it.
 """
 
+import math
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field
 from functools import partial
@@ -31,6 +32,7 @@ class Update:
     numbers: dict[str, float] = field(default_factory=dict)
     on_success: list[Callable[[], object]] = field(default_factory=list)
     """New state is handed over only then, so that a failed step leaves no trace."""
+    even_if_skipped: list[Callable[[], object]] = field(default_factory=list)
 
 
 class Updates(Protocol):
@@ -51,6 +53,26 @@ def updates_for(state: ModelState, optimizer: Optimizer | None) -> Updates:
     if optimizer is None:
         return _AccumulateGradients(trainable)
     return _ApplyOptimizer(trainable, optimizer)
+
+
+def checked_clip_norm(value: float) -> float:
+    if not _as_number(value) > 0:
+        raise BerthError(f"clip_norm is {value!r}, but must be a positive number")
+    return float(value)
+
+
+def checked_weight(value: float) -> float:
+    if not 0 <= _as_number(value) < math.inf:
+        raise BerthError(f"the weight is {value!r}, but must be a finite number, 0 or more")
+    return float(value)
+
+
+def _as_number(value: Any) -> float:
+    """NaN for what is not one."""
+    try:
+        return math.nan if isinstance(value, str | bool) else float(value)
+    except (TypeError, ValueError, RuntimeError):
+        return math.nan
 
 
 class _AccumulateGradients:
@@ -92,7 +114,7 @@ class _ApplyOptimizer:
 
         update = Update()
         # A learning-rate scheduler warns unless it has seen the optimizer take a step.
-        update.on_success.append(partial(setattr, self._optimizer, "_opt_called", True))
+        update.even_if_skipped.append(partial(setattr, self._optimizer, "_opt_called", True))
         for index, group in enumerate(self._optimizer.param_groups):
             members = {name: state[name] for name, own in self.groups.items() if own == index}
             steps = {

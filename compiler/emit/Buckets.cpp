@@ -1,0 +1,42 @@
+#include "compiler/emit/Buckets.h"
+
+#include "compiler/PlanQueries.h"
+
+using namespace mlir;
+
+namespace berth {
+namespace {
+
+/// Null for a place in the arena.
+StringAttr bindingOf(Value operand) {
+  if (auto launch = operand.getDefiningOp<plan::LaunchOp>())
+    operand = launch.getDestinations()[cast<OpResult>(operand).getResultNumber()];
+  auto name = operand.getDefiningOp()->getAttrOfType<FlatSymbolRefAttr>("binding");
+  return name ? name.getAttr() : StringAttr();
+}
+
+} // namespace
+
+SmallVector<size_t> findBucketsReady(func::FuncOp entry, const SymbolTable &symbols) {
+  func::FuncOp update = updateEntry(entry->getParentOfType<ModuleOp>());
+  if (!update || !update->hasAttr(plan::dataParallelAttribute) || entryKind(entry) != "train")
+    return {};
+
+  // A call that rejects an index must have started nothing, even if it leaves a bucket alone.
+  size_t ready = 0;
+  DenseMap<Attribute, size_t> lastUses;
+  for (auto [time, launch] : llvm::enumerate(entry.getOps<plan::LaunchOp>())) {
+    if (symbols.lookup<plan::KernelOpInterface>(launch.getKernelAttr().getAttr()).canFault())
+      ready = time + 1;
+    for (Value operand : launch.getOperands())
+      if (StringAttr name = bindingOf(operand))
+        lastUses[name] = time + 1;
+  }
+  return llvm::map_to_vector(bucketsOf(update), [&](Attribute bucket) {
+    for (Attribute name : cast<ArrayAttr>(bucket))
+      ready = std::max(ready, lastUses.lookup(name));
+    return ready;
+  });
+}
+
+} // namespace berth

@@ -1,0 +1,231 @@
+// AccumulateGradients: sums weighted gradients over calls and ranks, for one entry to apply.
+//
+// Expects: differentiated entries, with frozen gradients pruned, and weights from weigh-calls.
+// Ensures: a training entry adds to NAME.grad_sum and to `optimizer.totals`, and has no gradient of
+//   a parameter. The entry `update` has them all: each sum, divided by the total weight. Sums are
+//   declared bucket by bucket, so that each bucket is one range of a model's block. The runtime
+//   says when `update` runs, adds up the ranks' buckets before it, and zeroes them after it.
+// Method: a call's weight is its loss's cotangent, so matmuls add straight to the sums. Buckets
+//   follow the parameters from last to first, as in PyTorch's DistributedDataParallel. That is
+//   roughly backward's order, and is the same for ranks that were planned for other shapes.
+
+#include "dialects/graph/Entry.h"
+#include "passes/Passes.h"
+#include "passes/State.h"
+#include "passes/optimizer/Updates.h"
+
+using namespace mlir;
+
+namespace berth {
+#define GEN_PASS_DEF_ACCUMULATEGRADIENTS
+#include "passes/Passes.h.inc"
+
+namespace {
+
+using graph::Expr;
+
+constexpr StringLiteral entryName = "update";
+constexpr StringLiteral totalsName = "optimizer.totals";
+/// The elements of `optimizer.totals`, which runtime/CallGroup.h also knows.
+enum Total : uint8_t { Weight, WeightedLoss, Calls, TotalCount };
+
+/// More buckets overlap more of their transfer with backward, but each pays the network's latency.
+constexpr int64_t wantedBuckets = 8;
+constexpr int64_t smallestBucket = int64_t{64} << 10;
+constexpr int64_t largestBucket = int64_t{25} << 20;
+
+class Accumulator {
+public:
+  explicit Accumulator(ModuleOp model) : model(model), added(model) {}
+
+  LogicalResult run(int64_t calls, bool dataParallel) {
+    auto entries = llvm::filter_to_vector(model.getOps<func::FuncOp>(), [](func::FuncOp entry) {
+      return graph::entryKind(entry) == graph::EntryKind::Train;
+    });
+    if (entries.empty())
+      return emitError(model.getLoc()) << "there is nothing to accumulate: no entry trains";
+    if (Operation *owner = added.symbols.lookup(entryName))
+      return emitError(owner->getLoc())
+             << "the name '" << entryName << "' is needed for the entry that updates";
+
+    func::FuncOp update = buildUpdate(reachedParameters(entries), entries.front().getLoc());
+    Builder b(update);
+    update->setAttr(plan::accumulateAttribute, b.getI64IntegerAttr(calls));
+    if (dataParallel)
+      update->setAttr(plan::dataParallelAttribute, b.getUnitAttr());
+    for (func::FuncOp entry : entries) {
+      accumulate(entry);
+      if (dataParallel)
+        offsetRandomState(entry);
+    }
+    return added.status();
+  }
+
+private:
+  /// From the last to the first.
+  SmallVector<graph::ParameterOp> reachedParameters(ArrayRef<func::FuncOp> entries) {
+    DenseSet<Attribute> reached;
+    for (func::FuncOp entry : entries)
+      for (auto op : entry.getOps<graph::GradientOp>())
+        reached.insert(op.getOf());
+    auto parameters =
+        llvm::filter_to_vector(model.getOps<graph::ParameterOp>(), [&](graph::ParameterOp op) {
+          return reached.contains(FlatSymbolRefAttr::get(op));
+        });
+    std::ranges::reverse(parameters);
+    return parameters;
+  }
+
+  static std::string sumName(StringRef parameter) { return (parameter + ".grad_sum").str(); }
+
+  Expr readSum(graph::ExprBuilder &b, StringRef parameter, RankedTensorType type) {
+    return added.read(b, sumName(parameter), updates::summedType(type), 0, "accumulator");
+  }
+
+  Expr readTotals(graph::ExprBuilder &b) {
+    return added.read(b, totalsName, RankedTensorType::get({TotalCount}, b.getF64Type()), 0,
+                      "accumulator");
+  }
+
+  static ArrayAttr bucketsOf(ArrayRef<graph::ParameterOp> parameters, Builder &b) {
+    int64_t totalBytes = 0;
+    for (graph::ParameterOp parameter : parameters)
+      totalBytes += bytesOf(updates::summedType(parameter.getType()));
+    int64_t enough = std::clamp(totalBytes / wantedBuckets, smallestBucket, largestBucket);
+
+    SmallVector<SmallVector<Attribute>> buckets;
+    int64_t bytes = 0;
+    Type element;
+    for (graph::ParameterOp parameter : parameters) {
+      RankedTensorType type = updates::summedType(parameter.getType());
+      if (std::exchange(element, type.getElementType()) != type.getElementType() ||
+          bytes >= enough) {
+        buckets.emplace_back();
+        bytes = 0;
+      }
+      buckets.back().push_back(b.getStringAttr(sumName(parameter.getSymName())));
+      bytes += bytesOf(type);
+    }
+    buckets.push_back({b.getStringAttr(totalsName)});
+    return b.getArrayAttr(llvm::map_to_vector(
+        buckets, [&](ArrayRef<Attribute> names) -> Attribute { return b.getArrayAttr(names); }));
+  }
+
+  func::FuncOp buildUpdate(ArrayRef<graph::ParameterOp> parameters, Location loc) {
+    graph::ExprBuilder b(loc, model.getContext());
+    auto entry = func::FuncOp::create(loc, entryName, b.getFunctionType({}, {}));
+    added.symbols.insert(entry);
+    entry->setAttr(graph::entryAttribute, b.getStringAttr("update"));
+    entry->setAttr(plan::bucketsAttribute, bucketsOf(parameters, b));
+    b.setInsertionPointToEnd(entry.addEntryBlock());
+
+    auto sums = llvm::map_to_vector(parameters, [&](graph::ParameterOp parameter) {
+      b.setLoc(parameter.getLoc());
+      return readSum(b, parameter.getSymName(), parameter.getType());
+    });
+    b.setLoc(loc);
+    Expr totals = readTotals(b);
+    auto total = [&](Total which) { return totals.slice(0, which, which + 1).reshape({}); };
+    Expr meanLoss = added.read(b, "optimizer.mean_loss", RankedTensorType::get({}, b.getF32Type()),
+                               0, "output");
+    AddedState::write(meanLoss, (total(WeightedLoss) / total(Weight)).cast(b.getF32Type()));
+
+    // A batch without any label has a gradient of zero in PyTorch too.
+    Expr scale = select(total(Weight) == 0, 0, 1 / total(Weight));
+    for (size_t index = 0; index < sums.size(); ++index) {
+      graph::ParameterOp parameter = parameters[index];
+      b.setLoc(parameter.getLoc());
+      graph::GradientOp::create(b, FlatSymbolRefAttr::get(parameter),
+                                sums[index] * scale.cast(sums[index].type().getElementType()));
+    }
+    func::ReturnOp::create(b, loc);
+    return entry;
+  }
+
+  /// Takes away the result that weigh-calls added.
+  static Expr takeDefaultWeight(func::FuncOp entry, graph::ExprBuilder &b) {
+    unsigned last = entry.getNumResults() - 1;
+    if (!entry.getResultAttr(last, updates::weightAttribute))
+      return b.filled(RankedTensorType::get({}, b.getF64Type()), 1);
+    Operation *results = entry.front().getTerminator();
+    Value weight = results->getOperand(last);
+    results->eraseOperand(last);
+    (void)entry.eraseResults(llvm::BitVector(last + 1).set(last));
+    return b.of(weight);
+  }
+
+  void accumulate(func::FuncOp entry) {
+    Operation *results = entry.front().getTerminator();
+    graph::BackwardOp turn = *entry.getOps<graph::BackwardOp>().begin();
+    graph::ExprBuilder b(turn);
+    Type f64 = b.getF64Type();
+    Expr loss = b.of(results->getOperand(0));
+
+    graph::BackwardOp::create(b, TypeRange(), ArrayRef<int64_t>());
+    Expr given = added.read(b, "optimizer.call_weight", RankedTensorType::get({}, f64), -1,
+                            "hyperparameter");
+    Expr weight =
+        select(given < 0, takeDefaultWeight(entry, b), given).cast(loss.type().getElementType());
+    turn.getCotangents().front().replaceAllUsesWith(weight);
+    turn.erase();
+
+    for (auto op : llvm::to_vector(entry.getOps<graph::GradientOp>())) {
+      b.setInsertionPoint(op);
+      b.setLoc(op.getLoc());
+      Expr gradient = b.of(op.getValue());
+      if (FlatSymbolRefAttr parameter = updates::parameterOf(op)) {
+        Expr sum = readSum(b, parameter.getValue(), gradient.type());
+        AddedState::write(sum, sum + gradient.cast(sum.type().getElementType()));
+        op.erase();
+      } else {
+        // An argument's gradient is that of the call's own loss.
+        Expr divisor = weight.cast(gradient.type().getElementType());
+        op.getValueMutable().assign(select(divisor == 0, 0, gradient / divisor));
+      }
+    }
+
+    b.setInsertionPoint(results);
+    b.setLoc(results->getLoc());
+    Expr totals = readTotals(b);
+    Expr counted = weight.cast(f64);
+    // The mean of no labels is NaN, and must add nothing.
+    Expr weighted = select(counted == 0, 0, counted * loss.cast(f64));
+    Expr which = totals.positions(0);
+    AddedState::write(totals, totals + select(which == double{Weight}, counted,
+                                              select(which == double{WeightedLoss}, weighted, 1)));
+  }
+
+  /// The runtime fills `random.offset` from the rank. It is no part of the state, so ranks that
+  /// resume from one checkpoint still draw different numbers.
+  void offsetRandomState(func::FuncOp entry) {
+    for (auto read : llvm::to_vector(entry.getOps<graph::ReadOp>())) {
+      if (read.getState() != updates::randomStateName)
+        continue;
+      auto uses = llvm::to_vector(llvm::make_pointer_range(read->getUses()));
+      graph::ExprBuilder b(read->getNextNode());
+      Expr offset = added.read(b, "random.offset", read.getType(), 0, "constant");
+      Value own = b.of(read) + offset;
+      for (OpOperand *use : uses)
+        if (llvm::none_of(use->getOwner()->getUsers(), [&](Operation *user) {
+              auto write = dyn_cast<graph::WriteOp>(user);
+              return write && write.getState() == updates::randomStateName;
+            }))
+          use->set(own);
+    }
+  }
+
+  ModuleOp model;
+  AddedState added;
+};
+
+struct AccumulateGradients : impl::AccumulateGradientsBase<AccumulateGradients> {
+  using AccumulateGradientsBase::AccumulateGradientsBase;
+
+  void runOnOperation() override {
+    if (failed(Accumulator(getOperation()).run(calls, dataParallel)))
+      signalPassFailure();
+  }
+};
+
+} // namespace
+} // namespace berth

@@ -1,0 +1,102 @@
+// ClipGradients: measures the norm of all gradients together, and scales them down to a threshold.
+//
+// Expects: the gradients that the optimizer will apply: those of `update`, if there is one.
+// Ensures: the norm is in `optimizer.grad_norm`. With `max-norm`, every gradient depends on it, so
+//   nothing can update before it is known. With `flag-nonfinite`, `optimizer.skipped` says whether
+//   it is infinite or NaN.
+// Method: that of torch.nn.utils.clip_grad_norm_.
+
+#include "dialects/graph/Entry.h"
+#include "passes/Passes.h"
+#include "passes/State.h"
+#include "passes/optimizer/Updates.h"
+
+using namespace mlir;
+
+namespace berth {
+#define GEN_PASS_DEF_CLIPGRADIENTS
+#include "passes/Passes.h.inc"
+
+namespace {
+
+using graph::Expr;
+
+/// A tensor this large is summed row by row, which keeps digits, and gives every thread work
+/// however its sizes divide.
+constexpr int64_t manyElements = 1 << 16;
+constexpr int64_t shortestRow = 64;
+
+Expr sumOfSquares(Expr gradient) {
+  Type f64 = gradient.getBuilder().getF64Type();
+  auto axes = llvm::to_vector(llvm::seq(gradient.rank()));
+  Expr squares = gradient * gradient;
+  if (axes.empty())
+    return squares.cast(f64);
+  int64_t elements = elementsOf(gradient);
+  if (elements >= manyElements && elements / gradient.shape().front() >= shortestRow)
+    squares = squares.along<graph::SumOp>(ArrayRef(axes).drop_front()).cast(f64);
+  return squares.along<graph::SumOp>(axes).reshape({}).cast(f64);
+}
+
+struct ClipGradients : impl::ClipGradientsBase<ClipGradients> {
+  using ClipGradientsBase::ClipGradientsBase;
+
+  void runOnOperation() override {
+    auto entriesOf = [&](graph::EntryKind kind) {
+      return llvm::filter_to_vector(getOperation().getOps<func::FuncOp>(), [&](func::FuncOp entry) {
+        return graph::entryKind(entry) == kind;
+      });
+    };
+    auto entries = entriesOf(graph::EntryKind::Update);
+    if (entries.empty())
+      entries = entriesOf(graph::EntryKind::Train);
+    if (entries.empty()) {
+      emitError(getOperation().getLoc()) << "there is nothing to clip or skip: no entry trains";
+      return signalPassFailure();
+    }
+    AddedState added(getOperation());
+    for (func::FuncOp entry : entries)
+      clip(entry, added);
+    if (failed(added.status()))
+      signalPassFailure();
+  }
+
+  void clip(func::FuncOp entry, AddedState &added) {
+    Operation *end = entry.front().getTerminator();
+    graph::ExprBuilder b(end);
+    auto scalarOf = [](Type element) { return RankedTensorType::get({}, element); };
+    auto widened = [&](graph::GradientOp op) {
+      b.setLoc(op.getLoc());
+      return b.of(op.getValue()).cast(updates::summedType(typeOf(op.getValue())).getElementType());
+    };
+    auto gradients =
+        llvm::filter_to_vector(entry.getOps<graph::GradientOp>(), updates::parameterOf);
+
+    Expr total = b.filled(scalarOf(b.getF64Type()), 0);
+    auto sums = llvm::map_to_vector(
+        gradients, [&](graph::GradientOp op) { return sumOfSquares(widened(op)); });
+    b.setLoc(end->getLoc());
+    for (Expr sum : sums)
+      total = total + sum;
+    Expr norm = graph::apply<graph::SqrtOp>(total);
+    auto report = [&](StringRef name, Expr value) {
+      AddedState::write(added.read(b, name, value.type(), 0, "output"), value);
+    };
+    report("optimizer.grad_norm", norm.cast(b.getF32Type()));
+    if (flagNonfinite)
+      report(updates::skippedName, updates::isNonfinite(norm));
+    if (maxNorm == 0)
+      return;
+
+    Expr threshold = added.read(b, "optimizer.clip_norm", norm.type(), maxNorm, "hyperparameter");
+    Expr scale = graph::apply<graph::MinimumOp>(threshold / (norm + 1e-6), 1);
+    for (graph::GradientOp op : gradients) {
+      Expr gradient = widened(op);
+      op.getValueMutable().assign(gradient * scale.cast(gradient.type().getElementType()));
+      op->moveBefore(end);
+    }
+  }
+};
+
+} // namespace
+} // namespace berth

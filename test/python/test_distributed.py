@@ -1,0 +1,20 @@
+"""Data parallelism on torch.distributed. test/lit/examples/ranks.test covers the C API and CUDA."""
+
+import os
+import subprocess
+import sys
+from pathlib import Path
+
+
+def test_two_ranks_match_the_joined_batch_and_a_dead_rank_is_an_error():
+    torchrun = [sys.executable, "-m", "torch.distributed.run", "--nproc-per-node=2"]
+    loopback = ["--rdzv-backend=c10d", "--rdzv-endpoint=127.0.0.1:0", "--local-addr=127.0.0.1"]
+    done = subprocess.run(
+        [*torchrun, *loopback, Path(__file__).with_name("ranks.py")],
+        env=os.environ | {"GLOO_SOCKET_IFNAME": "lo", "OMP_NUM_THREADS": "1"},
+        capture_output=True,
+        text=True,
+        timeout=900,
+    )
+    assert done.returncode == 0, done.stderr
+    assert "rank 0 outlived rank 1" in done.stdout
