@@ -213,8 +213,7 @@ Status CallGroup::sumOverRanks(Totals &values) {
 Status CallGroup::hashTensors(berth_roles roles, uint64_t &hash) {
   for (const Binding &binding : program.bindings) {
     const berth_tensor_info &tensor = binding.info;
-    if (!(tensor.role & roles) || !model.hasValue(binding) ||
-        std::string_view(tensor.name) == "optimizer.call_weight")
+    if (!(tensor.role & roles) || !model.hasValue(binding) || tensor.name == weightName)
       continue;
     uint64_t own = 1;
     for (char letter : std::string_view(tensor.name))

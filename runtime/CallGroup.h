@@ -17,6 +17,10 @@ class Model;
 /// The public methods, but for the last, are those of berth.h.
 class CallGroup {
 public:
+  static constexpr std::string_view totalsName = "optimizer.totals";
+  /// It belongs to a call, so ranks may differ in it, and checkpoints leave it out.
+  static constexpr std::string_view weightName = "optimizer.call_weight";
+
   CallGroup(Model &model, const berth_program &program)
       : model(model), program(program), plan(program.accumulation) {}
 

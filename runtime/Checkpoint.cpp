@@ -35,7 +35,8 @@ Status forEachChunk(const berth_tensor_info &tensor, Visit visit) {
 std::vector<const Binding *> select(const Model &model, berth_roles roles) {
   std::vector<const Binding *> chosen;
   for (const Binding &binding : model.bindings())
-    if (binding.info.role & roles && binding.info.role != BERTH_ROLE_CONSTANT)
+    if (binding.info.role & roles && binding.info.role != BERTH_ROLE_CONSTANT &&
+        binding.info.name != CallGroup::weightName)
       chosen.push_back(&binding);
   return chosen;
 }
@@ -248,11 +249,15 @@ Status resumeCheckpoint(Model &model, const char *path) {
            (binding.info.role == BERTH_ROLE_FROZEN && leftOut.contains(&binding));
   };
   std::vector<Match> found;
-  BERTH_TRY(matchAll(model, file, BERTH_ROLES_STATE, mayLack, found));
+  bool isMidGroup = file.find(CallGroup::totalsName) != nullptr;
+  berth_roles roles = BERTH_ROLES_STATE & ~(isMidGroup ? 0 : BERTH_ROLE_ACCUMULATOR);
+  BERTH_TRY(matchAll(model, file, roles, mayLack, found));
   for (const auto &[binding, saved] : leftOut)
     BERTH_TRY(checkFingerprint(model, file, *binding, saved));
 
   BERTH_TRY(copyIn(model, found));
+  if (!isMidGroup)
+    BERTH_TRY(model.group.clear());
   std::erase_if(metadata, [](const auto &entry) { return isReserved(entry.first); });
   model.metadata = std::move(metadata);
   return {};
@@ -305,6 +310,12 @@ Status setMetadata(Model &model, const char *key, const char *value) {
 }
 
 Status saveCheckpoint(Model &model, const char *path, berth_roles roles) {
+  // Between groups, a checkpoint holds nothing that depends on their size or on the count of ranks.
+  int64_t pending = 0;
+  BERTH_TRY(model.group.pending(pending));
+  if (pending == 0)
+    roles &= ~BERTH_ROLE_ACCUMULATOR;
+
   // Widest elements first, so that each tensor is aligned for readers that map the file.
   std::vector<const Binding *> chosen = select(model, roles);
   std::sort(chosen.begin(), chosen.end(), [](const Binding *a, const Binding *b) {

@@ -126,6 +126,34 @@ def test_accumulated_calls_match_the_joined_batch(target):
     run.check_update(batches, weights)
 
 
+def test_a_checkpoint_holds_an_unfinished_group(tmp_path):
+    model, batches = Tagger(), [Tagger.batch(labels=count) for count in (4, 15)]
+    optimizer = SGD(model.parameters(), lr=0.5, momentum=0.8)
+    options = {"optimizer": optimizer, "clip_norm": 0.8, "skip_nonfinite": True}
+    step = berth.compile(model, batches[0], accumulate=3, **options)
+    step.save(tmp_path / "between")
+    step(*batches[0])
+    step.save(tmp_path / "within")
+
+    results = []
+    for name, rest in ((None, batches[1:]), ("within", batches[1:]), ("between", batches)):
+        if name:
+            step(*batches[1])
+            step.load(tmp_path / name)
+        assert step.pending == len(batches) - len(rest)
+        for batch in rest:
+            step(*batch)
+        step.update()
+        results.append(tensors_of(model, optimizer))
+    assert_same(results[1], results[0])
+    assert_same(results[2], results[0])
+
+    plain = berth.compile(model, batches[0], **options)
+    plain.load(tmp_path / "between")
+    with pytest.raises(berth.BerthError, match="set of options"):
+        plain.load(tmp_path / "within")
+
+
 def test_without_an_optimizer_the_update_adds_to_grad():
     """The loss is no cross-entropy, so each call counts the same."""
     model = Formula(lambda m, x: m.layer(x).square().mean() * m.gain, layer=nn.Linear(300, 256))
