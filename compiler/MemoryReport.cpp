@@ -248,9 +248,22 @@ std::array<int64_t, memoryKindCount> MemoryReport::bytesByKind() const {
   return bytes;
 }
 
+/// What was asked for, unless the model itself has most of its products in bf16.
+static Precision precisionOf(ModuleOp module, const Target &target) {
+  int64_t lead = 0;
+  for (auto routine : module.getOps<plan::RoutineOp>())
+    if (int64_t flops = routine.getFlops())
+      lead += getElementTypeOrSelf(routine.getSignature().getInput(0)).isBF16() ? flops : -flops;
+  if (lead > 0)
+    return Precision::Bf16;
+  bool lacksTf32 = target.precision == Precision::Tf32 && target.kind != TargetKind::Cuda;
+  return lacksTf32 ? Precision::F32 : target.precision;
+}
+
 MemoryReport measureMemory(ModuleOp module, const Target &target) {
   MemoryReport report;
   report.target = target;
+  report.precision = precisionOf(module, target);
   auto padded = [&](const TensorReport &tensor) {
     return static_cast<int64_t>(llvm::alignTo(tensor.bytes, target.alignment()));
   };

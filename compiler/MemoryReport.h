@@ -81,8 +81,9 @@ struct MemoryReport {
   static constexpr int version = 1;
 
   Target target;
-  std::vector<TensorReport> bindings; ///< Largest first.
-  int64_t bindingBytes = 0;           ///< With their padding.
+  Precision precision = Precision::F32; ///< Of the products.
+  std::vector<TensorReport> bindings;   ///< Largest first.
+  int64_t bindingBytes = 0;             ///< With their padding.
   int64_t persistentBytes = 0;
   std::vector<EntryReport> entries; ///< Never empty.
   std::optional<AccumulationReport> accumulation;

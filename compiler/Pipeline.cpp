@@ -25,6 +25,9 @@ void buildPipeline(mlir::OpPassManager &passes, const PlanOptions &options) {
   passes.addPass(createGuardIndices());
   if (options.accumulates())
     passes.addPass(createWeighCalls());
+  if (options.target.precision == Precision::Bf16)
+    passes.addPass(createMixPrecision());
+  passes.addPass(createWidenBf16());
   passes.addPass(createSimplify());
   passes.addPass(createFoldIndices());
   passes.addPass(createSimplifyAttention());
@@ -33,6 +36,7 @@ void buildPipeline(mlir::OpPassManager &passes, const PlanOptions &options) {
 
   passes.addPass(createDifferentiate());
   passes.addPass(createPruneFrozen());
+  passes.addPass(createWidenBf16());
   passes.addPass(createSimplify({.expandLayers = true}));
   passes.addPass(createFoldIntoRoutines());
   passes.addPass(createPruneSaved());

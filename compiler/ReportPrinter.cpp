@@ -13,6 +13,10 @@ using llvm::formatv;
 namespace berth {
 namespace {
 
+const char *precisionName(Precision precision) {
+  return std::array{"f32", "tf32", "bf16"}[static_cast<size_t>(precision)];
+}
+
 struct KindNames {
   const char *key;
   const char *label;
@@ -184,6 +188,7 @@ json::Value toJSON(const MemoryReport &report) {
   object["version"] = MemoryReport::version;
   object["target"] = report.target.kind == TargetKind::Cuda ? "cuda" : "cpu";
   object["threads"] = report.target.threads;
+  object["precision"] = precisionName(report.precision);
   object["entry"] = unicode(report.mainEntry().name);
   if (report.accumulation) {
     object["accumulate"] = report.accumulation->calls;
@@ -214,6 +219,7 @@ void printReport(const MemoryReport &report, llvm::raw_ostream &out) {
   if (report.target.kind == TargetKind::Cpu)
     machine =
         formatv("{0} CPU thread{1}", report.target.threads, report.target.threads == 1 ? "" : "s");
+  machine += formatv(", with products in {0}", precisionName(report.precision));
   out << formatv("{0,11}  in all ({1:n} bytes), planned for {2}\n\n",
                  formatSize(report.totalBytes()), report.totalBytes(), machine);
   printContents(report, out);

@@ -22,6 +22,14 @@ inline bool isFloat(mlir::Value value) {
   return llvm::isa<mlir::FloatType>(mlir::getElementTypeOrSelf(value));
 }
 
+inline bool isBf16(mlir::Value value) { return mlir::getElementTypeOrSelf(value).isBF16(); }
+
+/// The element type in which to add up many of a tensor's elements.
+inline mlir::Type accumulatorOf(mlir::Value value) {
+  return isBf16(value) ? mlir::Float32Type::get(value.getContext())
+                       : mlir::getElementTypeOrSelf(value);
+}
+
 /// An `i1` takes a whole byte.
 inline int64_t elementBytes(mlir::Type type) {
   return llvm::divideCeil(mlir::getElementTypeOrSelf(type).getIntOrFloatBitWidth(), 8);

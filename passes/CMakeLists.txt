@@ -37,6 +37,8 @@ berth_library(BerthPasses
   optimizer/ClipGradients.cpp
   optimizer/SkipNonfinite.cpp
   optimizer/WeighCalls.cpp
+  precision/MixPrecision.cpp
+  precision/WidenBf16.cpp
   schedule/CostModel.cpp
   schedule/EntryDataflow.cpp
   schedule/EntryOrder.cpp

@@ -9,10 +9,14 @@ namespace berth {
 
 enum class TargetKind : uint8_t { Cpu, Cuda };
 
+/// To what the factors of f32 products may be rounded.
+enum class Precision : uint8_t { F32, Tf32, Bf16 };
+
 struct Target {
   TargetKind kind = TargetKind::Cpu;
   /// The most CPU threads that the program may use; each needs its own workspace.
   int64_t threads = 1;
+  Precision precision = Precision::F32;
 
   /// Of every tensor and workspace, in bytes.
   int64_t alignment() const { return kind == TargetKind::Cuda ? 256 : 64; }

@@ -27,6 +27,14 @@ def WeighCalls : ModulePass<"weigh-calls"> {
   let summary = "Finds the weight of each training call: its count of labels, or else 1";
 }
 
+def MixPrecision : ModulePass<"mix-precision"> {
+  let summary = "Rounds the factors of f32 products to bf16, as autocast does";
+}
+
+def WidenBf16 : ModulePass<"widen-bf16"> {
+  let summary = "Moves sums, norms and functions of bf16 tensors to f32, and rounds their results";
+}
+
 def Simplify : ModulePass<"simplify"> {
   let summary = "Folds constants and identities, and merges equal values";
   let options = [

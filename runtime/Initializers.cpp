@@ -2,6 +2,7 @@
 
 #include "runtime/Initializers.h"
 
+#include "runtime/Bf16.h"
 #include "runtime/TensorInfo.h"
 
 #include <algorithm>
@@ -80,8 +81,11 @@ Status draw(const Binding &binding, uint64_t seed, Device &device, void *destina
     double standard = initializer.kind == Initializer::Normal ? stream.normal() : stream.uniform();
     double value = initializer.shift + initializer.scale * standard;
     auto narrow = static_cast<float>(value);
+    Bf16 half = toBf16(narrow);
     if (binding.info.dtype == BERTH_F64)
       std::memcpy(out, &value, sizeof value);
+    else if (binding.info.dtype == BERTH_BF16)
+      std::memcpy(out, &half, sizeof half);
     else
       std::memcpy(out, &narrow, sizeof narrow);
   });

@@ -17,9 +17,10 @@ namespace berth::runtime {
 
 /// matmul(lhs, rhs, addend, out): out = alpha * lhs @ rhs + addend.
 ///
-/// All are f32, with one rank from 2 to 4 and equal batch sizes. `lhs` and `rhs` are row- or
-/// column-major with a leading dimension that BLAS accepts; `out` is row-major. `addend` is
-/// optional, has any strides, and may be exactly `out`.
+/// All have one rank from 2 to 4 and equal batch sizes. `lhs` and `rhs` are row- or column-major
+/// with a leading dimension that BLAS accepts; `out` is row-major. `addend` is optional, has any
+/// strides, and may be exactly `out`. Either all are f32, or the factors are bf16 and the other two
+/// are bf16 or f32. Sums are in f32, and are rounded once.
 struct Matmul {
   double alpha = 1;
 };
@@ -32,6 +33,9 @@ struct Matmul {
 /// `logSumExp` is row-major [batch, heads, queries]. `mask` is optional, [batch, heads, queries,
 /// keys] with any strides: `bool` (true attends; also the type when absent) or `float` (added).
 /// A fully masked row gives zeros, a `logSumExp` of minus infinity, and no gradient.
+///
+/// The tensors may all be bf16 instead, but for `logSumExp`, a mask, `dKey` and `dValue`. Scores
+/// and sums are then still f32, and weights are rounded only to be multiplied.
 ///
 /// `seeds` is optional, int64_t [batch, heads, queries] with any strides. With it, the softmax's
 /// weights are dropped as runtime/AttentionDropout.h says; `logSumExp` is of all of them.
@@ -67,7 +71,7 @@ struct Window {
 /// position with the coordinate along `axis` replaced by its index, clamped into range.
 ///
 /// `indices` is int64_t, shaped like `updates`. Operands have any strides; `base` may be exactly
-/// `out`. Elements are float, double or int64_t.
+/// `out`. Elements are float, double, int64_t or Bf16, which rounds each addition.
 struct ScatterAdd {
   int64_t axis = 0;
 };

@@ -74,7 +74,8 @@ private:
 
 /// Types that no model uses, such as F16, may stand in a file; their sizes go unchecked.
 Status checkSize(const std::string &name, const StoredTensor &tensor) {
-  for (berth_dtype dtype : {BERTH_F32, BERTH_F64, BERTH_I64, BERTH_I32, BERTH_I8, BERTH_BOOL}) {
+  for (berth_dtype dtype :
+       {BERTH_F32, BERTH_BF16, BERTH_F64, BERTH_I64, BERTH_I32, BERTH_I8, BERTH_BOOL}) {
     if (tensor.dtype != dtypeName(dtype))
       continue;
     bool isEmpty = std::count(tensor.shape.begin(), tensor.shape.end(), 0) > 0;

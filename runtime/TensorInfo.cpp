@@ -12,6 +12,8 @@ size_t elementBytes(berth_dtype dtype) {
   case BERTH_F32:
   case BERTH_I32:
     return 4;
+  case BERTH_BF16:
+    return 2;
   case BERTH_I8:
   case BERTH_BOOL:
     break;
@@ -23,6 +25,8 @@ const char *dtypeName(berth_dtype dtype) {
   switch (dtype) {
   case BERTH_F32:
     return "F32";
+  case BERTH_BF16:
+    return "BF16";
   case BERTH_F64:
     return "F64";
   case BERTH_I64:

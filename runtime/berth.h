@@ -73,7 +73,8 @@ typedef enum berth_dtype {
   BERTH_I64 = 2,
   BERTH_I32 = 3,
   BERTH_I8 = 4,
-  BERTH_BOOL = 5 /* A byte that is 0 or 1. */
+  BERTH_BOOL = 5, /* A byte that is 0 or 1. */
+  BERTH_BF16 = 6  /* The upper 16 bits of an F32. */
 } berth_dtype;
 
 typedef enum berth_role {

@@ -178,7 +178,7 @@ private:
           emitTerms(work, totals);
           for (plan::StoreOp store : llvm::make_filter_range(work.stores, packed))
             printer.line("result{0}.parts[part] = {1};", store.getDestination(),
-                         printer.print(store.getValue()));
+                         printer.toMemory(store.getValue()));
           printer.printStores(llvm::filter_to_vector(work.stores, std::not_fn(packed)));
         });
     for (plan::StoreOp store : llvm::make_filter_range(work.stores, packed))
@@ -195,8 +195,7 @@ private:
     std::string name = formatv("pack{0}", nextName++);
     printer.line("const auto {0} = berth::cuda::loadPack(in{1} + ({2}){3});", name,
                  load.getSource(), place, guard);
-    return formatv(load.getType().isInteger(1) ? "({0}.parts[part] != 0)" : "{0}.parts[part]",
-                   name);
+    return ScalarPrinter::fromMemory(load.getType(), name + ".parts[part]");
   }
 
   /// Those that `values` need, apart from what earlier sweeps have reduced.

@@ -28,8 +28,6 @@ struct ProjectOptions {
   std::string name = "model";
   /// For `-march`, or for nvcc's `-arch`.
   std::string arch = "native";
-  /// Lets a GPU's tensor cores round the operands of products to 10 bits of mantissa.
-  bool allowsTf32 = false;
   /// For tests: fills each range of the arena with NaNs as soon as the plan says that it is dead.
   bool poisonsArena = false;
 };

@@ -15,6 +15,8 @@ namespace berth {
 namespace {
 
 std::string elementName(Type type) {
+  if (type.isBF16())
+    return "berth::Bf16";
   if (isa<FloatType>(type))
     return type.isF64() ? "double" : "float";
   return type.isInteger(1) ? "bool" : formatv("int{0}_t", type.getIntOrFloatBitWidth()).str();

@@ -42,8 +42,10 @@ StringRef ScalarPrinter::typeName(Type scalar) {
 
 SmallVector<ScalarPrinter::Pointer> ScalarPrinter::pointers() {
   // Compilers vectorize loads of bytes more readily than loads of bools.
-  auto stored = [](Type tensor) {
+  auto stored = [](Type tensor) -> StringRef {
     Type scalar = getElementTypeOrSelf(tensor);
+    if (scalar.isBF16())
+      return "berth::Bf16";
     return scalar.isInteger(1) ? "uint8_t" : typeName(scalar);
   };
   SmallVector<Pointer> pointers;
@@ -143,12 +145,23 @@ std::string ScalarPrinter::address(ArrayRef<int64_t> strides, int64_t offset) {
   return llvm::join(terms, " + ");
 }
 
+std::string ScalarPrinter::fromMemory(Type scalar, StringRef element) {
+  if (scalar.isBF16())
+    return formatv("berth::widen({0})", element);
+  return scalar.isInteger(1) ? formatv("({0} != 0)", element).str() : element.str();
+}
+
+std::string ScalarPrinter::toMemory(Value value) {
+  std::string held = print(value);
+  return isBf16(value) ? formatv("berth::upperHalf({0})", held).str() : held;
+}
+
 std::string ScalarPrinter::loadExpression(plan::LoadOp load) {
   std::string place = address(load.getStrides(), load.getOffset());
   if (load.getShift())
     place += " + " + print(load.getShift());
   std::string element =
-      formatv("in{0}[{1}]{2}", load.getSource(), place, load.getType().isInteger(1) ? " != 0" : "");
+      fromMemory(load.getType(), formatv("in{0}[{1}]", load.getSource(), place).str());
   if (!load.getGuard())
     return element;
   return formatv("{0} ? {1} : {2}(0)", print(load.getGuard()), element, typeName(load.getType()));
@@ -174,6 +187,12 @@ std::string ScalarPrinter::expression(Operation *op) {
       .Default([&](Operation *) { return application(op->getName().stripDialect(), x); });
 }
 
+/// Whether the result is always one of the op's operands or an element of memory, but for its sign.
+static bool isExact(Operation *op) {
+  return isa<plan::LoadOp, arith::SelectOp, arith::NegFOp, arith::MaximumFOp, arith::MinimumFOp>(
+      op);
+}
+
 std::string ScalarPrinter::print(Value value) {
   if (auto *known = names.find(value); known != names.end())
     return known->second;
@@ -184,6 +203,9 @@ std::string ScalarPrinter::print(Value value) {
   }
   assert(!value.getDefiningOp<plan::ReduceOp>() && "the emitter binds reductions");
   std::string definition = expression(value.getDefiningOp());
+  // Rounding each result, stored or not, keeps its bits the same however the work is fused.
+  if (isBf16(value) && !isExact(value.getDefiningOp()))
+    definition = "berth::roundedToBf16(" + definition + ")";
   std::string name = formatv("v{0}", nextName++);
   line("const {0} {1} = {2};", typeName(value.getType()), name, definition);
   bind(value, name);
@@ -205,7 +227,8 @@ void ScalarPrinter::printInvariants(ArrayRef<Value> values, unsigned firstLoop) 
 }
 
 void ScalarPrinter::printStores(ArrayRef<plan::StoreOp> stores) {
-  auto values = llvm::map_to_vector(stores, [&](plan::StoreOp op) { return print(op.getValue()); });
+  auto values =
+      llvm::map_to_vector(stores, [&](plan::StoreOp op) { return toMemory(op.getValue()); });
   for (auto [number, value] : llvm::enumerate(values)) {
     plan::StoreOp store = stores[number];
     line("out{0}[{1}] = {2};", store.getDestination(), address(store.getStrides(), 0), value);

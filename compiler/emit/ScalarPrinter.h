@@ -26,7 +26,9 @@ public:
   };
   llvm::SmallVector<Pointer> pointers();
 
+  /// The type that holds a scalar while a kernel works on it: `float` for a bf16.
   static llvm::StringRef typeName(mlir::Type scalar);
+  static std::string fromMemory(mlir::Type scalar, llvm::StringRef element);
   /// What a reduction starts from, and one step of it.
   static std::string identity(plan::ReduceOp reduction);
   static std::string combine(plan::ReduceOp reduction, llvm::StringRef x, llvm::StringRef y);
@@ -44,6 +46,8 @@ public:
 
   /// Prints whatever `value` still needs, and returns an expression for it.
   std::string print(mlir::Value value);
+  /// The same, as an element to store.
+  std::string toMemory(mlir::Value value);
   /// Prints the part of `values` that no loop from `firstLoop` on affects. Unless that is a row
   /// loop, the reductions that they use must be bound.
   void printInvariants(llvm::ArrayRef<mlir::Value> values, unsigned firstLoop);

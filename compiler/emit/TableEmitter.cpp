@@ -24,6 +24,8 @@ namespace {
 std::string dtypeConstant(Type type) {
   if (type.isInteger(1))
     return "BERTH_BOOL";
+  if (type.isBF16())
+    return "BERTH_BF16";
   return formatv("BERTH_{0}{1}", isa<FloatType>(type) ? "F" : "I", type.getIntOrFloatBitWidth());
 }
 
@@ -99,7 +101,7 @@ public:
         << formatv("    .target = BERTH_TARGET_{0},\n", isCuda ? "CUDA" : "CPU")
         << formatv("    .createDevice = {0}::{1},\n", space, factory)
         << formatv("    .threads = {0},\n", report.target.threads)
-        << (options.allowsTf32 ? "    .allowsTf32 = true,\n" : "")
+        << (report.target.precision == Precision::Tf32 ? "    .allowsTf32 = true,\n" : "")
         << "    .instructions = instructionsOfThisFile,\n"
         << formatv("    .alignment = {0},\n", report.target.alignment())
         << formatv("    .arenaBytes = {0},\n", report.largestEntry().arenaBytes)

@@ -27,6 +27,8 @@ static LogicalResult inferConvolution(std::optional<Location> loc, Adaptor op, b
   };
   if (rankOf(input) != rankOf(weight))
     return cannot("their ranks differ");
+  if (getElementTypeOrSelf(input) != getElementTypeOrSelf(weight))
+    return cannot("their element types differ");
   int64_t groups = op.getGroups();
   int64_t leading = shapeOf(weight)[0];
   if (groups < 1 || groups > leading || leading % groups != 0)

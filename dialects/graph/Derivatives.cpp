@@ -181,16 +181,18 @@ static Expr dropWeights(AttentionOp op, Expr weights) {
 
 /// The cotangent of the scores, spelled out. Only a learned mask needs it.
 static Expr scoresCotangent(AttentionOp op, AttentionForwardOp forward, Expr g) {
+  auto wide = [&](Value x) { return g.of(x).cast(accumulatorOf(x)); };
+  g = wide(g);
   auto forEachQueryHead = [&](Value keys) {
     ArrayRef<int64_t> shape = shapeOf(keys);
     int64_t heads = g.shape()[1];
-    return g.of(keys)
+    return wide(keys)
         .unsqueeze(2)
         .broadcast({shape[0], shape[1], heads / shape[1], shape[2], shape[3]})
         .reshape({shape[0], heads, shape[2], shape[3]});
   };
-  Expr scores = matmul(g.of(op.getQuery()), forEachQueryHead(op.getKey()).transpose());
-  scores = scores * forward.getScale().convertToDouble() + g.of(op.getMask());
+  Expr scores = matmul(wide(op.getQuery()), forEachQueryHead(op.getKey()).transpose());
+  scores = scores * forward.getScale().convertToDouble() + wide(op.getMask());
   Expr logSumExp = g.of(forward.getLogSumExp()).unsqueeze(3);
   Expr attends = logSumExp != -std::numeric_limits<double>::infinity();
   if (op.getCausal())
@@ -199,18 +201,18 @@ static Expr scoresCotangent(AttentionOp op, AttentionForwardOp forward, Expr g) 
   Expr dWeights = matmul(g, forEachQueryHead(op.getValue()).transpose());
   if (op.getSeeds())
     dWeights = dropWeights(op, dWeights);
-  return weights * (dWeights - (g * g.of(op.getResult())).along<SumOp>(3));
+  return weights * (dWeights - (g * wide(op.getResult())).along<SumOp>(3));
 }
 
 // Each operand builds the same two ops, and CSE merges them.
 Expr AttentionOp::pullback(unsigned operand, Expr g) {
   AttentionForwardOp forward = attend(*this, g.getBuilder());
   if (operand == 3)
-    return scoresCotangent(*this, forward, g);
+    return scoresCotangent(*this, forward, g).cast(getElementTypeOrSelf(getMask()));
   auto backward = AttentionBackwardOp::create(
-      g.getBuilder(), getQuery(), getKey(), getValue(), getMask(), getSeeds(), getResult(),
+      g.getBuilder(), getQuery(), getKey(), getValue(), forward.getMask(), getSeeds(), getResult(),
       forward.getLogSumExp(), g, forward.getScaleAttr(), getCausalAttr(), getDropoutAttr());
-  return g.of(backward->getResult(operand));
+  return g.of(backward->getResult(operand)).cast(g.type().getElementType());
 }
 
 } // namespace berth::graph

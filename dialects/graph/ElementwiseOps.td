@@ -181,9 +181,10 @@ def Graph_CastOp : Graph_ElementwiseOp<"cast", "Converts elements to another typ
 }
 
 // An elementwise function that is defined by others, but has a better derivative whole.
-class Graph_ActivationOp<string mnemonic, string what, string definition, string derivative>
+class Graph_ActivationOp<string mnemonic, string what, string definition, string derivative,
+                         list<Trait> traits = []>
     : Graph_Op<mnemonic, [Pure, SameOperandsAndResultType, Graph_Broadcasting, Graph_HasAxes,
-                          Implements<Graph_Composite>, Implements<Graph_Differentiable>]> {
+                          Implements<Graph_Composite>, Implements<Graph_Differentiable>] # traits> {
   let summary = what;
   let arguments = (ins Graph_Floats:$input);
   let results = (outs Graph_Floats:$result);
@@ -204,7 +205,7 @@ class Graph_ActivationOp<string mnemonic, string what, string definition, string
 }
 
 def Graph_DetachOp : Graph_ActivationOp<"detach", "The same value, through which no gradient flows",
-    "x", "Expr()">;
+    "x", "Expr()", [Graph_KeepsBf16]>;
 def Graph_SigmoidOp : Graph_ActivationOp<"sigmoid", "1 / (1 + exp(-x))",
     "1 / (1 + exp(-x))", "g * (r * (1 - r))">;
 def Graph_SiluOp : Graph_ActivationOp<"silu", "x * sigmoid(x)",

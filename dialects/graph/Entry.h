@@ -11,6 +11,7 @@ inline constexpr int64_t formatVersion = 1;
 inline constexpr llvm::StringLiteral versionAttribute = "graph.version";
 inline constexpr llvm::StringLiteral entryAttribute = "graph.entry";
 inline constexpr llvm::StringLiteral nameAttribute = "graph.name";
+inline constexpr llvm::StringLiteral exactAttribute = "graph.exact";
 inline constexpr llvm::StringLiteral wrtAttribute = "graph.wrt";
 
 /// Only the compiler makes an `Update`.

@@ -63,7 +63,14 @@ OpFoldResult SelectOp::fold(FoldAdaptor) {
   return chosen.getType() == getType() ? chosen : Value();
 }
 
-OpFoldResult CastOp::fold(FoldAdaptor) { return foldMovement(*this, {}); }
+OpFoldResult CastOp::fold(FoldAdaptor) {
+  // Every wider float holds a bf16 exactly.
+  auto earlier = getInput().getDefiningOp<CastOp>();
+  if (earlier && isFloat(earlier) && isBf16(*this) && isBf16(earlier.getInput()))
+    return earlier.getInput();
+  return foldMovement(*this, {});
+}
+
 OpFoldResult BroadcastOp::fold(FoldAdaptor op) { return foldRetyping(*this, op.getInput()); }
 
 OpFoldResult ReshapeOp::fold(FoldAdaptor op) { return foldRetyping(*this, op.getInput()); }

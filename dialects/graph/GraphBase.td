@@ -15,8 +15,8 @@ def Graph_Dialect : Dialect {
   let summary = "Models, as users read and write them";
   let description = [{
     One file is a whole model: parameters and buffers at the top level, and a `func.func` for
-    each entry. Shapes are static. Elements are `f32`, `f64`, `i64`, `i32`, `i8` (all signed) or
-    `i1`. Axes count from 0.
+    each entry. Shapes are static. Elements are `bf16`, `f32`, `f64`, `i64`, `i32`, `i8` (all
+    signed) or `i1`. Axes count from 0.
 
     ```mlir
     graph.parameter @w trainable : tensor<4x2xf32> = #graph.normal<0.02>
@@ -37,6 +37,7 @@ def Graph_Dialect : Dialect {
     | `graph.entry = "split"` | a function | Forward and backward as separate calls, for any results. |
     | `graph.name = "x"` | an argument or result | Its name in data files and the C API. The defaults are `input0`, `input1`, ... and `loss` or `output0`, `output1`, ... |
     | `graph.wrt` | an argument | Its gradient is an output too. |
+    | `graph.exact` | an op | [Mixed precision](precision.md) leaves it in `f32`. |
 
     A location of the form `loc("h.0.attn"("model.py":41:1))` gives an op a module path and a
     source line, for errors and reports.
@@ -91,14 +92,23 @@ class Graph_TensorOf<list<Type> elements, string what>
     : Type<StaticShapeTensorOf<elements>.predicate, "statically shaped tensor of " # what,
            "::mlir::RankedTensorType">;
 
-def Graph_Tensor : Graph_TensorOf<[F32, F64, I64, I32, I8, I1], "f32, f64, i64, i32, i8 or i1">;
-def Graph_Numbers : Graph_TensorOf<[F32, F64, I64, I32, I8], "f32, f64, i64, i32 or i8">;
-def Graph_Floats : Graph_TensorOf<[F32, F64], "f32 or f64">;
+def Graph_Tensor : Graph_TensorOf<[BF16, F32, F64, I64, I32, I8, I1],
+                                  "bf16, f32, f64, i64, i32, i8 or i1">;
+def Graph_Numbers : Graph_TensorOf<[BF16, F32, F64, I64, I32, I8],
+                                   "bf16, f32, f64, i64, i32 or i8">;
+def Graph_Floats : Graph_TensorOf<[BF16, F32, F64], "bf16, f32 or f64">;
 def Graph_Bits : Graph_TensorOf<[I64, I32, I8, I1], "i64, i32, i8 or i1">;
-def Graph_Summable : Graph_TensorOf<[F32, F64, I64], "f32, f64 or i64">;
+def Graph_Summable : Graph_TensorOf<[BF16, F32, F64, I64], "bf16, f32, f64 or i64">;
 def Graph_F32s : Graph_TensorOf<[F32], "f32">;
 def Graph_Draws : Graph_TensorOf<[F32, I64], "f32 or i64">;
+def Graph_Factors : Graph_TensorOf<[BF16, F32], "bf16 or f32">;
 def Graph_Indices : Graph_TensorOf<[I64], "i64">;
 def Graph_Booleans : Graph_TensorOf<[I1], "i1">;
+
+class Graph_Trait<string name> : NativeOpTrait<name> {
+  let cppNamespace = "::berth::graph";
+}
+def Graph_Contraction : Graph_Trait<"Contraction">;
+def Graph_KeepsBf16 : Graph_Trait<"KeepsBf16">;
 
 #endif

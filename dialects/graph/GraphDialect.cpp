@@ -43,6 +43,8 @@ LogicalResult GraphDialect::verifyOperationAttribute(Operation *op, NamedAttribu
     return emitError(op->getLoc()) << "the model has format version " << attribute.getValue()
                                    << ", but this Berth reads versions 1 to " << formatVersion;
   }
+  if (attribute.getName() == exactAttribute && op->getDialect() == this)
+    return success();
   if (attribute.getName() == entryAttribute && isa<func::FuncOp>(op)) {
     auto kind = dyn_cast<StringAttr>(attribute.getValue());
     if (kind && parseEntryKind(kind))

@@ -26,6 +26,14 @@ class Internal : public mlir::OpTrait::TraitBase<Op, Internal> {};
 template <typename Op>
 class Broadcasting : public mlir::OpTrait::TraitBase<Op, Broadcasting> {};
 
+/// Marks a sum of products, whose factors mixed precision rounds to bf16.
+template <typename Op>
+class Contraction : public mlir::OpTrait::TraitBase<Op, Contraction> {};
+
+/// Marks a composite or a routine that loses nothing by working on bf16 tensors as they are.
+template <typename Op>
+class KeepsBf16 : public mlir::OpTrait::TraitBase<Op, KeepsBf16> {};
+
 /// Each index must be in [0, bound), or be the one that is `allowed`.
 struct IndexRange {
   mlir::Value indices;

@@ -215,7 +215,7 @@ INFER(ScatterAddOp) {
 }
 
 static LogicalResult inferProduct(MaybeLoc loc, Value lhs, Value rhs, Types &types) {
-  if (!areTensors(loc, {lhs, rhs}))
+  if (!areTensors(loc, {lhs, rhs}) || !haveOneElementType(loc, {lhs, rhs}))
     return failure();
   auto cannot = [&](auto... why) {
     return emitOptionalError(loc, "cannot multiply ", lhs.getType(), " by ", rhs.getType(), ": ",
@@ -235,7 +235,18 @@ static LogicalResult inferProduct(MaybeLoc loc, Value lhs, Value rhs, Types &typ
 }
 
 INFER(MatmulOp) { return inferProduct(loc, op.getLhs(), op.getRhs(), types); }
-INFER(GemmOp) { return inferProduct(loc, op.getLhs(), op.getRhs(), types); }
+
+INFER(GemmOp) {
+  if (failed(inferProduct(loc, op.getLhs(), op.getRhs(), types)))
+    return failure();
+  Value addend = op.getAddend();
+  if (!addend)
+    return success();
+  if (isBf16(addend) && !isBf16(op.getLhs()))
+    return emitOptionalError(loc, "the addend ", addend.getType(), " is narrower than the factors");
+  types.back() = cast<ShapedType>(types.back()).clone(getElementTypeOrSelf(addend));
+  return success();
+}
 
 INFER(EmbeddingOp) {
   Value table = op.getTable();
@@ -264,7 +275,8 @@ INFER(CrossEntropyOp) {
 
 template <typename Adaptor>
 static LogicalResult inferAttention(MaybeLoc loc, Adaptor op, Types &types) {
-  if (!areTensors(loc, op.getOperands()))
+  if (!areTensors(loc, op.getOperands()) ||
+      !haveOneElementType(loc, {op.getQuery(), op.getKey(), op.getValue()}))
     return failure();
   ArrayRef<int64_t> query = shapeOf(op.getQuery());
   ArrayRef<int64_t> key = shapeOf(op.getKey());
@@ -297,13 +309,17 @@ INFER(AttentionOp) { return inferAttention(loc, op, types); }
 INFER(AttentionForwardOp) {
   if (failed(inferAttention(loc, op, types)))
     return failure();
-  return yield(loc, types, op.getQuery(), shapeOf(op.getQuery()).drop_back());
+  types.push_back(
+      RankedTensorType::get(shapeOf(op.getQuery()).drop_back(), Float32Type::get(context)));
+  return success();
 }
 
 INFER(AttentionBackwardOp) {
   if (failed(inferAttention(loc, op, types)))
     return failure();
-  types.assign({op.getQuery().getType(), op.getKey().getType(), op.getValue().getType()});
+  // Many blocks of queries add to the last two.
+  auto summed = [](Value x) { return typeOf(x).clone(accumulatorOf(x)); };
+  types.assign({op.getQuery().getType(), summed(op.getKey()), summed(op.getValue())});
   return success();
 }
 

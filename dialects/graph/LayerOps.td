@@ -1,25 +1,26 @@
 // Matmul, and the layers whose derivative or kernel is better whole.
 
 def Graph_MatmulOp : Graph_InferredOp<"matmul", [Implements<Graph_Differentiable>,
-                                                 Implements<Graph_Composite>]> {
+                                                 Implements<Graph_Composite>, Graph_Contraction,
+                                                 Graph_KeepsBf16]> {
   let summary = "Matrix product over the last two axes";
   let description = [{
     Operands have rank 2 or more, and their leading axes broadcast. A transposed operand is read
-    where it lies.
+    where it lies. Products of `bf16` are summed in `f32`.
 
     ```mlir
     %y = graph.matmul %x, %w : tensor<2x8x4xf32>, tensor<4x16xf32>
     ```
   }];
-  let arguments = (ins Graph_F32s:$lhs, Graph_F32s:$rhs);
-  let results = (outs Graph_F32s:$result);
+  let arguments = (ins Graph_Factors:$lhs, Graph_Factors:$rhs);
+  let results = (outs Graph_Factors:$result);
   let assemblyFormat = "$lhs `,` $rhs attr-dict `:` custom<TypePair>(type($lhs), type($rhs))";
 }
 
 defvar Graph_LayerTraits = [Implements<Graph_Composite>, Implements<Graph_Differentiable>];
 
 def Graph_EmbeddingOp : Graph_InferredOp<"embedding",
-                                         Graph_LayerTraits # [Implements<Graph_Indexing>]> {
+    Graph_LayerTraits # [Implements<Graph_Indexing>, Graph_KeepsBf16]> {
   let summary = "The rows of a table that `indices` name";
   let description = [{
     The row `padding`, if given, gets no gradient.
@@ -85,12 +86,12 @@ def Graph_CrossEntropyOp : Graph_InferredOp<"cross_entropy",
 }
 
 def Graph_AttentionOp : Graph_InferredOp<"attention",
-                                         Graph_LayerTraits # [AttrSizedOperandSegments]> {
+    Graph_LayerTraits # [AttrSizedOperandSegments, Graph_Contraction, Graph_KeepsBf16]> {
   let summary = "softmax(scale * query @ key^T + mask) @ value, with no score matrix stored";
   let description = [{
     Operands are [batch, heads, positions, features]. Keys and values may have fewer heads, each
     shared by a run of query heads. `scale` defaults to 1 / sqrt(features). The mask broadcasts to
-    [batch, heads, queries, keys]: `i1`, where true attends, or `f32`, which is added. With
+    [batch, heads, queries, keys]: `i1`, where true attends, or floats, which are added. With
     `causal`, query i sees keys 0 to i only. A fully masked row gives zeros.
 
     ```mlir
@@ -107,11 +108,11 @@ def Graph_AttentionOp : Graph_InferredOp<"attention",
         : tensor<8x4x32x16xf32>, tensor<8x4x32x16xf32>, tensor<8x4x32x16xf32>, tensor<8x4x32xi64>
     ```
   }];
-  let arguments = (ins Graph_F32s:$query, Graph_F32s:$key, Graph_F32s:$value,
-                       Optional<Graph_TensorOf<[I1, F32], "i1 or f32">>:$mask,
+  let arguments = (ins Graph_Factors:$query, Graph_Factors:$key, Graph_Factors:$value,
+                       Optional<Graph_TensorOf<[I1, BF16, F32], "i1, bf16 or f32">>:$mask,
                        Optional<Graph_Indices>:$seeds, OptionalAttr<F64Attr>:$scale,
                        UnitAttr:$causal, OptionalAttr<F64Attr>:$dropout);
-  let results = (outs Graph_F32s:$result);
+  let results = (outs Graph_Factors:$result);
   let assemblyFormat = [{
     $query `,` $key `,` $value (`mask` $mask^)? (`scale` $scale^)? (`causal` $causal^)?
     (`dropout` $dropout^)? (`seeds` $seeds^)? attr-dict `:` type(operands)

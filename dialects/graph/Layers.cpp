@@ -125,9 +125,11 @@ AttentionForwardOp attend(AttentionOp op, ImplicitLocOpBuilder &builder) {
   FloatAttr scale = op.getScaleAttr();
   if (!scale)
     scale = builder.getF64FloatAttr(1 / std::sqrt(shapeOf(op.getQuery()).back()));
-  return AttentionForwardOp::create(builder, op.getQuery(), op.getKey(), op.getValue(),
-                                    op.getMask(), op.getSeeds(), scale, op.getCausalAttr(),
-                                    op.getDropoutAttr());
+  Value mask = op.getMask();
+  if (mask)
+    mask = Expr(builder, mask).cast(accumulatorOf(mask));
+  return AttentionForwardOp::create(builder, op.getQuery(), op.getKey(), op.getValue(), mask,
+                                    op.getSeeds(), scale, op.getCausalAttr(), op.getDropoutAttr());
 }
 
 Expr AttentionOp::expand(ExprBuilder &b) { return b.of(attend(*this, b).getOut()); }

@@ -34,37 +34,39 @@ def Graph_UniformOp : Graph_Op<"uniform", [Graph_Internal, Pure,
   let assemblyFormat = "$state `site` $site attr-dict `:` type($state) `to` type($result)";
 }
 
-def Graph_GemmOp : Graph_InferredOp<"gemm", [Graph_Internal, Implements<Graph_Routine>]> {
+def Graph_GemmOp : Graph_InferredOp<"gemm", [Graph_Internal, Implements<Graph_Routine>,
+                                             Graph_KeepsBf16]> {
   let summary = "Internal: alpha * lhs @ rhs + addend, on operands of one rank from 2 to 4";
-  let arguments = (ins Graph_F32s:$lhs, Graph_F32s:$rhs, Optional<Graph_F32s>:$addend,
+  let description = "The result has the addend's element type, which may be wider than the factors'.";
+  let arguments = (ins Graph_Factors:$lhs, Graph_Factors:$rhs, Optional<Graph_Factors>:$addend,
                        DefaultValuedAttr<F64Attr, "1.0">:$alpha);
-  let results = (outs Graph_F32s:$result);
+  let results = (outs Graph_Factors:$result);
   let assemblyFormat = [{
     $lhs `,` $rhs (`plus` $addend^)? attr-dict `:` type($lhs) `,` type($rhs) (`,` type($addend)^)?
   }];
 }
 
-defvar Graph_AttentionInputs = (ins Graph_F32s:$query, Graph_F32s:$key, Graph_F32s:$value,
+defvar Graph_AttentionInputs = (ins Graph_Factors:$query, Graph_Factors:$key, Graph_Factors:$value,
                                     Optional<Graph_Tensor>:$mask, Optional<Graph_Indices>:$seeds);
 defvar Graph_AttentionSettings = (ins F64Attr:$scale, UnitAttr:$causal,
                                       OptionalAttr<F64Attr>:$dropout);
-defvar Graph_AttentionTraits = [Graph_Internal, AttrSizedOperandSegments,
+defvar Graph_AttentionTraits = [Graph_Internal, AttrSizedOperandSegments, Graph_KeepsBf16,
                                 Implements<Graph_Routine>];
 defvar Graph_AttentionFormat = "$query `,` $key `,` $value (`mask` $mask^)? (`seeds` $seeds^)? ";
 
 def Graph_AttentionForwardOp : Graph_InferredOp<"attention_forward", Graph_AttentionTraits> {
   let summary = "Internal: attention, and the log-sum-exp of each row of scores";
   let arguments = !con(Graph_AttentionInputs, Graph_AttentionSettings);
-  let results = (outs Graph_F32s:$out, Graph_F32s:$log_sum_exp);
+  let results = (outs Graph_Factors:$out, Graph_F32s:$log_sum_exp);
   let assemblyFormat = Graph_AttentionFormat # "attr-dict `:` type(operands)";
 }
 
 def Graph_AttentionBackwardOp : Graph_InferredOp<"attention_backward", Graph_AttentionTraits> {
   let summary = "Internal: the cotangents of attention's query, key and value";
   let arguments = !con(Graph_AttentionInputs,
-                       (ins Graph_F32s:$out, Graph_F32s:$log_sum_exp, Graph_F32s:$d_out),
+                       (ins Graph_Factors:$out, Graph_F32s:$log_sum_exp, Graph_Factors:$d_out),
                        Graph_AttentionSettings);
-  let results = (outs Graph_F32s:$d_query, Graph_F32s:$d_key, Graph_F32s:$d_value);
+  let results = (outs Graph_Factors:$d_query, Graph_Factors:$d_key, Graph_Factors:$d_value);
   let assemblyFormat = Graph_AttentionFormat #
                        "`,` $out `,` $log_sum_exp `,` $d_out attr-dict `:` type(operands)";
 }

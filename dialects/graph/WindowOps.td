@@ -9,10 +9,11 @@ defvar Graph_SlidingFormat = [{
   (`stride` $stride^)? (`before` $before^)? (`after` $after^)? (`dilation` $dilation^)?
 }];
 
-class Graph_ConvolutionLikeOp<string mnemonic> : Graph_InferredOp<mnemonic, Graph_LayerTraits> {
-  let arguments = !con((ins Graph_F32s:$input, Graph_F32s:$weight), Graph_Sliding,
+class Graph_ConvolutionLikeOp<string mnemonic>
+    : Graph_InferredOp<mnemonic, Graph_LayerTraits # [Graph_Contraction]> {
+  let arguments = !con((ins Graph_Factors:$input, Graph_Factors:$weight), Graph_Sliding,
                        (ins DefaultValuedOptionalAttr<Berth_Int, "1">:$groups));
-  let results = (outs Graph_F32s:$result);
+  let results = (outs Graph_Factors:$result);
   let assemblyFormat = !strconcat("$input `,` $weight", Graph_SlidingFormat,
                                   "(`groups` $groups^)? attr-dict `:` type(operands)");
 }
@@ -47,8 +48,8 @@ def Graph_TransposedConvolutionOp : Graph_ConvolutionLikeOp<"transposed_convolut
 }
 
 class Graph_PoolOp<string mnemonic> : Graph_InferredOp<mnemonic, Graph_LayerTraits> {
-  let arguments = !con((ins Graph_F32s:$input, DenseI64ArrayAttr:$window), Graph_Sliding);
-  let results = (outs Graph_F32s:$result);
+  let arguments = !con((ins Graph_Factors:$input, DenseI64ArrayAttr:$window), Graph_Sliding);
+  let results = (outs Graph_Factors:$result);
   let assemblyFormat = !strconcat("$input `window` $window", Graph_SlidingFormat,
                                   "attr-dict `:` type($input)");
 }

@@ -56,7 +56,8 @@ int64_t cpuBytesPerThread(Operation *routine) {
 /// at least a row of them, and two in backward.
 int64_t cudaBytes(Operation *routine) {
   auto attending = [](auto op, int64_t copies) {
-    int64_t row = copies * shapeOf(op.getKey())[2] * elementBytes(op.getKey().getType());
+    // Scores are f32, and for bf16 tensors have a rounded copy.
+    int64_t row = copies * shapeOf(op.getKey())[2] * (isBf16(op.getKey()) ? 6 : 4);
     int64_t scores = row * llvm::product_of(shapeOf(op.getQuery()).drop_back());
     int64_t held = std::max(row, std::min(scores, 14 * mebibyte));
     return held + std::max(leastForCublas, held / 6) + 2 * kibibyte;

@@ -48,9 +48,9 @@ struct CheckModel : impl::CheckModelBase<CheckModel> {
     if (failed(graph::verifyTensorType(op->getLoc(), type)))
       return signalPassFailure();
     Type element = getElementTypeOrSelf(type);
-    if (!isa<Float32Type, Float64Type>(element) &&
+    if (!isa<BFloat16Type, Float32Type, Float64Type>(element) &&
         llvm::none_of(ArrayRef{1, 8, 32, 64}, [&](int w) { return element.isSignlessInteger(w); }))
-      reject(op) << "elements must be f32, f64, i64, i32, i8 or i1, not " << element;
+      reject(op) << "elements must be bf16, f32, f64, i64, i32, i8 or i1, not " << element;
     if (cast<ShapedType>(type).getRank() > maxRank)
       reject(op) << type << " has more than " << maxRank << " axes";
   }

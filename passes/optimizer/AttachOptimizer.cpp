@@ -6,7 +6,8 @@
 //   A split entry cannot know when its gradients are whole, so it always adds them to NAME.grad;
 //   its cotangents and the gradients of its arguments are left for bind-entries.
 // Method: the rules are torch.optim's. Hyperparameters and step counts are f64 buffers, so a
-//   schedule needs no recompiling, and 1 - beta^step keeps its digits.
+//   schedule needs no recompiling, and 1 - beta^step keeps its digits. A bf16 parameter is the
+//   rounded image of an f32 NAME.master, which takes the update, and its other state is f32 too.
 
 #include "dialects/graph/Entry.h"
 #include "dialects/graph/Formulas.h"
@@ -50,7 +51,15 @@ public:
 
   void update(graph::ParameterOp parameter, Expr gradient) {
     name = parameter.getSymName();
-    weights = b.of(graph::ReadOp::create(b, parameter.getType(), name));
+    Expr stored = b.of(graph::ReadOp::create(b, parameter.getType(), name));
+    Type narrowest = stored.type().getElementType();
+    weights = stored.cast(accumulatorOf(stored));
+    gradient = gradient.cast(accumulatorOf(stored));
+    // A master that does not round to its weight is new, or someone has changed the weight.
+    Expr master = isBf16(stored) ? slot("master") : Expr();
+    if (!master.isNull())
+      weights = select(master.cast(narrowest) == stored, master, weights);
+
     Expr decayed = weights;
     if (rule == Optimizer::AdamW)
       decayed = weights * narrow(1 - rate * decay);
@@ -62,7 +71,10 @@ public:
       change = adamChange(gradient);
     else
       change = (rule == Optimizer::Sgd ? gradient : withMomentum(gradient)) * narrow(rate);
-    AddedState::write(weights, decayed - change);
+    Expr updated = decayed - change;
+    if (!master.isNull())
+      AddedState::write(master, updated);
+    AddedState::write(stored, updated.cast(narrowest));
   }
 
 private:

@@ -21,10 +21,12 @@ struct Machine {
   double attentionEfficiency, otherEfficiency;
   /// A product is computed in whole tiles of this many rows and columns.
   int64_t tileRows, tileColumns;
+  /// How many times as fast matmul and attention are on bf16.
+  double bf16MatmulGain, bf16AttentionGain;
 };
 
 /// A server core with AVX-512.
-constexpr Machine cpu = {0.3e-6, 165e9, 40e9, 12e9, 0.7, 0.8, 6, 16};
+constexpr Machine cpu = {0.3e-6, 165e9, 40e9, 12e9, 0.7, 0.8, 6, 16, 2, 1.5};
 constexpr double cpuWakeSeconds = 2e-6;
 /// Less work than this is not worth another thread.
 constexpr double cpuSecondsPerThread = 6e-6;
@@ -32,7 +34,7 @@ constexpr double cpuSecondsPerThread = 6e-6;
 constexpr double cpuThreadsThatFillMemory = 12;
 
 /// A data-centre GPU in plain f32.
-constexpr Machine gpu = {4e-6, 40e12, 15e12, 2e12, 0.3, 0.6, 32, 32};
+constexpr Machine gpu = {4e-6, 40e12, 15e12, 2e12, 0.3, 0.6, 32, 32, 10, 2};
 /// With this many independent pieces of work, it runs at half its rates.
 constexpr double gpuHalfBusy = 100e3;
 /// The terms of a sum that one GPU thread takes before the sum is worth splitting.
@@ -147,6 +149,8 @@ Work describe(plan::RoutineOp kernel, const Machine &machine) {
     shapeAttention(work, kernel, shapes[0], shapes[1], machine);
   else
     work.flops = static_cast<double>(kernel.getFlops()) / machine.otherEfficiency;
+  if (work.flops > 0 && getElementTypeOrSelf(signature.getInput(0)).isBF16())
+    work.flops /= kind == "Attention" ? machine.bf16AttentionGain : machine.bf16MatmulGain;
   return work;
 }
 

@@ -178,11 +178,31 @@ LogicalResult accumulate(graph::AddOp op, PatternRewriter &rewriter) {
   return failure();
 }
 
+/// A total in f32 takes a product of bf16 factors before that is rounded.
+LogicalResult accumulateWide(graph::AddOp op, PatternRewriter &rewriter) {
+  auto widened = op.getRhs().getDefiningOp<graph::CastOp>();
+  Value total = op.getLhs();
+  // Any other sum would have to be stored in f32, where the product alone takes half the room.
+  bool isTotal = isa<BlockArgument>(total) || total.getDefiningOp<graph::ReadOp>();
+  if (!widened || !widened->hasOneUse() || !isTotal || total.getType() != widened.getType() ||
+      !op.getType().getElementType().isF32())
+    return failure();
+  GemmOp gemm = bareProduct(widened.getInput());
+  if (!gemm || gemm != widened.getInput().getDefiningOp() || gemm->getBlock() != op->getBlock())
+    return failure();
+  graph::ExprBuilder b(op, rewriter.getListener());
+  b.setLoc(gemm.getLoc());
+  rewriter.replaceOp(op,
+                     clone(b, gemm, op.getType(), ValueRange{gemm.getLhs(), gemm.getRhs(), total}));
+  return success();
+}
+
 struct FoldIntoRoutines : impl::FoldIntoRoutinesBase<FoldIntoRoutines> {
   void runOnOperation() override {
     for (auto entry : getOperation().getOps<func::FuncOp>()) {
       RewritePatternSet patterns(&getContext());
       patterns.add(scaleResult).add(scaleOperand).add(transposeOperands).add(accumulate);
+      patterns.add(accumulateWide);
       applyPatterns(entry, std::move(patterns));
     }
   }

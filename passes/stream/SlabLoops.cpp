@@ -1,5 +1,6 @@
 // A loop carries a counter and each of the slab's outputs. A sum is carried as the total so far;
-// any other output as a whole tensor of zeros, to which each turn adds its piece.
+// any other output as a whole tensor of zeros, to which each turn adds its piece. A total of bf16
+// pieces is kept in f32.
 
 #include "passes/stream/SlabLoops.h"
 
@@ -93,13 +94,16 @@ private:
       types.push_back(pieceType(result, axis));
     if (Value total = totals.lookup(op->getResult(0)); total && cut.addend)
       operands[*cut.addend] = total;
+    if (cut.addend)
+      types.front() =
+          cast<ShapedType>(types.front()).clone(getElementTypeOrSelf(operands[*cut.addend]));
 
     Operation *copy = clone(b, op, types, operands);
     for (auto [result, made, axis] :
          llvm::zip_equal(op->getResults(), copy->getResults(), cut.resultAxes)) {
       Value piece = made;
       if (Value total = totals.lookup(result); total && !cut.addend)
-        piece = b.of(total) + b.of(piece);
+        piece = b.of(total) + b.of(piece).cast(getElementTypeOrSelf(total));
       inner[result] = piece;
       if (Value whole = soFar.lookup(result))
         soFar[result] = axis == Cut::whole ? piece : collect(b.of(whole), b.of(piece), axis);
@@ -134,8 +138,8 @@ Value initialValue(const Slab &slab, Value output, graph::ExprBuilder &b) {
     return b.filled(collectedType(output), 0);
   Operation *first = firstOfSums(slab, output).getOwner();
   if (std::optional<unsigned> addend = slab.members.lookup(first).cut.addend)
-    return b.of(first->getOperand(*addend)).broadcast(shapeOf(output));
-  return b.filled(output.getType(), 0);
+    return b.of(first->getOperand(*addend)).cast(accumulatorOf(output)).broadcast(shapeOf(output));
+  return b.filled(typeOf(output).clone(accumulatorOf(output)), 0);
 }
 
 /// The ops among the members that must wait for the slab to end.

@@ -5,7 +5,7 @@
 
 #include "runtime/AttentionDropout.h"
 #include "runtime/cpu/AttentionMask.h"
-#include "runtime/cpu/Blocks.h"
+#include "runtime/cpu/AttentionProducts.h"
 #include "runtime/cpu/Kernels.h"
 
 namespace berth::cpu {
@@ -48,11 +48,29 @@ void clear(Matrix<float> matrix, int64_t rows, int64_t columns) {
     __builtin_memset(&matrix(row, 0), 0, columns * sizeof(float));
 }
 
+/// The dot product of each of up to `lanes` rows of `x` with that row of `y`.
+template <typename T>
+Vector dotRows(Matrix<const T> x, Matrix<const T> y, int64_t rows, int64_t columns) {
+  Vector parts[lanes] = {};
+  for (int64_t i = 0; i < rows; ++i) {
+    for (int64_t j = 0; j < columns; j += lanes) {
+      const int64_t count = minsi<int64_t>(columns - j, lanes);
+      parts[i] = mulAdd(loadFirst(&x(i, j), count), loadFirst(&y(i, j), count), parts[i]);
+    }
+  }
+  transpose(parts);
+  Vector sums = {};
+  for (const Vector &part : parts)
+    sums += part;
+  return sums;
+}
+
 /// The inputs that both directions share. At most one mask has data.
+template <typename Element>
 struct Problem {
   template <typename Mask>
-  Problem(const runtime::Attention &settings, const View<const float> &query,
-          const View<const float> &key, const View<const float> &value,
+  Problem(const runtime::Attention &settings, const View<const Element> &query,
+          const View<const Element> &key, const View<const Element> &value,
           const View<const Mask> &mask, const View<const int64_t> &seeds)
       : scale(static_cast<float>(settings.scale)), causal(settings.causal), query(query), key(key),
         value(value), seeds(seeds), dropout(settings.dropout) {
@@ -64,9 +82,9 @@ struct Problem {
 
   float scale;
   bool causal;
-  const View<const float> &query;
-  const View<const float> &key;
-  const View<const float> &value;
+  const View<const Element> &query;
+  const View<const Element> &key;
+  const View<const Element> &value;
   const View<const int64_t> &seeds;
   runtime::AttentionDropout dropout;
   View<const bool> boolMask;
@@ -86,7 +104,8 @@ struct Problem {
 /// The dropout of up to a vector of queries, with a lane for each.
 class DropoutLanes {
 public:
-  DropoutLanes(const Problem &problem, const int64_t *seeds, int64_t count)
+  template <typename Element>
+  DropoutLanes(const Problem<Element> &problem, const int64_t *seeds, int64_t count)
       : dropout(problem.dropout) {
     for (int64_t i = 0; i < count; ++i) {
       const int64_t seed = seeds[i * problem.seeds.strides[2]];
@@ -108,15 +127,16 @@ private:
 };
 
 /// One block of one head's queries, with the thread's buffers.
+template <typename Element>
 class QueryBlock {
+  using Products = AttentionProducts<Element>;
+
 public:
   /// `index` counts the blocks of all heads, in row-major order.
-  QueryBlock(const Problem &problem, int64_t index, float *workspace)
+  QueryBlock(const Problem<Element> &problem, int64_t index, float *workspace)
       : problem(problem), batch(index / problem.queryBlocks / problem.heads),
         head(index / problem.queryBlocks % problem.heads),
-        first(index % problem.queryBlocks * blockSize), unused(workspace) {
-    copyPadded(rowsOf(problem.query).transposed(), problem.keyFeatures, size, queries);
-  }
+        first(index % problem.queryBlocks * blockSize), unused(workspace) {}
 
   template <typename T>
   Matrix<T> rowsOf(const View<T> &view) const {
@@ -143,12 +163,6 @@ public:
     return {std::exchange(unused, unused + (rows * stride)), stride};
   }
 
-  /// out = alpha * lhs @ rhs + addend, where all but `lhs` have a lane for each query.
-  void multiplyLanes(int64_t rows, int64_t depth, Matrix<const float> lhs, Matrix<float> rhs,
-                     Matrix<float> addend, Matrix<float> out, float alpha = 1) const {
-    multiply({rows, width, depth, lhs, {rhs.data, rhs.rowStride}, alpha, addend, out});
-  }
-
   /// Fills `scores` and calls `visit(key, count)` for each block in [begin, end) that is not
   /// hidden.
   template <typename Visit>
@@ -168,8 +182,9 @@ private:
       effect = readMask(rowsOf(problem.floatMask).from(0, key), size, count, spare, scores);
     if (effect == Effect::HidesAll)
       return false;
-    multiplyLanes(count, problem.keyFeatures, keyRowsOf(problem.key, key), queries,
-                  effect == Effect::Bias ? scores : Matrix<float>{}, scores, problem.scale);
+    products.sumOverFeatures(count, problem.keyFeatures, keyRowsOf(problem.key, key), queries,
+                             problem.scale, effect == Effect::Bias ? scores : Matrix<float>{},
+                             scores);
     if (problem.causal && key == first)
       for (int64_t j = 1; j < count; ++j)
         for (int64_t i = 0; i < j; ++i)
@@ -177,12 +192,11 @@ private:
     return true;
   }
 
-  const Problem &problem;
+  const Problem<Element> &problem;
   int64_t batch;
   int64_t head;
   int64_t first;
   float *unused;
-  Matrix<float> queries = take(problem.keyFeatures);
 
 public:
   const int64_t size = minsi(blockSize, problem.queries - first);
@@ -190,9 +204,18 @@ public:
   const Matrix<float> scores = take(blockSize);
   /// As large as `scores`, and overwritten with it.
   const Matrix<float> spare = take(blockSize);
+  const Products products = {
+      size,
+      take(1, Products::scratchFloats(math::maxsi(problem.keyFeatures, problem.valueFeatures)))
+          .data};
+
+private:
+  const typename Products::Factor queries =
+      products.acrossLanes(rowsOf(problem.query), problem.keyFeatures, take(problem.keyFeatures));
 };
 
-void forward(const Problem &problem, QueryBlock block, const View<float> &out,
+template <typename Element>
+void forward(const Problem<Element> &problem, QueryBlock<Element> block, const View<Element> &out,
              const View<float> &logSumExp) {
   const int64_t features = problem.valueFeatures;
   const Matrix<float> weighted = block.take(features);
@@ -229,8 +252,8 @@ void forward(const Problem &problem, QueryBlock block, const View<float> &out,
       maxima[i / lanes] = maximum;
       totals[i / lanes] = mulAdd(totals[i / lanes], decay, total);
     }
-    block.multiplyLanes(features, count, block.keyRowsOf(problem.value, key).transposed(), scores,
-                        weighted, weighted);
+    block.products.sumOverKeys(count, features, block.keyRowsOf(problem.value, key), scores, 1,
+                               weighted);
   });
 
   for (int64_t i = 0; i < block.width; i += lanes) {
@@ -239,17 +262,18 @@ void forward(const Problem &problem, QueryBlock block, const View<float> &out,
     for (int64_t f = 0; f < features; ++f)
       store(&weighted(f, i), load(&weighted(f, i)) * inverse);
   }
-  copyBlock(weighted.transposed(), block.size, features, block.rowsOf(out));
+  block.products.storeRows(weighted, features, block.rowsOf(out));
   float *logs = block.elementsOf(logSumExp);
   for (int64_t i = 0; i < block.size; ++i)
     logs[i] = maxima[i / lanes][i % lanes] + math::log(totals[i / lanes][i % lanes]);
 }
 
+template <typename Element>
 struct Gradients {
-  const View<const float> &out;
+  const View<const Element> &out;
   const View<const float> &logSumExp;
-  const View<const float> &dOut;
-  const View<float> &dQuery;
+  const View<const Element> &dOut;
+  const View<Element> &dQuery;
   const View<float> &dKey;
   const View<float> &dValue;
 };
@@ -263,37 +287,39 @@ struct Share {
 };
 
 /// Sets the block's rows of dQuery, and adds to dKey and dValue.
-void backward(const Problem &problem, QueryBlock block, const Gradients &tensors, Share share) {
+template <typename Element>
+void backward(const Problem<Element> &problem, QueryBlock<Element> block,
+              const Gradients<Element> &tensors, Share share) {
   const int64_t keyFeatures = problem.keyFeatures;
   const int64_t valueFeatures = problem.valueFeatures;
-  const Matrix<float> dOutLanes = block.take(valueFeatures);
+  const AttentionProducts<Element> &products = block.products;
+  const Matrix<const Element> dOut = block.rowsOf(tensors.dOut);
+  const auto dOutLanes = products.acrossLanes(dOut, valueFeatures, block.take(valueFeatures));
   const Matrix<float> dQueryLanes = block.take(keyFeatures);
-  const Matrix<float> dOutRows = block.take(blockSize, valueFeatures);
-  const Matrix<float> queryRows = block.take(blockSize, keyFeatures);
-  copyPadded(block.rowsOf(tensors.dOut).transposed(), valueFeatures, block.size, dOutLanes);
   clear(dQueryLanes, keyFeatures, block.width);
 
   // The weighted mean of a query's dWeights is out . dOut.
-  Vector means[blockSize / lanes] = {};
+  Vector means[blockSize / lanes];
   Vector shifts[blockSize / lanes];
-  const Matrix<float> outLanes = block.take(valueFeatures);
-  copyPadded(block.rowsOf(tensors.out).transposed(), valueFeatures, block.size, outLanes);
   for (int64_t i = 0; i < block.width; i += lanes) {
-    for (int64_t f = 0; f < valueFeatures; ++f)
-      means[i / lanes] = mulAdd(load(&outLanes(f, i)), load(&dOutLanes(f, i)), means[i / lanes]);
-    shifts[i / lanes] = shiftFor(
-        loadFirst(block.elementsOf(tensors.logSumExp) + i, minsi<int64_t>(block.size - i, lanes)));
+    const int64_t count = minsi<int64_t>(block.size - i, lanes);
+    means[i / lanes] =
+        dotRows(block.rowsOf(tensors.out).from(i, 0), dOut.from(i, 0), count, valueFeatures);
+    shifts[i / lanes] = shiftFor(loadFirst(block.elementsOf(tensors.logSumExp) + i, count));
   }
+  typename AttentionProducts<Element>::Factor dOutRows;
+  typename AttentionProducts<Element>::Factor queryRows;
   if (share.ofKeys) {
-    copyPadded(block.rowsOf(tensors.dOut), block.size, valueFeatures, dOutRows);
-    copyPadded(block.rowsOf(problem.query), block.size, keyFeatures, queryRows);
+    dOutRows = products.asRows(dOut, valueFeatures, block.take(blockSize, valueFeatures));
+    queryRows = products.asRows(block.rowsOf(problem.query), keyFeatures,
+                                block.take(blockSize, keyFeatures));
   }
 
   block.forEachKeyBlock(share.begin, share.end, [&](int64_t key, int64_t count) {
     const Matrix<float> weights = block.scores;
     const Matrix<float> dScores = block.spare;
-    block.multiplyLanes(count, valueFeatures, block.keyRowsOf(problem.value, key), dOutLanes, {},
-                        dScores);
+    products.sumOverFeatures(count, valueFeatures, block.keyRowsOf(problem.value, key), dOutLanes,
+                             1, {}, dScores);
     for (int64_t i = 0; i < block.width; i += lanes) {
       const Vector shift = shifts[i / lanes];
       const Vector mean = means[i / lanes];
@@ -311,34 +337,33 @@ void backward(const Problem &problem, QueryBlock block, const Gradients &tensors
         differentiate([](int64_t) { return broadcast(1); });
     }
     if (share.ofQueries)
-      block.multiplyLanes(keyFeatures, count, block.keyRowsOf(problem.key, key).transposed(),
-                          dScores, dQueryLanes, dQueryLanes, problem.scale);
-    const auto accumulate = [&](const View<float> &gradient, float alpha, Matrix<float> lhs,
-                                Matrix<float> rhs) {
-      const Matrix<float> sum = block.keyRowsOf(gradient, key);
-      multiply(
-          {count, gradient.sizes[3], block.size, lhs, {rhs.data, rhs.rowStride}, alpha, sum, sum});
-    };
+      products.sumOverKeys(count, keyFeatures, block.keyRowsOf(problem.key, key), dScores,
+                           problem.scale, dQueryLanes);
     if (share.ofKeys) {
-      accumulate(tensors.dValue, 1, weights, dOutRows);
-      accumulate(tensors.dKey, problem.scale, dScores, queryRows);
+      products.sumOverQueries(count, valueFeatures, weights, dOutRows, 1,
+                              block.keyRowsOf(tensors.dValue, key));
+      products.sumOverQueries(count, keyFeatures, dScores, queryRows, problem.scale,
+                              block.keyRowsOf(tensors.dKey, key));
     }
   });
   if (share.ofQueries)
-    copyBlock(dQueryLanes.transposed(), block.size, keyFeatures, block.rowsOf(tensors.dQuery));
+    products.storeRows(dQueryLanes, keyFeatures, block.rowsOf(tensors.dQuery));
 }
 
-void runForward(Device &device, const Problem &problem, const View<float> &out,
+template <typename Element>
+void runForward(Device &device, const Problem<Element> &problem, const View<Element> &out,
                 const View<float> &logSumExp, Workspace workspace) {
   const ThreadShares buffers(workspace, device.threads());
   const int64_t blocks = problem.batches * problem.heads * problem.queryBlocks;
   // Backwards, so that a causal mask leaves the short tasks for the end.
   device.forEachTask(blocks, [&](int64_t task, int thread) {
-    forward(problem, QueryBlock(problem, blocks - 1 - task, buffers.of(thread)), out, logSumExp);
+    forward(problem, QueryBlock<Element>(problem, blocks - 1 - task, buffers.of(thread)), out,
+            logSumExp);
   });
 }
 
-void runBackward(Device &device, const Problem &problem, const Gradients &tensors,
+template <typename Element>
+void runBackward(Device &device, const Problem<Element> &problem, const Gradients<Element> &tensors,
                  Workspace workspace) {
   const ThreadShares buffers(workspace, device.threads());
   // A group is a head of keys, with the heads of queries that share it.
@@ -350,7 +375,7 @@ void runBackward(Device &device, const Problem &problem, const Gradients &tensor
                 .from(share.begin, 0),
             share.end - share.begin, gradient->sizes[3]);
     for (int64_t index = group * blocksPerGroup; index < (group + 1) * blocksPerGroup; ++index)
-      backward(problem, QueryBlock(problem, index, buffers.of(thread)), tensors, share);
+      backward(problem, QueryBlock<Element>(problem, index, buffers.of(thread)), tensors, share);
   };
 
   // A task for each group takes five products a block, but may leave threads idle. Computing the
@@ -366,8 +391,8 @@ void runBackward(Device &device, const Problem &problem, const Gradients &tensor
   const int64_t tasks = keyTasks + (groups * blocksPerGroup);
   device.forEachTask(tasks, [&](int64_t task, int thread) {
     if (task >= keyTasks)
-      return backward(problem, QueryBlock(problem, tasks - 1 - task, buffers.of(thread)), tensors,
-                      {true, false, 0, problem.keys});
+      return backward(problem, QueryBlock<Element>(problem, tasks - 1 - task, buffers.of(thread)),
+                      tensors, {true, false, 0, problem.keys});
     const int64_t begin = task / groups * keysPerTask;
     runGroup(task % groups, {false, true, begin, minsi(begin + keysPerTask, problem.keys)}, thread);
   });
@@ -375,37 +400,41 @@ void runBackward(Device &device, const Problem &problem, const Gradients &tensor
 
 } // namespace
 
-template <typename Mask>
-void attention(Device &device, const runtime::Attention &settings, const View<const float> &query,
-               const View<const float> &key, const View<const float> &value,
+template <typename Element, typename Mask>
+void attention(Device &device, const runtime::Attention &settings, const View<const Element> &query,
+               const View<const Element> &key, const View<const Element> &value,
                const View<const Mask> &mask, const View<const int64_t> &seeds,
-               const View<float> &out, const View<float> &logSumExp, Workspace workspace) {
-  runForward(device, {settings, query, key, value, mask, seeds}, out, logSumExp, workspace);
+               const View<Element> &out, const View<float> &logSumExp, Workspace workspace) {
+  runForward<Element>(device, {settings, query, key, value, mask, seeds}, out, logSumExp,
+                      workspace);
 }
 
-template <typename Mask>
+template <typename Element, typename Mask>
 void attentionBackward(Device &device, const runtime::Attention &settings,
-                       const View<const float> &query, const View<const float> &key,
-                       const View<const float> &value, const View<const Mask> &mask,
-                       const View<const int64_t> &seeds, const View<const float> &out,
-                       const View<const float> &logSumExp, const View<const float> &dOut,
-                       const View<float> &dQuery, const View<float> &dKey,
+                       const View<const Element> &query, const View<const Element> &key,
+                       const View<const Element> &value, const View<const Mask> &mask,
+                       const View<const int64_t> &seeds, const View<const Element> &out,
+                       const View<const float> &logSumExp, const View<const Element> &dOut,
+                       const View<Element> &dQuery, const View<float> &dKey,
                        const View<float> &dValue, Workspace workspace) {
-  runBackward(device, {settings, query, key, value, mask, seeds},
-              {out, logSumExp, dOut, dQuery, dKey, dValue}, workspace);
+  runBackward<Element>(device, {settings, query, key, value, mask, seeds},
+                       {out, logSumExp, dOut, dQuery, dKey, dValue}, workspace);
 }
 
-using In = const View<const float> &;
-using Out = const View<float> &;
-using Seeds = const View<const int64_t> &;
-#define BERTH_INSTANTIATE(Mask)                                                                    \
-  template void attention(Device &, const runtime::Attention &, In, In, In,                        \
-                          const View<const Mask> &, Seeds, Out, Out, Workspace);                   \
-  template void attentionBackward(Device &, const runtime::Attention &, In, In, In,                \
-                                  const View<const Mask> &, Seeds, In, In, In, Out, Out, Out,      \
-                                  Workspace);
-BERTH_INSTANTIATE(bool)
-BERTH_INSTANTIATE(float)
+template <typename T>
+using In = const View<const T> &;
+template <typename T>
+using Out = const View<T> &;
+#define BERTH_INSTANTIATE(T, Mask)                                                                 \
+  template void attention(Device &, const runtime::Attention &, In<T>, In<T>, In<T>, In<Mask>,     \
+                          In<int64_t>, Out<T>, Out<float>, Workspace);                             \
+  template void attentionBackward(Device &, const runtime::Attention &, In<T>, In<T>, In<T>,       \
+                                  In<Mask>, In<int64_t>, In<T>, In<float>, In<T>, Out<T>,          \
+                                  Out<float>, Out<float>, Workspace);
+BERTH_INSTANTIATE(float, bool)
+BERTH_INSTANTIATE(float, float)
+BERTH_INSTANTIATE(Bf16, bool)
+BERTH_INSTANTIATE(Bf16, float)
 #undef BERTH_INSTANTIATE
 
 } // namespace berth::cpu

@@ -195,6 +195,9 @@ void checkIndex(Device &device, const runtime::CheckIndex &settings,
 BERTH_INSTANTIATE(float)
 BERTH_INSTANTIATE(double)
 BERTH_INSTANTIATE(int64_t)
+template void scatterAdd(Device &, const runtime::ScatterAdd &, const View<const Bf16> &,
+                         const View<const int64_t> &, const View<const Bf16> &, const View<Bf16> &,
+                         Workspace);
 #undef BERTH_INSTANTIATE
 
 } // namespace berth::cpu

@@ -2,6 +2,7 @@
 
 #pragma once
 
+#include "runtime/Bf16.h"       // IWYU pragma: export
 #include "runtime/Math.h"       // IWYU pragma: export
 #include "runtime/Routines.h"   // IWYU pragma: export
 #include "runtime/View.h"       // IWYU pragma: export
@@ -17,20 +18,26 @@ void matmul(Device &device, const runtime::Matmul &settings, const View<const fl
             const View<const float> &rhs, const View<const float> &addend, const View<float> &out,
             Workspace workspace);
 
-/// `Mask` is bool or float.
-template <typename Mask>
-void attention(Device &device, const runtime::Attention &settings, const View<const float> &query,
-               const View<const float> &key, const View<const float> &value,
-               const View<const Mask> &mask, const View<const int64_t> &seeds,
-               const View<float> &out, const View<float> &logSumExp, Workspace workspace);
+/// `Out` is Bf16 or float.
+template <typename Out>
+void matmul(Device &device, const runtime::Matmul &settings, const View<const Bf16> &lhs,
+            const View<const Bf16> &rhs, const View<const Out> &addend, const View<Out> &out,
+            Workspace workspace);
 
-template <typename Mask>
+/// `Element` is float or Bf16, and `Mask` is bool or float.
+template <typename Element, typename Mask>
+void attention(Device &device, const runtime::Attention &settings, const View<const Element> &query,
+               const View<const Element> &key, const View<const Element> &value,
+               const View<const Mask> &mask, const View<const int64_t> &seeds,
+               const View<Element> &out, const View<float> &logSumExp, Workspace workspace);
+
+template <typename Element, typename Mask>
 void attentionBackward(Device &device, const runtime::Attention &settings,
-                       const View<const float> &query, const View<const float> &key,
-                       const View<const float> &value, const View<const Mask> &mask,
-                       const View<const int64_t> &seeds, const View<const float> &out,
-                       const View<const float> &logSumExp, const View<const float> &dOut,
-                       const View<float> &dQuery, const View<float> &dKey,
+                       const View<const Element> &query, const View<const Element> &key,
+                       const View<const Element> &value, const View<const Mask> &mask,
+                       const View<const int64_t> &seeds, const View<const Element> &out,
+                       const View<const float> &logSumExp, const View<const Element> &dOut,
+                       const View<Element> &dQuery, const View<float> &dKey,
                        const View<float> &dValue, Workspace workspace);
 
 /// Each thread needs 64 KiB of a convolution's workspace.
@@ -57,7 +64,7 @@ void averagePoolBackward(Device &device, const runtime::Window &window,
                          const View<const float> &dOut, const View<float> &dInput,
                          Workspace workspace);
 
-/// `T` is float, double or int64_t.
+/// `T` is float, double or int64_t, or Bf16 for `scatterAdd`.
 template <typename T>
 void scatterAdd(Device &device, const runtime::ScatterAdd &settings, const View<const T> &base,
                 const View<const int64_t> &indices, const View<const T> &updates,

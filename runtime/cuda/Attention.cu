@@ -8,6 +8,8 @@
 // Every tensor is seen as [batch, key head, member, position, feature], where the members are the
 // query heads that share a key head. Keys and values have a stride of 0 along members, so they are
 // not expanded, and `gemm` sums their gradients.
+//
+// Scores are f32 even for bf16 tensors. What is multiplied next then goes to a rounded copy.
 
 #include "runtime/AttentionDropout.h"
 #include "runtime/cuda/Gemm.h"
@@ -31,6 +33,9 @@ using RowTile = Tile<rowsPerTile, threadsPerWarp>;
 
 constexpr int keysPerTurn = threadsPerWarp * partsPerPack;
 
+template <typename Element>
+constexpr bool rounds = !std::is_same_v<Element, float>;
+
 /// A box of query rows, and the keys that they can see.
 struct Block {
   int64_t first[Feature] = {};
@@ -45,16 +50,18 @@ struct Block {
 };
 
 /// Divides the work into blocks, and the workspace among them and cuBLAS.
+template <typename Element>
 class Blocking {
 public:
   /// Each block needs `matrices` arrays shaped like its scores.
-  Blocking(Device &device, const runtime::Attention &settings, const View<const float> &query,
-           const View<const float> &key, Workspace workspace, int matrices)
-      : device(device), causal(settings.causal), keys(key.sizes[2]),
+  Blocking(Device &device, const runtime::Attention &settings, const View<const Element> &query,
+           const View<const Element> &key, Workspace workspace, int matrices)
+      : device(device), causal(settings.causal), matrices(matrices), keys(key.sizes[2]),
         whole{query.sizes[0], key.sizes[1], query.sizes[1] / key.sizes[1], query.sizes[2]} {
     size_t blasBytes =
         std::max(minimumBlasWorkspace, workspace.bytes / 8 / blasAlignment * blasAlignment);
-    size_t rowBytes = padded(keys) * sizeof(float) * matrices;
+    size_t rowBytes =
+        padded(keys) * (sizeof(float) + (rounds<Element> ? sizeof(Element) : 0)) * matrices;
     if (workspace.bytes < blasBytes + rowBytes) {
       device.fail(runtime::Status::error(
           BERTH_INVALID_ARGUMENT,
@@ -115,9 +122,25 @@ public:
   }
 
   /// One of the block's arrays in the workspace.
+  View<float> matrix(const Block &block, int number) const {
+    return arrayAt(block, scratch, number);
+  }
+
+  /// Where that array goes to be multiplied.
+  Element *factorData(const Block &block, int number) const {
+    float *first = rounds<Element> ? matrix(block, matrices).data : scratch;
+    return arrayAt(block, reinterpret_cast<Element *>(first), number).data;
+  }
+  View<const Element> factor(const Block &block, int number) const {
+    return arrayAt<const Element>(block, factorData(block, number), 0);
+  }
+
+  Workspace blasWorkspace() const { return blas; }
+
+private:
   template <typename T>
-  View<T> matrix(const Block &block, int number) const {
-    View<T> view{.data = scratch + number * block.rows() * block.rowStride, .rank = Feature + 1};
+  static View<T> arrayAt(const Block &block, T *first, int number) {
+    View<T> view{.data = first + number * block.rows() * block.rowStride, .rank = Feature + 1};
     view.sizes[Feature] = block.keys;
     view.strides[Feature] = 1;
     int64_t stride = block.rowStride;
@@ -129,12 +152,10 @@ public:
     return view;
   }
 
-  Workspace blasWorkspace() const { return blas; }
-
-private:
-  /// Rows of scores are whole packs, for our kernels and for cuBLAS's.
+  /// Rows are whole packs for our kernels, and multiples of 16 bytes for cuBLAS's.
   static int64_t padded(int64_t keys) {
-    return (keys + partsPerPack - 1) / partsPerPack * partsPerPack;
+    constexpr int64_t unit = 16 / sizeof(Element);
+    return (keys + unit - 1) / unit * unit;
   }
 
   template <typename T>
@@ -151,6 +172,7 @@ private:
 
   Device &device;
   bool causal;
+  int matrices;
   int64_t keys;
   int64_t whole[Feature];
   int64_t step[Feature] = {};
@@ -228,15 +250,30 @@ struct Larger {
   __device__ float operator()(float x, float y) const { return x > y || x != x ? x : y; }
 };
 
-/// Turns scores into probabilities, in place.
-template <typename Mask>
+/// Floats go back in place, and bf16 to their `copy`.
+template <typename Element>
+__device__ void storeFactors(float *place, Element *copy, const Pack<float> &pack) {
+  if constexpr (rounds<Element>) {
+    Pack<Element> rounded;
+    BERTH_UNROLL
+    for (int part = 0; part < partsPerPack; ++part)
+      rounded.parts[part] = toBf16(pack.parts[part]);
+    storePack(copy, rounded);
+  } else {
+    storePack(place, pack);
+  }
+}
+
+/// Turns scores into probabilities.
+template <typename Element, typename Mask>
 __global__ void softmaxKernel(const FaultRecord *record, Block block, bool causal,
                               View<const Mask> mask, Dropout dropout, float *scores,
-                              View<float> logSumExp) {
+                              Element *weights, View<float> logSumExp) {
   Row row(block, causal);
   if (record->raised || row.number >= block.rows())
     return;
   scores += row.number * block.rowStride;
+  weights += row.number * block.rowStride;
 
   int firstKey = RowTile::lane() * partsPerPack;
 
@@ -268,27 +305,30 @@ __global__ void softmaxKernel(const FaultRecord *record, Block block, bool causa
       float probability = hidden ? 0 : expf(pack.parts[part] - largest) * inverse;
       pack.parts[part] = probability * dropout.factor(seed, key + part);
     }
-    storePack(scores + key, pack);
+    storeFactors(scores + key, weights + key, pack);
   }
   if (RowTile::lane() == 0)
     *row.in(logSumExp) = hidden ? -INFINITY : largest + logf(total);
 }
 
-/// Turns scores into probabilities, and the probabilities' gradients into the scores', in place.
-template <typename Mask>
-__global__ void softmaxBackwardKernel(const FaultRecord *record, Block block, bool causal,
-                                      View<const Mask> mask, Dropout dropout, View<const float> out,
-                                      View<const float> dOut, View<const float> logSumExp,
-                                      float *__restrict__ scores, float *__restrict__ gradients) {
+/// Turns scores into probabilities, and the probabilities' gradients into the scores'.
+template <typename Element, typename Mask>
+__global__ void
+softmaxBackwardKernel(const FaultRecord *record, Block block, bool causal, View<const Mask> mask,
+                      Dropout dropout, View<const Element> out, View<const Element> dOut,
+                      View<const float> logSumExp, float *__restrict__ scores,
+                      float *__restrict__ gradients, Element *weights, Element *dScores) {
   Row row(block, causal);
   if (record->raised || row.number >= block.rows())
     return;
   scores += row.number * block.rowStride;
+  weights += row.number * block.rowStride;
   gradients += row.number * block.rowStride;
+  dScores += row.number * block.rowStride;
 
   float expected = 0;
   for (int64_t feature = RowTile::lane(); feature < out.sizes[Feature]; feature += threadsPerWarp)
-    expected = fmaf(row.in(out)[feature], row.in(dOut)[feature], expected);
+    expected = fmaf(widen(row.in(out)[feature]), widen(row.in(dOut)[feature]), expected);
   expected = RowTile::reduce(expected, Sum());
 
   float normalizer = *row.in(logSumExp);
@@ -304,8 +344,8 @@ __global__ void softmaxBackwardKernel(const FaultRecord *record, Block block, bo
       pack.parts[part] = probability * factor;
       gradient.parts[part] = hidden ? 0 : probability * (gradient.parts[part] * factor - expected);
     }
-    storePack(scores + key, pack);
-    storePack(gradients + key, gradient);
+    storeFactors(scores + key, weights + key, pack);
+    storeFactors(gradients + key, dScores + key, gradient);
   }
 }
 
@@ -318,73 +358,78 @@ void clear(Device &device, const View<float> &dense) {
 
 } // namespace
 
-template <typename Mask>
-void attention(Device &device, const runtime::Attention &settings, const View<const float> &query,
-               const View<const float> &key, const View<const float> &value,
+template <typename Element, typename Mask>
+void attention(Device &device, const runtime::Attention &settings, const View<const Element> &query,
+               const View<const Element> &key, const View<const Element> &value,
                const View<const Mask> &mask, const View<const int64_t> &seeds,
-               const View<float> &out, const View<float> &logSumExp, Workspace workspace) {
-  Blocking blocking(device, settings, query, key, workspace, /*matrices=*/1);
+               const View<Element> &out, const View<float> &logSumExp, Workspace workspace) {
+  Blocking<Element> blocking(device, settings, query, key, workspace, /*matrices=*/1);
   Workspace blas = blocking.blasWorkspace();
   auto scale = static_cast<float>(settings.scale);
   runtime::AttentionDropout rule(settings.dropout);
   blocking.forEachBlock([&](const Block &block) {
-    View<float> scores = blocking.matrix<float>(block, 0);
+    View<float> scores = blocking.matrix(block, 0);
     gemm(device, scale, blocking.queryRows(block, query), transposed(blocking.keyRows(block, key)),
          0, scores, blas);
-    device.launch(softmaxKernel<Mask>, block.grid(), device.faultRecord(), block, settings.causal,
-                  blocking.queryRows(block, mask), Dropout{rule, blocking.queryRows(block, seeds)},
-                  scores.data, blocking.queryRows(block, logSumExp));
-    gemm(device, 1, blocking.matrix<const float>(block, 0), blocking.keyRows(block, value), 0,
+    device.launch(softmaxKernel<Element, Mask>, block.grid(), device.faultRecord(), block,
+                  settings.causal, blocking.queryRows(block, mask),
+                  Dropout{rule, blocking.queryRows(block, seeds)}, scores.data,
+                  blocking.factorData(block, 0), blocking.queryRows(block, logSumExp));
+    gemm(device, 1, blocking.factor(block, 0), blocking.keyRows(block, value), 0,
          blocking.queryRows(block, out), blas);
   });
 }
 
-template <typename Mask>
+template <typename Element, typename Mask>
 void attentionBackward(Device &device, const runtime::Attention &settings,
-                       const View<const float> &query, const View<const float> &key,
-                       const View<const float> &value, const View<const Mask> &mask,
-                       const View<const int64_t> &seeds, const View<const float> &out,
-                       const View<const float> &logSumExp, const View<const float> &dOut,
-                       const View<float> &dQuery, const View<float> &dKey,
+                       const View<const Element> &query, const View<const Element> &key,
+                       const View<const Element> &value, const View<const Mask> &mask,
+                       const View<const int64_t> &seeds, const View<const Element> &out,
+                       const View<const float> &logSumExp, const View<const Element> &dOut,
+                       const View<Element> &dQuery, const View<float> &dKey,
                        const View<float> &dValue, Workspace workspace) {
-  Blocking blocking(device, settings, query, key, workspace, /*matrices=*/2);
+  Blocking<Element> blocking(device, settings, query, key, workspace, /*matrices=*/2);
   Workspace blas = blocking.blasWorkspace();
   auto scale = static_cast<float>(settings.scale);
   runtime::AttentionDropout rule(settings.dropout);
   clear(device, dKey);
   clear(device, dValue);
   blocking.forEachBlock([&](const Block &block) {
-    View<const float> queries = blocking.queryRows(block, query);
-    View<const float> keys = blocking.keyRows(block, key);
-    View<const float> dOutRows = blocking.queryRows(block, dOut);
-    View<float> scores = blocking.matrix<float>(block, 0);
-    View<float> gradients = blocking.matrix<float>(block, 1);
+    View<const Element> queries = blocking.queryRows(block, query);
+    View<const Element> keys = blocking.keyRows(block, key);
+    View<const Element> dOutRows = blocking.queryRows(block, dOut);
+    View<float> scores = blocking.matrix(block, 0);
+    View<float> gradients = blocking.matrix(block, 1);
     gemm(device, scale, queries, transposed(keys), 0, scores, blas);
     gemm(device, 1, dOutRows, transposed(blocking.keyRows(block, value)), 0, gradients, blas);
-    device.launch(softmaxBackwardKernel<Mask>, block.grid(), device.faultRecord(), block,
+    device.launch(softmaxBackwardKernel<Element, Mask>, block.grid(), device.faultRecord(), block,
                   settings.causal, blocking.queryRows(block, mask),
                   Dropout{rule, blocking.queryRows(block, seeds)}, blocking.queryRows(block, out),
-                  dOutRows, blocking.queryRows(block, logSumExp), scores.data, gradients.data);
+                  dOutRows, blocking.queryRows(block, logSumExp), scores.data, gradients.data,
+                  blocking.factorData(block, 0), blocking.factorData(block, 1));
 
-    View<const float> probabilities = blocking.matrix<const float>(block, 0);
-    View<const float> dScores = blocking.matrix<const float>(block, 1);
+    View<const Element> probabilities = blocking.factor(block, 0);
+    View<const Element> dScores = blocking.factor(block, 1);
     gemm(device, 1, transposed(probabilities), dOutRows, 1, blocking.keyRows(block, dValue), blas);
     gemm(device, scale, transposed(dScores), queries, 1, blocking.keyRows(block, dKey), blas);
     gemm(device, scale, dScores, keys, 0, blocking.queryRows(block, dQuery), blas);
   });
 }
 
-using In = const View<const float> &;
-using Out = const View<float> &;
-using Seeds = const View<const int64_t> &;
-template void attention(Device &, const runtime::Attention &, In, In, In, const View<const bool> &,
-                        Seeds, Out, Out, Workspace);
-template void attention(Device &, const runtime::Attention &, In, In, In, In, Seeds, Out, Out,
-                        Workspace);
-template void attentionBackward(Device &, const runtime::Attention &, In, In, In,
-                                const View<const bool> &, Seeds, In, In, In, Out, Out, Out,
-                                Workspace);
-template void attentionBackward(Device &, const runtime::Attention &, In, In, In, In, Seeds, In, In,
-                                In, Out, Out, Out, Workspace);
+template <typename T>
+using In = const View<const T> &;
+template <typename T>
+using Out = const View<T> &;
+#define BERTH_INSTANTIATE(T, Mask)                                                                 \
+  template void attention(Device &, const runtime::Attention &, In<T>, In<T>, In<T>, In<Mask>,     \
+                          In<int64_t>, Out<T>, Out<float>, Workspace);                             \
+  template void attentionBackward(Device &, const runtime::Attention &, In<T>, In<T>, In<T>,       \
+                                  In<Mask>, In<int64_t>, In<T>, In<float>, In<T>, Out<T>,          \
+                                  Out<float>, Out<float>, Workspace);
+BERTH_INSTANTIATE(float, bool)
+BERTH_INSTANTIATE(float, float)
+BERTH_INSTANTIATE(Bf16, bool)
+BERTH_INSTANTIATE(Bf16, float)
+#undef BERTH_INSTANTIATE
 
 } // namespace berth::cuda

@@ -73,7 +73,11 @@ Status Device::open() {
   BERTH_TRY_CUDA(cudaStreamCreateWithFlags, &captureStream, cudaStreamNonBlocking);
   // As the first kernel, this also finds out whether the GPU can run our code.
   BERTH_TRY(clearFault());
-  return statusOfBlas(cublasCreate(&blasHandle), "cublasCreate");
+  BERTH_TRY(statusOfBlas(cublasCreate(&blasHandle), "cublasCreate"));
+  // By default, cuBLAS may round the parts of a split sum to bf16.
+  return statusOfBlas(
+      cublasSetMathMode(blasHandle, CUBLAS_MATH_DISALLOW_REDUCED_PRECISION_REDUCTION),
+      "cublasSetMathMode");
 }
 
 Device::~Device() {

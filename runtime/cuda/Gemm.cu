@@ -71,8 +71,9 @@ struct BatchAxes {
   }
 };
 
-BatchAxes batchesOf(const View<const float> &lhs, const View<const float> &rhs,
-                    const View<float> &out) {
+template <typename Factor, typename Out>
+BatchAxes batchesOf(const View<const Factor> &lhs, const View<const Factor> &rhs,
+                    const View<Out> &out) {
   BatchAxes batches;
   for (int axis = 0; axis < out.rank - 2; ++axis) {
     BatchAxis next{out.sizes[axis], lhs.strides[axis], rhs.strides[axis], out.strides[axis]};
@@ -86,10 +87,11 @@ BatchAxes batchesOf(const View<const float> &lhs, const View<const float> &rhs,
 }
 
 /// The first elements of one product's matrices.
+template <typename Factor, typename Out>
 struct Matrices {
-  const float *lhs;
-  const float *rhs;
-  float *out;
+  const Factor *lhs;
+  const Factor *rhs;
+  Out *out;
 
   __host__ __device__ Matrices along(const BatchAxis &axis, int64_t steps) const {
     return {lhs + steps * axis.lhs, rhs + steps * axis.rhs, out + steps * axis.out};
@@ -97,8 +99,9 @@ struct Matrices {
 };
 
 /// Lists the addresses of all left operands, then of all right ones, then of all results.
-__global__ void listAddressesKernel(Matrices matrices, BatchAxes batches, int64_t count,
-                                    const void **table) {
+template <typename Factor, typename Out>
+__global__ void listAddressesKernel(Matrices<Factor, Out> matrices, BatchAxes batches,
+                                    int64_t count, const void **table) {
   int64_t number = threadInGrid();
   if (number >= count)
     return;
@@ -119,15 +122,24 @@ uint32_t alignmentOf(const void *address) {
   return static_cast<uint32_t>(bits & -bits);
 }
 
+/// What cuBLAS assumes of a bias, and of the addresses in a table.
+constexpr uint32_t vectorBytes = 16;
+
+template <typename T>
+constexpr cudaDataType dataType = std::is_same_v<T, Bf16> ? CUDA_R_16BF : CUDA_R_32F;
+
 /// Once the device has failed, it calls nothing more.
 #define BERTH_BLAS(function, ...)                                                                  \
   if (!device.failed())                                                                            \
   check(function(__VA_ARGS__), #function)
 
+template <typename Factor, typename Out>
 class Product {
+  using Addresses = Matrices<Factor, Out>;
+
 public:
-  Product(Device &device, float alpha, const View<const float> &lhsView,
-          const View<const float> &rhsView, const View<float> &outView, Workspace workspace)
+  Product(Device &device, float alpha, const View<const Factor> &lhsView,
+          const View<const Factor> &rhsView, const View<Out> &outView, Workspace workspace)
       : device(device), alpha(alpha), first{lhsView.data, rhsView.data, outView.data},
         rows(outView.sizes[outView.rank - 2]), columns(outView.sizes[outView.rank - 1]),
         depth(lhsView.sizes[lhsView.rank - 1]), batches(batchesOf(lhsView, rhsView, outView)),
@@ -163,14 +175,14 @@ public:
   }
 
   /// out = alpha * lhs @ rhs + addend, unless cuBLASLt has no kernel for that.
-  bool tryAdding(const View<const float> &addend) {
+  bool tryAdding(const View<const Out> &addend) {
     std::optional<Layout> layout = layoutOf(addend);
     bool isMatrix = layout && layout->operation == CUBLAS_OP_N;
     bool isBias = !isMatrix && addend.strides[addend.rank - 2] == 0 &&
-                  addend.strides[addend.rank - 1] == 1 && startsPack(addend.data);
+                  addend.strides[addend.rank - 1] == 1 && alignmentOf(addend.data) >= vectorBytes;
     if (device.failed() || batches.rank > 0 || !(isMatrix || isBias))
       return false;
-    const float *summand = isMatrix ? addend.data : first.out;
+    const Out *summand = isMatrix ? addend.data : first.out;
     float beta = isMatrix ? 1 : 0;
 
     cublasLtMatmulDescOpaque_t operation;
@@ -192,16 +204,19 @@ public:
       BERTH_BLAS(cublasLtMatmulPreferenceSetAttribute, &limits, name, &value, sizeof value);
     };
     limit(CUBLASLT_MATMUL_PREF_MAX_WORKSPACE_BYTES, uint64_t{workspace.bytes});
+    if (std::is_same_v<Out, Bf16>) // Parts of a split sum would otherwise be rounded.
+      limit(CUBLASLT_MATMUL_PREF_REDUCTION_SCHEME_MASK,
+            uint32_t{CUBLASLT_REDUCTION_SCHEME_COMPUTE_TYPE});
     limit(CUBLASLT_MATMUL_PREF_MIN_ALIGNMENT_A_BYTES, alignmentOf(first.rhs));
     limit(CUBLASLT_MATMUL_PREF_MIN_ALIGNMENT_B_BYTES, alignmentOf(first.lhs));
     limit(CUBLASLT_MATMUL_PREF_MIN_ALIGNMENT_C_BYTES, alignmentOf(summand));
     limit(CUBLASLT_MATMUL_PREF_MIN_ALIGNMENT_D_BYTES, alignmentOf(first.out));
 
     cublasLtMatrixLayoutOpaque_t a, b, c, d;
-    describe(a, rhs, depth, columns);
-    describe(b, lhs, rows, depth);
-    describe(c, isMatrix ? *layout : out, rows, columns);
-    describe(d, out, rows, columns);
+    describe(a, dataType<Factor>, rhs, depth, columns);
+    describe(b, dataType<Factor>, lhs, rows, depth);
+    describe(c, dataType<Out>, isMatrix ? *layout : out, rows, columns);
+    describe(d, dataType<Out>, out, rows, columns);
 
     // NVIDIA's manual lets a cuBLAS handle serve as one of cuBLASLt.
     auto *handle = reinterpret_cast<cublasLtHandle_t>(device.blas());
@@ -227,14 +242,15 @@ private:
 
   /// CUBLAS_COMPUTE_32F, on a handle in its default math mode, does not round to TF32.
   cublasComputeType_t computeType() const {
-    return device.allowsTf32() ? CUBLAS_COMPUTE_32F_FAST_TF32 : CUBLAS_COMPUTE_32F;
+    return std::is_same_v<Factor, float> && device.allowsTf32() ? CUBLAS_COMPUTE_32F_FAST_TF32
+                                                                : CUBLAS_COMPUTE_32F;
   }
 
   /// cuBLASLt wants the sizes of a matrix as it is stored, in columns.
-  void describe(cublasLtMatrixLayoutOpaque_t &matrix, Layout layout, int64_t height,
-                int64_t width) {
+  void describe(cublasLtMatrixLayoutOpaque_t &matrix, cudaDataType type, Layout layout,
+                int64_t height, int64_t width) {
     bool rowMajor = layout.operation == CUBLAS_OP_N;
-    BERTH_BLAS(cublasLtMatrixLayoutInit, &matrix, CUDA_R_32F, rowMajor ? width : height,
+    BERTH_BLAS(cublasLtMatrixLayoutInit, &matrix, type, rowMajor ? width : height,
                rowMajor ? height : width, layout.leading);
   }
 
@@ -242,10 +258,12 @@ private:
   BatchAxes chooseSimultaneous() {
     BatchAxes looped;
     // cuBLAS cannot see the addresses in a table, and takes them to be aligned.
-    bool aligned = startsPack(first.lhs) && startsPack(first.rhs) && startsPack(first.out);
+    bool aligned = std::min({alignmentOf(first.lhs), alignmentOf(first.rhs),
+                             alignmentOf(first.out)}) >= vectorBytes;
     for (const BatchAxis &axis : batches.all()) {
       (axis.out == 0 ? looped : simultaneous).add(axis);
-      aligned &= (axis.lhs | axis.rhs | axis.out) % partsPerPack == 0;
+      aligned &=
+          ((axis.lhs | axis.rhs) * sizeof(Factor) | axis.out * sizeof(Out)) % vectorBytes == 0;
     }
     size_t tableBytes = (3 * simultaneous.count() * sizeof(void *) + blasAlignment - 1) /
                         blasAlignment * blasAlignment;
@@ -263,7 +281,7 @@ private:
     return looped;
   }
 
-  void loop(std::span<const BatchAxis> axes, Matrices matrices, float beta) {
+  void loop(std::span<const BatchAxis> axes, Addresses matrices, float beta) {
     if (axes.empty()) {
       call(matrices, beta);
       return;
@@ -273,34 +291,34 @@ private:
       loop(axes.subspan(1), matrices.along(axis, i), i > 0 && axis.out == 0 ? 1.0F : beta);
   }
 
-  void call(Matrices matrices, float beta) {
+  void call(Addresses matrices, float beta) {
     auto narrow = [](int64_t value) { return static_cast<int>(value); };
     int m = narrow(columns), n = narrow(rows), k = narrow(depth);
     int lda = narrow(rhs.leading), ldb = narrow(lhs.leading), ldc = narrow(out.leading);
     int count = narrow(simultaneous.count());
     if (table) {
-      device.launch(listAddressesKernel, Grid::covering(count), matrices, simultaneous, count,
-                    table);
+      device.launch(listAddressesKernel<Factor, Out>, Grid::covering(count), matrices, simultaneous,
+                    count, table);
       BERTH_BLAS(cublasGemmBatchedEx, device.blas(), rhs.operation, lhs.operation, m, n, k, &alpha,
-                 table + count, CUDA_R_32F, lda, table, CUDA_R_32F, ldb, &beta,
-                 const_cast<void *const *>(table + count + count), CUDA_R_32F, ldc, count,
+                 table + count, dataType<Factor>, lda, table, dataType<Factor>, ldb, &beta,
+                 const_cast<void *const *>(table + count + count), dataType<Out>, ldc, count,
                  computeType(), CUBLAS_GEMM_DEFAULT);
     } else if (count > 1) {
       const BatchAxis &axis = simultaneous.axes[0];
       BERTH_BLAS(cublasGemmStridedBatchedEx, device.blas(), rhs.operation, lhs.operation, m, n, k,
-                 &alpha, matrices.rhs, CUDA_R_32F, lda, axis.rhs, matrices.lhs, CUDA_R_32F, ldb,
-                 axis.lhs, &beta, matrices.out, CUDA_R_32F, ldc, axis.out, count, computeType(),
-                 CUBLAS_GEMM_DEFAULT);
+                 &alpha, matrices.rhs, dataType<Factor>, lda, axis.rhs, matrices.lhs,
+                 dataType<Factor>, ldb, axis.lhs, &beta, matrices.out, dataType<Out>, ldc, axis.out,
+                 count, computeType(), CUBLAS_GEMM_DEFAULT);
     } else {
       BERTH_BLAS(cublasGemmEx, device.blas(), rhs.operation, lhs.operation, m, n, k, &alpha,
-                 matrices.rhs, CUDA_R_32F, lda, matrices.lhs, CUDA_R_32F, ldb, &beta, matrices.out,
-                 CUDA_R_32F, ldc, computeType(), CUBLAS_GEMM_DEFAULT);
+                 matrices.rhs, dataType<Factor>, lda, matrices.lhs, dataType<Factor>, ldb, &beta,
+                 matrices.out, dataType<Out>, ldc, computeType(), CUBLAS_GEMM_DEFAULT);
     }
   }
 
   Device &device;
   float alpha;
-  Matrices first;
+  Addresses first;
   int64_t rows;
   int64_t columns;
   int64_t depth;
@@ -315,17 +333,12 @@ private:
 
 #undef BERTH_BLAS
 
-} // namespace
-
-void gemm(Device &device, float alpha, const View<const float> &lhs, const View<const float> &rhs,
-          float beta, const View<float> &out, Workspace workspace) {
-  Product(device, alpha, lhs, rhs, out, workspace).accumulate(beta);
-}
-
-void matmul(Device &device, const runtime::Matmul &settings, const View<const float> &lhs,
-            const View<const float> &rhs, const View<const float> &addend, const View<float> &out,
-            Workspace workspace) {
-  Product product(device, static_cast<float>(settings.alpha), lhs, rhs, out, workspace);
+template <typename Factor, typename Out>
+void multiplyAndAdd(Device &device, const runtime::Matmul &settings, const View<const Factor> &lhs,
+                    const View<const Factor> &rhs, const View<const Out> &addend,
+                    const View<Out> &out, Workspace workspace) {
+  Product<Factor, Out> product(device, static_cast<float>(settings.alpha), lhs, rhs, out,
+                               workspace);
   if (addend.data && addend.data != out.data) {
     if (product.tryAdding(addend))
       return;
@@ -333,5 +346,23 @@ void matmul(Device &device, const runtime::Matmul &settings, const View<const fl
   }
   product.accumulate(addend.data ? 1.0F : 0.0F);
 }
+
+} // namespace
+
+#define BERTH_DEFINE(Factor, Out)                                                                  \
+  void gemm(Device &device, float alpha, const View<const Factor> &lhs,                            \
+            const View<const Factor> &rhs, float beta, const View<Out> &out,                       \
+            Workspace workspace) {                                                                 \
+    Product<Factor, Out>(device, alpha, lhs, rhs, out, workspace).accumulate(beta);                \
+  }                                                                                                \
+  void matmul(Device &device, const runtime::Matmul &settings, const View<const Factor> &lhs,      \
+              const View<const Factor> &rhs, const View<const Out> &addend, const View<Out> &out,  \
+              Workspace workspace) {                                                               \
+    multiplyAndAdd(device, settings, lhs, rhs, addend, out, workspace);                            \
+  }
+BERTH_DEFINE(float, float)
+BERTH_DEFINE(Bf16, float)
+BERTH_DEFINE(Bf16, Bf16)
+#undef BERTH_DEFINE
 
 } // namespace berth::cuda

@@ -2,6 +2,7 @@
 
 #pragma once
 
+#include "runtime/Bf16.h"
 #include "runtime/cuda/Device.h"
 
 #include <utility>
@@ -19,6 +20,11 @@ inline constexpr size_t blasAlignment = 256;
 /// are batch axes. Products are summed along any on which `out` has a stride of 0.
 void gemm(Device &device, float alpha, const View<const float> &lhs, const View<const float> &rhs,
           float beta, const View<float> &out, Workspace workspace);
+/// These sum each product in f32.
+void gemm(Device &device, float alpha, const View<const Bf16> &lhs, const View<const Bf16> &rhs,
+          float beta, const View<float> &out, Workspace workspace);
+void gemm(Device &device, float alpha, const View<const Bf16> &lhs, const View<const Bf16> &rhs,
+          float beta, const View<Bf16> &out, Workspace workspace);
 
 template <typename T>
 View<T> transposed(View<T> view) {

@@ -2,6 +2,7 @@
 
 #pragma once
 
+#include "runtime/Bf16.h"
 #include "runtime/Math.h"
 #include "runtime/cuda/Device.h"
 #include "runtime/cuda/Pack.h"

@@ -4,6 +4,7 @@
 
 #pragma once
 
+#include "runtime/Bf16.h"
 #include "runtime/Routines.h"
 #include "runtime/cuda/Device.h"
 
@@ -13,23 +14,29 @@ namespace berth::cuda {
 void matmul(Device &device, const runtime::Matmul &settings, const View<const float> &lhs,
             const View<const float> &rhs, const View<const float> &addend, const View<float> &out,
             Workspace workspace);
+void matmul(Device &device, const runtime::Matmul &settings, const View<const Bf16> &lhs,
+            const View<const Bf16> &rhs, const View<const float> &addend, const View<float> &out,
+            Workspace workspace);
+void matmul(Device &device, const runtime::Matmul &settings, const View<const Bf16> &lhs,
+            const View<const Bf16> &rhs, const View<const Bf16> &addend, const View<Bf16> &out,
+            Workspace workspace);
 
 /// An eighth of the workspace (at least 16 KiB) goes to cuBLAS. The rest holds as many rows of
 /// scores as fit, and one is enough.
-template <typename Mask>
-void attention(Device &device, const runtime::Attention &settings, const View<const float> &query,
-               const View<const float> &key, const View<const float> &value,
+template <typename Element, typename Mask>
+void attention(Device &device, const runtime::Attention &settings, const View<const Element> &query,
+               const View<const Element> &key, const View<const Element> &value,
                const View<const Mask> &mask, const View<const int64_t> &seeds,
-               const View<float> &out, const View<float> &logSumExp, Workspace workspace);
+               const View<Element> &out, const View<float> &logSumExp, Workspace workspace);
 
 /// Divides its workspace like `attention`, but each row of scores takes twice the room.
-template <typename Mask>
+template <typename Element, typename Mask>
 void attentionBackward(Device &device, const runtime::Attention &settings,
-                       const View<const float> &query, const View<const float> &key,
-                       const View<const float> &value, const View<const Mask> &mask,
-                       const View<const int64_t> &seeds, const View<const float> &out,
-                       const View<const float> &logSumExp, const View<const float> &dOut,
-                       const View<float> &dQuery, const View<float> &dKey,
+                       const View<const Element> &query, const View<const Element> &key,
+                       const View<const Element> &value, const View<const Mask> &mask,
+                       const View<const int64_t> &seeds, const View<const Element> &out,
+                       const View<const float> &logSumExp, const View<const Element> &dOut,
+                       const View<Element> &dQuery, const View<float> &dKey,
                        const View<float> &dValue, Workspace workspace);
 
 /// Convolutions divide their workspace like `attention`. A row holds one window of the image.

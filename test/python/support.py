@@ -104,7 +104,7 @@ def with_lora(model, **options):
     """Random adapters, so that a wrong gradient cannot hide behind a zero."""
     from peft import LoraConfig, get_peft_model
 
-    config = LoraConfig(task_type="CAUSAL_LM", r=4, init_lora_weights=False, **options)
+    config = LoraConfig(task_type="CAUSAL_LM", init_lora_weights=False, **{"r": 4} | options)
     return get_peft_model(model, config)
 
 

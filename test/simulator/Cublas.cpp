@@ -6,12 +6,14 @@ struct cublasContext { // NOLINT(readability-identifier-naming): NVIDIA's name.
   cudaStream_t stream = nullptr;
   char *workspace = nullptr;
   size_t workspaceBytes = 0;
+  cublasMath_t mode = CUBLAS_DEFAULT_MATH;
 };
 
 using namespace berth::simulator;
 
 /// Without a workspace of ours, cuBLAS would use memory that the plan knows nothing of.
-static cublasStatus_t setWorkspace(Product &product, const cublasContext &context) {
+static cublasStatus_t configure(Product &product, const cublasContext &context) {
+  product.roundsParts = context.mode != CUBLAS_MATH_DISALLOW_REDUCED_PRECISION_REDUCTION;
   product.workspace = context.workspace;
   product.workspaceBytes = context.workspaceBytes;
   return context.workspaceBytes < 16 << 10
@@ -34,7 +36,12 @@ cublasStatus_t cublasDestroy(cublasHandle_t handle) {
 }
 
 cublasStatus_t cublasSetStream(cublasHandle_t handle, cudaStream_t stream) {
-  *handle = {.stream = stream}; // cuBLAS, too, forgets the workspace.
+  *handle = {.stream = stream, .mode = handle->mode}; // cuBLAS, too, forgets the workspace.
+  return CUBLAS_STATUS_SUCCESS;
+}
+
+cublasStatus_t cublasSetMathMode(cublasHandle_t handle, cublasMath_t mode) {
+  handle->mode = mode;
   return CUBLAS_STATUS_SUCCESS;
 }
 
@@ -64,13 +71,13 @@ cublasStatus_t cublasGemmStridedBatchedEx(
     int ldc, long long strideC, int batchCount, cublasComputeType_t computeType,
     cublasGemmAlgo_t /*algo*/) {
   Product product;
-  if (cublasStatus_t status = setScalars(product, {aType, bType, cType}, computeType, alpha, beta))
+  if (cublasStatus_t status = setScalars(product, aType, bType, cType, computeType, alpha, beta))
     return status;
-  if (cublasStatus_t status = setWorkspace(product, *handle))
+  if (cublasStatus_t status = configure(product, *handle))
     return status;
-  product.a = Matrices::strided(a, transa, m, k, lda, strideA, batchCount);
-  product.b = Matrices::strided(b, transb, k, n, ldb, strideB, batchCount);
-  product.c = product.d = Matrices::strided(c, CUBLAS_OP_N, m, n, ldc, strideC, batchCount);
+  product.a = Matrices::strided(a, aType, transa, m, k, lda, strideA, batchCount);
+  product.b = Matrices::strided(b, bType, transb, k, n, ldb, strideB, batchCount);
+  product.c = product.d = Matrices::strided(c, cType, CUBLAS_OP_N, m, n, ldc, strideC, batchCount);
   return product.queue(handle->stream);
 }
 
@@ -83,9 +90,9 @@ cublasStatus_t cublasGemmBatchedEx(cublasHandle_t handle, cublasOperation_t tran
                                    int batchCount, cublasComputeType_t computeType,
                                    cublasGemmAlgo_t /*algo*/) {
   Product product;
-  if (cublasStatus_t status = setScalars(product, {aType, bType, cType}, computeType, alpha, beta))
+  if (cublasStatus_t status = setScalars(product, aType, bType, cType, computeType, alpha, beta))
     return status;
-  if (cublasStatus_t status = setWorkspace(product, *handle))
+  if (cublasStatus_t status = configure(product, *handle))
     return status;
   for (const auto *table : {a, b, static_cast<const void *const *>(c)}) {
     const auto *begin = reinterpret_cast<const char *>(table);
@@ -101,13 +108,13 @@ cublasStatus_t cublasGemmBatchedEx(cublasHandle_t handle, cublasOperation_t tran
       matrices.starts.clear();
       for (int batch = 0; batch < batchCount; ++batch) {
         aligned &= reinterpret_cast<uintptr_t>(table[batch]) % 16 == 0;
-        matrices.starts.push_back(static_cast<const float *>(table[batch]));
+        matrices.starts.push_back(static_cast<const char *>(table[batch]));
       }
       return matrices;
     };
-    listed.a = list(a, Matrices::strided(nullptr, transa, m, k, lda));
-    listed.b = list(b, Matrices::strided(nullptr, transb, k, n, ldb));
-    listed.c = listed.d = list(c, Matrices::strided(nullptr, CUBLAS_OP_N, m, n, ldc));
+    listed.a = list(a, Matrices::strided(nullptr, aType, transa, m, k, lda));
+    listed.b = list(b, Matrices::strided(nullptr, bType, transb, k, n, ldb));
+    listed.c = listed.d = list(c, Matrices::strided(nullptr, cType, CUBLAS_OP_N, m, n, ldc));
     if (!aligned)
       return {cudaErrorMisalignedAddress, "a listed matrix is not aligned to 16 bytes"};
     const char *reason = listed.objection();

@@ -44,7 +44,7 @@ cublasStatus_t cublasLtMatmulDescSetAttribute(cublasLtMatmulDesc_t operation,
 }
 
 cublasStatus_t cublasLtMatmulPreferenceInit(cublasLtMatmulPreference_t preference) {
-  *preference = {0, {256, 256, 256, 256}};
+  *preference = {0, {256, 256, 256, 256}, CUBLASLT_REDUCTION_SCHEME_MASK};
   return CUBLAS_STATUS_SUCCESS;
 }
 
@@ -53,6 +53,8 @@ cublasStatus_t cublasLtMatmulPreferenceSetAttribute(cublasLtMatmulPreference_t p
                                                     const void *value, size_t bytes) {
   if (name == CUBLASLT_MATMUL_PREF_MAX_WORKSPACE_BYTES)
     return assign(preference->workspaceBytes, value, bytes);
+  if (name == CUBLASLT_MATMUL_PREF_REDUCTION_SCHEME_MASK)
+    return assign(preference->reductions, value, bytes);
   return assign(preference->alignments[name - CUBLASLT_MATMUL_PREF_MIN_ALIGNMENT_A_BYTES], value,
                 bytes);
 }
@@ -75,11 +77,12 @@ cublasStatus_t cublasLtMatmul(cublasLtHandle_t, cublasLtMatmulDesc_t operation, 
                               cublasLtMatrixLayout_t dLayout, const cublasLtMatmulAlgo_t *algo,
                               void *workspace, size_t workspaceBytes, cudaStream_t stream) {
   Product product;
-  if (cublasStatus_t status = setScalars(
-          product,
-          {aLayout->type, bLayout->type, cLayout->type, dLayout->type, operation->scaleType},
-          operation->computeType, alpha, beta))
+  if (cublasStatus_t status = setScalars(product, aLayout->type, bLayout->type, cLayout->type,
+                                         operation->computeType, alpha, beta))
     return status;
+  if (dLayout->type != cLayout->type || operation->scaleType != CUDA_R_32F)
+    return reject(CUBLAS_STATUS_NOT_SUPPORTED, "the types do not go with each other and f32 sums");
+  product.roundsParts = (algo->needs.reductions & ~CUBLASLT_REDUCTION_SCHEME_COMPUTE_TYPE) != 0;
   if (workspaceBytes < algo->needs.workspaceBytes || !isWorkspace(workspace, workspaceBytes))
     return reject(CUBLAS_STATUS_INVALID_VALUE,
                   "the workspace is misaligned, or smaller than the algorithm needs");
@@ -89,11 +92,9 @@ cublasStatus_t cublasLtMatmul(cublasLtHandle_t, cublasLtMatmulDesc_t operation, 
       return reject(CUBLAS_STATUS_NOT_SUPPORTED, "a matrix is less aligned than was promised");
 
   auto stored = [](const void *data, cublasLtMatrixLayout_t layout, cublasOperation_t how) {
-    return Matrices{{static_cast<const float *>(data)},
-                    layout->rows,
-                    layout->columns,
-                    layout->leading,
-                    how == CUBLAS_OP_T};
+    return Matrices{layout->type,    {static_cast<const char *>(data)},
+                    layout->rows,    layout->columns,
+                    layout->leading, how == CUBLAS_OP_T};
   };
   auto sizes = [](const Matrices &x) {
     return x.transposed ? std::pair(x.columns, x.rows) : std::pair(x.rows, x.columns);

@@ -2,6 +2,8 @@
 
 #include "test/simulator/Products.h"
 
+#include "runtime/Bf16.h"
+
 #include <algorithm>
 #include <bit>
 
@@ -11,21 +13,22 @@ namespace {
 const char *lastReason = "";
 
 struct Extent {
-  const float *begin;
-  const float *end;
+  const char *begin;
+  const char *end;
 };
 
 Extent extentOf(const Matrices &matrices) {
   auto [lowest, highest] = std::ranges::minmax(matrices.starts);
-  return {lowest, highest + (matrices.columns - 1) * matrices.leading + matrices.rows};
+  return {lowest, highest + ((matrices.columns - 1) * matrices.leading + matrices.rows) *
+                                matrices.elementBytes()};
 }
 
 template <typename Test>
 bool anyElement(const Matrices &matrices, Test test) {
-  for (const float *start : matrices.starts)
+  for (const char *start : matrices.starts)
     for (int64_t column = 0; column < matrices.columns; ++column)
       for (int64_t row = 0; row < matrices.rows; ++row)
-        if (test(start + column * matrices.leading + row))
+        if (test(start + (column * matrices.leading + row) * matrices.elementBytes()))
           return true;
   return false;
 }
@@ -34,11 +37,11 @@ bool anyElement(const Matrices &matrices, Test test) {
 bool resultOverlaps(const Product &product) {
   Extent result = extentOf(product.d);
   std::vector<bool> written(result.end - result.begin);
-  auto writeTwice = [&](const float *element) {
+  auto writeTwice = [&](const char *element) {
     written[element - result.begin].flip();
     return !written[element - result.begin];
   };
-  auto isWritten = [&](const float *element) {
+  auto isWritten = [&](const char *element) {
     return element >= result.begin && element < result.end && written[element - result.begin];
   };
   auto reads = [&](const Matrices &input) {
@@ -50,10 +53,22 @@ bool resultOverlaps(const Product &product) {
          (!inPlace && reads(product.c));
 }
 
+float read(const void *data, cudaDataType type, int64_t index) {
+  return type == CUDA_R_16BF ? widen(static_cast<const Bf16 *>(data)[index])
+                             : static_cast<const float *>(data)[index];
+}
+
+void write(void *data, cudaDataType type, int64_t index, float x) {
+  if (type == CUDA_R_16BF)
+    static_cast<Bf16 *>(data)[index] = toBf16(x);
+  else
+    static_cast<float *>(data)[index] = x;
+}
+
 /// Of a matrix as it is multiplied.
 float elementOf(const Matrices &matrices, size_t batch, int64_t i, int64_t j) {
-  return matrices
-      .starts[batch][matrices.transposed ? i * matrices.leading + j : j * matrices.leading + i];
+  return read(matrices.starts[batch], matrices.type,
+              matrices.transposed ? i * matrices.leading + j : j * matrices.leading + i);
 }
 
 int64_t depthOf(const Matrices &a) { return a.transposed ? a.rows : a.columns; }
@@ -71,13 +86,15 @@ float roundToTf32(float x) {
                           : x;
 }
 
-Matrices Matrices::strided(const void *data, cublasOperation_t operation, int64_t rows,
-                           int64_t columns, int64_t leading, int64_t stride, int count) {
+Matrices Matrices::strided(const void *data, cudaDataType type, cublasOperation_t operation,
+                           int64_t rows, int64_t columns, int64_t leading, int64_t stride,
+                           int count) {
   bool transposed = operation == CUBLAS_OP_T;
-  Matrices matrices{
-      {}, transposed ? columns : rows, transposed ? rows : columns, leading, transposed};
+  Matrices matrices{type,    {},        transposed ? columns : rows, transposed ? rows : columns,
+                    leading, transposed};
   for (int batch = 0; batch < count; ++batch)
-    matrices.starts.push_back(static_cast<const float *>(data) + batch * stride);
+    matrices.starts.push_back(static_cast<const char *>(data) +
+                              batch * stride * matrices.elementBytes());
   return matrices;
 }
 
@@ -87,16 +104,15 @@ const char *Product::objection() const {
   for (const Matrices *matrices : {&a, &b, &c, &d}) {
     if (matrices->leading < matrices->rows)
       return "a leading dimension is less than the number of rows";
-    if (reinterpret_cast<uintptr_t>(matrices->starts[0]) % alignof(float) != 0)
+    if (reinterpret_cast<uintptr_t>(matrices->starts[0]) % matrices->elementBytes() != 0)
       return "a matrix is misaligned";
-    const auto *begin = reinterpret_cast<const char *>(extentOf(*matrices).begin);
-    const auto *end = reinterpret_cast<const char *>(extentOf(*matrices).end);
+    auto [begin, end] = extentOf(*matrices);
     if (!isDeviceRange(begin, end - begin))
       return "a matrix reaches outside device memory";
     if (begin < workspace + workspaceBytes && workspace < end)
       return "a matrix overlaps the workspace";
   }
-  if (bias && !isDeviceRange(bias, d.rows * sizeof(float)))
+  if (bias && !isDeviceRange(bias, d.rows * d.elementBytes()))
     return "the bias reaches outside device memory";
   return resultOverlaps(*this) ? "a result overlaps another matrix" : nullptr;
 }
@@ -125,11 +141,13 @@ Outcome Product::compute() const {
             partial[i] += packed[k * d.rows + i] * factor;
         }
         std::ranges::transform(total, partial, total.begin(), std::plus());
+        if (roundsParts && d.type == CUDA_R_16BF)
+          std::ranges::transform(total, total.begin(), [](float x) { return roundedToBf16(x); });
       }
-      auto *column = const_cast<float *>(d.starts[batch] + j * d.leading);
       for (int64_t i = 0; i < d.rows; ++i)
-        column[i] = alpha * total[i] + (beta == 0 ? 0 : beta * elementOf(c, batch, i, j)) +
-                    (bias ? bias[i] : 0);
+        write(const_cast<char *>(d.starts[batch]), d.type, j * d.leading + i,
+              alpha * total[i] + (beta == 0 ? 0 : beta * elementOf(c, batch, i, j)) +
+                  (bias ? read(bias, d.type, i) : 0));
     }
   }
   return {};
@@ -148,12 +166,16 @@ cublasStatus_t queueBlas(cudaStream_t stream, Work work) {
                               : reject(CUBLAS_STATUS_EXECUTION_FAILED, cudaGetErrorString(error));
 }
 
-cublasStatus_t setScalars(Product &product, std::initializer_list<cudaDataType> types,
-                          cublasComputeType_t computeType, const void *alpha, const void *beta) {
+cublasStatus_t setScalars(Product &product, cudaDataType aType, cudaDataType bType,
+                          cudaDataType cType, cublasComputeType_t computeType, const void *alpha,
+                          const void *beta) {
   product.roundsToTf32 = computeType == CUBLAS_COMPUTE_32F_FAST_TF32;
-  if (!std::ranges::all_of(types, [](cudaDataType type) { return type == CUDA_R_32F; }) ||
-      (computeType != CUBLAS_COMPUTE_32F && !product.roundsToTf32))
-    return reject(CUBLAS_STATUS_NOT_SUPPORTED, "the types do not go with f32 matrices and sums");
+  bool inF32 = aType == CUDA_R_32F && cType == CUDA_R_32F &&
+               (computeType == CUBLAS_COMPUTE_32F || product.roundsToTf32);
+  bool inBf16 = aType == CUDA_R_16BF && (cType == CUDA_R_16BF || cType == CUDA_R_32F) &&
+                computeType == CUBLAS_COMPUTE_32F;
+  if (aType != bType || !(inF32 || inBf16))
+    return reject(CUBLAS_STATUS_NOT_SUPPORTED, "the types do not go with each other and f32 sums");
   if (isDeviceRange(alpha, 1) || isDeviceRange(beta, 1))
     return reject(CUBLAS_STATUS_INVALID_VALUE, "alpha and beta must be on the host");
   product.alpha = *static_cast<const float *>(alpha);

@@ -169,9 +169,11 @@ constexpr Flag flags[] = {
                           {{"cpu", TargetKind::Cpu}, {"cuda", TargetKind::Cuda}});
      }},
     {"--precision", "NAME", modelCommands, false,
-     "f32 (default), or tf32 to let a GPU's tensor cores round products", "f32 or tf32",
+     "Round the factors of products: f32 (default), tf32 (on a GPU) or bf16", "f32, tf32 or bf16",
      [](StringRef text, Arguments &a) {
-       return storeChoice(text, a.project.allowsTf32, {{"f32", false}, {"tf32", true}});
+       return storeChoice(
+           text, a.plan.target.precision,
+           {{"f32", Precision::F32}, {"tf32", Precision::Tf32}, {"bf16", Precision::Bf16}});
      }},
     {"--threads", "N", modelCommands, false, "The most CPU threads (default: the usable cores)",
      "an integer from 1 to 1024",

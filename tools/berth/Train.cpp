@@ -3,6 +3,7 @@
 #include "tools/berth/Train.h"
 
 #include "compiler/Sizes.h"
+#include "runtime/Bf16.h"
 #include "runtime/TensorInfo.h"
 #include "tools/berth/Batches.h"
 #include "tools/berth/Build.h"
@@ -127,14 +128,22 @@ private:
       return error;
     if (llvm::Error error = api.check(api.run(model, entry.name)))
       return error;
+    if (entry.outputs[0]->dtype == BERTH_BF16)
+      return readLoss<Bf16>();
     return entry.outputs[0]->dtype == BERTH_F64 ? readLoss<double>() : readLoss<float>();
   }
 
   template <typename T>
   llvm::Expected<double> readLoss() {
-    T loss = 0;
-    if (llvm::Error error = api.check(api.read(model, entry.outputs[0]->name, &loss, sizeof loss)))
+    T stored = {};
+    if (llvm::Error error =
+            api.check(api.read(model, entry.outputs[0]->name, &stored, sizeof stored)))
       return error;
+    double loss = 0;
+    if constexpr (std::is_same_v<T, Bf16>)
+      loss = widen(stored);
+    else
+      loss = stored;
     if (!std::isfinite(loss))
       return makeError("the loss is {0}; check the data, or lower --lr",
                        std::isnan(loss) ? "NaN" : "infinite");

@@ -18,10 +18,16 @@ enum cublasLtMatmulDescAttributes_t {
 
 enum cublasLtMatmulPreferenceAttributes_t {
   CUBLASLT_MATMUL_PREF_MAX_WORKSPACE_BYTES = 1,
+  CUBLASLT_MATMUL_PREF_REDUCTION_SCHEME_MASK = 3,
   CUBLASLT_MATMUL_PREF_MIN_ALIGNMENT_A_BYTES = 5,
   CUBLASLT_MATMUL_PREF_MIN_ALIGNMENT_B_BYTES = 6,
   CUBLASLT_MATMUL_PREF_MIN_ALIGNMENT_C_BYTES = 7,
   CUBLASLT_MATMUL_PREF_MIN_ALIGNMENT_D_BYTES = 8,
+};
+
+enum cublasLtReductionScheme_t {
+  CUBLASLT_REDUCTION_SCHEME_COMPUTE_TYPE = 2,
+  CUBLASLT_REDUCTION_SCHEME_MASK = 7,
 };
 
 struct cublasLtMatrixLayoutOpaque_t {
@@ -34,12 +40,13 @@ struct cublasLtMatmulDescOpaque_t {
   cudaDataType scaleType;
   cublasOperation_t transa, transb;
   cublasLtEpilogue_t epilogue;
-  const float *bias;
+  const void *bias;
 };
 
 struct cublasLtMatmulPreferenceOpaque_t {
   uint64_t workspaceBytes;
   uint32_t alignments[4];
+  uint32_t reductions;
 };
 
 struct cublasLtMatmulAlgo_t {

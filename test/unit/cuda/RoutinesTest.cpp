@@ -4,6 +4,7 @@
 
 #include "runtime/cuda/Cudnn.h"
 #include "test/simulator/Machine.h"
+#include "test/unit/support/Halves.h"
 #include "test/unit/support/References.h"
 #include "test/unit/support/Windows.h"
 
@@ -170,6 +171,31 @@ TEST_F(MatmulTest, RoundsToTf32WhenAllowed) {
   check(floats({5, 7}), floats({7, 9}), floats({5, 9}));
 }
 
+// The simulator sums in runs, which it would round if cuBLAS were left to its defaults.
+TEST_F(MatmulTest, RoundsASumOfBf16OnlyOnce) {
+  auto halves = [&](const Shape &sizes, const Shape &strides = {}) {
+    return converted<Bf16>(floats(sizes, strides));
+  };
+  for (const auto &addend :
+       {HostTensor<Bf16>(), halves({5, 16}, {0, 1}), halves({5, 16}, {1, 5})}) {
+    std::array factors = {halves({5, 600}), halves({600, 16}, {1, 600})};
+    auto multiply = [&]<typename Out>(const HostTensor<Out> &added) {
+      std::array in = {upload(factors[0]), upload(factors[1])};
+      View<const Out> summand = upload(added);
+      View<Out> out = poisoned(HostTensor<Out>({5, 16}));
+      Workspace workspace = allocate(blasBytes);
+      EXPECT_EQ(run([&] { matmul(*device, {}, in[0], in[1], summand, out, workspace); }), "");
+      return download(out);
+    };
+    Floats wide = multiply(converted<float>(addend));
+    EXPECT_TRUE(matches(wide,
+                        referenceMatmul({}, converted<float>(factors[0]),
+                                        converted<float>(factors[1]), converted<float>(addend)),
+                        tolerance));
+    EXPECT_TRUE(std::ranges::equal(multiply(addend).storage, converted<Bf16>(wide).storage));
+  }
+}
+
 TEST_F(MatmulTest, ReportsAWorkspaceThatIsTooSmall) {
   View<const float> square = upload(floats({2, 2}));
   View<float> out = poisoned(Floats({2, 2}));
@@ -313,7 +339,8 @@ TEST_F(AttentionTest, ReportsAWorkspaceWithoutRoomForOneRow) {
   View<float> logSumExp = poisoned(Floats({1, 1, 8}));
   Workspace workspace = allocate(blasBytes + 31);
   EXPECT_THAT(run([&] {
-                attention<bool>(*device, settings, in, in, in, {}, {}, out, logSumExp, workspace);
+                attention<float, bool>(*device, settings, in, in, in, {}, {}, out, logSumExp,
+                                       workspace);
               }),
               HasSubstr("32 for a row of scores"));
 }

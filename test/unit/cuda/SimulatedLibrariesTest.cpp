@@ -33,8 +33,8 @@ protected:
     float one = 1;
     float zero = 0;
     return cublasGetStatusString(cublasGemmStridedBatchedEx(
-        handle, transa, CUBLAS_OP_N, 2, 4, 3, &one, a, CUDA_R_32F, lda, 6, b, CUDA_R_32F, 3, 0,
-        &zero, c, CUDA_R_32F, 2, strideC, 2, compute, CUBLAS_GEMM_DEFAULT));
+        handle, transa, CUBLAS_OP_N, 2, 4, 3, &one, a, aType, lda, 6, b, CUDA_R_32F, 3, 0, &zero, c,
+        CUDA_R_32F, 2, strideC, 2, compute, CUBLAS_GEMM_DEFAULT));
   }
 
   cublasHandle_t handle = nullptr;
@@ -44,6 +44,7 @@ protected:
   float *workspace = nullptr;
   cublasOperation_t transa = CUBLAS_OP_N;
   cublasComputeType_t compute = CUBLAS_COMPUTE_32F;
+  cudaDataType aType = CUDA_R_32F;
   int lda = 2;
   int strideC = 8;
 };
@@ -68,6 +69,11 @@ TEST_F(CublasTest, RejectsALeadingDimensionThatSuitsOnlyTheTranspose) {
   EXPECT_THAT(multiply(), HasSubstr("leading dimension"));
   lda = 3;
   EXPECT_EQ(multiply(), "success");
+}
+
+TEST_F(CublasTest, RejectsFactorsOfTwoTypes) {
+  aType = CUDA_R_16BF;
+  EXPECT_THAT(multiply(), HasSubstr("types do not go"));
 }
 
 TEST_F(CublasTest, RejectsMatricesOutsideAnAllocation) {

@@ -27,7 +27,7 @@ from ._step import Step
 from ._updates import checked_clip_norm, updates_for
 
 Target = Literal["cpu", "cuda"]
-Precision = Literal["f32", "tf32"]
+Precision = Literal["f32", "tf32", "bf16"]
 
 
 @checks_keywords
@@ -65,8 +65,8 @@ def compile(
         target: By default, the model's device.
         threads: For the CPU target; by default `torch.get_num_threads()`.
         arch: The architecture to build for; by default this machine's.
-        precision: "tf32" lets a GPU's tensor cores round the operands of products; by default, and
-            on the CPU, all arithmetic is f32.
+        precision: To what the factors of f32 products are rounded: "bf16", as autocast would, or
+            "tf32", on a GPU only. By default every op works in the type that the model gives it.
     """
     state, signature = ModelState(model), Signature(inputs)
     device = _device_to_run_on(state, signature, target)

@@ -21,12 +21,15 @@ class Memory:
     """Of the matmuls, convolutions and attention in a step."""
     extra_flops: float
     """The recomputed part of those, as a fraction of one forward pass."""
+    precision: str
+    """Of those products: "f32", "tf32" or "bf16"."""
     entries: Mapping[str, "Memory"] = field(default_factory=dict, hash=False, repr=False)
     """The same figures for each entry alone, such as "train" and "evaluate"."""
 
     @classmethod
     def _from_report(cls, report: dict[str, Any]) -> Self:
-        entries = {each["name"]: cls._from_report(each) for each in report.get("entries", ())}
+        shared = {"precision": report["precision"]}
+        entries = {e["name"]: cls._from_report(shared | e) for e in report.get("entries", ())}
         figures = {each.name: report[each.name] for each in fields(cls) if each.name != "entries"}
         return cls(**figures, entries=entries)
 
@@ -34,6 +37,7 @@ class Memory:
         whole = (
             f"{_size(self.total_bytes)} in all: {_size(self.persistent_bytes)} persistent, and "
             f"{_size(self.step_bytes)} for the step ({_size(self.saved_bytes)} saved for backward)"
+            + ("" if self.precision == "f32" else f", with products in {self.precision}")
         )
         parts = [f"  {name}: {_size(each.step_bytes)}" for name, each in self.entries.items()]
         return "\n".join([whole, *parts]) if len(parts) > 1 else whole

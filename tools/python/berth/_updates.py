@@ -6,7 +6,7 @@ and `state_dict()` can be mixed with it.
 
 import math
 from collections.abc import Callable, Mapping
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from functools import partial
 from typing import Any, Protocol
 
@@ -16,6 +16,7 @@ from torch.optim import SGD, Adam, AdamW, Optimizer
 
 from ._errors import BerthError
 from ._inputs import TensorSpec, readable
+from ._masters import keep_state_wide
 from ._state import COMPILE_AGAIN, ModelState
 
 _USE_GRAD = (
@@ -104,6 +105,8 @@ class _ApplyOptimizer:
         self.groups = self._groups_of(trainable)
         if not self.groups:
             raise BerthError("the optimizer holds none of the model's trainable parameters")
+        if any(trainable[name].dtype == torch.bfloat16 for name in self.groups):
+            keep_state_wide(optimizer)
 
     def prepare(self, state: Mapping[str, Tensor], has: Callable[[str], bool]) -> Update:
         kind = _kind_of(self._optimizer)
@@ -122,6 +125,9 @@ class _ApplyOptimizer:
                 for name, parameter in members.items()
                 if any(has(f"{name}.{slot}") for slot in _SLOTS[self.kind])
             }
+            for name, parameter in members.items():
+                if has(f"{name}.master"):
+                    self._lend_master(update, name, parameter)
             for key, number in _hyperparameters(group).items():
                 if has(f"optimizer.{index}.{key}"):
                     update.numbers[f"optimizer.{index}.{key}"] = float(number)
@@ -137,16 +143,22 @@ class _ApplyOptimizer:
         for index, group in enumerate(groups):
             _set_hyperparameters(group, update.numbers, f"optimizer.{index}.")
         for name, index in self.groups.items():
-            slots = {s: update.tensors.get(f"{name}.{s}") for s in _SLOTS[self.kind]}
+            wanted = [
+                *_SLOTS[self.kind],
+                *(["master"] if state[name].dtype == torch.bfloat16 else []),
+            ]
+            slots = {s: update.tensors.get(f"{name}.{s}") for s in wanted}
             if not slots or any(tensor is None for tensor in slots.values()):
                 continue
             parameter, group = state[name], groups[index]
             steps = update.tensors[f"optimizer.{index}.step"].item()
+            if self.kind == "momentum" and not group["momentum"]:
+                del slots["momentum_buffer"]
             # PyTorch's optimizers have no state before their first step.
-            if not steps or (self.kind == "momentum" and not group["momentum"]):
+            if not steps or not slots:
                 self._optimizer.state.pop(parameter, None)
                 continue
-            if self.kind != "momentum":
+            if self.kind in ("adam", "adamw"):
                 slots = {"step": _step_count(steps, parameter, group), **slots}
             self._optimizer.state[parameter].update(slots)
 
@@ -155,15 +167,20 @@ class _ApplyOptimizer:
         held = {id(parameter): index for index, group in groups for parameter in group["params"]}
         return {name: held[id(tensor)] for name, tensor in trainable.items() if id(tensor) in held}
 
+    def _lend_master(self, update: Update, name: str, parameter: Tensor) -> None:
+        old = self._optimizer.state.get(parameter, {}).get("master")
+        master = update.tensors[f"{name}.master"] = _slot(f"{name}.master", old, parameter)
+        update.on_success.append(lambda: self._optimizer.state[parameter].update(master=master))
+
     def _lend_state(
         self, update: Update, name: str, parameter: Tensor, group: Mapping[str, Any]
     ) -> float:
         """Adds a parameter's optimizer state to `update`, and returns its count of steps."""
         old = self._optimizer.state.get(parameter, {})
         if self.kind == "momentum" and not group["momentum"]:
-            update.tensors[f"{name}.momentum_buffer"] = torch.zeros_like(parameter)
+            update.tensors[f"{name}.momentum_buffer"] = _slot(name, None, parameter)
             return 0
-        new = {s: _bindable(f"{name}.{s}", old.get(s), parameter) for s in _SLOTS[self.kind]}
+        new = {s: _slot(f"{name}.{s}", old.get(s), parameter) for s in _SLOTS[self.kind]}
         update.tensors |= {f"{name}.{slot}": tensor for slot, tensor in new.items()}
         if self.kind == "momentum":  # Only the first step is special.
             steps = float(old.get("momentum_buffer") is not None)
@@ -234,6 +251,17 @@ def _common_step(steps: Mapping[str, float]) -> float:
             "shares one count; put them in groups of their own"
         )
     return next(iter(steps.values()), 0)
+
+
+def _slot(name: str, tensor: Tensor | None, parameter: Tensor) -> Tensor:
+    """The state of a bf16 parameter is f32, though eager steps may have left it in bf16."""
+    if parameter.dtype != torch.bfloat16:
+        return _bindable(name, tensor, parameter)
+    if tensor is None:
+        return torch.zeros_like(parameter, dtype=torch.float32)
+    spec = replace(TensorSpec.of(name, parameter), dtype=torch.float32)
+    was_rounded = isinstance(tensor, Tensor) and tensor.dtype == torch.bfloat16
+    return readable(spec.check(tensor.float() if was_rounded else tensor, "tensor"))
 
 
 def _bindable(name: str, tensor: Tensor | None, parameter: Tensor) -> Tensor:

@@ -1,7 +1,8 @@
 """Walks an exported graph, and feeds its ops to the tracer."""
 
 import operator
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
 from typing import Any
 
 import torch
@@ -9,10 +10,11 @@ from torch import Tensor
 from torch._ops import OpOverload
 from torch.fx import GraphModule, Node
 from torch.fx.node import map_arg
-from torch.utils._pytree import tree_leaves
+from torch.utils._pytree import tree_leaves, tree_map_only
 
 from .capture import location_of
 from .ir import Location, UnsupportedError
+from .precision import follows_autocast
 from .tracer import Tracer, is_assertion, tensors_in
 
 _SYMBOLIC = (torch.SymInt, torch.SymFloat, torch.SymBool)
@@ -25,6 +27,7 @@ class Interpreter:
         self.tracer = Tracer()
         self.problems: list[tuple[Location, str]] = []
         """Those that are errors whether or not the loss depends on them."""
+        self._autocasting = {each: torch.is_autocast_enabled(each) for each in ("cpu", "cuda")}
 
     def run(self, module: GraphModule, inputs: Sequence[Any]) -> Any:
         arguments = iter(inputs)
@@ -50,8 +53,9 @@ class Interpreter:
             results = self.run(args[1], args[2:])
             self.tracer.grad_enabled = outer
             return results
-        if name == "wrap_with_autocast" and not args[2]:
-            return self.run(args[4], args[5:])
+        if name == "wrap_with_autocast":
+            with self._autocast(device_type=args[0], enabled=args[2]):
+                return self.run(args[4], args[5:])
         if is_assertion(op) or name.startswith("profiler."):
             return None
 
@@ -66,6 +70,7 @@ class Interpreter:
         try:
             if not isinstance(op, OpOverload):
                 raise UnsupportedError
+            args, kwargs = self._autocast_operands(op, (args, kwargs), example)
             return self.tracer.run(op, args, kwargs, example)
         except (UnsupportedError, RuntimeError) as error:  # PyTorch's, if it cannot run on meta.
             how = str(error) if isinstance(error, UnsupportedError) else ""
@@ -73,6 +78,28 @@ class Interpreter:
             if not isinstance(op, OpOverload) or op._schema.is_mutable or not tensors_in(example):
                 self.problems.append((location, problem))
             return self.tracer.give_up(problem, (args, kwargs), example)
+
+    @contextmanager
+    def _autocast(self, device_type: str, enabled: bool) -> Iterator[None]:
+        outer = self._autocasting, self.tracer.exact
+        self._autocasting, self.tracer.exact = {**outer[0], device_type: enabled}, not enabled
+        yield
+        self._autocasting, self.tracer.exact = outer
+
+    def _autocast_operands(self, op: OpOverload, operands: Any, example: Any) -> Any:
+        """Export records the types that autocast gave the results, but not its conversions."""
+        result = next(iter(tensors_in(example)), None)
+        if result is None or not result.is_floating_point():
+            return operands
+        device_type = result.device.type
+        if not self._autocasting.get(device_type) or not follows_autocast(op, device_type):
+            return operands
+
+        def convert(x: Tensor) -> Tensor:
+            eligible = x.is_floating_point() and x.dtype not in (torch.float64, result.dtype)
+            return self.tracer.converted(x, result.dtype) if eligible else x
+
+        return tree_map_only(Tensor, convert, operands)
 
 
 def _depends_on_data(example: Any) -> bool:

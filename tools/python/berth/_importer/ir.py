@@ -17,6 +17,7 @@ Shape = tuple[int, ...]
 Scalar = bool | int | float
 
 ELEMENT_TYPES = {
+    torch.bfloat16: "bf16",
     torch.float32: "f32",
     torch.float64: "f64",
     torch.int64: "i64",
@@ -24,6 +25,8 @@ ELEMENT_TYPES = {
     torch.int8: "i8",
     torch.bool: "i1",
 }
+PRODUCT_TYPES = (torch.bfloat16, torch.float32)
+"""Those that matmul, convolution, pooling and attention take."""
 
 
 class UnsupportedError(Exception):
@@ -116,7 +119,8 @@ def literal(number: Scalar, dtype: torch.dtype = torch.float64) -> str:
         half = 1 << (8 * dtype.itemsize - 1)
         return str((int(number) + half) % (2 * half) - half)
     if not math.isfinite(number):
-        return "0x" + struct.pack(">d" if dtype == torch.float64 else ">f", number).hex().upper()
+        bits = struct.pack(">d" if dtype == torch.float64 else ">f", number)
+        return "0x" + bits[: dtype.itemsize].hex().upper()
     digits, e, exponent = repr(float(number)).partition("e")
     return f"{digits}{'' if '.' in digits else '.0'}{e}{exponent}"
 

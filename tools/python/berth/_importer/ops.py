@@ -6,7 +6,17 @@ from math import prod
 
 import torch
 
-from .ir import Scalar, Shape, UnsupportedError, Value, View, literal, quote, tensor_type
+from .ir import (
+    PRODUCT_TYPES,
+    Scalar,
+    Shape,
+    UnsupportedError,
+    Value,
+    View,
+    literal,
+    quote,
+    tensor_type,
+)
 
 Operand = Value | Scalar
 
@@ -260,7 +270,7 @@ def scatter_add(base: Value, indices: Value, updates: Value, axis: int) -> Value
 
 
 def matmul(x: Value, y: Value) -> Value:
-    if x.dtype != torch.float32:
+    if x.dtype not in PRODUCT_TYPES:
         raise UnsupportedError(f"on {x.dtype}")
     batch = broadcast_shapes(x.shape[:-2], y.shape[:-2])
     return emit("matmul $0, $1", [x, y], (*batch, x.shape[-2], y.shape[-1]))

@@ -16,7 +16,7 @@ from torch._ops import OpOverload
 from torch.utils._python_dispatch import TorchDispatchMode, _disable_current_modes
 from torch.utils._pytree import tree_leaves, tree_map, tree_map_only
 
-from . import decompositions, lowerings, ops  # noqa: F401  (importing the first two registers them)
+from . import decompositions, lowerings, ops, precision  # noqa: F401  (the first two register ops)
 from .aliasing import Alias, Storage
 from .ir import Location, UnsupportedError, Value
 from .registry import DECOMPOSITIONS, LOWERINGS, Call
@@ -43,6 +43,8 @@ class Tracer(TorchDispatchMode):
         super().__init__()  # type: ignore[no-untyped-call]
         self.location = Location()
         self.grad_enabled = True
+        self.exact = False
+        """Whether the model has turned autocast off, and so asked for products in their own type."""
         self._aliases: dict[int, tuple[Tensor, Alias]] = {}  # Holding a tensor keeps its id taken.
         self._decomposing: list[tuple[OpOverload, list[Any]]] = []
 
@@ -76,6 +78,11 @@ class Tracer(TorchDispatchMode):
             restride(result, like) if isinstance(result, Tensor) else result
             for result, like in zip(results, example, strict=True)
         ]
+
+    def converted(self, tensor: Tensor, dtype: torch.dtype) -> Tensor:
+        value = ops.cast(self.value(tensor), dtype)
+        value.locate(self.location)
+        return self.define(tensor.to(dtype), Storage(value))
 
     def give_up(self, problem: str, arguments: Any, example: Any) -> Any:
         """Results like `example` that report `problem` if they turn out to be needed."""
@@ -136,7 +143,7 @@ class Tracer(TorchDispatchMode):
 
         call = Call(tuple(tensors[0].shape), tensors[0].dtype, write)
         value_args, value_kwargs = tree_map_only(Tensor, self.value, (args, kwargs))
-        values = lowering(call, *value_args, **value_kwargs)
+        values = precision.lower(lowering, op, call, value_args, value_kwargs)
         if values is None:
             return None
 
@@ -145,6 +152,8 @@ class Tracer(TorchDispatchMode):
             if value.shape != tensor.shape:
                 raise UnsupportedError(f"with a result of shape {list(tensor.shape)}")
             value = ops.cast(value, tensor.dtype)
+            if self.exact:
+                precision.keep_exact(value)
             if not self.grad_enabled:
                 value = ops.detach(value)
             value.locate(self.location)

@@ -123,6 +123,8 @@ def _resample(
     op: Any, x: Tensor, size: Sequence[int], align_corners: bool, *scales: float | None
 ) -> Tensor:
     """A filter that is linear and separable is a matrix for each axis, which eager can show."""
+    if x.dtype == torch.bfloat16:
+        return _resample(op, x.float(), size, align_corners, *scales).bfloat16()
     if x.dtype != torch.float32:
         raise UnsupportedError(f"on {x.dtype}")
     for old, new, scale in zip(x.shape[2:], size, (*scales, None, None), strict=False):

@@ -72,16 +72,24 @@ def _uniform(call: Call, generator: object) -> Value:
     return ops.random(call.shape)
 
 
+def _fraction(call: Call, generator: object) -> Value:
+    """Below 1 in the result's type, to which it could otherwise round up."""
+    x = _uniform(call, generator)
+    if call.dtype == torch.bfloat16:
+        x = ops.div(ops.unary("floor", ops.mul(x, 256)), 256)
+    return ops.cast(x, call.dtype)
+
+
 @lowers("rand", "rand_like")
 def rand(call: Call, _like: object, **_options: object) -> Value:
-    return _uniform(call, None)
+    return _fraction(call, None)
 
 
 @lowers("uniform")
 def uniform(
     call: Call, _like: Value, low: float = 0, high: float = 1, generator: object = None
 ) -> Value:
-    return ops.add(ops.mul(ops.cast(_uniform(call, generator), call.dtype), high - low), low)
+    return ops.add(ops.mul(_fraction(call, generator), high - low), low)
 
 
 @lowers("randint", "randint.low", "randint_like", "randint_like.low_dtype")

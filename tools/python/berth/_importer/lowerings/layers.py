@@ -7,7 +7,7 @@ from functools import partial
 import torch
 
 from .. import ops
-from ..ir import Scalar, UnsupportedError, Value, literal
+from ..ir import PRODUCT_TYPES, Scalar, UnsupportedError, Value, literal
 from ..registry import Call, lowers
 from .elementwise import scaled
 
@@ -150,7 +150,7 @@ def attention(
     scale: float | None = None,
     enable_gqa: bool = False,
 ) -> Value:
-    if query.dtype != torch.float32:
+    if query.dtype not in PRODUCT_TYPES:
         raise UnsupportedError(f"on {query.dtype}")
     scale = 1 / math.sqrt(query.shape[-1]) if scale is None else scale
     *batch, heads, _, _ = (1,) * (4 - len(call.shape)) + call.shape

@@ -11,7 +11,7 @@ from typing import NamedTuple
 import torch
 
 from .. import ops
-from ..ir import Shape, UnsupportedError, Value
+from ..ir import PRODUCT_TYPES, Shape, UnsupportedError, Value
 from ..registry import Call, lowers
 
 Sizes = int | Sequence[int]
@@ -29,8 +29,8 @@ def _sliding(stride: list[int], before: list[int], after: list[int], dilation: l
     return "".join(f" {name} {given}" for name, given, usual in settings if set(given) != {usual})
 
 
-def _require_f32(x: Value) -> None:
-    if x.dtype != torch.float32:
+def _check_type(x: Value) -> None:
+    if x.dtype not in PRODUCT_TYPES:
         raise UnsupportedError(f"on {x.dtype}")
 
 
@@ -48,7 +48,7 @@ def convolution(
     groups: int,
     *_cudnn: bool,
 ) -> Value:
-    _require_f32(x)
+    _check_type(x)
     axes = weight.rank - 2
     if axes > 2:
         raise UnsupportedError(f"with {axes} spatial axes")
@@ -137,7 +137,7 @@ def _adaptive_taps(length: int, count: int) -> _Taps:
 
 
 def _pool(name: str, x: Value, axes: Sequence[_Axis], shape: Shape) -> Value:
-    _require_f32(x)
+    _check_type(x)
     form = f"{name} $0 window {[axis.size for axis in axes]}" + _sliding(
         [axis.stride for axis in axes],
         [axis.before for axis in axes],

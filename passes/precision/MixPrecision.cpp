@@ -1,0 +1,90 @@
+// MixPrecision: rounds the factors of f32 products to bf16, as autocast does.
+//
+// Ensures: a matmul, convolution or attention takes bf16 and gives bf16, with its bias added in
+//   bf16 too. All else, parameters included, keeps its type. A product stays in f32 if it is marked
+//   graph.exact, or if no parameter leads to it: such a product makes a table, like the angles of
+//   rotary positions, which bf16 would ruin.
+// Order: before differentiation, so that backward's products are in bf16 as well.
+
+#include "dialects/graph/Entry.h"
+#include "dialects/graph/Formulas.h"
+#include "passes/Passes.h"
+#include "passes/Rewriting.h"
+
+#include "mlir/Dialect/Utils/StructuredOpsUtils.h"
+
+using namespace mlir;
+
+namespace berth {
+#define GEN_PASS_DEF_MIXPRECISION
+#include "passes/Passes.h.inc"
+
+namespace {
+
+/// An operand after these is a mask, which is added and not multiplied.
+constexpr unsigned mostFactors = 3;
+
+/// Rounds before any views that omit nothing, so that routines still read through them.
+Value rounded(graph::ExprBuilder &b, Value value) {
+  Operation *view = value.getDefiningOp<graph::ViewLike>();
+  if (!view || elementsOf(view->getOperand(0)) > elementsOf(value))
+    return b.of(value).cast(b.getBF16Type());
+  Value source = rounded(b, view->getOperand(0));
+  return clone(b, view, typeOf(value).clone(b.getBF16Type()), source)->getResult(0);
+}
+
+/// Computes the op on bf16 in the place of its first `count` operands.
+Value narrow(Operation *op, unsigned count) {
+  graph::ExprBuilder b(op);
+  SmallVector<Value> operands(op->getOperands());
+  for (Value &operand : llvm::make_range(operands.begin(), operands.begin() + count))
+    operand = rounded(b, operand);
+  Value result = op->getResult(0);
+  Value half = clone(b, op, typeOf(result).clone(b.getBF16Type()), operands)->getResult(0);
+  Value wide = b.of(half).cast(b.getF32Type());
+  result.replaceAllUsesWith(wide);
+  return wide;
+}
+
+/// The addition of a small piece of state to `product`, if that is its only use.
+Operation *biasAddedTo(Value product) {
+  auto add = product.hasOneUse() ? dyn_cast<graph::AddOp>(*product.user_begin()) : graph::AddOp();
+  if (!add || add.getType() != product.getType())
+    return nullptr;
+  Value bias = viewed(add.getLhs() == product ? add.getRhs() : add.getLhs());
+  return bias.getDefiningOp<graph::ReadOp>() && rankOf(bias) <= 1 ? add : nullptr;
+}
+
+SmallVector<Operation *> productsToRound(func::FuncOp entry, SymbolTable &symbols) {
+  DenseSet<Value> learned;
+  for (BlockArgument argument : entry.getArguments())
+    if (entry.getArgAttr(argument.getArgNumber(), graph::wrtAttribute))
+      learned.insert(argument);
+  SmallVector<Operation *> products;
+  for (Operation &op : entry.front()) {
+    auto read = dyn_cast<graph::ReadOp>(op);
+    if (read ? !symbols.lookup<graph::ParameterOp>(read.getState())
+             : llvm::none_of(op.getOperands(), [&](Value x) { return learned.contains(x); }))
+      continue;
+    learned.insert_range(op.getResults());
+    if (op.hasTrait<graph::Contraction>() && !op.hasAttr(graph::exactAttribute) &&
+        !isBf16(op.getResult(0)))
+      products.push_back(&op);
+  }
+  return products;
+}
+
+struct MixPrecision : impl::MixPrecisionBase<MixPrecision> {
+  void runOnOperation() override {
+    SymbolTable symbols(getOperation());
+    for (auto entry : getOperation().getOps<func::FuncOp>()) {
+      for (Operation *op : productsToRound(entry, symbols))
+        if (Operation *add = biasAddedTo(narrow(op, std::min(op->getNumOperands(), mostFactors))))
+          narrow(add, 2);
+      eraseDeadOps(entry);
+    }
+  }
+};
+
+} // namespace
+} // namespace berth

@@ -1,0 +1,208 @@
+// matmul on bf16.
+//
+// A task owns a rectangle of the result, and packs blocks of `rhs` that stay in the second cache.
+// Where it can, it takes the whole depth at once, so that sums stay in registers until they are
+// rounded. Otherwise it goes in steps, and keeps the rectangle's sums in f32 between them.
+
+#include "runtime/cpu/Bf16Matmul.h"
+
+#include "runtime/cpu/Kernels.h"
+
+namespace berth::cpu {
+namespace {
+
+using math::maxsi;
+using math::minsi;
+
+/// Leaves half of the second cache to the data that streams through.
+constexpr int64_t mostBytes = (lanes == 16 ? 576 : 192) * 1024;
+/// Rows in a panel of `lhs`: whole tiles, and whole vectors.
+constexpr int64_t lhsPanelRows = 48;
+/// Multiplications below which a task is not worth a thread.
+constexpr int64_t workPerTask = 1 << 20;
+constexpr int64_t tasksPerThread = 4;
+
+/// The matrix at a row-major position among the leading axes.
+template <typename T>
+Matrix<T> matrixAt(const View<T> &view, int64_t batch) {
+  if (view.data == nullptr)
+    return {};
+  T *data = view.data;
+  for (int axis = view.rank - 3; axis >= 0; batch /= view.sizes[axis--])
+    data += batch % view.sizes[axis] * view.strides[axis];
+  const int last = view.rank - 1;
+  return {data, view.strides[last - 1], view.sizes[last] == 1 ? 1 : view.strides[last]};
+}
+
+struct Blocking {
+  int64_t batches = 1;
+  Split rows;
+  Split columns;
+  int64_t depth = 0;
+  int64_t depthStep = 0;
+  bool packsLhs = false;
+
+  bool hasSteps() const { return depthStep < depth; }
+  int64_t tasks() const { return batches * rows.count * columns.count; }
+
+  // The parts of a thread's workspace, in bytes. Each is whole cache lines.
+  int64_t paddedRows() const { return roundUp(rows.longest(), lhsPanelRows); }
+  int64_t paddedColumns() const {
+    return roundUp(columns.longest(), columns.size < pairPanelWidth ? lanes : pairPanelWidth);
+  }
+  int64_t rhsBytes() const { return roundUp(roundUp(depthStep, 2) * paddedColumns() * 2, 64); }
+  int64_t lhsBytes() const { return packsLhs ? roundUp(depthStep, 2) * paddedRows() * 2 : 0; }
+  int64_t sumBytes() const { return hasSteps() ? rows.longest() * paddedColumns() * 4 : 0; }
+  int64_t bytes() const { return rhsBytes() + lhsBytes() + sumBytes(); }
+
+  /// Cuts the longer side once more. A cut between rows packs `rhs` again, and one between columns
+  /// only reads `lhs` again, unless that is packed too.
+  bool cut() {
+    const bool tall = rows.longest() > (packsLhs ? 1 : 2) * columns.longest();
+    Split &side = !columns.canGrow() || (tall && rows.canGrow()) ? rows : columns;
+    if (!side.canGrow())
+      return false;
+    ++side.count;
+    return true;
+  }
+
+  void fitIn(int64_t available) {
+    depthStep = depth;
+    const int64_t panelBytes = roundUp(depth, 2) * minsi(paddedColumns(), pairPanelWidth) * 2;
+    if (!packsLhs && panelBytes <= available) {
+      columns =
+          Split::atMost(columns.size, pairPanelWidth, available / panelBytes * pairPanelWidth);
+      return;
+    }
+    const int64_t most = available >= 256 * 1024 ? (packsLhs ? 256 : 512) : 128;
+    depthStep = minsi(depth, roundUp(divideUp(depth, divideUp(depth, most)), Bf16Rhs::depthUnit));
+    while (bytes() > available && cut()) {
+    }
+  }
+
+  void shareAmong(int threads) {
+    // However narrow a product is, it takes the time to move its operands.
+    const double work = static_cast<double>(batches * roundUp(rows.size, lanes)) *
+                        static_cast<double>(roundUp(columns.size, lanes)) *
+                        static_cast<double>(roundUp(depth, 2 * lanes));
+    const int64_t enough = tasksPerThread * threads;
+    while (threads > 1 && work >= static_cast<double>((tasks() + 1) * workPerTask) &&
+           tasks() < 2 * enough && (tasks() < enough || tasks() % threads != 0) && cut()) {
+    }
+  }
+};
+
+template <typename Out>
+struct Task {
+  const Blocking &blocking;
+  int64_t batch;
+  Range rows;
+  Range columns;
+  float alpha;
+  Matrix<const Bf16> lhs;
+  Matrix<const Out> addend;
+  Matrix<Out> out;
+
+  void run(const Bf16Rhs &rhs, char *buffer) const {
+    auto *rhsBuffer = reinterpret_cast<Bf16 *>(buffer);
+    auto *lhsBuffer = reinterpret_cast<Bf16 *>(buffer + blocking.rhsBytes());
+    const Matrix<float> sums = {
+        reinterpret_cast<float *>(buffer + blocking.rhsBytes() + blocking.lhsBytes()),
+        blocking.paddedColumns()};
+
+    for (int64_t k = 0; k < blocking.depth; k += blocking.depthStep) {
+      const Range depth = {k, minsi(blocking.depthStep, blocking.depth - k)};
+      const PairPanels right = PairPanels::dense(rhsBuffer, depth.size, columns.size);
+      rhs.build(batch, depth, columns, right);
+      if (!blocking.packsLhs) {
+        multiply({0, rows.size}, depth, {&lhs(rows.begin, k), lhs.rowStride}, right, sums);
+        continue;
+      }
+      const PairPanels left = {lhsBuffer, lhsPanelRows, roundUp(depth.size, 2) * lhsPanelRows};
+      packPairs(lhs.from(rows.begin, k).transposed(), depth.size, rows.size, left);
+      for (int64_t row = 0; row < rows.size; row += lhsPanelRows)
+        multiply({row, minsi(lhsPanelRows, rows.size - row)}, depth,
+                 PairRows::transposing(left.from(0, row)), right, sums);
+    }
+  }
+
+  /// `part` counts from the task's first row.
+  void multiply(Range part, Range depth, PairRows left, PairPanels right,
+                Matrix<float> sums) const {
+    const Matrix<float> own = blocking.hasSteps() ? sums.from(part.begin, 0) : Matrix<float>{};
+    const Matrix<const float> partial = depth.begin > 0 ? own : Matrix<float>{};
+    if (depth.end() < blocking.depth)
+      return multiplyPairs<float>(
+          {part.size, roundUp(columns.size, lanes), depth.size, left, right, partial, 1, {}, own});
+    const int64_t row = rows.begin + part.begin;
+    multiplyPairs<Out>({part.size, columns.size, depth.size, left, right, partial, alpha,
+                        addend.data != nullptr ? addend.from(row, columns.begin) : addend,
+                        out.from(row, columns.begin)});
+  }
+};
+
+class StoredRhs final : public Bf16Rhs {
+public:
+  explicit StoredRhs(const View<const Bf16> &view) : view(view) {}
+
+  void build(int64_t batch, Range depth, Range columns, PairPanels out) const override {
+    packPairs(matrixAt(view, batch).from(depth.begin, columns.begin), depth.size, columns.size,
+              out);
+  }
+
+private:
+  const View<const Bf16> &view;
+};
+
+} // namespace
+
+template <typename Out>
+void multiplyBf16(Device &device, float alpha, const View<const Bf16> &lhs, const Bf16Rhs &rhs,
+                  const View<const Out> &addend, const View<Out> &out, Workspace workspace) {
+  const int last = out.rank - 1;
+  Blocking blocking = {.rows = {out.sizes[last - 1], lhsPanelRows, 1},
+                       .columns = {out.sizes[last], pairPanelWidth, 1},
+                       .depth = lhs.sizes[last],
+                       .packsLhs = matrixAt(lhs, 0).columnStride != 1};
+  for (int axis = 0; axis < last - 1; ++axis)
+    blocking.batches *= out.sizes[axis];
+  const ThreadShares shares(workspace, device.threads());
+  blocking.fitIn(minsi<int64_t>(mostBytes, shares.floats() * sizeof(float)));
+  blocking.shareAmong(device.threads());
+
+  const int64_t tasksPerBatch = blocking.tasks() / blocking.batches;
+  device.forEachTask(blocking.tasks(), [&](int64_t index, int thread) {
+    const int64_t batch = index / tasksPerBatch;
+    const Task<Out> task = {blocking,
+                            batch,
+                            blocking.rows[index % blocking.rows.count],
+                            blocking.columns[index % tasksPerBatch / blocking.rows.count],
+                            alpha,
+                            matrixAt(lhs, batch),
+                            matrixAt(addend, batch),
+                            matrixAt(out, batch)};
+    task.run(rhs, reinterpret_cast<char *>(shares.of(thread)));
+  });
+}
+
+template <typename Out>
+void matmul(Device &device, const runtime::Matmul &settings, const View<const Bf16> &lhs,
+            const View<const Bf16> &rhs, const View<const Out> &addend, const View<Out> &out,
+            Workspace workspace) {
+  multiplyBf16(device, static_cast<float>(settings.alpha), lhs, StoredRhs(rhs), addend, out,
+               workspace);
+}
+
+// NOLINTBEGIN(bugprone-macro-parentheses): Out is a type.
+#define BERTH_INSTANTIATE(Out)                                                                     \
+  template void multiplyBf16(Device &, float, const View<const Bf16> &, const Bf16Rhs &,           \
+                             const View<const Out> &, const View<Out> &, Workspace);               \
+  template void matmul(Device &, const runtime::Matmul &, const View<const Bf16> &,                \
+                       const View<const Bf16> &, const View<const Out> &, const View<Out> &,       \
+                       Workspace);
+// NOLINTEND(bugprone-macro-parentheses)
+BERTH_INSTANTIATE(float)
+BERTH_INSTANTIATE(Bf16)
+#undef BERTH_INSTANTIATE
+
+} // namespace berth::cpu
