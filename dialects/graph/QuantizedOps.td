@@ -22,7 +22,7 @@ def Graph_DequantizeOp : Graph_InferredOp<"dequantize", [Implements<Graph_Compos
   let assemblyFormat = "$format $codes `,` $scales attr-dict `:` type(operands)";
 }
 
-def Graph_QuantizedGemmOp : Graph_Op<"quantized_gemm", [Graph_Internal, Pure,
+def Graph_QuantizedGemmOp : Graph_Op<"quantized_gemm", [Graph_Internal, Pure, Graph_KeepsBf16,
     Implements<Graph_HasAxes>, Implements<Graph_Differentiable>, Implements<Graph_Routine>]> {
   let summary = "Internal: lhs @ w + addend, where w is a quantized matrix or its transpose";
   let description = "`lhs` or the result says how much of the last block of each row is used.";
