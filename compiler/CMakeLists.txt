@@ -15,6 +15,7 @@ berth_library(BerthCompiler
   MemoryReport.cpp
   ModelFile.cpp
   Pipeline.cpp
+  PlanEntries.cpp
   ReportPrinter.cpp
   Search.cpp
   Sizes.cpp

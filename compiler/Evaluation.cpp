@@ -8,8 +8,6 @@ using namespace mlir;
 namespace berth {
 namespace {
 
-constexpr StringLiteral entryName = "evaluate";
-
 func::FuncOp firstOfKind(ModuleOp model, graph::EntryKind kind) {
   for (auto entry : model.getOps<func::FuncOp>())
     if (graph::entryKind(entry) == kind)
@@ -29,16 +27,10 @@ LogicalResult refuse(Location loc, const Twine &reason) {
   return error;
 }
 
-} // namespace
-
-LogicalResult addEvaluation(ModuleOp model) {
-  if (firstOfKind(model, graph::EntryKind::Evaluate))
-    return success();
-  func::FuncOp train = firstOfKind(model, graph::EntryKind::Train);
-  if (!train)
-    return refuse(model.getLoc(), "no entry trains");
-  if (Operation *owner = model.lookupSymbol(entryName))
-    return refuse(owner->getLoc(), "the name '" + entryName + "' is taken");
+LogicalResult derive(func::FuncOp train, const std::string &name) {
+  auto model = train->getParentOfType<ModuleOp>();
+  if (Operation *owner = model.lookupSymbol(name))
+    return refuse(owner->getLoc(), "the name '" + name + "' is taken");
   for (Operation &op : train.getOps()) {
     // Batch normalization looks like this, and would use its running statistics instead.
     if (auto write = dyn_cast<graph::WriteOp>(op))
@@ -50,8 +42,10 @@ LogicalResult addEvaluation(ModuleOp model) {
   Builder b(model.getContext());
   func::FuncOp entry = train.clone();
   model.push_back(entry);
-  entry.setSymName(entryName);
+  entry.setSymName(name);
   entry->setAttr(graph::entryAttribute, b.getStringAttr("evaluate"));
+  entry->setAttr(graph::variantAttribute,
+                 FlatSymbolRefAttr::get(b.getContext(), graph::originalName(train)));
   for (unsigned result = 0; result < entry.getNumResults(); ++result)
     entry.setResultAttr(result, graph::nameAttribute,
                         b.getStringAttr(graph::outputName(train, result)));
@@ -64,6 +58,24 @@ LogicalResult addEvaluation(ModuleOp model) {
     attention.getSeedsMutable().clear();
     attention.removeDropoutAttr();
   }
+  return success();
+}
+
+} // namespace
+
+LogicalResult addEvaluation(ModuleOp model) {
+  if (firstOfKind(model, graph::EntryKind::Evaluate))
+    return success();
+  func::FuncOp first = firstOfKind(model, graph::EntryKind::Train);
+  if (!first)
+    return refuse(model.getLoc(), "no entry trains");
+  auto shapes = llvm::filter_to_vector(model.getOps<func::FuncOp>(), [&](func::FuncOp entry) {
+    return graph::entryKind(entry) == graph::EntryKind::Train &&
+           graph::originalName(entry) == graph::originalName(first);
+  });
+  for (auto [number, train] : llvm::enumerate(shapes))
+    if (failed(derive(train, number == 0 ? "evaluate" : "evaluate_" + std::to_string(number))))
+      return failure();
   return success();
 }
 

@@ -3,6 +3,7 @@
 #include "compiler/MemoryReport.h"
 
 #include "compiler/PlanQueries.h"
+#include "passes/kernels/Places.h"
 
 #include "llvm/ADT/SetOperations.h"
 #include "llvm/ADT/SetVector.h"
@@ -268,6 +269,9 @@ MemoryReport measureMemory(ModuleOp module, const Target &target) {
     return static_cast<int64_t>(llvm::alignTo(tensor.bytes, target.alignment()));
   };
   DenseSet<StringAttr> late = takenOnlyByBackward(module);
+  Places places(module);
+  llvm::StringMap<TensorReport> byName;
+  int64_t paddedPersistentBytes = 0;
   for (auto binding : module.getOps<plan::BindingOp>()) {
     TensorReport tensor = {.bytes = bytesOf(binding.getType()),
                            .kind = kindOf(binding.getRole()),
@@ -277,9 +281,14 @@ MemoryReport measureMemory(ModuleOp module, const Target &target) {
     // A cotangent is given like an input, but lasts no longer than a step.
     if (tensor.kind == MemoryKind::Input && late.contains(binding.getSymNameAttr()))
       tensor.kind = MemoryKind::Gradient;
+    byName[tensor.name] = tensor;
+    if (!places.isHost(binding))
+      continue;
     report.bindingBytes += padded(tensor);
-    if (tensor.kind <= MemoryKind::Input)
+    if (tensor.kind <= MemoryKind::Input) {
       report.persistentBytes += tensor.bytes;
+      paddedPersistentBytes += padded(tensor);
+    }
     report.bindings.push_back(std::move(tensor));
   }
   sortLargestFirst(report.bindings);
@@ -292,10 +301,14 @@ MemoryReport measureMemory(ModuleOp module, const Target &target) {
   SymbolTable symbols(module);
   for (auto entry : module.getOps<func::FuncOp>()) {
     EntryReport &measured = report.entries.emplace_back(EntryMeter(entry, symbols).measure());
+    measured.bindingBytes = paddedPersistentBytes;
     llvm::StringSet<> used = bindingsUsedBy(entry);
-    for (const TensorReport &tensor : report.bindings)
-      if (tensor.kind <= MemoryKind::Input || used.contains(tensor.name))
+    for (StringRef name : used.keys())
+      if (const TensorReport &tensor = byName.at(name); tensor.kind > MemoryKind::Input)
         measured.bindingBytes += padded(tensor);
+    if (measured.kind != "backward")
+      for (StringAttr name : entryBindings(entry, plan::inputsAttribute))
+        measured.inputs.push_back(byName.at(name));
   }
   return report;
 }

@@ -56,6 +56,7 @@ struct LoopReport {
 struct EntryReport {
   std::string name;
   std::string kind;
+  std::vector<TensorReport> inputs;
   int64_t arenaBytes = 0;
   /// With their padding: the persistent bindings, and the others that this entry uses.
   int64_t bindingBytes = 0;
@@ -82,7 +83,7 @@ struct MemoryReport {
 
   Target target;
   Precision precision = Precision::F32; ///< Of the products.
-  std::vector<TensorReport> bindings;   ///< Largest first.
+  std::vector<TensorReport> bindings;   ///< Largest first; one for each place.
   int64_t bindingBytes = 0;             ///< With their padding.
   int64_t persistentBytes = 0;
   std::vector<EntryReport> entries; ///< Never empty.

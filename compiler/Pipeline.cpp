@@ -1,6 +1,6 @@
 #include "compiler/Pipeline.h"
 
-#include "compiler/Search.h"
+#include "compiler/PlanEntries.h"
 #include "passes/Passes.h"
 
 namespace berth {
@@ -45,7 +45,7 @@ void buildPipeline(mlir::OpPassManager &passes, const PlanOptions &options) {
   passes.addPass(createFoldIntoRoutines());
 
   passes.addPass(createBindEntries());
-  passes.addPass(createSearch(options));
+  passes.addPass(createPlanEntries(options));
   passes.addPass(createVerifyPlan());
 }
 

@@ -58,6 +58,13 @@ json::Object entryJSON(const MemoryReport &report, const EntryReport &entry) {
                       {"estimated_seconds", entry.seconds}};
 }
 
+json::Array inputsJSON(const EntryReport &entry) {
+  json::Array inputs;
+  for (const TensorReport &input : entry.inputs)
+    inputs.push_back(json::Object{{"name", unicode(input.name)}, {"type", input.type}});
+  return inputs;
+}
+
 json::Array loopsJSON(const EntryReport &entry) {
   json::Array loops;
   for (const LoopReport &loop : entry.loops)
@@ -168,6 +175,14 @@ void printEntry(const EntryReport &entry, llvm::raw_ostream &out) {
     out << formatv("  It has {0} more such loops.\n", entry.loops.size() - listed);
 }
 
+void printInputs(const EntryReport &entry, llvm::raw_ostream &out) {
+  auto inputs = llvm::map_range(entry.inputs, [](const TensorReport &input) {
+    return printable(input.name) + " " + input.type;
+  });
+  if (!inputs.empty())
+    out << "  It takes " << llvm::join(inputs, ", ") << ".\n";
+}
+
 } // namespace
 
 json::Value toJSON(const MemoryReport &report) {
@@ -176,6 +191,7 @@ json::Value toJSON(const MemoryReport &report) {
     json::Object object = entryJSON(report, entry);
     object["name"] = unicode(entry.name);
     object["kind"] = entry.kind;
+    object["inputs"] = inputsJSON(entry);
     object["peak"] = peakJSON(entry);
     object["loops"] = loopsJSON(entry);
     entries.push_back(std::move(object));
@@ -224,8 +240,11 @@ void printReport(const MemoryReport &report, llvm::raw_ostream &out) {
                  formatSize(report.totalBytes()), report.totalBytes(), machine);
   printContents(report, out);
   out << "\n";
-  for (const EntryReport &entry : report.entries)
+  for (const EntryReport &entry : report.entries) {
     printEntry(entry, out);
+    if (report.entries.size() > 1)
+      printInputs(entry, out);
+  }
   if (report.accumulation)
     printAccumulation(*report.accumulation, out);
 }

@@ -4,9 +4,10 @@
 
 #include "compiler/Search.h"
 
-#include "compiler/MemoryReport.h"
 #include "compiler/Pipeline.h"
+#include "compiler/PlanQueries.h"
 #include "passes/Passes.h"
+#include "passes/kernels/Places.h"
 #include "passes/schedule/CostModel.h"
 #include "passes/schedule/Rematerialize.h"
 #include "passes/stream/Cut.h"
@@ -27,6 +28,8 @@ constexpr double worthwhileShare = 0.97;
 constexpr int64_t mostLaunches = 100'000;
 /// Without a budget, a plan may take this much longer than the fastest.
 constexpr double tolerableSlowdown = 1.03;
+/// Or this much, if it then fits in the memory that a larger entry has taken.
+constexpr double fittingSlowdown = 1.25;
 /// A plan that redoes FLOPs is rated this much slower. The cost model cannot tell plans apart more
 /// finely, and among equals, less arithmetic is the safer bet.
 constexpr double redoMargin = 1.03;
@@ -35,7 +38,9 @@ constexpr double distinctShare = 0.995;
 
 using Module = OwningOpRef<ModuleOp>;
 
-/// How many ops of this kind run in one call of each entry.
+func::FuncOp entryOf(ModuleOp module) { return *module.getOps<func::FuncOp>().begin(); }
+
+/// How many ops of this kind run in one call of the entry.
 template <typename Op>
 int64_t countRuns(ModuleOp module) {
   int64_t total = 0;
@@ -60,56 +65,63 @@ int64_t largestHeavyResult(ModuleOp module) {
 /// One way of streaming, lowered to kernels.
 struct Variant {
   Module module;
-  /// For each entry.
-  std::vector<Schedules> schedules;
+  Schedules schedules;
   bool redoesFlops = false;
 };
 
-/// A schedule for each entry of a variant.
+/// A schedule of a variant.
 struct Candidate {
   const Variant *variant = nullptr;
-  SmallVector<size_t, 2> points;
+  size_t point = 0;
   int64_t peakBytes = 0;
-  /// Breaks ties in favour of plans whose other entries are small too.
-  int64_t summedPeaks = 0;
   double seconds = 0;
   bool redoesFlops = false;
 
   double margin() const { return redoesFlops ? redoMargin : 1; }
-  auto size() const { return std::tuple(peakBytes, summedPeaks, seconds); }
+  auto size() const { return std::tuple(peakBytes, seconds); }
 };
 
 struct Finished {
   Module module;
-  int64_t totalBytes = 0;
+  /// Its footprint, joined with that of the other entries.
+  int64_t bytes = 0;
 };
 
 class Searcher {
 public:
-  Searcher(ModuleOp model, const PlanOptions &options) : model(model), options(options) {
-    for (auto binding : model.getOps<plan::BindingOp>())
-      bindingBytes += static_cast<int64_t>(
-          llvm::alignTo(bytesOf(binding.getType()), options.target.alignment()));
-  }
+  Searcher(ModuleOp model, const PlanOptions &options, const Footprint &taken,
+           std::optional<int64_t> limit)
+      : model(model), options(options), taken(taken), limit(limit) {}
 
-  /// Null if a pass failed, which has then said why.
   Module run() {
-    explore();
+    Module plain = lowered(model.clone());
+    if (!broken && taken.bytes() > 0)
+      if (Finished plan = place(plain->clone(), 1); plan.bytes <= taken.bytes())
+        return std::move(plan.module);
+    explore(std::move(plain));
     if (broken)
       return {};
-    if (!isBounded())
-      return finish(smallestOfTheFast()).module;
-
+    if (!limit) {
+      Candidate alone = smallestOfTheFast();
+      candidates.erase(std::remove_if(candidates.begin() + 1, candidates.end(),
+                                      std::mem_fn(&Candidate::redoesFlops)),
+                       candidates.end());
+      Module fitting = fastestWithin(mergedFrontier(), taken.bytes());
+      return fitting ? std::move(fitting) : finish(alone).module;
+    }
     std::vector<Candidate> frontier = mergedFrontier();
-    for (const Candidate &candidate : frontier)
-      if (options.budget && bindingBytes + candidate.peakBytes <= *options.budget)
-        if (Finished plan = finish(candidate); plan.totalBytes <= *options.budget)
-          return std::move(plan.module);
-    return finishSmallest(frontier).module;
+    Module fitting = fastestWithin(frontier, *limit);
+    return fitting ? std::move(fitting) : finishSmallest(frontier).module;
   }
 
 private:
-  bool isBounded() const { return options.budget || options.smallest; }
+  Module fastestWithin(ArrayRef<Candidate> frontier, int64_t bytes) {
+    for (const Candidate &candidate : frontier)
+      if (candidate.peakBytes <= bytes)
+        if (Finished plan = finish(candidate); plan.bytes <= bytes)
+          return std::move(plan.module);
+    return {};
+  }
 
   void apply(ModuleOp module, function_ref<void(OpPassManager &)> addPasses) {
     PassManager passes(module.getContext());
@@ -119,19 +131,25 @@ private:
     broken = broken || failed(passes.run(module));
   }
 
-  Module streamed(ModuleOp source, int64_t pieces, int64_t limit) {
+  Module streamed(ModuleOp source, int64_t pieces, int64_t resultLimit) {
     Module module = source.clone();
-    apply(*module, [&](OpPassManager &passes) { addStreaming(passes, pieces, limit); });
+    apply(*module, [&](OpPassManager &passes) { addStreaming(passes, pieces, resultLimit); });
     return module;
   }
 
-  void explore() {
+  Module lowered(Module module) {
+    apply(*module, [&](OpPassManager &passes) { addLowering(passes, options.target); });
+    return module;
+  }
+
+  void explore(Module plain) {
     int64_t runs = -1;
     for (int64_t pieces = 1; pieces <= mostStepPieces; pieces *= 2) {
       Module step = pieces == 1 ? Module(model.clone()) : streamed(model, pieces, 0);
       if (int64_t now = countRuns<graph::Routine>(*step); std::exchange(runs, now) == now)
         return;
-      std::optional<int64_t> smallest = addVariant(step->clone());
+      std::optional<int64_t> smallest =
+          addVariant(pieces == 1 ? std::move(plain) : lowered(step->clone()));
       if (!smallest)
         return;
       exploreLimits(*step, *smallest);
@@ -145,7 +163,7 @@ private:
       Module module = streamed(step, 1, largest / divisor);
       if (int64_t now = countRuns<graph::Routine>(*module); std::exchange(runs, now) == now)
         return;
-      std::optional<int64_t> peak = addVariant(std::move(module));
+      std::optional<int64_t> peak = addVariant(lowered(std::move(module)));
       if (!peak || static_cast<double>(*peak) > worthwhileShare * static_cast<double>(smallest))
         return;
       smallest = *peak;
@@ -154,47 +172,26 @@ private:
 
   /// Returns its smallest peak, unless neither it nor any finer streaming is of use.
   std::optional<int64_t> addVariant(Module module) {
-    apply(*module, [&](OpPassManager &passes) { addLowering(passes, options.target); });
     if (broken || (!variants.empty() && countRuns<plan::LaunchOp>(*module) > mostLaunches))
       return std::nullopt;
     SymbolTableCollection symbols;
-    double seconds = 0;
-    for (auto entry : module->getOps<func::FuncOp>())
-      seconds += estimateSeconds(entry, options.target, symbols);
+    func::FuncOp entry = entryOf(*module);
+    double seconds = estimateSeconds(entry, options.target, symbols);
     fastest = std::min(fastest, seconds);
-    if (!isBounded() && seconds > tolerableSlowdown * fastest)
+    if (!limit && seconds > (taken.bytes() > 0 ? fittingSlowdown : tolerableSlowdown) * fastest)
       return std::nullopt;
 
-    Variant &variant = variants.emplace_back(Variant{std::move(module), {}});
-    for (auto entry : variant.module->getOps<func::FuncOp>()) {
-      variant.schedules.emplace_back(entry, options.target);
-      entry.walk([&](plan::LaunchOp launch) {
-        variant.redoesFlops |= launch->hasAttr(plan::redoneAttribute);
-      });
-    }
-    return addCandidates(variant);
-  }
-
-  /// Entries share the arena, so only the largest has to give way at each step.
-  int64_t addCandidates(const Variant &variant) {
-    SmallVector<size_t, 2> points(variant.schedules.size());
-    while (true) {
-      Candidate candidate = {.variant = &variant, .points = points};
-      candidate.redoesFlops = variant.redoesFlops;
-      size_t largest = 0;
-      for (auto [entry, schedules] : llvm::enumerate(variant.schedules)) {
-        const Schedules::Point &point = schedules.frontier()[points[entry]];
-        largest = point.peakBytes > candidate.peakBytes ? entry : largest;
-        candidate.peakBytes = std::max(candidate.peakBytes, point.peakBytes);
-        candidate.summedPeaks += point.peakBytes;
-        candidate.seconds += point.seconds;
-        candidate.redoesFlops |= point.redoneFlops > 0;
-      }
-      candidate.seconds *= candidate.margin();
+    Variant &variant = variants.emplace_back(Variant{std::move(module), {entry, options.target}});
+    entry.walk([&](plan::LaunchOp launch) {
+      variant.redoesFlops |= launch->hasAttr(plan::redoneAttribute);
+    });
+    for (auto [number, point] : llvm::enumerate(variant.schedules.frontier())) {
+      Candidate candidate = {.variant = &variant, .point = number, .peakBytes = point.peakBytes};
+      candidate.redoesFlops = variant.redoesFlops || point.redoneFlops > 0;
+      candidate.seconds = point.seconds * candidate.margin();
       candidates.push_back(candidate);
-      if (++points[largest] == variant.schedules[largest].frontier().size())
-        return candidate.peakBytes;
     }
+    return candidates.back().peakBytes;
   }
 
   const Candidate &smallestOfTheFast() const {
@@ -229,9 +226,9 @@ private:
   Finished finishSmallest(ArrayRef<Candidate> frontier) {
     Finished best = finish(frontier.back());
     for (const Candidate &candidate : llvm::reverse(frontier.drop_back())) {
-      if (bindingBytes + candidate.peakBytes > best.totalBytes)
+      if (candidate.peakBytes > best.bytes)
         break;
-      if (Finished plan = finish(candidate); plan.totalBytes <= best.totalBytes)
+      if (Finished plan = finish(candidate); plan.bytes <= best.bytes)
         best = std::move(plan);
     }
     return best;
@@ -239,53 +236,56 @@ private:
 
   Finished finish(const Candidate &candidate) {
     Module module = candidate.variant->module.get().clone();
-    for (auto [entry, schedules, point] :
-         llvm::zip(module->getOps<func::FuncOp>(), candidate.variant->schedules, candidate.points))
-      schedules.apply(point, entry);
+    candidate.variant->schedules.apply(candidate.point, entryOf(*module));
+    return place(std::move(module), candidate.margin());
+  }
+
+  Finished place(Module module, double margin) {
     apply(*module, [&](OpPassManager &passes) { addPlacement(passes, options.target); });
     if (broken)
       return {};
 
     SymbolTableCollection symbols;
     for (auto entry : module->getOps<func::FuncOp>()) {
-      double seconds = estimateSeconds(entry, options.target, symbols) * candidate.margin();
+      double seconds = estimateSeconds(entry, options.target, symbols) * margin;
       entry->setAttr(plan::secondsAttribute, Builder(entry).getF64FloatAttr(seconds));
     }
-    int64_t totalBytes = measureMemory(*module, options.target).totalBytes();
-    return {std::move(module), totalBytes};
+    Footprint joint = taken;
+    joint.include(*module, options.target);
+    return {std::move(module), joint.bytes()};
   }
 
   ModuleOp model;
   const PlanOptions &options;
-  int64_t bindingBytes = 0;
+  const Footprint &taken;
+  std::optional<int64_t> limit;
   std::deque<Variant> variants;
   std::vector<Candidate> candidates;
   double fastest = std::numeric_limits<double>::infinity();
   bool broken = false;
 };
 
-struct Search : PassWrapper<Search, OperationPass<ModuleOp>> {
-  MLIR_DEFINE_EXPLICIT_INTERNAL_INLINE_TYPE_ID(Search)
-
-  explicit Search(const PlanOptions &options) : options(options) {}
-
-  StringRef getName() const override { return "Search"; }
-
-  void runOnOperation() override {
-    Module chosen = Searcher(getOperation(), options).run();
-    if (!chosen)
-      return signalPassFailure();
-    getOperation().getBodyRegion().takeBody(chosen->getBodyRegion());
-    getOperation()->setAttrs(chosen.get()->getAttrDictionary());
-  }
-
-  PlanOptions options;
-};
-
 } // namespace
 
-std::unique_ptr<Pass> createSearch(const PlanOptions &options) {
-  return std::make_unique<Search>(options);
+int64_t Footprint::bytes() const {
+  return arenaBytes + llvm::sum_of(llvm::make_second_range(blockBytes));
+}
+
+void Footprint::include(ModuleOp plan, const Target &target) {
+  for (auto entry : plan.getOps<func::FuncOp>())
+    arenaBytes = std::max(arenaBytes, berth::arenaBytes(entry));
+  for (auto block : plan.getOps<plan::BindingOp>()) {
+    if (block.getRole() != plan::Role::saved)
+      continue;
+    int64_t &bytes = blockBytes[placeOf(block)];
+    bytes = std::max(
+        bytes, static_cast<int64_t>(llvm::alignTo(bytesOf(block.getType()), target.alignment())));
+  }
+}
+
+Module searchEntry(ModuleOp model, const PlanOptions &options, const Footprint &taken,
+                   std::optional<int64_t> limit) {
+  return Searcher(model, options, taken, limit).run();
 }
 
 } // namespace berth

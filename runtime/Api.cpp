@@ -1,6 +1,7 @@
 // The C API's boundary: checks pointers, and turns every failure into a status and a message.
 
 #include "runtime/Checkpoint.h"
+#include "runtime/EntryLookup.h"
 #include "runtime/Model.h"
 #include "runtime/berth.h"
 
@@ -94,6 +95,17 @@ const berth_entry_info *berth_program_entry(const berth_program *program, size_t
 const berth_tensor_info *berth_program_find_tensor(const berth_program *program, const char *name) {
   const Binding *binding = program && name ? program->find(name) : nullptr;
   return binding ? &binding->info : nullptr;
+}
+
+berth_status berth_program_find_entry(const berth_program *program, berth_entry_kind kind,
+                                      const berth_input_shape *shapes, size_t shape_count,
+                                      const berth_entry_info **out_entry) {
+  return guard([&] {
+    BERTH_TRY(require({{"out_entry", out_entry != nullptr}}));
+    *out_entry = nullptr;
+    BERTH_TRY(require({{"program", program != nullptr}, {"shapes", shapes || shape_count == 0}}));
+    return berth::runtime::findEntry(*program, kind, {shapes, shape_count}, *out_entry);
+  });
 }
 
 size_t berth_program_memory_bytes(const berth_program *program, berth_roles external_roles) {

@@ -41,6 +41,23 @@ std::vector<const Binding *> select(const Model &model, berth_roles roles) {
   return chosen;
 }
 
+/// Of the variants of an input or output, leaves only those that are preferred, if any is.
+template <typename IsPreferred>
+void narrowVariants(const Model &model, std::vector<const Binding *> &chosen,
+                    IsPreferred isPreferred) {
+  auto mayVary = [](const Binding *b) {
+    return b->info.role & (BERTH_ROLE_INPUT | BERTH_ROLE_OUTPUT | BERTH_ROLE_SAVED);
+  };
+  std::vector<const Binding *> preferred;
+  for (const Binding *binding : chosen)
+    if (mayVary(binding) && isPreferred(*binding))
+      preferred.push_back(binding);
+  std::erase_if(chosen, [&](const Binding *binding) {
+    auto isVariant = [&](const Binding *other) { return model.areVariants(*binding, *other); };
+    return std::ranges::any_of(preferred, isVariant) && !isPreferred(*binding);
+  });
+}
+
 Status openChecked(Shards &files, const char *path) {
   BERTH_TRY(files.open(path));
   for (const SafetensorsReader &file : files.files()) {
@@ -161,6 +178,10 @@ template <typename MayLack>
 Status matchAll(const Model &model, const Shards &file, berth_roles roles, MayLack mayLack,
                 std::vector<Match> &outFound) {
   std::vector<const Binding *> wanted = select(model, roles);
+  narrowVariants(model, wanted, [&](const Binding &binding) {
+    const Shards::Tensor *stored = findStored(file, binding.info.name, binding.info.role);
+    return stored && std::ranges::equal(stored->stored->shape, shapeOf(binding.info));
+  });
   std::vector<const Binding *> missing;
   for (const Binding *binding : wanted) {
     const Shards::Tensor *stored = nullptr;
@@ -184,6 +205,10 @@ Status copyIn(Model &model, std::span<const Match> found) {
       BERTH_TRY(pair.second->read(offset, chunk.data(), bytes));
       return model.writePart(*pair.first, offset, chunk.data(), bytes);
     }));
+    if (pair.first->info.role == BERTH_ROLE_INPUT)
+      for (const Match &earlier : std::span(found.data(), &pair))
+        if (earlier.second == pair.second && model.areVariants(*earlier.first, *pair.first))
+          model.keepValue(*earlier.first);
   }
   return {};
 }
@@ -318,6 +343,7 @@ Status saveCheckpoint(Model &model, const char *path, berth_roles roles) {
 
   // Widest elements first, so that each tensor is aligned for readers that map the file.
   std::vector<const Binding *> chosen = select(model, roles);
+  narrowVariants(model, chosen, [&](const Binding &binding) { return model.hasValue(binding); });
   std::sort(chosen.begin(), chosen.end(), [](const Binding *a, const Binding *b) {
     return std::pair(elementBytes(b->info.dtype), a) < std::pair(elementBytes(a->info.dtype), b);
   });

@@ -93,11 +93,12 @@ Status Model::start(const berth_options &options) {
   for (const Binding &binding : program.bindings) {
     Slot &slot = slots.emplace_back();
     slot.hasValue = binding.info.bytes == 0;
-    if (binding.info.role & externalRoles)
+    if (binding.info.role & externalRoles || binding.host >= 0)
       continue;
     slot.data = next;
     next += program.roundUp(binding.info.bytes);
   }
+  sharePlaces();
 
   schedules.reserve(program.entries.size());
   for (const Entry &entry : program.entries) {
@@ -142,6 +143,24 @@ Status Model::takeBlock(const berth_options &options) {
   return {};
 }
 
+void Model::sharePlaces() {
+  for (const Binding &binding : program.bindings) {
+    if (binding.host < 0 || binding.info.role & externalRoles || binding.info.bytes == 0)
+      continue;
+    Slot &guest = slots[indexOf(binding)];
+    Slot &host = slots[static_cast<size_t>(binding.host)];
+    guest.data = host.data;
+    guest.nextInPlace = host.nextInPlace ? host.nextInPlace : &host;
+    host.nextInPlace = &guest;
+  }
+}
+
+/// The others in the slot's place are about to be overwritten.
+void Model::claimPlace(Slot &slot) {
+  for (Slot *other = slot.nextInPlace; other && other != &slot; other = other->nextInPlace)
+    other->hasValue = false;
+}
+
 Status Model::findWhole(const char *name, size_t bytes, const Binding *&outBinding) const {
   outBinding = program.find(name);
   if (!outBinding) {
@@ -170,6 +189,15 @@ Status Model::requireValue(const Binding &binding) const {
   BERTH_TRY(requireStorage(binding));
   if (hasValue(binding))
     return {};
+  const Slot &slot = slots[indexOf(binding)];
+  const Slot *latest = &slot;
+  for (const Slot *other = slot.nextInPlace; other && other != &slot; other = other->nextInPlace)
+    latest = other->changedAt > latest->changedAt ? other : latest;
+  if (slot.changedAt && latest != &slot)
+    return Status::error(BERTH_MISSING_TENSOR,
+                         "%s '%s' has no value: '%s' has since taken its place",
+                         roleName(binding.info.role), binding.info.name,
+                         program.bindings[static_cast<size_t>(latest - slots.data())].info.name);
   bool computed = binding.info.role & (BERTH_ROLE_OUTPUT | BERTH_ROLE_SAVED);
   return Status::error(BERTH_MISSING_TENSOR, "%s '%s' (%s) has no value: %s",
                        roleName(binding.info.role), binding.info.name,
@@ -204,7 +232,9 @@ Status Model::bind(const char *name, void *data, size_t bytes) {
 }
 
 void Model::noteChange(Slot &slot, bool hasValue, const Entry *madeBy) {
-  slot = {.data = slot.data, .hasValue = hasValue, .changedAt = ++changes, .madeBy = madeBy};
+  slot.hasValue = hasValue;
+  slot.changedAt = ++changes;
+  slot.madeBy = madeBy;
 }
 
 /// Backward reads inputs and weights where forward did. If the caller brought the saved block, it
@@ -231,6 +261,7 @@ Status Model::writePart(const Binding &binding, size_t offset, const void *data,
     return {};
   Slot &slot = slots[indexOf(binding)];
   slot.hasValue = false;
+  claimPlace(slot);
   BERTH_TRY(device->copyFromHost(slot.data + offset, data, bytes));
   noteChange(slot, offset + bytes == binding.info.bytes);
   return {};
@@ -328,9 +359,11 @@ Status Model::execute(const Entry &entry) {
   Schedule &schedule = schedules[static_cast<size_t>(&entry - program.entries.data())];
   BERTH_TRY(requireTensors(entry));
   // A forward that fails leaves part of a new block over the old one.
-  for (uint32_t index : entry.writes)
+  for (uint32_t index : entry.writes) {
+    claimPlace(slots[index]);
     if (program.bindings[index].info.role == BERTH_ROLE_SAVED)
       slots[index].hasValue = false;
+  }
 
   if (schedule.stale)
     BERTH_TRY(resolve(entry, schedule));

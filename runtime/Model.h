@@ -34,6 +34,10 @@ public:
   berth_target target() const { return program.target; }
   bool isExternal(berth_role role) const { return role & externalRoles; }
   bool hasValue(const Binding &binding) const { return slots[indexOf(binding)].hasValue; }
+  /// Whether they take turns in one place, or would if they were not external.
+  bool areVariants(const Binding &a, const Binding &b) const { return hostOf(a) == hostOf(b); }
+  /// For a tensor that was just written, and then overwritten by a variant with the same bytes.
+  void keepValue(const Binding &binding) { slots[indexOf(binding)].hasValue = true; }
   Status requireStorage(const Binding &binding) const;
   Status requireValue(const Binding &binding) const;
 
@@ -64,6 +68,7 @@ private:
     bool hasValue = false;
     uint64_t changedAt = 0;        ///< By the count of `changes`.
     const Entry *madeBy = nullptr; ///< Null if the caller gave the value.
+    Slot *nextInPlace = nullptr;   ///< Those that share a place in the block form a ring.
   };
 
   /// An entry, ready to run.
@@ -79,7 +84,12 @@ private:
   size_t indexOf(const Binding &binding) const {
     return static_cast<size_t>(&binding - program.bindings.data());
   }
+  size_t hostOf(const Binding &binding) const {
+    return binding.host < 0 ? indexOf(binding) : static_cast<size_t>(binding.host);
+  }
   Status takeBlock(const berth_options &options);
+  void sharePlaces();
+  void claimPlace(Slot &slot);
   Status findWhole(const char *name, size_t bytes, const Binding *&outBinding) const;
   Status resolve(const Entry &entry, Schedule &schedule);
   Status run(const Entry &entry);

@@ -16,7 +16,7 @@ const Binding *berth_program::find(std::string_view name) const {
 size_t berth_program::blockBytes(berth_roles externalRoles) const {
   size_t bytes = arenaBytes;
   for (const Binding &binding : bindings)
-    if (!(binding.info.role & externalRoles))
+    if (!(binding.info.role & externalRoles) && binding.host < 0)
       bytes += roundUp(binding.info.bytes);
   return bytes;
 }

@@ -30,6 +30,8 @@ struct Initializer {
 struct Binding {
   berth_tensor_info info;
   Initializer initializer;
+  /// The binding, of the same role and no smaller, in whose room it lies; -1 if it has its own.
+  int32_t host = -1;
 };
 
 /// A name or alias of a binding.
@@ -123,7 +125,8 @@ struct berth_program { // NOLINT(readability-identifier-naming): named by the C 
 
   /// Null if no binding has the name or alias.
   const berth::runtime::Binding *find(std::string_view name) const;
-  /// The block is the arena, then each binding that is not external, all rounded up.
+  /// The block is the arena, then each binding that is not external and has no host, all rounded
+  /// up.
   size_t blockBytes(berth_roles externalRoles) const;
   size_t roundUp(size_t bytes) const { return (bytes + alignment - 1) / alignment * alignment; }
 };

@@ -148,6 +148,20 @@ BERTH_API const berth_entry_info *berth_program_entry(const berth_program *progr
 BERTH_API const berth_tensor_info *berth_program_find_tensor(const berth_program *program,
                                                              const char *name);
 
+/* The shape that an input is to have. */
+typedef struct berth_input_shape {
+  const char *name; /* Without "ENTRY.". */
+  size_t rank;
+  const int64_t *shape;
+} berth_input_shape;
+
+/* Finds the first entry of a kind whose inputs have these shapes, allocating nothing. Inputs that
+ * are not listed may have any. If there is none, `*out_entry` is NULL, and the error lists what was
+ * planned. A backward is not found so: those of a forward follow it in the list of entries. */
+BERTH_API berth_status berth_program_find_entry(const berth_program *program, berth_entry_kind kind,
+                                                const berth_input_shape *shapes, size_t shape_count,
+                                                const berth_entry_info **out_entry);
+
 /* The size of a model's one block of memory. With no external roles, it is `total_bytes`. */
 BERTH_API size_t berth_program_memory_bytes(const berth_program *program,
                                             berth_roles external_roles);
@@ -211,7 +225,9 @@ BERTH_API berth_status berth_model_reset(berth_model *model, berth_roles roles);
  * stream before it must still exist, and may then be destroyed. On the CPU it does nothing. */
 BERTH_API berth_status berth_model_set_stream(berth_model *model, void *stream);
 
-/* Runs an entry, allocating nothing. Inputs keep their values between runs.
+/* Runs an entry, allocating nothing. Inputs keep their values between runs, except that the
+ * variants of an entry, for other shapes or for evaluation, share the room for inputs, outputs and
+ * saved blocks of one name: only the latest to be written has a value.
  * After BERTH_MISSING_TENSOR or BERTH_INDEX_OUT_OF_RANGE, weights, optimizer state and gradients
  * are as they were, and the model can be used again.
  *

@@ -8,6 +8,7 @@
 #include "compiler/emit/Literals.h"
 #include "compiler/emit/Sites.h"
 #include "dialects/graph/GraphOps.h"
+#include "passes/kernels/Places.h"
 
 #include "llvm/ADT/StringExtras.h"
 #include "llvm/Support/FormatVariadic.h"
@@ -141,21 +142,26 @@ private:
 
   std::string emitBindings() {
     SmallVector<std::string> rows;
+    Places places(module);
     for (auto binding : module.getOps<plan::BindingOp>()) {
       auto type = cast<ShapedType>(binding.getType());
       auto aliases = llvm::map_to_vector(
           aliasesOf(binding), [](StringRef alias) { return stringLiteral(alias) + ","; });
       std::string aliasTable = emitTable("const char *", "aliases" + Twine(rows.size()), aliases);
       Attribute initializer = binding.getInitializerAttr();
+      std::string host;
+      if (!places.isHost(binding))
+        host = formatv(", {0}", bindingNumbers.at(places.hostOf(binding).getSymNameAttr()));
       rows.push_back(formatv(
           "/* {0} */ {{{{{1}, BERTH_ROLE_{2}, {3}, {4}, {5}, {6}, {7}, {8}, {9}},"
-          " {10}},",
+          " {10}{11}},",
           rows.size(), stringLiteral(binding.getSymName()),
           plan::stringifyRole(binding.getRole()).upper(), dtypeConstant(type.getElementType()),
           type.getRank(), emitShape(type.getShape()), bytesOf(type), aliases.size(), aliasTable,
-          initializer ? 1 : 0, initializerText(initializer)));
+          initializer ? 1 : 0, initializerText(initializer), host));
     }
-    out << "\n// {name, role, type, rank, shape, bytes, aliases, is initialized}, initializer\n";
+    out << "\n// {name, role, type, rank, shape, bytes, aliases, is initialized}, initializer, "
+           "host\n";
     return emitTable("Binding", "bindings", rows);
   }
 

@@ -20,6 +20,11 @@ EntryKind entryKind(func::FuncOp entry) {
   return parseEntryKind(text ? text.getValue() : "").value_or(EntryKind::Train);
 }
 
+StringRef originalName(func::FuncOp entry) {
+  auto original = entry->getAttrOfType<FlatSymbolRefAttr>(variantAttribute);
+  return original ? original.getValue() : entry.getName();
+}
+
 std::string inputName(func::FuncOp entry, unsigned argument) {
   if (auto name = entry.getArgAttrOfType<StringAttr>(argument, nameAttribute))
     return name.str();

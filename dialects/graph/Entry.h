@@ -10,6 +10,7 @@ inline constexpr int64_t formatVersion = 1;
 
 inline constexpr llvm::StringLiteral versionAttribute = "graph.version";
 inline constexpr llvm::StringLiteral entryAttribute = "graph.entry";
+inline constexpr llvm::StringLiteral variantAttribute = "graph.variant_of";
 inline constexpr llvm::StringLiteral nameAttribute = "graph.name";
 inline constexpr llvm::StringLiteral exactAttribute = "graph.exact";
 inline constexpr llvm::StringLiteral wrtAttribute = "graph.wrt";
@@ -19,6 +20,9 @@ enum class EntryKind : uint8_t { Train, Evaluate, Split, Update };
 
 std::optional<EntryKind> parseEntryKind(llvm::StringRef text);
 EntryKind entryKind(mlir::func::FuncOp entry);
+
+/// The name of the entry that this is a variant of, or else its own.
+llvm::StringRef originalName(mlir::func::FuncOp entry);
 
 std::string inputName(mlir::func::FuncOp entry, unsigned argument);
 std::string outputName(mlir::func::FuncOp entry, unsigned result);

@@ -35,7 +35,19 @@ Operation *GraphDialect::materializeConstant(OpBuilder &builder, Attribute value
   return ConstantOp::create(builder, loc, type, cast<DenseElementsAttr>(value));
 }
 
+static LogicalResult verifyVariant(Operation *variant, Attribute value) {
+  auto name = dyn_cast<FlatSymbolRefAttr>(value);
+  auto original =
+      name ? SymbolTable::lookupNearestSymbolFrom<func::FuncOp>(variant, name) : nullptr;
+  if (original && !original->hasAttr(variantAttribute))
+    return success();
+  return emitError(variant->getLoc())
+         << "graph.variant_of must name an entry that is no variant itself, not " << value;
+}
+
 LogicalResult GraphDialect::verifyOperationAttribute(Operation *op, NamedAttribute attribute) {
+  if (attribute.getName() == variantAttribute && isa<func::FuncOp>(op))
+    return verifyVariant(op, attribute.getValue());
   if (attribute.getName() == versionAttribute && isa<ModuleOp>(op)) {
     auto version = dyn_cast<IntegerAttr>(attribute.getValue());
     if (version && version.getValue().sge(1) && version.getValue().sle(formatVersion))

@@ -4,14 +4,18 @@
 // Ensures: entries have no arguments or results, and reach state, inputs, outputs and constants
 //   through plan.read and plan.write. Each written value is a graph.copy of its own. The model's
 //   buffers are written at the end, after every check that could stop the step. A split entry
-//   stays whole, and is described as in SplitEntries.h.
+//   stays whole, and is described as in SplitEntries.h. A variant's own bindings name the places
+//   that they share (Places.h).
 
 #include "dialects/graph/Entry.h"
 #include "passes/Passes.h"
+#include "passes/kernels/Places.h"
 #include "passes/kernels/SplitEntries.h"
 
 #include "llvm/ADT/StringExtras.h"
 #include "llvm/ADT/StringSet.h"
+
+#include <set>
 
 using namespace mlir;
 
@@ -40,16 +44,22 @@ public:
       entry->moveBefore(model.getBody(), model.getBody()->end());
       firstEntry = firstEntry ? firstEntry : entry;
       bindBody(entry);
+      if (graph::entryKind(entry) == graph::EntryKind::Train)
+        checkSameTraining(entry);
       if (graph::entryKind(entry) == graph::EntryKind::Split)
         bindBackwards(entry);
       bindSignature(entry);
     }
+    markPlaces();
     return success(!clashed);
   }
 
 private:
   void bindState(Operation *op) {
     auto replace = [&](auto state, plan::Role role) {
+      if (role == plan::Role::trainable || role == plan::Role::gradient ||
+          role == plan::Role::accumulator)
+        trainedState.insert(state.getSymName());
       rewriter.setInsertionPoint(op);
       rewriter.replaceOpWithNewOp<plan::BindingOp>(op, state.getSymName(), role, state.getType(),
                                                    state.getInitializerAttr(),
@@ -80,6 +90,46 @@ private:
     OpBuilder top(firstEntry);
     return FlatSymbolRefAttr::get(plan::BindingOp::create(
         top, loc, name.str(), role, cast<RankedTensorType>(type), initializer, ArrayAttr()));
+  }
+
+  /// Declares "ENTRY.NAME".
+  FlatSymbolRefAttr declareFor(func::FuncOp entry, Location loc, const Twine &name, plan::Role role,
+                               Type type) {
+    FlatSymbolRefAttr binding = declare(loc, entry.getName() + "." + name, role, type);
+    if (StringRef original = graph::originalName(entry); original != entry.getName())
+      places[binding.getAttr()] = rewriter.getStringAttr(original + "." + name);
+    return binding;
+  }
+
+  /// A name may mean an input in one variant and an output in another: those lie apart.
+  void markPlaces() {
+    DenseMap<StringAttr, plan::Role> roles;
+    for (auto binding : model.getOps<plan::BindingOp>())
+      roles[binding.getSymNameAttr()] = binding.getRole();
+    for (auto binding : model.getOps<plan::BindingOp>())
+      if (StringAttr place = places.lookup(binding.getSymNameAttr()))
+        if (roles.try_emplace(place, binding.getRole()).first->second == binding.getRole())
+          binding->setAttr(placeAttribute, place);
+  }
+
+  /// A group of parameters has one count of steps, which would be wrong for one that some shapes
+  /// leave out.
+  void checkSameTraining(func::FuncOp entry) {
+    std::set<StringRef> trained;
+    for (auto update : entry.getOps<plan::WriteOp>())
+      if (trainedState.contains(update.getBinding()))
+        trained.insert(update.getBinding());
+    auto &[first, expected] =
+        trainedByFirst.try_emplace(graph::originalName(entry), entry, trained).first->second;
+    SmallVector<StringRef> differing;
+    std::ranges::set_symmetric_difference(trained, expected, std::back_inserter(differing));
+    if (differing.empty())
+      return;
+    emitError(entry.getLoc()) << "all shapes must train the same parameters, but of @"
+                              << first.getName() << " and @" << entry.getName() << " only @"
+                              << (trained.contains(differing[0]) ? entry : first).getName()
+                              << " changes '" << differing[0] << "'";
+    clashed = true;
   }
 
   /// Null for an empty tensor.
@@ -130,7 +180,7 @@ private:
     std::string full = (entry.getName() + "." + name + ".grad").str();
     FlatSymbolRefAttr &binding = gradients[full];
     if (!binding)
-      binding = declare(entry.getLoc(), full, role, type);
+      binding = declareFor(entry, entry.getLoc(), name + ".grad", role, type);
     return binding;
   }
 
@@ -178,8 +228,8 @@ private:
     reserve(entry.getLoc(), entry.getName() + split::forwardSuffix, "an entry");
     entry->setAttr(split::backwardsAttribute, rewriter.getArrayAttr(backwards));
     entry->setAttr(split::savedAttribute,
-                   declare(entry.getLoc(), entry.getName() + ".saved", plan::Role::saved,
-                           RankedTensorType::get(0, rewriter.getI8Type())));
+                   declareFor(entry, entry.getLoc(), "saved", plan::Role::saved,
+                              RankedTensorType::get(0, rewriter.getI8Type())));
   }
 
   static StringRef kindOf(func::FuncOp entry) {
@@ -197,9 +247,8 @@ private:
     rewriter.setInsertionPointToStart(&body);
     for (BlockArgument argument : body.getArguments()) {
       auto binding =
-          declare(argument.getLoc(),
-                  entry.getName() + "." + graph::inputName(entry, argument.getArgNumber()),
-                  plan::Role::input, argument.getType());
+          declareFor(entry, argument.getLoc(), graph::inputName(entry, argument.getArgNumber()),
+                     plan::Role::input, argument.getType());
       argument.replaceAllUsesWith(
           plan::ReadOp::create(rewriter, argument.getLoc(), argument.getType(), binding));
       inputs.push_back(binding);
@@ -208,9 +257,8 @@ private:
     SmallVector<Attribute> outputs;
     Operation *results = body.getTerminator();
     for (auto [number, value] : llvm::enumerate(results->getOperands())) {
-      auto binding =
-          declare(value.getLoc(), entry.getName() + "." + graph::outputName(entry, number),
-                  plan::Role::output, value.getType());
+      auto binding = declareFor(entry, value.getLoc(), graph::outputName(entry, number),
+                                plan::Role::output, value.getType());
       // As soon as it exists, so that what it is made from can die.
       rewriter.setInsertionPointAfterValue(value);
       write(value.getLoc(), binding, value);
@@ -219,6 +267,7 @@ private:
 
     entry->setAttr(plan::kindAttribute, rewriter.getStringAttr(kindOf(entry)));
     entry->removeAttr(graph::entryAttribute);
+    entry->removeAttr(graph::variantAttribute);
     entry->setAttr(plan::inputsAttribute, rewriter.getArrayAttr(inputs));
     entry->setAttr(plan::outputsAttribute, rewriter.getArrayAttr(outputs));
     results->setOperands({});
@@ -233,8 +282,12 @@ private:
   func::FuncOp firstEntry;
   llvm::StringMap<std::optional<Location>> owners;
   llvm::StringSet<> modelBuffers;
+  llvm::StringSet<> trainedState;
+  /// By the name of an original: the first of its variants that trains, and what that changes.
+  llvm::StringMap<std::pair<func::FuncOp, std::set<StringRef>>> trainedByFirst;
   DenseMap<Attribute, FlatSymbolRefAttr> constants;
   llvm::StringMap<FlatSymbolRefAttr> gradients;
+  DenseMap<StringAttr, StringAttr> places;
   bool clashed = false;
 };
 

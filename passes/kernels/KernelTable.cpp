@@ -10,9 +10,7 @@ KernelTable::KernelTable(ModuleOp module)
     : symbols(module), firstEntry(llvm::find_if(*module.getBody(), llvm::IsaPred<func::FuncOp>)),
       count(llvm::range_size(module.getOps<plan::KernelOpInterface>())) {}
 
-plan::LaunchOp KernelTable::launch(OpBuilder &b, Location loc, OwningOpRef<Operation *> kernel,
-                                   ValueRange inputs) {
-  FunctionType signature = cast<plan::KernelOpInterface>(*kernel).getSignature();
+StringAttr KernelTable::add(OwningOpRef<Operation *> kernel) {
   std::string text;
   llvm::raw_string_ostream stream(text);
   kernel->print(stream, OpPrintingFlags().assumeVerified().useLocalScope());
@@ -20,11 +18,25 @@ plan::LaunchOp KernelTable::launch(OpBuilder &b, Location loc, OwningOpRef<Opera
   StringAttr &name = namesByText[text];
   if (!name) {
     StringRef stem = SymbolTable::getSymbolName(*kernel);
-    SymbolTable::setSymbolName(*kernel, b.getStringAttr(stem + "_" + Twine(count++)));
+    SymbolTable::setSymbolName(*kernel, (stem + "_" + Twine(count++)).str());
     name = symbols.insert(kernel.release(), firstEntry);
   }
-  return plan::LaunchOp::create(b, loc, signature.getResults(), FlatSymbolRefAttr::get(name),
-                                inputs, ValueRange(), Value());
+  return name;
+}
+
+StringAttr KernelTable::addCopy(plan::KernelOpInterface kernel) {
+  Operation *copy = kernel->clone();
+  StringRef numbered = SymbolTable::getSymbolName(kernel);
+  SymbolTable::setSymbolName(copy, numbered.rtrim("_0123456789"));
+  return add(copy);
+}
+
+plan::LaunchOp KernelTable::launch(OpBuilder &b, Location loc, OwningOpRef<Operation *> kernel,
+                                   ValueRange inputs) {
+  FunctionType signature = cast<plan::KernelOpInterface>(*kernel).getSignature();
+  return plan::LaunchOp::create(b, loc, signature.getResults(),
+                                FlatSymbolRefAttr::get(add(std::move(kernel))), inputs,
+                                ValueRange(), Value());
 }
 
 } // namespace berth

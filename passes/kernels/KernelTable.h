@@ -17,6 +17,9 @@ public:
   plan::LaunchOp launch(mlir::OpBuilder &b, mlir::Location loc,
                         mlir::OwningOpRef<mlir::Operation *> kernel, mlir::ValueRange inputs);
 
+  /// Adds a kernel of another module, unless an equal one is here. Returns its name in this one.
+  mlir::StringAttr addCopy(plan::KernelOpInterface kernel);
+
   plan::KernelOpInterface kernelOf(plan::LaunchOp launch) const {
     return symbols.lookup<plan::KernelOpInterface>(launch.getKernelAttr().getAttr());
   }
@@ -24,6 +27,8 @@ public:
   mlir::SymbolTable symbols;
 
 private:
+  mlir::StringAttr add(mlir::OwningOpRef<mlir::Operation *> kernel);
+
   mlir::Block::iterator firstEntry;
   llvm::StringMap<mlir::StringAttr> namesByText;
   int64_t count;

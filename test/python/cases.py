@@ -8,8 +8,8 @@ from torch.utils._pytree import tree_flatten, tree_leaves, tree_unflatten
 
 import berth
 from berth._importer import import_model
-from berth._inputs import Signature
 from berth._matching import mismatches
+from berth._shapes import Signatures
 from berth._state import ModelState
 
 
@@ -82,7 +82,7 @@ def _differences(ours, eager, exact):
 def refusal(case):
     """The importer's error for a case, if it has one."""
     try:
-        import_model(ModelState(_Together([case])), Signature(()), {})
+        import_model(ModelState(_Together([case])), Signatures(()), {})
     except berth.BerthError as error:
         return str(error)
     return None

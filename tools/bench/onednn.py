@@ -139,7 +139,7 @@ def write_graph(workload: str, folder: Path) -> Path:
     import torch
 
     from berth._importer import import_model
-    from berth._inputs import Signature
+    from berth._shapes import Signatures
     from berth._state import ModelState
     from berth._updates import updates_for
     from workloads import build
@@ -149,7 +149,7 @@ def write_graph(workload: str, folder: Path) -> Path:
     state = ModelState(built.model)
     file = folder / f"{workload}.mlir"
     file.write_text(
-        import_model(state, Signature(built.inputs), updates_for(state, None).groups).ir
+        import_model(state, Signatures(built.inputs), updates_for(state, None).groups).ir
     )
     return file
 

@@ -111,7 +111,7 @@ constexpr Flag flags[] = {
      [](StringRef text, Arguments &a) { return isValidName(a.project.name = text); }},
     {"--json", "", only(Command::Plan), false, "Print the report as JSON", "",
      [](StringRef, Arguments &a) { return a.json = true; }},
-    {"--evaluate", "", only(Command::Plan) | only(Command::Compile), false,
+    {"--evaluate", "", only(Command::Plan) | only(Command::Compile) | only(Command::Build), false,
      "Add an entry that only computes the loss, without dropout", "",
      [](StringRef, Arguments &a) { return a.plan.evaluate = true; }},
     {"--data", "FILE", only(Command::Train), true, "The inputs, as safetensors", "a file",

@@ -29,9 +29,9 @@ from torch import Tensor, nn
 from berth import Memory, Step
 from berth._driver import build_environment
 from berth._importer import Traced
-from berth._inputs import Signature
 from berth._matching import mismatches
 from berth._runtime import Instance
+from berth._shapes import Signatures
 from berth._state import ModelState
 from berth._updates import updates_for
 from workloads import build
@@ -114,7 +114,7 @@ class Trial:
         self.step = Step(
             Instance(library_of(program), device),
             state,
-            Signature(self.inputs),
+            Signatures(self.inputs),
             updates_for(state, self.optimizer),
             cast(Memory, None),  # Only users read the report.
             {"train": Traced([((), torch.float32)], program["written"], draws=False)},

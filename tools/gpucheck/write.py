@@ -17,7 +17,7 @@ from typing import Any, NamedTuple
 
 import berth
 from berth._importer import import_model
-from berth._inputs import Signature
+from berth._shapes import Signatures
 from berth._state import ModelState
 from workloads import WORKLOADS, build
 
@@ -53,7 +53,7 @@ def write_program(case: Case, folder: Path, target: str, arch: str) -> dict[str,
     workload = build(case.workload, small=case.small)
     state = ModelState(workload.model)
     groups = {entry.name: 0 for entry in state.tensors if entry.requires_grad}
-    ir, entries = import_model(state, Signature(workload.inputs), groups)
+    ir, entries = import_model(state, Signatures(workload.inputs), groups)
 
     words = [case.workload, "small" if case.small else None, case.budget]
     name = "_".join(filter(None, words)).replace("-", "_")

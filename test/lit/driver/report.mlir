@@ -16,7 +16,7 @@ graph.parameter @b trainable : tensor<32x4xf32> = #graph.normal<0.1>
 // CHECK:      "entries": [
 // One product: 2 * 2 * 16 * 32.
 // CHECK:        "flops": 2048,
-// CHECK-NEXT:   "kind": "evaluate",
+// CHECK:        "kind": "evaluate",
 // CHECK:        "name": "features",
 // CHECK:        "saved_bytes": 0,
 func.func @features(%x: tensor<2x16xf32>) -> tensor<2x32xf32> attributes {graph.entry = "evaluate"} {
@@ -27,7 +27,7 @@ func.func @features(%x: tensor<2x16xf32>) -> tensor<2x32xf32> attributes {graph.
 
 // Forward is 2 * 8 * (16 * 32 + 32 * 4); backward adds only b's gradient, 2 * 8 * 32 * 4.
 // CHECK:        "flops": 12288,
-// CHECK-NEXT:   "kind": "train",
+// CHECK:        "kind": "train",
 func.func @train(%x: tensor<8x16xf32>) -> tensor<f32> {
   %a = graph.read @a : tensor<16x32xf32>
   %b = graph.read @b : tensor<32x4xf32>

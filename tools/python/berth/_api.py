@@ -1,6 +1,7 @@
 """The public functions."""
 
 import os
+from collections.abc import Iterable
 from dataclasses import replace
 from pathlib import Path
 from tempfile import TemporaryDirectory
@@ -16,11 +17,12 @@ from . import _driver
 from ._errors import BerthError
 from ._function import Function
 from ._importer import import_function, import_model
-from ._inputs import Inputs, Signature, split_inputs
+from ._inputs import Inputs, split_inputs
 from ._memory import Memory
 from ._outputs import Outputs
 from ._ranks import DataParallel, Reducer, copy_from_first_rank, group_of, is_parallel
 from ._runtime import Instance
+from ._shapes import Signatures
 from ._spelling import checks_keywords
 from ._state import ModelState
 from ._step import Step
@@ -41,6 +43,7 @@ def compile(
     accumulate: int = 1,
     skip_nonfinite: bool = False,
     data_parallel: DataParallel = None,
+    shapes: Iterable[Inputs] | None = None,
     budget: int | str | None = None,
     target: Target | None = None,
     threads: int | None = None,
@@ -60,6 +63,7 @@ def compile(
         skip_nonfinite: Skips an update whose gradients are infinite or NaN.
         data_parallel: Whether to average gradients over the ranks of `torch.distributed`, or the
             process group to do it over. By default it is done if there are several ranks.
+        shapes: More examples like `inputs`, of other sizes. A call runs the plan that it matches.
         budget: A bound on `memory.total_bytes`: a number of bytes, a size like "2GiB", or "min"
             for the smallest plan found.
         target: By default, the model's device.
@@ -68,13 +72,13 @@ def compile(
         precision: To what the factors of f32 products are rounded: "bf16", as autocast would, or
             "tf32", on a GPU only. By default every op works in the type that the model gives it.
     """
-    state, signature = ModelState(model), Signature(inputs)
-    device = _device_to_run_on(state, signature, target)
+    state, signatures = ModelState(model), Signatures(inputs, shapes)
+    device = _device_to_run_on(state, signatures, target)
     updates = updates_for(state, optimizer)
     options = _driver.Options(updates.kind, budget, device.type, threads, arch, precision)
     options = _with_update_options(options, clip_norm, accumulate, skip_nonfinite, data_parallel)
     group = group_of(data_parallel)
-    ir, entries = import_model(state, signature, updates.groups, evaluate=evaluate)
+    ir, entries = import_model(state, signatures, updates.groups, evaluate=evaluate)
     state.current()  # Refuse what cannot be bound before the time goes into a build.
     library, memory = _driver.build(ir, options)
     instance, reducer = Instance(library, device), None
@@ -84,7 +88,7 @@ def compile(
     return Step(
         instance,
         state,
-        signature,
+        signatures,
         updates,
         memory,
         entries,
@@ -99,6 +103,7 @@ def function(
     model: nn.Module,
     inputs: Inputs,
     *,
+    shapes: Iterable[Inputs] | None = None,
     budget: int | str | None = None,
     target: Target | None = None,
     threads: int | None = None,
@@ -110,14 +115,15 @@ def function(
     The model returns any tensors, perhaps in tuples, lists and dicts. An input gets a gradient if
     its example requires one. The options are those of `compile`.
     """
-    state, signature, outputs = ModelState(model), Signature(inputs, gradients=True), Outputs()
-    device = _device_to_run_on(state, signature, target)
-    ir, entries = import_function(state, signature, outputs)
+    state, signatures = ModelState(model), Signatures(inputs, shapes, gradients=True)
+    outputs = {suffix: Outputs() for suffix, _ in signatures}
+    device = _device_to_run_on(state, signatures, target)
+    ir, entries = import_function(state, signatures, outputs)
     state.current(allow_hooks=True)
     options = _driver.Options("none", budget, device.type, threads, arch, precision)
     library, memory = _driver.build(ir, options)
     instance = Instance(library, device)
-    return Function(instance, state, signature, outputs, memory, entries["function"])
+    return Function(instance, state, signatures, outputs, memory, entries)
 
 
 def _with_update_options(
@@ -139,9 +145,9 @@ def _with_update_options(
 
 
 def _device_to_run_on(
-    state: ModelState, signature: Signature, target: Target | None
+    state: ModelState, signatures: Signatures, target: Target | None
 ) -> torch.device:
-    device = state.device_with(signature)
+    device = state.device_with(signatures)
     if device.type not in ("cpu", "cuda") or target not in (None, device.type):
         raise BerthError(
             f"a step runs where the model is, and it is on {device}; "
@@ -161,6 +167,7 @@ def plan(
     accumulate: int = 1,
     skip_nonfinite: bool = False,
     data_parallel: DataParallel = None,
+    shapes: Iterable[Inputs] | None = None,
     budget: int | str | None = None,
     target: Target | None = None,
     threads: int | None = None,
@@ -168,26 +175,31 @@ def plan(
     precision: Precision | None = None,
 ) -> Memory:
     """The memory that `compile` would plan. Builds nothing, and takes models on `meta` too."""
-    state, signature = ModelState(model), Signature(inputs)
-    target = target or ("cuda" if state.device_with(signature).type == "cuda" else "cpu")
+    state, signatures = ModelState(model), Signatures(inputs, shapes)
+    target = target or ("cuda" if state.device_with(signatures).type == "cuda" else "cpu")
     updates = updates_for(state, optimizer)
     options = _driver.Options(updates.kind, budget, target, threads, arch, precision)
     options = _with_update_options(options, clip_norm, accumulate, skip_nonfinite, data_parallel)
-    ir, _ = import_model(state, signature, updates.groups, evaluate=evaluate)
+    ir, _ = import_model(state, signatures, updates.groups, evaluate=evaluate)
     return _driver.plan(ir, options)
 
 
 @checks_keywords
 def export(
-    model: nn.Module, inputs: Inputs, directory: str | os.PathLike[str], *, evaluate: bool = False
+    model: nn.Module,
+    inputs: Inputs,
+    directory: str | os.PathLike[str],
+    *,
+    evaluate: bool = False,
+    shapes: Iterable[Inputs] | None = None,
 ) -> None:
     """Writes model.mlir, weights.safetensors and inputs.safetensors, for the `berth` command."""
-    state, signature = ModelState(model), Signature(inputs)
-    if state.device_with(signature).type == "meta":
+    state, signatures = ModelState(model), Signatures(inputs, shapes)
+    if state.device_with(signatures).type == "meta":
         raise BerthError("a model on the meta device has no weights to export")
-    ir = import_model(state, signature, updates_for(state, None).groups, evaluate=evaluate).ir
+    ir = import_model(state, signatures, updates_for(state, None).groups, evaluate=evaluate).ir
     weights = {entry.name: entry.get() for entry in state.tensors}
-    examples = signature.bind(*split_inputs(inputs))
+    examples = signatures.first.bind(*split_inputs(inputs))
     folder = Path(directory)
     try:
         folder.mkdir(parents=True, exist_ok=True)

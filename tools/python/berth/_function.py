@@ -15,9 +15,8 @@ from ._inputs import Signature, is_aligned, readable
 from ._memory import Memory
 from ._outputs import Outputs
 from ._runtime import Instance
+from ._shapes import Signatures
 from ._state import ModelState, has_gradient_hook
-
-_BLOCK = "function.saved"
 
 
 class Function:
@@ -27,21 +26,20 @@ class Function:
         self,
         instance: Instance,
         state: ModelState,
-        signature: Signature,
-        outputs: Outputs,
+        signatures: Signatures,
+        outputs: Mapping[str, Outputs],
         memory: Memory,
-        traced: Traced,
+        entries: Mapping[str, Traced],
     ) -> None:
         self._instance = instance
         self._state = state
-        self._signature = signature
+        self._signatures = signatures
         self._outputs = outputs
         self._memory = memory
-        self._traced = traced
-        forward, *backwards = instance.entries()
-        self._output_names = forward.outputs
-        self._backwards = Backwards(forward, backwards)
-        self._kept_inputs = [name for name in forward.inputs if name in self._backwards.reads]
+        self._variants = {
+            suffix: _Variant(f"function{suffix}", signature, instance, memory, entries)
+            for suffix, signature in signatures
+        }
         self._lock = threading.Lock()  # There is one arena, and ctypes releases the GIL.
 
     @property
@@ -50,12 +48,35 @@ class Function:
 
     def __call__(self, /, *args: Any, **kwargs: Any) -> Any:
         """Runs forward, and returns what the model would. Autograd runs backward."""
-        inputs = self._signature.bind(args, kwargs)
+        suffix, inputs = self._signatures.select(args, kwargs)
+        variant = self._variants[suffix]
         state = self._state.current(allow_hooks=True)
-        sources = {f"function.{name}": x for name, x in inputs.items()} | state
-        sources = {n: x for n, x in sources.items() if f"{n}.grad" in self._backwards.writes}
-        call = _Call(self, inputs, state, list(sources))
-        return self._outputs.unflatten(_Node.apply(call, *sources.values()))
+        sources = {f"{variant.name}.{name}": x for name, x in inputs.items()} | state
+        sources = {n: x for n, x in sources.items() if f"{n}.grad" in variant.backwards.writes}
+        call = _Call(self, variant, inputs, state, list(sources))
+        return self._outputs[suffix].unflatten(_Node.apply(call, *sources.values()))
+
+
+class _Variant:
+    """The forward and the backwards for inputs of one shape."""
+
+    def __init__(
+        self,
+        name: str,
+        signature: Signature,
+        instance: Instance,
+        memory: Memory,
+        entries: Mapping[str, Traced],
+    ) -> None:
+        forward, *backwards = (e for e in instance.entries() if e.name.startswith(f"{name}."))
+        self.name = name
+        self.traced = entries[name]
+        self.inputs = {f"{name}.{spec.name}": spec for spec in signature.tensors}
+        self.outputs = forward.outputs
+        self.block = f"{name}.saved"
+        self.block_bytes = memory.entries[forward.name].saved_bytes
+        self.backwards = Backwards(forward, backwards)
+        self.kept_inputs = [each for each in forward.inputs if each in self.backwards.reads]
 
 
 class _Call:
@@ -68,11 +89,13 @@ class _Call:
     def __init__(
         self,
         function: Function,
+        variant: _Variant,
         inputs: Mapping[str, Tensor],
         state: Mapping[str, Tensor],
         sources: Sequence[str],
     ) -> None:
         self._function = function
+        self._variant = variant
         self._inputs = inputs
         self._state = state
         self._sources = sources
@@ -80,32 +103,36 @@ class _Call:
         self._versions: dict[str, int] = {}
 
     def forward(self, ctx: Any) -> tuple[Tensor, ...]:
-        f, state = self._function, self._state
+        f, variant, state = self._function, self._variant, self._state
         inputs, self._inputs = self._inputs, {}
         device = f._instance.device
-        block = torch.empty(f.memory.saved_bytes, dtype=torch.uint8, device=device)
-        outputs = [torch.empty(shape, dtype=t, device=device) for shape, t in f._traced.results]
-        tensors = _calls.gather(f._instance, "function", state, inputs, draws=f._traced.draws)
-        tensors |= {**dict(zip(f._output_names, outputs, strict=True)), _BLOCK: block}
-        written = {name: state[name] for name in f._traced.written}
+        block = torch.empty(variant.block_bytes, dtype=torch.uint8, device=device)
+        outputs = [
+            torch.empty(shape, dtype=t, device=device) for shape, t in variant.traced.results
+        ]
+        tensors = _calls.gather(
+            f._instance, variant.name, state, inputs, draws=variant.traced.draws
+        )
+        tensors |= {**dict(zip(variant.outputs, outputs, strict=True)), variant.block: block}
+        written = {name: state[name] for name in variant.traced.written}
         with f._lock:
-            _calls.run(f._instance, "function.forward", tensors, written)
+            _calls.run(f._instance, f"{variant.name}.forward", tensors, written)
 
-        self._versions = {n: _version(x) for n, x in state.items() if n in f._backwards.reads}
-        ctx.save_for_backward(block, *(inputs[n.removeprefix("function.")] for n in f._kept_inputs))
+        self._versions = {n: _version(x) for n, x in state.items() if n in variant.backwards.reads}
+        ctx.save_for_backward(block, *(inputs[variant.inputs[n].name] for n in variant.kept_inputs))
         ctx.set_materialize_grads(False)
         ctx.mark_non_differentiable(
-            *(x for number, x in enumerate(outputs) if not f._backwards.starts_from(number))
+            *(x for number, x in enumerate(outputs) if not variant.backwards.starts_from(number))
         )
         return tuple(outputs)
 
     def backward(self, ctx: Any, cotangents: Sequence[Tensor | None]) -> list[Tensor | None]:
         if torch.is_grad_enabled():
             raise BerthError("a berth.function has no second derivative; drop create_graph=True")
-        f = self._function
+        f, variant = self._function, self._variant
         given = {number: x for number, x in enumerate(cotangents) if x is not None}
         kept = self._kept(ctx)
-        runs = f._backwards.cover(given.keys())
+        runs = variant.backwards.cover(given.keys())
         for name in {name for run in runs for name in run.reads} & self._versions.keys():
             kept[name] = self._unchanged(name)
 
@@ -132,7 +159,7 @@ class _Call:
                     "reads it; pass a clone"
                 ) from error
             raise
-        names = [_BLOCK, *self._function._kept_inputs]
+        names = [self._variant.block, *self._variant.kept_inputs]
         return {name: readable(tensor) for name, tensor in zip(names, saved, strict=True)}
 
     def _unchanged(self, name: str) -> Tensor:
@@ -153,16 +180,16 @@ class _Call:
         gradients: dict[str, Tensor],
     ) -> None:
         """Uses up cotangents of `given`, and adds to `gradients` what autograd is to be handed."""
-        f = self._function
-        tensors = {name: kept[name] for name in (_BLOCK, *run.reads)}
+        f, variant = self._function, self._variant
+        tensors = {name: kept[name] for name in (variant.block, *run.reads)}
         for number, name in run.cotangents.items():
-            shape, dtype = f._traced.results[number]
+            shape, dtype = variant.traced.results[number]
             if number in given:
                 tensors[name] = readable(given.pop(number))
             else:
                 tensors[name] = torch.zeros(shape, dtype=dtype, device=f._instance.device)
 
-        specs = {f"function.{spec.name}": spec for spec in f._signature.tensors}
+        specs = variant.inputs
         written = {}
         for name in run.reaches:
             if name in specs:

@@ -1,6 +1,6 @@
 """The arguments that a model was compiled for."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Hashable, Mapping, Sequence
 from dataclasses import astuple, dataclass
 from typing import Any, Self
 
@@ -39,7 +39,11 @@ class TensorSpec:
         else:
             got = f"a {tensor.layout} tensor" if isinstance(tensor, Tensor) else repr(tensor)
         wanted = _describe(self.shape, self.dtype, self.device)
-        raise BerthError(f"{kind} '{self.name}' is {got}, but the step was compiled for {wanted}")
+        resized = kind == "input" and isinstance(tensor, Tensor) and tensor.shape != self.shape
+        raise BerthError(
+            f"{kind} '{self.name}' is {got}, but the step was compiled for {wanted}"
+            + ("; to plan for several sizes, compile with shapes=" if resized else "")
+        )
 
 
 def is_aligned(tensor: Tensor) -> bool:
@@ -88,6 +92,8 @@ class Signature:
         self.wrt = {s.name for s in self.tensors if gradients and leaves[s.name].requires_grad}
         """The inputs that get a gradient: with `gradients`, those whose examples require one."""
         self.bind(*split_inputs(inputs))
+        self.key = key_of(*split_inputs(inputs))
+        self.text = describe_inputs(*split_inputs(inputs))
 
     def arguments(self, tensors: Sequence[Tensor]) -> tuple[tuple[Any, ...], dict[str, Any]]:
         """The model's arguments, with these tensors in the places of the examples."""
@@ -126,6 +132,21 @@ class Signature:
                     "compile for an example that does"
                 )
         return tensors
+
+
+def key_of(args: tuple[Any, ...], kwargs: dict[str, Any]) -> Hashable:
+    """Equal for calls that one trace of the model serves."""
+    return frozenset(
+        (name, (x.shape, x.dtype, x.device) if isinstance(x, Tensor) else (type(x), repr(x)))
+        for name, x in _flatten(args, kwargs)[0].items()
+    )
+
+
+def describe_inputs(args: tuple[Any, ...], kwargs: dict[str, Any]) -> str:
+    return ", ".join(
+        f"{name}: {_describe(x.shape, x.dtype, x.device) if isinstance(x, Tensor) else repr(x)}"
+        for name, x in _flatten(args, kwargs)[0].items()
+    )
 
 
 def _flatten(args: tuple[Any, ...], kwargs: dict[str, Any]) -> tuple[dict[str, Any], Any]:

@@ -47,7 +47,15 @@ class _Options(ctypes.Structure):
     )
 
 
-_TensorInfo = POINTER(c_char_p)  # Only its first field, the name, is read.
+class _TensorInfo(ctypes.Structure):
+    _fields_ = (  # Those that follow are not read.
+        ("name", c_char_p),
+        ("role", c_int),
+        ("dtype", c_int),
+        ("rank", c_size_t),
+        ("shape", c_void_p),
+        ("bytes", c_size_t),
+    )
 
 
 class _EntryInfo(ctypes.Structure):
@@ -55,9 +63,9 @@ class _EntryInfo(ctypes.Structure):
         ("name", c_char_p),
         ("kind", c_int),
         ("input_count", c_size_t),
-        ("inputs", POINTER(_TensorInfo)),
+        ("inputs", POINTER(POINTER(_TensorInfo))),
         ("output_count", c_size_t),
-        ("outputs", POINTER(_TensorInfo)),
+        ("outputs", POINTER(POINTER(_TensorInfo))),
     )
 
 
@@ -98,7 +106,7 @@ _FUNCTIONS: dict[str, tuple[Any, ...]] = {  # The result's type, then the argume
     "berth_api_version": (c_int,),
     "berth_last_error": (c_char_p,),
     "berth_program_entry": (POINTER(_EntryInfo), c_void_p, c_size_t),
-    "berth_program_find_tensor": (c_void_p, c_void_p, c_char_p),
+    "berth_program_find_tensor": (POINTER(_TensorInfo), c_void_p, c_char_p),
     "berth_program_memory_bytes": (c_size_t, c_void_p, c_uint32),
     "berth_model_create": (c_int, c_void_p, POINTER(_Options), POINTER(c_void_p)),
     "berth_model_destroy": (None, c_void_p),
@@ -141,21 +149,21 @@ class Instance:
             # A function's results and saved block move with its inputs, so slots would not help.
             if self.has("train.loss"):
                 inputs = {name for entry in self.entries() for name in entry.inputs}
-                self._slots = FixedSlots(inputs.__contains__)
+                self._slots = FixedSlots({name: self._find(name).contents.bytes for name in inputs})
         self._model = c_void_p()
         with self._on_device():
             self._check(self._api.berth_model_create(self._program, options, byref(self._model)))
         weakref.finalize(self, self._api.berth_model_destroy, self._model)
 
     def has(self, name: str) -> bool:
-        return bool(self._api.berth_program_find_tensor(self._program, name.encode()))
+        return bool(self._find(name))
 
     def entries(self) -> list[EntryInfo]:
         found: list[EntryInfo] = []
         while pointer := self._api.berth_program_entry(self._program, len(found)):
             entry = pointer.contents
-            inputs = [entry.inputs[i][0].decode() for i in range(entry.input_count)]
-            outputs = [entry.outputs[i][0].decode() for i in range(entry.output_count)]
+            inputs = [entry.inputs[i][0].name.decode() for i in range(entry.input_count)]
+            outputs = [entry.outputs[i][0].name.decode() for i in range(entry.output_count)]
             found.append(EntryInfo(entry.name.decode(), inputs, outputs))
         return found
 
@@ -260,6 +268,9 @@ class Instance:
             self._check(self._api.berth_model_update(self._model, byref(self._updated)))
         else:
             self._call("run", entry)
+
+    def _find(self, name: str) -> Any:
+        return self._api.berth_program_find_tensor(self._program, name.encode())
 
     def _call(self, verb: str, name: str, *arguments: Any) -> None:
         function = getattr(self._api, f"berth_model_{verb}")

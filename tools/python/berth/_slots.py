@@ -1,6 +1,6 @@
 """Fixed addresses for the tensors that are new with each call."""
 
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
 
 import torch
@@ -16,8 +16,9 @@ class FixedSlots:
     Anything else is too large to hold twice, and seldom moves.
     """
 
-    def __init__(self, is_input: Callable[[str], bool]) -> None:
-        self._is_input = is_input
+    def __init__(self, input_bytes: Mapping[str, int]) -> None:
+        self._input_bytes = input_bytes
+        self._places: dict[str, Tensor] = {}
         self._first_addresses: dict[str, int] = {}
         self._slots: dict[str, Tensor] = {}
 
@@ -32,11 +33,22 @@ class FixedSlots:
             }
             yield {**tensors, **slots}
             for name, slot in slots.items():
-                if not self._is_input(name):
+                if name not in self._input_bytes:
                     tensors[name].data.copy_(slot)
 
     def _make_slot(self, name: str, tensor: Tensor) -> bool:
         moved = self._first_addresses.setdefault(name, tensor.data_ptr()) != tensor.data_ptr()
-        if moved and (tensor.nbytes <= _SMALL_BYTES or self._is_input(name)):
+        if moved and name in self._input_bytes:
+            place = self._place_of(name, tensor.device)
+            self._slots[name] = place[: tensor.nbytes].view(tensor.dtype).view(tensor.shape)
+        elif moved and tensor.nbytes <= _SMALL_BYTES:
             self._slots[name] = torch.empty_like(tensor)
         return name in self._slots
+
+    def _place_of(self, name: str, device: torch.device) -> Tensor:
+        """Inputs named ENTRY.NAME take turns in one place for each NAME."""
+        _, _, short = name.partition(".")
+        if short not in self._places:
+            sizes = (n for each, n in self._input_bytes.items() if each.partition(".")[2] == short)
+            self._places[short] = torch.empty(max(sizes), dtype=torch.uint8, device=device)
+        return self._places[short]

@@ -9,7 +9,8 @@ import torch
 from torch import Tensor, nn
 
 from ._errors import BerthError
-from ._inputs import Signature, TensorSpec, is_aligned
+from ._inputs import TensorSpec, is_aligned
+from ._shapes import Signatures
 
 _Place = tuple[Mapping[str, Any], str]
 """A module's table of parameters, buffers or attributes, and a key of it."""
@@ -78,10 +79,10 @@ class ModelState:
             name += "_"
         return self._add(name, tensor, ({name: tensor}, name), False)
 
-    def device_with(self, signature: Signature) -> torch.device:
+    def device_with(self, signatures: Signatures) -> torch.device:
         """The one device of the parameters and the inputs."""
         parameters = (entry.spec for entry in self.tensors if entry.is_parameter)
-        specs = list(chain(parameters, signature.tensors))
+        specs = list(chain(parameters, *(signature.tensors for _, signature in signatures)))
         for spec in specs:
             if spec.device != specs[0].device:
                 raise BerthError(

@@ -12,10 +12,10 @@ from . import _calls
 from ._checkpoint import Checkpoints, FilePath
 from ._errors import BerthError
 from ._importer import Traced
-from ._inputs import Signature
 from ._memory import Memory
 from ._ranks import Reducer
 from ._runtime import Instance
+from ._shapes import Signatures
 from ._state import ModelState
 from ._updates import Update, Updates, checked_clip_norm, checked_weight
 
@@ -31,7 +31,7 @@ class Step:
         self,
         instance: Instance,
         state: ModelState,
-        signature: Signature,
+        signatures: Signatures,
         updates: Updates,
         memory: Memory,
         entries: Mapping[str, Traced],
@@ -42,7 +42,7 @@ class Step:
     ) -> None:
         self._instance = instance
         self._state = state
-        self._signature = signature
+        self._signatures = signatures
         self._updates = updates
         self._memory = memory
         self._entries = entries
@@ -107,8 +107,9 @@ class Step:
     def __call__(self, /, *args: Any, **kwargs: Any) -> Tensor:
         """Runs forward, backward and, once enough calls are pending, the update. Returns the loss."""
         with self._lock, torch.inference_mode(False), torch.no_grad():
-            inputs, state = self._signature.bind(args, kwargs), self._state.current()
-            entry, numbers = "train", {}
+            suffix, inputs = self._signatures.select(args, kwargs)
+            state = self._state.current()
+            entry, numbers = f"train{suffix}", {}
             if self._instance.has("optimizer.call_weight"):
                 weight = _DEFAULT_WEIGHT if self._weight is None else self._weight
                 numbers["optimizer.call_weight"] = weight
@@ -139,9 +140,9 @@ class Step:
         if "evaluate" not in self._entries:
             raise BerthError("the step cannot evaluate; compile it with evaluate=True")
         with self._lock, torch.inference_mode(False), torch.no_grad():
-            inputs = self._signature.bind(args, kwargs)
+            suffix, inputs = self._signatures.select(args, kwargs)
             state = self._state.current(any_mode=True, allow_hooks=True)
-            return self._run("evaluate", inputs, state, {}, {})
+            return self._run(f"evaluate{suffix}", inputs, state, {}, {})
 
     def save(
         self, path: FilePath, *, metadata: Mapping[str, str] | None = None, frozen: bool = False

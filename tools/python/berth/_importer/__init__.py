@@ -1,7 +1,7 @@
 """Imports a PyTorch model as a module of the graph dialect."""
 
 from collections import defaultdict
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from typing import NamedTuple
 
 import torch
@@ -13,10 +13,11 @@ from torch.fx import Node
 from .._errors import BerthError
 from .._inputs import Signature
 from .._outputs import Outputs
+from .._shapes import Signatures
 from .._state import ModelState, StateTensor
 from . import ops
 from .aliasing import Storage
-from .capture import capture, eval_mode, loss_of, model_name
+from .capture import Select, capture, eval_mode, loss_of, model_name
 from .interpreter import Interpreter
 from .ir import (
     ELEMENT_TYPES,
@@ -47,26 +48,45 @@ class Imported(NamedTuple):
 
 
 def import_model(
-    state: ModelState, signature: Signature, groups: Mapping[str, int], *, evaluate: bool = False
+    state: ModelState, signatures: Signatures, groups: Mapping[str, int], *, evaluate: bool = False
 ) -> Imported:
-    """Imports the entry `train`, and perhaps `evaluate`; each returns the loss.
+    """Imports the entry `train`, and perhaps `evaluate`, for each signature; all return the loss.
 
     `groups` names the parameters that train, and gives each its group. Adds to `state` the other
     tensors that the model turns out to use.
     """
-    programs = {"train": capture(state.model, signature, loss_of)}
+    entries = _trace_each("train", "train", state, signatures, lambda _: loss_of)
     if evaluate:
         with eval_mode(state.model):
-            programs["evaluate"] = capture(state.model, signature, loss_of)
-    entries = [_trace(kind, kind, each, state, signature) for kind, each in programs.items()]
+            entries += _trace_each("evaluate", "evaluate", state, signatures, lambda _: loss_of)
     return _finish(state, groups, entries)
 
 
-def import_function(state: ModelState, signature: Signature, outputs: Outputs) -> Imported:
-    """Imports the split entry `function`, and teaches `outputs` what the model returns."""
-    program = capture(state.model, signature, outputs.flatten)
+def import_function(
+    state: ModelState, signatures: Signatures, outputs: Mapping[str, Outputs]
+) -> Imported:
+    """Imports a split entry `function` for each signature.
+
+    `outputs` has a member for each suffix, which learns what the model returns.
+    """
+    entries = _trace_each("function", "split", state, signatures, lambda s: outputs[s].flatten)
     groups = {entry.name: 0 for entry in state.tensors if entry.requires_grad}
-    return _finish(state, groups, [_trace("function", "split", program, state, signature)])
+    return _finish(state, groups, entries)
+
+
+def _trace_each(
+    stem: str, kind: str, state: ModelState, signatures: Signatures, select: Callable[[str], Select]
+) -> list[tuple[Entry, Traced]]:
+    entries = []
+    for suffix, signature in signatures:
+        try:
+            program = capture(state.model, signature, select(suffix))
+            entries.append(_trace(stem + suffix, kind, program, state, signature))
+        except BerthError as error:
+            if not suffix:
+                raise
+            raise BerthError(f"for the inputs {signature.text}: {error}") from error.__cause__
+    return entries
 
 
 def _finish(

@@ -151,8 +151,9 @@ class Entry:
 
 
 def print_module(declarations: Sequence[str], entries: Sequence[Entry]) -> str:
+    """The entries after the first are variants of it."""
     aliases: dict[Location, str] = {}
-    functions = [line for entry in entries for line in _print_entry(entry, aliases)]
+    functions = [line for entry in entries for line in _print_entry(entry, entries[0], aliases)]
     return "\n".join(
         [
             "module attributes {graph.version = 1} {",
@@ -164,7 +165,7 @@ def print_module(declarations: Sequence[str], entries: Sequence[Entry]) -> str:
     )
 
 
-def _print_entry(entry: Entry, aliases: dict[Location, str]) -> list[str]:
+def _print_entry(entry: Entry, original: Entry, aliases: dict[Location, str]) -> list[str]:
     names = {value: f"%arg{position}" for position, value in enumerate(entry.inputs.values())}
     arguments = ", ".join(
         f"{names[value]}: {value.type} "
@@ -175,8 +176,11 @@ def _print_entry(entry: Entry, aliases: dict[Location, str]) -> list[str]:
     results = types if len(entry.results) == 1 else f"({types})"
     if entry.kind == "evaluate":  # As a training entry's result is by default.
         results = f'({types} {{graph.name = "loss"}})'
-    kind = "" if entry.kind == "train" else f" attributes {{graph.entry = {quote(entry.kind)}}}"
-    lines = [f"func.func @{entry.name}({arguments}) -> {results}{kind} {{"]
+    attributes = [] if entry.kind == "train" else [f"graph.entry = {quote(entry.kind)}"]
+    if entry is not original:
+        attributes.append(f"graph.variant_of = @{original.name}")
+    tail = f" attributes {{{', '.join(attributes)}}}" if attributes else ""
+    lines = [f"func.func @{entry.name}({arguments}) -> {results}{tail} {{"]
     for value in entry.body:
         if value in names:
             continue
