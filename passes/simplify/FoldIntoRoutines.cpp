@@ -95,17 +95,31 @@ LogicalResult scaleOperand(GemmOp gemm, PatternRewriter &rewriter) {
   return failure();
 }
 
-/// (a @ b)^T -> b^T @ a^T, so that a weight's gradient lies as the weight does.
+/// Whether `value` is a product plus, perhaps, more of the same, and nothing else uses any of them.
+bool isSumOfProducts(Value value) {
+  while (value) {
+    auto gemm = soleProducer<GemmOp>(value);
+    if (!gemm || gemm != value.getDefiningOp())
+      return false;
+    value = gemm.getAddend();
+  }
+  return true;
+}
+
+/// (a @ b + c)^T -> b^T @ a^T + c^T, so that a weight's gradient lies as the weight does, however
+/// often the weight is used.
 LogicalResult transposeOperands(graph::TransposeOp op, PatternRewriter &rewriter) {
-  GemmOp gemm = bareProduct(op.getInput());
-  if (!gemm || gemm != op.getInput().getDefiningOp() || op.getOrder() != ArrayRef<int64_t>{1, 0})
+  if (op.getOrder() != ArrayRef<int64_t>{1, 0} || !isSumOfProducts(op.getInput()))
     return failure();
+  auto gemm = op.getInput().getDefiningOp<GemmOp>();
   graph::ExprBuilder b(gemm, rewriter.getListener());
   Expr lhs = b.of(gemm.getRhs()).transpose();
   Expr rhs = b.of(gemm.getLhs()).transpose();
-  auto swapped = GemmOp::create(b, lhs, rhs, Value(), gemm.getAlphaAttr());
+  Value addend = gemm.getAddend() ? Value(b.of(gemm.getAddend()).transpose()) : Value();
+  auto swapped = GemmOp::create(b, lhs, rhs, addend, gemm.getAlphaAttr());
   swapped->setDiscardableAttrs(gemm->getDiscardableAttrDictionary());
   rewriter.replaceOp(op, swapped);
+  rewriter.eraseOp(gemm);
   return success();
 }
 

@@ -72,6 +72,28 @@ func.func @transposed_result_swaps_the_operands(%a: !m, %b: !m) -> !m {
   return %y : !m
 }
 
+// The gradient of a weight that is used twice.
+// CHECK-LABEL: func.func @transposed_sum_of_products_swaps_them_all
+// CHECK:       %[[FIRST:.*]] = graph.gemm
+// CHECK:       %[[Y:.*]] = graph.gemm {{.*}} plus %[[FIRST]] :
+// CHECK-NEXT:  return %[[Y]]
+func.func @transposed_sum_of_products_swaps_them_all(%a: !m, %b: !m, %c: !m) -> !m {
+  %first = graph.gemm %a, %b : !m, !m
+  %sum = graph.gemm %a, %c plus %first : !m, !m, !m
+  %y = graph.transpose %sum [1, 0] : !m
+  return %y : !m
+}
+
+// The routine would have to read this addend across its rows.
+// CHECK-LABEL: func.func @transposed_sum_with_a_tensor_stays
+// CHECK-NEXT:  %[[SUM:.*]] = graph.gemm %arg0, %arg1 plus %arg2 :
+// CHECK-NEXT:  graph.transpose %[[SUM]]
+func.func @transposed_sum_with_a_tensor_stays(%a: !m, %b: !m, %c: !m) -> !m {
+  %sum = graph.gemm %a, %b plus %c : !m, !m, !m
+  %y = graph.transpose %sum [1, 0] : !m
+  return %y : !m
+}
+
 // CHECK-LABEL: func.func @bias_is_added_by_the_routine
 // CHECK-NEXT:  %[[BIAS:.*]] = graph.broadcast %arg2
 // CHECK-NEXT:  %[[Y:.*]] = graph.gemm %arg0, %arg1 plus %[[BIAS]]
