@@ -28,6 +28,8 @@ struct Machine {
 /// A server core with AVX-512.
 constexpr Machine cpu = {0.3e-6, 165e9, 40e9, 12e9, 0.7, 0.8, 6, 16, 2, 1.5};
 constexpr double cpuWakeSeconds = 2e-6;
+/// A matmul fetches its operands behind its arithmetic, which hides the rest of their time.
+constexpr double cpuExposedMatmulTraffic = 0.45;
 /// Less work than this is not worth another thread.
 constexpr double cpuSecondsPerThread = 6e-6;
 /// Beyond this many threads, memory gets no faster.
@@ -168,6 +170,8 @@ double kernelSeconds(plan::KernelOpInterface kernel, Target target) {
     return machine.launchSeconds +
            std::max(computing, moving) * (1 + gpuHalfBusy / std::max(1.0, work.width));
 
+  if (!fused && cast<plan::RoutineOp>(*kernel).getSettingsType() == "Matmul")
+    moving *= cpuExposedMatmulTraffic;
   double threads = std::min({static_cast<double>(target.threads), std::floor(work.tasks),
                              std::floor((computing + moving) / cpuSecondsPerThread)});
   if (threads <= 1)

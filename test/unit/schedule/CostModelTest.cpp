@@ -47,7 +47,7 @@ TEST(CostModel, SmallPiecesStarveAGpuLongBeforeTheySlowACpu) {
   EXPECT_GT(slowdown(16, gpu), 2);
 }
 
-TEST(CostModel, FewRowsPayForTheWholeWeight) { EXPECT_GT(slowdown(128, cpu), 2); }
+TEST(CostModel, FewRowsPayForTheWholeWeight) { EXPECT_GT(slowdown(256, cpu), 2); }
 
 TEST(CostModel, ThreadsSplitTheResultButNotTheSum) {
   auto speedup = [](const std::string &kernel) {
