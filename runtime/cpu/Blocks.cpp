@@ -127,14 +127,22 @@ void multiplyTiles(Strip &strip, int64_t column, int64_t count, int64_t last) {
     alignas(Vector) static constexpr float nothing[panelWidth] = {};
     const Matrix<const float> addend =
         strip.addend.data != nullptr ? strip.addend.from(0, column) : Matrix<const float>{nothing};
+    // All loads come first, since one that overlaps an earlier short store waits for it to end.
     BERTH_UNROLL
     for (int i = 0; i < Rows; ++i) {
       const float *source = &addend(i, 0);
+      BERTH_UNROLL
+      for (int j = 0; j < Vectors; ++j, source += lanes)
+        sums[i][j] =
+            mulAdd(alpha, sums[i][j], j + 1 < Vectors ? load(source) : loadFirst(source, last));
+    }
+    BERTH_UNROLL
+    for (int i = 0; i < Rows; ++i) {
       float *destination = &out(i, 0);
       BERTH_UNROLL
-      for (int j = 0; j < Vectors - 1; ++j, source += lanes, destination += lanes)
-        store(destination, mulAdd(alpha, sums[i][j], load(source)));
-      storeFirst(destination, mulAdd(alpha, sums[i][Vectors - 1], loadFirst(source, last)), last);
+      for (int j = 0; j < Vectors - 1; ++j, destination += lanes)
+        store(destination, sums[i][j]);
+      storeFirst(destination, sums[i][Vectors - 1], last);
     }
   }
 }
@@ -219,7 +227,8 @@ void multiply(const BlockProduct &product) {
   }
   const int64_t strips = divideUp(product.rows, tileRows);
   const int64_t rounds = divideUp(product.columns, panelWidth) * divideUp(product.depth, stretch);
-  const bool fetchesRows = product.upcomingLhs.count == 0 && product.lhs.columnStride == 1;
+  const bool fetchesRows =
+      product.upcomingLhs.count == 0 && product.lhs.columnStride == 1 && product.depth >= stretch;
   Strip strip = {.product = product,
                  .lhs = product.lhs,
                  .addend = {},

@@ -16,11 +16,9 @@ using Access = Gemm::Access;
 /// A block of `rhs` leaves half of the second cache to the data that streams through.
 constexpr int64_t maxRhsFloats = (lanes == 16 ? 576 : 192) * 1024 / sizeof(float);
 constexpr int64_t maxDepthStep = 384;
-/// The runs of memory that the hardware can prefetch side by side.
-constexpr int64_t prefetchedRuns = 32;
 /// Multiplications below which a task is not worth a thread.
 constexpr int64_t workPerTask = 1 << 19;
-constexpr int64_t tasksPerThread = 4;
+constexpr int64_t extraTasksPerThread = 6;
 
 int64_t builtLhsRows(const Gemm::Problem &problem) {
   return problem.lhs == Access::Built ? Gemm::builtRows : 0;
@@ -28,11 +26,23 @@ int64_t builtLhsRows(const Gemm::Problem &problem) {
 
 /// A multiple of a cache line, small enough for one panel to fit in `floats` beside `lhs`.
 int64_t chooseDepthStep(const Gemm::Problem &problem, int64_t floats) {
-  if (problem.lhs == Access::AcrossDepth || problem.rhs == Access::AcrossDepth)
-    return prefetchedRuns;
   const int64_t fitting = floats / (panelWidth + builtLhsRows(problem));
   const int64_t most = minsi(maxDepthStep, fitting / floatsPerLine * floatsPerLine);
   return roundUp(divideUp(problem.depth, divideUp(problem.depth, most)), floatsPerLine);
+}
+
+/// How long the busiest thread takes for each step in depth, counted in multiplications.
+double estimateTime(const Gemm::Problem &problem, int threads, Split rows, Split columns) {
+  // Getting an operand takes as long as multiplying it by this many rows or columns.
+  const int64_t rhsCost = 12;
+  // A shallow product mostly writes its result, and suffers where threads meet within a row.
+  const int64_t lhsCost = (problem.lhs == Access::Built ? 20 : 8) + (2048 / problem.depth);
+  const int64_t height = rows.longest();
+  const int64_t width = columns.longest();
+  const auto task = static_cast<double>((height * width) + (rhsCost * width) + (lhsCost * height));
+  const int64_t turns = divideUp(problem.batches * rows.count * columns.count, threads);
+  // Cores differ in speed, so some thread waits for a part of another's last task.
+  return task * (static_cast<double>(turns) + 0.1);
 }
 
 } // namespace
@@ -42,15 +52,31 @@ void splitForThreads(const Gemm::Problem &problem, int threads, Split &rows, Spl
   const double work = static_cast<double>(problem.batches * roundUp(problem.rows, lanes)) *
                       static_cast<double>(roundUp(problem.columns, lanes)) *
                       static_cast<double>(roundUp(problem.depth, lanes));
-  while (threads > 1 && (rows.canGrow() || columns.canGrow())) {
-    const int64_t tasks = problem.batches * rows.count * columns.count;
-    const int64_t enough = tasksPerThread * threads;
-    if (work < static_cast<double>((tasks + 1) * workPerTask) || tasks >= 2 * enough ||
-        (tasks >= enough && tasks % threads == 0))
-      return;
-    // A cut between rows builds `rhs` again, which costs more than reading `lhs` again.
-    const bool tall = rows.size / rows.count > 2 * columns.size / columns.count;
-    ++(!columns.canGrow() || (tall && rows.canGrow()) ? rows : columns).count;
+  const int64_t given = problem.batches * rows.count * columns.count;
+  const auto most = static_cast<int64_t>(
+      minsi(work / workPerTask, static_cast<double>(given + (extraTasksPerThread * threads))));
+  if (threads == 1 || most <= given)
+    return;
+
+  const Split fewestRows = rows;
+  const Split fewestColumns = columns;
+  double best = estimateTime(problem, threads, rows, columns);
+  for (Split down = fewestRows; down.count <= down.units(); down.count += 1 + (down.count / 8)) {
+    const int64_t bands = problem.batches * down.count;
+    if (bands * fewestColumns.count > most)
+      break;
+    // For each number of turns, the most columns that need no further turn.
+    for (int64_t turns = divideUp(bands * fewestColumns.count, threads);; ++turns) {
+      Split across = fewestColumns;
+      across.count = minsi(minsi(turns * threads, most) / bands, across.units());
+      if (const double time = estimateTime(problem, threads, down, across); time < best) {
+        best = time;
+        rows = down;
+        columns = across;
+      }
+      if (turns * threads >= most || !across.canGrow())
+        break;
+    }
   }
 }
 
@@ -61,7 +87,7 @@ void Gemm::run(Device &device, const Problem &problem, runtime::Workspace worksp
       minsi(maxRhsFloats, shares.floats() - (builtLhsRows(problem) * depthStep));
   const int64_t panels = maxsi<int64_t>(1, rhsFloats / (depthStep * panelWidth));
 
-  Split rows = {problem.rows, builtRows, 1};
+  Split rows = {problem.rows, tileRows, 1};
   Split columns = {problem.columns, panelWidth, divideUp(problem.columns, panels * panelWidth)};
   splitForThreads(problem, device.threads(), rows, columns);
 

@@ -42,11 +42,10 @@ public:
   /// The most rows that `lhsBlock` is asked to build at once.
   static constexpr int64_t builtRows = 8 * tileRows;
 
-  /// How the blocks of an operand are come by.
+  /// How the blocks of `lhs` are come by.
   enum class Access : uint8_t {
-    Built,       ///< They are built in the buffer.
-    AlongDepth,  ///< They are read in place, where neighbours in depth are adjacent.
-    AcrossDepth, ///< They are read in place, and each step in depth starts a new run of memory.
+    Built,      ///< They are built in the buffer.
+    AlongDepth, ///< They are read in place, where neighbours in depth are adjacent.
   };
 
   struct Problem {
@@ -56,7 +55,6 @@ public:
     int64_t depth = 0;
     float alpha = 1;
     Access lhs = Access::Built;
-    Access rhs = Access::Built;
   };
 
   /// out = alpha * lhs @ rhs + addend. Each thread needs 64 KiB of the workspace, and uses up to
@@ -85,7 +83,7 @@ private:
                float *buffer, Runs afterwards) const;
 };
 
-/// Cuts finer until the threads can share the tasks evenly.
+/// Cuts finer, so that the threads finish soonest. Each cut has some operand fetched once more.
 void splitForThreads(const Gemm::Problem &problem, int threads, Split &rows, Split &columns);
 
 } // namespace berth::cpu

@@ -107,8 +107,11 @@ void clear(float *data, int64_t count) { __builtin_memset(data, 0, count * sizeo
 
 NarrowProduct::NarrowProduct(const Gemm::Problem &problem, Matrix<const float> lhs,
                              Matrix<const float> rhs, Matrix<const float> addend, Matrix<float> out)
-    : fewRows(problem.rows <= problem.columns), narrowSize(minsi(problem.rows, problem.columns)),
-      wideSize(maxsi(problem.rows, problem.columns)), depth(problem.depth),
+    // Few columns fill no vector, so a row-major `rhs` of them is copied even if it is the wider.
+    : fewRows(problem.rows <= problem.columns &&
+              !(problem.columns <= lanes && lhs.columnStride == 1 && rhs.rowStride != 1)),
+      narrowSize(fewRows ? problem.rows : problem.columns),
+      wideSize(fewRows ? problem.columns : problem.rows), depth(problem.depth),
       narrow(fewRows ? lhs : rhs.transposed()), wide(fewRows ? rhs.transposed() : lhs),
       alpha(problem.alpha), addend(addend), out(out),
       group(narrowSize == 1 ? 1 : (narrowSize <= mostGroup / 2 ? mostGroup / 2 : mostGroup)),
@@ -173,8 +176,10 @@ Matrix<const float> NarrowProduct::sumAcrossDepth(Range piece, float *sums, floa
   clear(buffer, (padded + tileWidth) * rowsAtOnce);
   const int64_t tiles = piece.size / tileWidth;
   const int64_t whole = tiles * tileWidth;
-  for (int64_t k = 0; k < depth; k += rowsAtOnce) {
-    const int64_t count = minsi(rowsAtOnce, depth - k);
+  // A single row has few sums to load and store between steps, so shorter steps cost it little.
+  const int64_t step = group == 1 ? rowsAtOnce / 2 : rowsAtOnce;
+  for (int64_t k = 0; k < depth; k += step) {
+    const int64_t count = minsi(step, depth - k);
     const Matrix<const float> rows = wide.from(piece.begin, k).transposed();
     copyBlock(narrow.from(0, k), narrowSize, count, block);
     for (int64_t j = 0; j < padded; j += group)
@@ -189,8 +194,8 @@ Matrix<const float> NarrowProduct::sumAcrossDepth(Range piece, float *sums, floa
 }
 
 void NarrowProduct::write(Range piece, Matrix<const float> sums, float *buffer) const {
-  const int64_t rows = fewRows ? narrowSize : piece.size;
-  const int64_t columns = fewRows ? piece.size : narrowSize;
+  int64_t rows = fewRows ? narrowSize : piece.size;
+  int64_t columns = fewRows ? piece.size : narrowSize;
   const auto partOf = [&](auto matrix) {
     return fewRows ? matrix.from(0, piece.begin) : matrix.from(piece.begin, 0);
   };
@@ -205,6 +210,10 @@ void NarrowProduct::write(Range piece, Matrix<const float> sums, float *buffer) 
     copyBlock(added, rows, columns, result);
     added = result;
   }
+  // Short rows that follow each other make one long one.
+  if (sums.rowStride == columns && result.rowStride == columns &&
+      (added.data == nullptr || added.rowStride == columns))
+    columns *= std::exchange(rows, 1);
   for (int64_t i = 0; i < rows; ++i) {
     for (int64_t j = 0; j < columns; j += lanes) {
       const int64_t count = minsi<int64_t>(columns - j, lanes);

@@ -10,6 +10,8 @@
 #if defined(__AVX512F__) || (defined(__AVX2__) && defined(__FMA__))
 #include <immintrin.h>
 #define BERTH_X86_VECTORS
+#elif defined(__aarch64__)
+#include <arm_neon.h>
 #endif
 
 /// Goes before a loop over registers, which must be unrolled for them to stay registers.
@@ -24,6 +26,9 @@ inline constexpr int vectorRegisters = 32;
 #elif defined(BERTH_X86_VECTORS)
 inline constexpr int lanes = 8;
 inline constexpr int vectorRegisters = 16;
+#elif defined(__aarch64__)
+inline constexpr int lanes = 4;
+inline constexpr int vectorRegisters = 32;
 #else
 inline constexpr int lanes = 4;
 inline constexpr int vectorRegisters = 16;
@@ -80,7 +85,11 @@ BERTH_INLINE void storeFirst(float *destination, Vector x, int64_t count) {
 
 #else
 
+#ifdef __aarch64__
+BERTH_INLINE Vector mulAdd(Vector a, Vector b, Vector c) { return vfmaq_f32(c, a, b); }
+#else
 BERTH_INLINE Vector mulAdd(Vector a, Vector b, Vector c) { return (a * b) + c; }
+#endif
 BERTH_INLINE uint32_t packSigns(IntVector x) {
   const IntVector bits = (x < 0) & IntVector{1, 2, 4, 8};
   return bits[0] | bits[1] | bits[2] | bits[3];

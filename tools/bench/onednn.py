@@ -100,7 +100,7 @@ def ceiling(threads: int) -> dict[str, float]:
     return dict(zip(("f32", "bf16"), map(float, output.split()), strict=True))
 
 
-def compare(models: Sequence[Path], threads: int, rounds: int = 3) -> list[Rates]:
+def compare(models: Sequence[Path], threads: int, rounds: int = 5) -> list[Rates]:
     """Times each distinct f32 call in the plans that these graph files get without a budget."""
     with TemporaryDirectory(prefix="berth-bench-") as scratch:
         source = Path(scratch, "model")
@@ -202,7 +202,7 @@ def main() -> None:
     )
     parser.add_argument("models", nargs="*", metavar="MODEL", help="default: all workloads")
     parser.add_argument("--threads", type=int, default=len(os.sched_getaffinity(0)), metavar="N")
-    parser.add_argument("--rounds", type=int, default=3, metavar="N", help="default: 3")
+    parser.add_argument("--rounds", type=int, default=5, metavar="N", help="default: 5")
     parser.add_argument("--json", type=Path, metavar="FILE", help="also write all figures here")
     args = parser.parse_args()
     if min(args.threads, args.rounds) < 1:

@@ -134,9 +134,9 @@ TEST_F(AttentionTest, PassesOnANan) {
   onEachDevice([&](cpu::Device &device) {
     const auto out = poisoned(Floats({1, 1, 1, 1}));
     *out.data = 0;
-    cpu::attention<bool>(device, {}, upload(floats({1, 1, 1, 4})), upload(key),
-                         upload(floats({1, 1, 70, 1})), {}, {}, out, poisoned(Floats({1, 1, 1})),
-                         allocate(device.threads() * (69 << 10)));
+    cpu::attention<float, bool>(
+        device, {}, upload(floats({1, 1, 1, 4})), upload(key), upload(floats({1, 1, 70, 1})), {},
+        {}, out, poisoned(Floats({1, 1, 1})), allocate(device.threads() * (69 << 10)));
     EXPECT_TRUE(std::isnan(*out.data));
   });
 }

@@ -1,3 +1,4 @@
+#include "runtime/cpu/Gemm.h"
 #include "test/unit/cpu/RoutineTest.h"
 
 namespace berth::test {
@@ -114,6 +115,28 @@ TEST_F(MatmulTest, AddsAnAddendOnceWhateverItsStrides) {
     check(lhs, rhs, floats({53, 70}, strides));
   check(lhs, rhs, floats({53, 70}), /*inPlace=*/true);
 }
+
+/// The share of the result that the busiest thread computes, times the number of threads.
+double imbalanceOf(int64_t m, int64_t n, int64_t k, int threads) {
+  cpu::Split rows = {m, 6, 1};
+  cpu::Split columns = cpu::Split::atMost(n, 64, 256);
+  cpu::splitForThreads({.rows = m, .columns = n, .depth = k}, threads, rows, columns);
+  std::vector<int64_t> done(threads);
+  for (int64_t j = 0; j < columns.count; ++j)
+    for (int64_t i = 0; i < rows.count; ++i)
+      *std::ranges::min_element(done) += rows[i].size * columns[j].size;
+  return static_cast<double>(std::ranges::max(done) * threads) / static_cast<double>(m * n);
+}
+
+TEST(SplitForThreadsTest, GivesEachThreadAnEvenShare) {
+  for (int threads : {2, 3, 8})
+    for (int64_t m : {197, 512, 1024})
+      for (int64_t n : {576, 768, 2304, 50257})
+        EXPECT_LT(imbalanceOf(m, n, 768, threads), threads == 2 ? 1.05 : 1.15)
+            << m << " by " << n << " on " << threads;
+}
+
+TEST(SplitForThreadsTest, LeavesASmallProductWhole) { EXPECT_EQ(imbalanceOf(32, 128, 32, 2), 2); }
 
 } // namespace
 } // namespace berth::test

@@ -59,9 +59,9 @@ inline std::vector<double> timeInTurns(const std::vector<Work> &contenders, int 
   std::vector<double> best(contenders.size(), 1e30);
   for (int round = 0; round < rounds; ++round) {
     for (size_t i = 0; i < contenders.size(); ++i) {
-      std::this_thread::sleep_for(5ms); // The last one's threads spin for a while.
+      std::this_thread::sleep_for(3ms); // The last one's threads spin for a while.
       // A call wakes the threads and fills the caches. One that is long enough needs neither.
-      for (const auto least : {0ms, 10ms}) {
+      for (const auto least : {0ms, 4ms}) {
         const auto start = Clock::now();
         std::chrono::duration<double> spent{};
         int calls = 0;
