@@ -129,18 +129,20 @@ if(NOT LLVM_ENABLE_RTTI)
   set(BERTH_MLIR_FLAGS -fno-rtti)
 endif()
 
-# The precompiled header. CMake's own records the path of the build tree, which would keep ccache
-# from sharing anything between checkouts; this one is made from installed headers alone.
+# Every source that uses MLIR may count on these.
+set(BERTH_MLIR_HEADERS
+  llvm/ADT/MapVector.h llvm/ADT/SetVector.h llvm/ADT/StringExtras.h llvm/ADT/TypeSwitch.h
+  llvm/Support/FormatVariadic.h llvm/Support/JSON.h mlir/Bytecode/BytecodeOpInterface.h
+  mlir/Dialect/Func/IR/FuncOps.h mlir/IR/Builders.h mlir/IR/BuiltinOps.h
+  mlir/IR/DialectImplementation.h mlir/IR/IRMapping.h mlir/IR/Matchers.h mlir/IR/PatternMatch.h
+  mlir/Interfaces/InferTypeOpInterface.h mlir/Interfaces/SideEffectInterfaces.h mlir/Pass/Pass.h
+  mlir/Pass/PassManager.h mlir/Transforms/GreedyPatternRewriteDriver.h)
+
+# Clang precompiles them. CMake's own header records the path of the build tree, which would keep
+# ccache from sharing anything between checkouts; this one is made from installed headers alone.
 if(CMAKE_CXX_COMPILER_ID STREQUAL "Clang")
   set(BERTH_PCH ${PROJECT_BINARY_DIR}/Mlir.pch)
-  set(headers
-    llvm/ADT/MapVector.h llvm/ADT/SetVector.h llvm/ADT/StringExtras.h llvm/ADT/TypeSwitch.h
-    llvm/Support/FormatVariadic.h llvm/Support/JSON.h mlir/Bytecode/BytecodeOpInterface.h
-    mlir/Dialect/Func/IR/FuncOps.h mlir/IR/Builders.h mlir/IR/BuiltinOps.h
-    mlir/IR/DialectImplementation.h mlir/IR/IRMapping.h mlir/IR/Matchers.h mlir/IR/PatternMatch.h
-    mlir/Interfaces/InferTypeOpInterface.h mlir/Interfaces/SideEffectInterfaces.h mlir/Pass/Pass.h
-    mlir/Pass/PassManager.h mlir/Transforms/GreedyPatternRewriteDriver.h)
-  list(TRANSFORM headers PREPEND --include=)
+  list(TRANSFORM BERTH_MLIR_HEADERS PREPEND --include= OUTPUT_VARIABLE headers)
   set(includes ${MLIR_INCLUDE_DIRS} ${LLVM_INCLUDE_DIRS})
   list(TRANSFORM includes PREPEND -isystem)
   string(TOUPPER "${CMAKE_BUILD_TYPE}" config)
@@ -148,7 +150,7 @@ if(CMAKE_CXX_COMPILER_ID STREQUAL "Clang")
   add_custom_command(OUTPUT ${BERTH_PCH}
     COMMAND ${CMAKE_CXX_COMPILER} -std=c++20 ${flags} ${BERTH_MLIR_FLAGS} ${includes} ${headers}
       -fpch-instantiate-templates -Xclang -fno-pch-timestamp -MD -MF ${BERTH_PCH}.d
-      -x c++-header /dev/null -o ${BERTH_PCH}
+      -c -x c++-header /dev/null -o ${BERTH_PCH}
     DEPFILE ${BERTH_PCH}.d
     WORKING_DIRECTORY /
     COMMENT "Precompiling MLIR's headers")
@@ -187,6 +189,12 @@ function(berth_configure_target target)
     add_dependencies(${target} BerthPch)
     target_compile_options(${target} PRIVATE
       "$<$<COMPILE_LANGUAGE:CXX>:SHELL:-include-pch ${BERTH_PCH}>")
+  else()
+    list(TRANSFORM BERTH_MLIR_HEADERS REPLACE ".+" "<\\0>" OUTPUT_VARIABLE headers)
+    target_precompile_headers(${target} PRIVATE ${headers})
+  endif()
+  if(LLVM_VERSION_MAJOR EQUAL 21)
+    target_compile_options(${target} PRIVATE --include=${PROJECT_SOURCE_DIR}/dialects/Llvm21.h)
   endif()
 endfunction()
 

@@ -47,7 +47,7 @@ static LogicalResult verifyStateType(Operation *user, FlatSymbolRefAttr name, Op
 /// "; did you mean @name?" if one of `Ops` is named nearly so.
 template <typename... Ops>
 static std::string suggestState(Operation *user, StringRef name) {
-  unsigned least = std::min<unsigned>(3, (name.size() + 1) / 2);
+  unsigned least = std::min<unsigned>(3, name.size() / 2 + 1);
   std::string text;
   for (Operation &op : SymbolTable::getNearestSymbolTable(user)->getRegion(0).front()) {
     if (!isa<Ops...>(op))
