@@ -43,7 +43,7 @@ public:
     auto forward = llvm::to_vector(llvm::make_pointer_range(entry.front().without_terminator()));
     SmallVector<Shape> sets = {Shape{0}};
     if (isSplit())
-      sets = chooseResultSets(entry, {llvm::from_range, sources.keys()});
+      sets = chooseResultSets(entry, {llvm::from_range, llvm::make_first_range(sources)});
     if (sets.empty())
       return;
     for (const Shape &numbers : sets)
@@ -79,7 +79,7 @@ private:
       if (auto parameter = symbols.lookup<graph::ParameterOp>(read.getState()))
         if (isFloat(read) && !(isSplit() && parameter.getTraining() == graph::Training::frozen))
           sources[read] = read.getStateAttr();
-    active.insert_range(sources.keys());
+    active.insert_range(llvm::make_first_range(sources));
     for (auto op : entry.getOps<graph::Differentiable>())
       if (isFloat(op->getResult(0)) &&
           llvm::any_of(op->getOperands(), [&](Value operand) { return active.contains(operand); }))

@@ -29,7 +29,9 @@ int64_t Slab::parts() const {
   return common;
 }
 
-int64_t Slab::countHeavy() const { return llvm::count_if(members.keys(), isHeavy); }
+int64_t Slab::countHeavy() const {
+  return llvm::count_if(llvm::make_first_range(members), isHeavy);
+}
 
 SmallVector<Value> Slab::outputs() const {
   SmallVector<Value> values;

@@ -177,7 +177,7 @@ SmallVector<plan::LoopOp, 2> buildLoops(const Slab &slab, LoopShape shape, Locat
   SmallVector<Operation *> waiting = dependents(slab);
   Operation *firstOfBackward = nullptr;
   if (turn && turn->isBeforeInBlock(last)) {
-    auto ops = llvm::to_vector(slab.members.keys());
+    auto ops = llvm::to_vector(llvm::make_first_range(slab.members));
     auto isForward = [&](Operation *op) { return op->isBeforeInBlock(turn); };
     firstOfBackward = *llvm::partition_point(ops, isForward);
     for (Operation *op : llvm::concat<Operation *>(ops, waiting))

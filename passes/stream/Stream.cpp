@@ -215,7 +215,7 @@ private:
     SmallVector<Operation *> heavy;
     OpBuilder b(firstReader);
     IRMapping copies;
-    for (Operation *op : slab.members.keys())
+    for (Operation *op : llvm::make_first_range(slab.members))
       if (needed.contains(op))
         if (Operation *copy = b.clone(*op, copies); isHeavy(copy)) {
           copy->setAttr(plan::redoneAttribute, b.getUnitAttr());
