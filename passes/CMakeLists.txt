@@ -18,6 +18,7 @@ berth_library(BerthPasses
   buffers/AssignBuffers.cpp
   buffers/ComputeLiveness.cpp
   buffers/PackArena.cpp
+  buffers/PartialSums.cpp
   kernels/BindEntries.cpp
   kernels/BodyBuilder.cpp
   kernels/FormKernels.cpp

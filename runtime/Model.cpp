@@ -54,8 +54,12 @@ bool isAligned(const void *address, size_t alignment) {
 }
 
 /// Always at least one part.
-std::vector<std::span<const Call>> cutAt(std::span<const Call> calls,
-                                         std::span<const uint32_t> ends) {
+std::vector<std::span<const Call>> cutIntoParts(std::span<const Call> calls, const Entry &entry,
+                                                bool accumulates) {
+  std::vector<size_t> ends(entry.bucketsReady.begin(), entry.bucketsReady.end());
+  // Routines add straight to the accumulators, and on a GPU a failed check would not stop them.
+  if (accumulates && entry.info.kind == BERTH_ENTRY_TRAIN && !entry.checks.empty())
+    ends.insert(ends.begin(), entry.checks.back().launch + 1);
   std::vector<std::span<const Call>> parts;
   size_t begin = 0;
   for (size_t end : ends)
@@ -110,7 +114,7 @@ Status Model::start(const berth_options &options) {
       schedule.calls.push_back({launch.kernel, arguments});
       arguments += launch.argumentCount;
     }
-    schedule.parts = cutAt(schedule.calls, entry.bucketsReady);
+    schedule.parts = cutIntoParts(schedule.calls, entry, group.accumulates());
     // Where nothing can move, even the first run has nothing left to prepare.
     if (!externalRoles)
       BERTH_TRY(resolve(entry, schedule));

@@ -74,7 +74,7 @@ private:
   /// An entry, ready to run.
   struct Schedule {
     std::vector<Call> calls;
-    /// The calls, cut wherever a bucket is complete. On CUDA, each part is a graph.
+    /// The calls, cut wherever the host has to act. On CUDA, each part is a graph.
     std::vector<std::span<const Call>> parts;
     std::vector<void *> arguments;
     bool stale = true;     ///< Whether a binding has moved since `arguments` was filled.

@@ -3,10 +3,12 @@
 // Expects: entries of launches, in their final order.
 // Ensures: a value that a binding must hold is computed into it, unless that would destroy what is
 //   still to be read, or change state before the last check: then it is copied there at the end.
+//   An accumulator also holds the sums that lead up to its value.
 //   Any other result replaces an operand that dies in its launch, if the kernel allows, or gets a
 //   buffer of its own.
 
 #include "passes/Passes.h"
+#include "passes/buffers/PartialSums.h"
 #include "passes/kernels/KernelTable.h"
 
 using namespace mlir;
@@ -46,7 +48,7 @@ public:
     // Decide first: each new op makes the block number its ops again.
     for (plan::WriteOp write : writes)
       if (canWriteDirectly(write))
-        homes.try_emplace(write.getValue(), write);
+        addHomes(write);
     for (plan::WriteOp write : writes)
       if (homes.lookup(write.getValue()) != write)
         copyAtEnd(write);
@@ -79,6 +81,16 @@ private:
              llvm::none_of(old.getUsers(),
                            [&](Operation *op) { return launch->isBeforeInBlock(op); });
     });
+  }
+
+  void addHomes(plan::WriteOp write) {
+    if (!homes.try_emplace(write.getValue(), write).second)
+      return;
+    plan::Role role = kernels.symbols.lookup<plan::BindingOp>(write.getBinding()).getRole();
+    for (Value sum :
+         findPartialSums(write, role, readsOf.lookup(write.getBindingAttr()), lastCheck,
+                         [&](OpResult result, Value input) { return mayReplace(result, input); }))
+      homes[sum] = write;
   }
 
   void copyBefore(Operation *place, plan::WriteOp write) {

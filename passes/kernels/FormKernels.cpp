@@ -105,8 +105,10 @@ private:
     return llvm::any_of(copy->getUsers(), [&](Operation *write) {
       // A backward of a split entry is a call of its own, without checks.
       StringRef name = cast<plan::WriteOp>(write).getBinding();
-      return !write->hasAttr(split::backwardAttribute) &&
-             kernels.symbols.lookup<plan::BindingOp>(name).getRole() != plan::Role::output;
+      // An entry that accumulates goes past its last check only once the host has seen it pass.
+      plan::Role role = kernels.symbols.lookup<plan::BindingOp>(name).getRole();
+      return !write->hasAttr(split::backwardAttribute) && role != plan::Role::output &&
+             role != plan::Role::accumulator;
     });
   }
 

@@ -11,6 +11,7 @@
 
 #include "dialects/graph/Entry.h"
 #include "passes/Passes.h"
+#include "passes/Rewriting.h"
 #include "passes/State.h"
 #include "passes/optimizer/Updates.h"
 
@@ -33,6 +34,22 @@ enum Total : uint8_t { Weight, WeightedLoss, Calls, TotalCount };
 constexpr int64_t wantedBuckets = 8;
 constexpr int64_t smallestBucket = int64_t{64} << 10;
 constexpr int64_t largestBucket = int64_t{25} << 20;
+
+/// A tied weight's gradient is made by routines that each add to the one before. Returns the use of
+/// the first one's result: with the sum so far added there, none needs memory of its own.
+OpOperand &firstTerm(OpOperand &gradient) {
+  Value value = gradient.get();
+  while (value.hasOneUse() && value.getDefiningOp<graph::ReshapeOp>())
+    value = value.getDefiningOp()->getOperand(0);
+  auto routine = value.getDefiningOp<graph::Routine>();
+  if (!routine || !value.hasOneUse() || typeOf(value) != updates::summedType(typeOf(value)))
+    return gradient;
+  for (const graph::RoutineOperand &operand : routine.getRoutineCall().operands)
+    if (operand.overwritable && operand.use && operand.use->get().getType() == value.getType() &&
+        reshaped(operand.use->get()).getDefiningOp<graph::Routine>())
+      return firstTerm(*operand.use);
+  return gradient;
+}
 
 class Accumulator {
 public:
@@ -154,6 +171,19 @@ private:
     return b.of(weight);
   }
 
+  void addToSum(graph::GradientOp op, StringRef parameter) {
+    graph::ExprBuilder b(op);
+    OpOperand &first = firstTerm(op.getValueMutable());
+    if (first.getOwner() != op)
+      b.setInsertionPointAfterValue(first.get());
+    Expr sum = readSum(b, parameter, typeOf(op.getValue()));
+    Expr term = b.of(first.get()).cast(sum.type().getElementType());
+    first.set(sum.reshape(term.shape()) + term);
+    b.setInsertionPoint(op);
+    AddedState::write(sum, op.getValue());
+    op.erase();
+  }
+
   void accumulate(func::FuncOp entry) {
     Operation *results = entry.front().getTerminator();
     graph::BackwardOp turn = *entry.getOps<graph::BackwardOp>().begin();
@@ -172,13 +202,11 @@ private:
     for (auto op : llvm::to_vector(entry.getOps<graph::GradientOp>())) {
       b.setInsertionPoint(op);
       b.setLoc(op.getLoc());
-      Expr gradient = b.of(op.getValue());
       if (FlatSymbolRefAttr parameter = updates::parameterOf(op)) {
-        Expr sum = readSum(b, parameter.getValue(), gradient.type());
-        AddedState::write(sum, sum + gradient.cast(sum.type().getElementType()));
-        op.erase();
+        addToSum(op, parameter.getValue());
       } else {
         // An argument's gradient is that of the call's own loss.
+        Expr gradient = b.of(op.getValue());
         Expr divisor = weight.cast(gradient.type().getElementType());
         op.getValueMutable().assign(select(divisor == 0, 0, gradient / divisor));
       }

@@ -7,6 +7,7 @@
 
 #include "passes/schedule/EntryDataflow.h"
 
+#include "passes/buffers/PartialSums.h"
 #include "passes/kernels/SplitEntries.h"
 #include "passes/schedule/CostModel.h"
 #include "passes/schedule/Stages.h"
@@ -61,8 +62,10 @@ public:
         lastCheck = &op;
     entry.walk([&](plan::ReadOp read) { readsOf[read.getBindingAttr()].push_back(read); });
     for (auto write : entry.getOps<plan::WriteOp>())
-      if (canWriteDirectly(write))
-        homes.try_emplace(write.getValue(), write);
+      if (canWriteDirectly(write) && homes.try_emplace(write.getValue(), write).second)
+        partialSums.insert_range(findPartialSums(
+            write, roleOf(write), readsOf.lookup(write.getBindingAttr()), lastCheck,
+            [&](OpResult result, Value input) { return mayReplace(result, input); }));
   }
 
   const KernelFacts &factsOf(plan::LaunchOp launch) {
@@ -103,6 +106,8 @@ public:
   Target target;
   /// The write in whose binding each value is computed.
   DenseMap<Value, plan::WriteOp> homes;
+  /// They lie in an accumulator too, until the next replaces them.
+  DenseSet<Value> partialSums;
 
 private:
   bool canWriteDirectly(plan::WriteOp write) {
@@ -184,8 +189,10 @@ private:
 
   std::vector<int> make(ValueRange values) {
     std::vector<int> made;
-    for (Value value : values)
-      made.push_back(numbers[value] = newValue(facts.homes.contains(value) ? 0 : bytesOf(value)));
+    for (Value value : values) {
+      bool isBound = facts.homes.contains(value) || facts.partialSums.contains(value);
+      made.push_back(numbers[value] = newValue(isBound ? 0 : bytesOf(value)));
+    }
     return made;
   }
 
@@ -221,9 +228,10 @@ private:
     node.outputs = make(op->getResults());
     for (Value result : op->getResults()) {
       plan::WriteOp home = facts.homes.lookup(result);
+      if (home || facts.partialSums.contains(result))
+        node.freedom = node.freedom == Freedom::Fixed ? Freedom::Fixed : Freedom::Movable;
       if (!home)
         continue;
-      node.freedom = node.freedom == Freedom::Fixed ? Freedom::Fixed : Freedom::Movable;
       plan::Role role = facts.roleOf(home);
       if (role == plan::Role::output || role == plan::Role::saved)
         continue;

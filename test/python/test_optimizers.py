@@ -1,6 +1,7 @@
 """Steps with a torch.optim optimizer, whose state stays PyTorch's own."""
 
 import copy
+import signal
 from functools import partial
 
 import pytest
@@ -140,6 +141,50 @@ def test_changes_to_the_optimizer_that_need_another_program_are_refused():
     run.model.head.bias = torch.nn.Parameter(torch.zeros(3))
     with pytest.raises(berth.BerthError, match="parameters that the optimizer holds changed"):
         step(*batch)
+
+
+def test_an_interrupt_waits_for_the_end_of_the_step(monkeypatch):
+    run = Run(Classifier(), "adamw")
+    step = run.compile()
+    execute = step._instance._execute
+
+    def interrupted(entry):
+        execute(entry)
+        signal.raise_signal(signal.SIGINT)
+
+    monkeypatch.setattr(step._instance, "_execute", interrupted)
+    previous = signal.signal(signal.SIGINT, signal.default_int_handler)
+    try:
+        with pytest.raises(KeyboardInterrupt):
+            step(*Classifier.batch())
+    finally:
+        signal.signal(signal.SIGINT, previous)
+    assert run.optimizer.state[run.model.head.bias]["step"] == 1
+
+
+def test_a_schedule_may_move_momentum_and_tensor_rates():
+    runs = []
+    for model in (first := Classifier(), *references(first)):
+        optimizer = AdamW(model.parameters(), lr=torch.tensor(0.01), eps=1e-3)
+        runs.append((model, optimizer, torch.optim.lr_scheduler.OneCycleLR(optimizer, 0.05, 6)))
+    step = berth.compile(first, Classifier.batch(), optimizer=runs[0][1])
+    for _ in range(5):
+        batch = Classifier.batch()
+        step(*batch)
+        for model, optimizer, _schedule in runs[1:]:
+            model(*batch).backward()
+            optimizer.step()
+            optimizer.zero_grad()
+        for *_, schedule in runs:
+            schedule.step()
+    assert_match(*(model.state_dict() for model, *_ in runs))
+
+
+def test_export_keeps_the_groups(tmp_path):
+    run = Run(Classifier(), "adamw")
+    berth.export(run.model, Classifier.batch(), tmp_path, optimizer=run.optimizer)
+    grouped = [x for x in (tmp_path / "model.mlir").read_text().splitlines() if "group = 1" in x]
+    assert [line.split('"')[1] for line in grouped] == ["head.weight", "head.bias"]
 
 
 def test_uneven_step_counts_in_a_group_are_refused():

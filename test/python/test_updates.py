@@ -91,7 +91,8 @@ def test_accumulated_calls_match_the_joined_batch(target):
         accumulate=3,
         clip_norm=0.8,
         skip_nonfinite=True,
-        budget="min" if target == "cpu" else None,
+        budget="min",
+        shapes=[Tagger.batch(rows=1)],
     )
     step = run.step
 
@@ -102,9 +103,9 @@ def test_accumulated_calls_match_the_joined_batch(target):
     assert step.skipped
     assert_same(run.tensors(), before)
 
-    # Nothing changes until the last call. A call without labels adds nothing, and one that fails
-    # does not count.
-    batches = [Tagger.batch(labels=count) for count in (19, 0, 3)]
+    # Nothing changes until the last call. A call without labels adds nothing, one that fails
+    # does not count, and one of another shape joins the rest.
+    batches = [Tagger.batch(labels=19), Tagger.batch(labels=0), Tagger.batch(rows=1, labels=3)]
     for number, batch in enumerate(batches):
         with pytest.raises(berth.BerthError, match="out of range"):
             step(batch[0] + 100, *batch[1:])
@@ -124,6 +125,34 @@ def test_accumulated_calls_match_the_joined_batch(target):
     for step.weight, batch in zip(weights, batches, strict=True):
         step(*batch)
     run.check_update(batches, weights)
+
+
+def test_bf16_gradients_are_summed_in_f32_for_the_masters():
+    model = Tagger().bfloat16()
+    eager, exact = references(model)
+    batches = [Tagger.batch(labels=count) for count in (17, 4)]
+    batches = [(tokens, features.bfloat16(), labels) for tokens, features, labels in batches]
+    optimizer = SGD(model.parameters(), lr=1)
+    options = {"accumulate": 2, "clip_norm": 0.1, "skip_nonfinite": True}
+    step = berth.compile(model, batches[0], optimizer=optimizer, **options)
+    for batch in batches:
+        step(*batch)
+
+    joined = Tagger.join(batches)
+    for each, batch in ((eager, joined), (exact, in_f64(joined))):
+        each(*batch).backward()
+        assert nn.utils.clip_grad_norm_(each.parameters(), 0.1) > 0.1
+    applied = {
+        name: exact.get_parameter(name) - optimizer.state[parameter]["master"]
+        for name, parameter in model.named_parameters()
+    }
+    assert_match(applied, gradients(eager), gradients(exact))
+
+    before = tensors_of(model, optimizer)
+    step(*spoiled(batches[0], math.nan))
+    step(*batches[1])
+    assert step.skipped
+    assert_same(tensors_of(model, optimizer), before)
 
 
 def test_a_checkpoint_holds_an_unfinished_group(tmp_path):

@@ -148,6 +148,9 @@ constexpr Flag flags[] = {
                            {"momentum", Optimizer::Momentum},
                            {"none", Optimizer::None}});
      }},
+    {"--set", "LIST", modelCommands & ~only(Command::Plan), false,
+     "Hyperparameters, such as beta2=0.95,1.weight_decay=0", "a list such as nesterov=1,1.lr=0.1",
+     [](StringRef text, Arguments &a) { return storeText(text, a.hyperparameters); }},
     {"--clip-norm", "NORM", modelCommands, false,
      "Scale the gradients down until their joint norm is at most this", "a positive number",
      [](StringRef text, Arguments &a) {

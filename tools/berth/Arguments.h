@@ -29,6 +29,8 @@ struct Arguments {
   PlanOptions plan;
   bool json = false;
   ProjectOptions project;
+  /// What --set lists.
+  std::string hyperparameters;
   /// What -o names.
   std::string output;
   TrainOptions train;

@@ -5,6 +5,7 @@
 #include "tools/berth/Arguments.h"
 #include "tools/berth/Build.h"
 #include "tools/berth/Errors.h"
+#include "tools/berth/Hyperparameters.h"
 #include "tools/berth/Pack.h"
 #include "tools/berth/Train.h"
 
@@ -50,6 +51,8 @@ llvm::Error runCommand(const Arguments &arguments, PlannedModel model) {
     return llvm::Error::success();
   }
 
+  if (llvm::Error error = setHyperparameters(*model.module, arguments.hyperparameters))
+    return error;
   Project project = emitProject(*model.module, model.report, arguments.project);
   model.module = nullptr;
   if (arguments.command == Command::Compile)

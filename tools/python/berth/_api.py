@@ -190,14 +190,19 @@ def export(
     inputs: Inputs,
     directory: str | os.PathLike[str],
     *,
+    optimizer: Optimizer | None = None,
     evaluate: bool = False,
     shapes: Iterable[Inputs] | None = None,
 ) -> None:
-    """Writes model.mlir, weights.safetensors and inputs.safetensors, for the `berth` command."""
+    """Writes model.mlir, weights.safetensors and inputs.safetensors, for the `berth` command.
+
+    With `optimizer`, the parameters that it holds train, in its groups. Its rule, hyperparameters
+    and state are not exported.
+    """
     state, signatures = ModelState(model), Signatures(inputs, shapes)
     if state.device_with(signatures).type == "meta":
         raise BerthError("a model on the meta device has no weights to export")
-    ir = import_model(state, signatures, updates_for(state, None).groups, evaluate=evaluate).ir
+    ir = import_model(state, signatures, updates_for(state, optimizer).groups, evaluate=evaluate).ir
     weights = {entry.name: entry.get() for entry in state.tensors}
     examples = signatures.first.bind(*split_inputs(inputs))
     folder = Path(directory)

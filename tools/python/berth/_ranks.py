@@ -1,7 +1,5 @@
 """Data parallelism: the C API's reducer, on `torch.distributed`."""
 
-import signal
-import threading
 import zlib
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
@@ -80,17 +78,16 @@ class Reducer:
                 "an earlier reduction failed, so the ranks may be out of step; the step can still "
                 "evaluate and save, but to train, compile it again on every rank"
             ) from self._failure
-        with _deferring_signals():
-            try:
-                yield
-            except BerthError:
-                if self._failure is None:
-                    raise
-                raise BerthError(
-                    f"rank {self._group.rank()} cannot add up gradients with the others: "
-                    f"{self._failure}\nIts weights and optimizer state are as the last update "
-                    "left them."
-                ) from self._failure
+        try:
+            yield
+        except BerthError:
+            if self._failure is None:
+                raise
+            raise BerthError(
+                f"rank {self._group.rank()} cannot add up gradients with the others: "
+                f"{self._failure}\nIts weights and optimizer state are as the last update "
+                "left them."
+            ) from self._failure
 
     def _start(self, index: int, bucket: Tensor) -> bool:
         def start() -> None:
@@ -108,22 +105,3 @@ class Reducer:
             self._failure = self._failure or error
             return False
         return True
-
-
-@contextmanager
-def _deferring_signals() -> Iterator[None]:
-    """Python would run their handlers as it enters a hook, where what they raise is lost."""
-    handlers: dict[int, Callable[..., Any]] = {}
-    caught: list[int] = []
-    if threading.current_thread() is threading.main_thread():
-        for number in (signal.SIGINT, signal.SIGTERM, signal.SIGALRM, signal.SIGUSR1):
-            if callable(handler := signal.getsignal(number)):
-                handlers[number] = handler
-                signal.signal(number, lambda which, _: caught.append(which))
-    try:
-        yield
-    finally:
-        for each, handler in handlers.items():
-            signal.signal(each, handler)
-        for each in caught:
-            signal.raise_signal(each)

@@ -1,8 +1,8 @@
 """A compiled training step."""
 
 import threading
-from collections.abc import Mapping
-from contextlib import nullcontext
+from collections.abc import Iterator, Mapping
+from contextlib import contextmanager, nullcontext
 from typing import Any
 
 import torch
@@ -16,6 +16,7 @@ from ._memory import Memory
 from ._ranks import Reducer
 from ._runtime import Instance
 from ._shapes import Signatures
+from ._signals import deferring_signals
 from ._state import ModelState
 from ._updates import Update, Updates, checked_clip_norm, checked_weight
 
@@ -105,7 +106,7 @@ class Step:
         return bool(self._reports.get("skipped", False))
 
     def __call__(self, /, *args: Any, **kwargs: Any) -> Tensor:
-        """Runs forward, backward and, once enough calls are pending, the update. Returns the loss."""
+        """Runs forward, backward and, if the call ends a group, the update. Returns the loss."""
         with self._lock, torch.inference_mode(False), torch.no_grad():
             suffix, inputs = self._signatures.select(args, kwargs)
             state = self._state.current()
@@ -113,7 +114,7 @@ class Step:
             if self._instance.has("optimizer.call_weight"):
                 weight = _DEFAULT_WEIGHT if self._weight is None else self._weight
                 numbers["optimizer.call_weight"] = weight
-            with self._reducer.attending() if self._reducer else nullcontext():
+            with self._updating():
                 if self._instance.pending() + 1 < self._accumulate:
                     return self._run(entry, inputs, state, {}, numbers)
                 update, written = self._prepare_update(state)
@@ -122,12 +123,12 @@ class Step:
             return loss
 
     def update(self) -> bool:
-        """Updates now, from fewer calls than `accumulate`. Says whether any rank had one pending."""
+        """Updates now, from a short group. Says whether any rank had a call pending."""
         with self._lock, torch.inference_mode(False), torch.no_grad():
             if not self._reducer and not self._instance.pending():
                 return False
             state = self._state.current(any_mode=True)
-            with self._reducer.attending() if self._reducer else nullcontext():
+            with self._updating():
                 update, written = self._prepare_update(state)
                 tensors = _calls.gather(self._instance, "update", state, {}, draws=False)
                 _calls.run(self._instance, "update", tensors, written, update.numbers)
@@ -169,6 +170,11 @@ class Step:
         """
         with self._lock, torch.inference_mode(False), torch.no_grad():
             return self._checkpoints.load(path, weights_only=weights_only, mmap=mmap)
+
+    @contextmanager
+    def _updating(self) -> Iterator[None]:
+        with deferring_signals(), self._reducer.attending() if self._reducer else nullcontext():
+            yield
 
     def _prepare_update(self, state: Mapping[str, Tensor]) -> tuple[Update, dict[str, Tensor]]:
         """Also returns all the tensors that the update writes."""

@@ -1,0 +1,30 @@
+"""Keeps Ctrl-C and the like from cutting an update in two."""
+
+import signal
+import threading
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from typing import Any
+
+
+@contextmanager
+def deferring_signals() -> Iterator[None]:
+    """Runs their handlers when the block ends.
+
+    Python would run them as soon as the runtime returns, when the weights have changed but not the
+    optimizer's counts; or on entering a reducer's hook, where what they raise is lost.
+    """
+    handlers: dict[int, Callable[..., Any]] = {}
+    caught: list[tuple[int, Any]] = []
+    if threading.current_thread() is threading.main_thread():
+        for usual in (signal.SIGINT, signal.SIGTERM, signal.SIGALRM, signal.SIGUSR1):
+            if callable(handler := signal.getsignal(usual)):
+                handlers[usual] = handler
+                signal.signal(usual, lambda number, frame: caught.append((number, frame)))
+    try:
+        yield
+    finally:
+        for number, handler in handlers.items():
+            signal.signal(number, handler)
+        for number, frame in caught:
+            handlers[number](number, frame)
