@@ -65,6 +65,7 @@ struct Window {
   int64_t stride[2] = {1, 1};
   int64_t before[2] = {0, 0};
   int64_t dilation[2] = {1, 1};
+  bool wereBf16 = false; ///< Both factors of a convolution are widened bf16.
 };
 
 /// scatterAdd(base, indices, updates, out): out = base, then each update is added at its own

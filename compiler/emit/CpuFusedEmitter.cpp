@@ -27,6 +27,8 @@ constexpr int64_t maxShortStrip = 96;
 /// Elements that are likely not in a cache, and how far ahead they are asked for.
 constexpr int64_t fewestPrefetched = 1 << 18;
 constexpr int64_t elementsAhead = 1024;
+/// Elements below which interleaving takes longer to compile than it can save.
+constexpr int64_t fewestInterleaved = 1 << 16;
 
 class CpuEmitter {
 public:
@@ -67,10 +69,19 @@ private:
         [&] { emitLoops(first + 1, last, body); });
   }
 
+  /// Each rounding to bf16 is five instructions that wait for each other.
+  bool hasLongChains() const {
+    auto rounds = [](Operation &inner) { return ScalarPrinter::rounds(&inner); };
+    return kernel.sweeps.empty() && kernel.rowCount >= fewestInterleaved &&
+           llvm::count_if(*op->getRegion(0).begin(), rounds) >= 3;
+  }
+
   /// A vectorized loop in which `k` counts from 0 and the loop's own counter from `start`.
   void emitVectorLoop(unsigned loop, StringRef start, const Twine &count, Body body,
                       bool isShort = false) {
-    printer.line(isShort ? "BERTH_SHORT_SIMD" : "BERTH_SIMD");
+    printer.line(isShort           ? "BERTH_SHORT_SIMD"
+                 : hasLongChains() ? "BERTH_INTERLEAVED_SIMD"
+                                   : "BERTH_SIMD");
     printer.block(("for (int64_t k = 0; k < " + count + "; ++k)").str(), [&] {
       printer.line("const int64_t i{0} = {1} + k;", loop, start);
       body();

@@ -187,10 +187,10 @@ std::string ScalarPrinter::expression(Operation *op) {
       .Default([&](Operation *) { return application(op->getName().stripDialect(), x); });
 }
 
-/// Whether the result is always one of the op's operands or an element of memory, but for its sign.
-static bool isExact(Operation *op) {
-  return isa<plan::LoadOp, arith::SelectOp, arith::NegFOp, arith::MaximumFOp, arith::MinimumFOp>(
-      op);
+bool ScalarPrinter::rounds(Operation *op) {
+  return llvm::any_of(op->getResults(), isBf16) &&
+         !isa<plan::LoadOp, arith::ConstantOp, arith::SelectOp, arith::NegFOp, arith::MaximumFOp,
+              arith::MinimumFOp>(op);
 }
 
 std::string ScalarPrinter::print(Value value) {
@@ -204,7 +204,7 @@ std::string ScalarPrinter::print(Value value) {
   assert(!value.getDefiningOp<plan::ReduceOp>() && "the emitter binds reductions");
   std::string definition = expression(value.getDefiningOp());
   // Rounding each result, stored or not, keeps its bits the same however the work is fused.
-  if (isBf16(value) && !isExact(value.getDefiningOp()))
+  if (rounds(value.getDefiningOp()))
     definition = "berth::roundedToBf16(" + definition + ")";
   std::string name = formatv("v{0}", nextName++);
   line("const {0} {1} = {2};", typeName(value.getType()), name, definition);

@@ -8,15 +8,19 @@
 
 // BERTH_SIMD goes before an inner loop whose iterations are independent. BERTH_SHORT_SIMD is for
 // one so short that Clang would unroll it first, forget that, and vectorize the loop around it
-// instead.
+// instead. BERTH_INTERLEAVED_SIMD works on four vectors at once, for a body that is mostly one long
+// chain of instructions.
 #if defined(__clang__)
 
 // A loop that cannot be vectorized is still correct.
 #pragma clang diagnostic ignored "-Wpass-failed"
 #ifdef __AVX512F__
 #define BERTH_SIMD _Pragma("clang loop vectorize(assume_safety) vectorize_width(16)")
+#define BERTH_INTERLEAVED_SIMD                                                                     \
+  _Pragma("clang loop vectorize(assume_safety) vectorize_width(16) interleave_count(4)")
 #else
 #define BERTH_SIMD _Pragma("clang loop vectorize(assume_safety)")
+#define BERTH_INTERLEAVED_SIMD BERTH_SIMD
 #endif
 #define BERTH_SHORT_SIMD _Pragma("clang loop vectorize(assume_safety) unroll(disable)")
 
@@ -24,6 +28,7 @@
 
 #define BERTH_SIMD _Pragma("GCC ivdep")
 #define BERTH_SHORT_SIMD BERTH_SIMD
+#define BERTH_INTERLEAVED_SIMD BERTH_SIMD
 
 #endif
 

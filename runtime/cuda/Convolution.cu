@@ -204,6 +204,21 @@ __global__ void directWeightGradientKernel(Convolution shape, const float *input
     out[at] = adds ? out[at] + sum : sum;
 }
 
+/// TF32 holds a bf16 exactly, so for such factors tensor cores lose nothing.
+class TensorCoresIfExact {
+public:
+  TensorCoresIfExact(Device &device, const runtime::Window &window)
+      : device(device), allowed(device.allowsTf32()) {
+    device.setAllowsTf32(allowed || window.wereBf16);
+  }
+  TensorCoresIfExact(const TensorCoresIfExact &) = delete;
+  ~TensorCoresIfExact() { device.setAllowsTf32(allowed); }
+
+private:
+  Device &device;
+  bool allowed;
+};
+
 /// Whether there is an addend, which `out` then holds.
 bool startFrom(Device &device, const View<const float> &addend, const View<float> &out) {
   if (addend.data)
@@ -216,6 +231,7 @@ bool startFrom(Device &device, const View<const float> &addend, const View<float
 void convolution(Device &device, const runtime::Window &window, const View<const float> &input,
                  const View<const float> &weight, const View<const float> &addend,
                  const View<float> &out, Workspace workspace) {
+  TensorCoresIfExact scope(device, window);
   Convolution shape(window, input.sizes, weight.sizes, out.sizes);
   bool adds = startFrom(device, addend, out);
   if (!shape.isPointwise() && CudnnConvolution(Result::Features, window, input, weight, out)
@@ -236,6 +252,7 @@ void convolutionInputGradient(Device &device, const runtime::Window &window,
                               const View<const float> &dOut, const View<const float> &weight,
                               const View<const float> &addend, const View<float> &dInput,
                               Workspace workspace) {
+  TensorCoresIfExact scope(device, window);
   Convolution shape(window, dInput.sizes, weight.sizes, dOut.sizes);
   bool adds = startFrom(device, addend, dInput);
   if (!shape.isPointwise() &&
@@ -264,6 +281,7 @@ void convolutionWeightGradient(Device &device, const runtime::Window &window,
                                const View<const float> &input, const View<const float> &dOut,
                                const View<const float> &addend, const View<float> &dWeight,
                                Workspace workspace) {
+  TensorCoresIfExact scope(device, window);
   Convolution shape(window, input.sizes, dWeight.sizes, dOut.sizes);
   bool adds = startFrom(device, addend, dWeight);
   if (!shape.isPointwise() && CudnnConvolution(Result::Weight, window, input, dWeight, dOut)

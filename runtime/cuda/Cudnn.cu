@@ -189,7 +189,7 @@ struct Cudnn final : Device::Library {
         {static_cast<int64_t>(problem.result), static_cast<int64_t>(room), image[0], image[1],
          image[2], image[3], weight[0], weight[1], weight[2], weight[3], window.stride[0],
          window.stride[1], window.before[0], window.before[1], window.dilation[0],
-         window.dilation[1]});
+         window.dilation[1], int64_t{device.allowsTf32()}});
     Choice &choice = place->second;
     if (fresh)
       device.fail(choice.describe(problem, device.allowsTf32()));
@@ -199,7 +199,7 @@ struct Cudnn final : Device::Library {
   }
 
   cudnnHandle_t handle = nullptr;
-  std::map<std::array<int64_t, 16>, Choice> choices;
+  std::map<std::array<int64_t, 17>, Choice> choices;
 };
 
 } // namespace

@@ -85,6 +85,7 @@ public:
 
   cudaStream_t stream() const { return capturing ? captureStream : callerStream; }
   bool allowsTf32() const { return tf32; }
+  void setAllowsTf32(bool allows) { tf32 = allows; }
   cublasContext *blas() const { return blasHandle; }
   FaultRecord *faultRecord() const { return record; }
   int64_t currentCall() const { return static_cast<int64_t>(callNumber); }

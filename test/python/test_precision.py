@@ -185,6 +185,35 @@ def test_each_op_rounds_as_in_eager_however_it_is_fused(target):
     assert torch.equal(model.w.grad, eager.w.grad)
 
 
+def test_functions_in_bf16_match_eager():
+    from cases import failures
+    from opinfo import cases_of
+
+    names = ["asinh", "atan", "cosh", "cumprod", "index_add", "logsumexp", "prod", "std", "where"]
+    names += [
+        f"nn.functional.{name}"
+        for name in ("celu", "cross_entropy", "gelu", "group_norm", "mish", "rms_norm", "softplus")
+    ]
+    found = failures(dict(next(cases_of(name, BF16)) for name in names))
+    assert not found, "\n".join(found)
+
+
+def test_forward_and_backward_apart_take_bf16_with_a_learned_mask(target):
+    def attend(m, x):
+        return F.scaled_dot_product_attention(x, x[:, :1], x[:, 1:], m.bias, enable_gqa=True)
+
+    model = Formula(attend, bias=halves(2, 9, 9))
+    x, direction = halves(1, 2, 9, 8).requires_grad_(), halves(1, 2, 9, 8)
+    models = model, *references(model)
+    results = []
+    for each, run in zip(models, (berth.function(model, (x,)), *models[1:]), strict=True):
+        own = x.detach().to(each.bias.dtype).requires_grad_()
+        out = run(own)
+        out.backward(direction.to(out.dtype))
+        results.append({"out": out, "x": own.grad, "bias": each.bias.grad})
+    assert_match(*results)
+
+
 class WithMasters:
     """The oracle: eager, with an optimizer that works on f32 copies."""
 
@@ -228,6 +257,17 @@ def test_small_updates_add_up_in_master_copies(target, make_optimizer):
     assert torch.equal(model.w, state["master"].to(BF16))
     expected = {"master": oracle.masters[0], **oracle.optimizer.state[oracle.masters[0]]}
     torch.testing.assert_close(state, expected, rtol=1e-5, atol=0)
+
+
+def test_accumulated_and_clipped_gradients_reach_the_master_in_f32():
+    """In bf16, 256 + 1 is 256."""
+    model = Formula(lambda m, x: (x @ m.w).float().sum(), w=torch.zeros(4, 3, dtype=BF16))
+    optimizer = torch.optim.SGD(model.parameters(), lr=1)
+    large, small = (torch.full((1, 4), value, dtype=BF16) for value in (256, 1))
+    step = berth.compile(model, (large,), optimizer=optimizer, accumulate=2, clip_norm=1e4)
+    step(large)
+    step(small)
+    assert optimizer.state[model.w]["master"].unique().tolist() == [-128.5]
 
 
 def test_masters_follow_the_user_and_survive_a_state_dict():

@@ -6,6 +6,7 @@ from functools import cache, partial
 from typing import Any
 
 import torch
+from torch import Tensor
 from torch._ops import OpOverload
 from torch.utils._pytree import tree_leaves, tree_map_only
 
@@ -49,6 +50,15 @@ def _is_exact(argument: Any) -> bool:
 
 def _widened(x: Value) -> Value:
     return ops.cast(x, torch.float32) if x.dtype == torch.bfloat16 else x
+
+
+def in_f32(function: Callable[..., Tensor], *args: Any, **kwargs: Any) -> Tensor:
+    """Runs the decomposition of an elementwise op so that, on bf16, only its result is rounded."""
+    if {x.dtype for x in tree_leaves((args, kwargs)) if isinstance(x, Tensor)} != {torch.bfloat16}:
+        return function(*args, **kwargs)
+    args, kwargs = tree_map_only(Tensor, Tensor.float, (args, kwargs))
+    result = function(*args, **kwargs)
+    return result.bfloat16() if result.is_floating_point() else result
 
 
 def keep_exact(result: Value) -> None:

@@ -6,7 +6,7 @@ time with `run_decompositions`, which would also drop `detach` and `no_grad`.
 """
 
 from collections.abc import Callable, Sequence
-from functools import cache
+from functools import cache, partial
 from typing import Any
 
 import torch
@@ -214,7 +214,10 @@ def _with_defaults(op: OpOverload, args: Sequence[Any], kwargs: dict[str, Any]) 
 def _decompositions(op: OpOverload) -> list[Callable[..., Any]]:
     """Ours, then the definition that autograd itself goes through, then any other."""
     other = getattr(op, "impl_aten", None) or decomposition_table.get(op)
-    candidates = [DECOMPOSITIONS.get(str(op)), op.decompose, other]
+    ours = DECOMPOSITIONS.get(str(op))
+    if ours and torch.Tag.pointwise in op.tags:
+        ours = partial(precision.in_f32, ours)
+    candidates = [ours, op.decompose, other]
     return [candidate for candidate in candidates if candidate]
 
 
