@@ -10,12 +10,22 @@ add_custom_command(OUTPUT ${embedded}
   COMMENT "Embedding the runtime's source"
   VERBATIM)
 
+# And that of the page which `berth plan --html` fills in.
+foreach(part html css js)
+  set(path ${CMAKE_CURRENT_SOURCE_DIR}/explain/page/page.${part})
+  set_property(DIRECTORY APPEND PROPERTY CMAKE_CONFIGURE_DEPENDS ${path})
+  file(READ ${path} page_${part})
+endforeach()
+set(page ${CMAKE_CURRENT_BINARY_DIR}/PageText.cpp)
+configure_file(explain/page/PageText.cpp.in ${page} @ONLY)
+
 berth_library(BerthCompiler
   Evaluation.cpp
   MemoryReport.cpp
   ModelFile.cpp
   Pipeline.cpp
   PlanEntries.cpp
+  Progress.cpp
   ReportPrinter.cpp
   Search.cpp
   Sizes.cpp
@@ -32,5 +42,17 @@ berth_library(BerthCompiler
   emit/Sites.cpp
   emit/Sweeps.cpp
   emit/TableEmitter.cpp
+  explain/Answers.cpp
+  explain/Batch.cpp
+  explain/Explainer.cpp
+  explain/Journal.cpp
+  explain/Names.cpp
+  explain/Needs.cpp
+  explain/Page.cpp
+  explain/Provenance.cpp
+  explain/Training.cpp
+  explain/Why.cpp
+  explain/Wording.cpp
   ${embedded}
+  ${page}
   LINK BerthPasses)

@@ -3,6 +3,8 @@
 #include "compiler/MemoryReport.h"
 
 #include "compiler/PlanQueries.h"
+#include "compiler/explain/Provenance.h"
+#include "compiler/explain/Wording.h"
 #include "passes/kernels/Places.h"
 
 #include "llvm/ADT/SetOperations.h"
@@ -44,18 +46,10 @@ MemoryKind kindOf(plan::Role role) {
   llvm_unreachable("unknown role");
 }
 
-/// "f32[8, 64]"
-std::string typeText(Type type) {
-  auto tensor = cast<ShapedType>(type);
-  ArrayRef<int64_t> shape = tensor.getShape();
-  return llvm::formatv("{0}[{1}]", tensor.getElementType(),
-                       llvm::make_range(shape.begin(), shape.end()));
-}
-
 void sortLargestFirst(std::vector<TensorReport> &tensors) {
   llvm::sort(tensors, [](const TensorReport &a, const TensorReport &b) {
-    return std::tie(b.bytes, a.kind, a.name, a.origin.module, a.origin.source, a.type) <
-           std::tie(a.bytes, b.kind, b.name, b.origin.module, b.origin.source, b.type);
+    return std::tie(b.bytes, a.kind, a.name, a.origin.module, a.origin.source, a.type, a.op) <
+           std::tie(a.bytes, b.kind, b.name, b.origin.module, b.origin.source, b.type, b.op);
   });
 }
 
@@ -115,6 +109,30 @@ public:
     return report;
   }
 
+  std::vector<StoredTensor> listStored() const {
+    DenseMap<Value, int64_t> lastReaders;
+    for (auto [index, launch] : llvm::enumerate(launches))
+      for (Value operand : launch->getOperands())
+        lastReaders[operand] = static_cast<int64_t>(index);
+
+    std::vector<StoredTensor> tensors;
+    for (int64_t now = 0; now < std::ssize(launches); ++now) {
+      plan::LaunchOp launch = launches[now];
+      for (auto [buffer, result] : llvm::zip_equal(launch.getDestinations(), launch.getResults())) {
+        int64_t last = lastReaders.lookup_or(result, now);
+        if (auto alloc = buffer.getDefiningOp<plan::AllocOp>())
+          tensors.push_back(
+              {launch, result, alloc, kindInArena(result, now, last), now, last, isBackward(now)});
+        else if (isSavedBlock(buffer))
+          tensors.push_back({launch, result, {}, MemoryKind::Saved, now, last, false});
+      }
+      if (Value workspace = launch.getWorkspace())
+        tensors.push_back({launch, Value(), workspace.getDefiningOp<plan::AllocOp>(),
+                           MemoryKind::Workspace, now, now, isBackward(now)});
+    }
+    return tensors;
+  }
+
 private:
   static int64_t begin(plan::AllocOp alloc) { return alloc.getLiveAttr()[0]; }
   static int64_t end(plan::AllocOp alloc) { return alloc.getLiveAttr()[1]; }
@@ -122,8 +140,16 @@ private:
   bool isBackward(int64_t launch) const {
     return isAfterTurn(launch) && !launches[launch]->hasAttr(plan::forwardAttribute);
   }
-  bool crossesTurn(int64_t first, int64_t last) const {
-    return !isBackward(first) && isBackward(last);
+
+  bool isSavedBlock(Value buffer) const {
+    StringRef name = buffer.getDefiningOp<plan::BoundOp>().getBinding();
+    return symbols.lookup<plan::BindingOp>(name).getRole() == plan::Role::saved;
+  }
+
+  MemoryKind kindInArena(Value result, int64_t first, int64_t last) const {
+    if (const Provenance *provenance = provenanceOf(result); provenance && provenance->isGradient())
+      return MemoryKind::Gradient;
+    return !isBackward(first) && isBackward(last) ? MemoryKind::Saved : MemoryKind::Temporary;
   }
 
   int64_t savedBytes() {
@@ -174,31 +200,21 @@ private:
 
   /// Results may replace operands in place, so a buffer is named for the latest that it received.
   std::vector<TensorReport> tensorsAt(int64_t now) {
-    DenseMap<Value, TensorReport> contents;
-    for (int64_t index = 0; index <= now; ++index) {
-      plan::LaunchOp launch = launches[index];
-      auto note = [&](Value buffer, Value result) {
-        auto alloc = buffer.getDefiningOp<plan::AllocOp>();
-        if (!alloc || end(alloc) <= now)
-          return;
-        TensorReport &tensor = contents[buffer];
-        tensor.origin = describe(launch.getLoc());
-        tensor.type = result ? typeText(result.getType()) : "";
-        tensor.kind = MemoryKind::Workspace;
-        if (result)
-          tensor.kind =
-              crossesTurn(index, end(alloc) - 1) ? MemoryKind::Saved : MemoryKind::Temporary;
-      };
-      for (auto [buffer, result] : llvm::zip_equal(launch.getDestinations(), launch.getResults()))
-        note(buffer, result);
-      if (Value workspace = launch.getWorkspace())
-        note(workspace, Value());
-    }
+    DenseMap<Operation *, StoredTensor> contents;
+    for (StoredTensor &tensor : listStored())
+      if (tensor.alloc && tensor.first <= now && now < end(tensor.alloc))
+        contents[tensor.alloc] = tensor;
 
     std::vector<TensorReport> tensors;
-    for (auto alloc : entry.getOps<plan::AllocOp>())
-      if (begin(alloc) <= now && now < end(alloc))
-        tensors.emplace_back(contents.lookup(alloc)).bytes = alloc.getBytes();
+    for (const StoredTensor &tensor : llvm::make_second_range(contents)) {
+      const Provenance *provenance = provenanceOf(tensor.location());
+      tensors.push_back({.bytes = tensor.bytes(),
+                         .kind = tensor.kind,
+                         .name = "",
+                         .type = tensor.value ? typeText(tensor.value.getType()) : "",
+                         .origin = describe(tensor.location()),
+                         .op = provenance ? titleOf(*provenance) : ""});
+    }
     sortLargestFirst(tensors);
     return tensors;
   }
@@ -259,6 +275,11 @@ static Precision precisionOf(ModuleOp module, const Target &target) {
     return Precision::Bf16;
   bool lacksTf32 = target.precision == Precision::Tf32 && target.kind != TargetKind::Cuda;
   return lacksTf32 ? Precision::F32 : target.precision;
+}
+
+std::vector<StoredTensor> listStoredTensors(func::FuncOp entry) {
+  SymbolTable symbols(entry->getParentOp());
+  return EntryMeter(entry, symbols).listStored();
 }
 
 MemoryReport measureMemory(ModuleOp module, const Target &target) {

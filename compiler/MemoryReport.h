@@ -3,8 +3,10 @@
 #pragma once
 
 #include "dialects/Origin.h"
+#include "dialects/plan/PlanOps.h"
 #include "passes/Options.h"
 
+#include "mlir/Dialect/Func/IR/FuncOps.h"
 #include "mlir/IR/BuiltinOps.h"
 #include "llvm/Support/JSON.h"
 
@@ -31,12 +33,17 @@ enum class MemoryKind : uint8_t {
 };
 inline constexpr size_t memoryKindCount = static_cast<size_t>(MemoryKind::Padding) + 1;
 
+/// Its key in JSON, and its label for people.
+llvm::StringRef keyOf(MemoryKind kind);
+llvm::StringRef labelOf(MemoryKind kind);
+
 struct TensorReport {
   int64_t bytes = 0;
   MemoryKind kind = MemoryKind::Temporary;
   std::string name; ///< Only tensors outside the arena have one.
   std::string type;
   Origin origin;
+  std::string op = {}; ///< "gelu", "backward of gelu"; for tensors in the arena.
 };
 
 /// The first launch at which the most bytes of the arena are live.
@@ -78,6 +85,28 @@ struct AccumulationReport {
   int64_t buckets = 0;
 };
 
+/// The passes that change what is saved for backward, in their order.
+enum class SavingPass : uint8_t {
+  None,
+  Simplify,
+  PushSlices,
+  Differentiate,
+  PruneFrozen,
+  PruneSaved,
+  PackBooleans,
+  FormKernels,
+  Stream,
+  Rematerialize,
+};
+
+/// What is left after a pass.
+struct Saving {
+  SavingPass pass = SavingPass::None;
+  int64_t savedBytes = 0;
+  /// The most that is live in the arena at once, which is known once there are kernels.
+  std::optional<int64_t> peakBytes = {};
+};
+
 struct MemoryReport {
   static constexpr int version = 1;
 
@@ -88,6 +117,7 @@ struct MemoryReport {
   int64_t persistentBytes = 0;
   std::vector<EntryReport> entries; ///< Never empty.
   std::optional<AccumulationReport> accumulation;
+  std::vector<Saving> savings; ///< For the main entry.
 
   /// The first training entry, or else the first entry.
   const EntryReport &mainEntry() const;
@@ -103,6 +133,24 @@ struct MemoryReport {
 
 /// `module` is a verified plan with at least one entry.
 MemoryReport measureMemory(mlir::ModuleOp module, const Target &target);
+
+/// A result or the workspace of a launch, in the arena or in a saved block.
+struct StoredTensor {
+  plan::LaunchOp launch;
+  mlir::Value value;   ///< Null for a workspace.
+  plan::AllocOp alloc; ///< Null in a saved block.
+  MemoryKind kind = MemoryKind::Temporary;
+  /// The launches that make it, and that read it last.
+  int64_t first = 0;
+  int64_t last = 0;
+  bool inBackward = false;
+
+  int64_t bytes() const { return alloc ? plan::AllocOp(alloc).getBytes() : bytesOf(value); }
+  mlir::Location location() const { return value ? locationOf(value) : launch->getLoc(); }
+};
+
+/// In the order in which they are made. A result that replaces an operand has the same `alloc`.
+std::vector<StoredTensor> listStoredTensors(mlir::func::FuncOp entry);
 
 llvm::json::Value toJSON(const MemoryReport &report);
 

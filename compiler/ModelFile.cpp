@@ -4,7 +4,9 @@
 
 #include "compiler/Evaluation.h"
 #include "compiler/Pipeline.h"
+#include "compiler/Progress.h"
 #include "compiler/Sizes.h"
+#include "compiler/explain/Batch.h"
 
 #include "mlir/Dialect/Func/IR/FuncOps.h"
 #include "mlir/Parser/Parser.h"
@@ -20,7 +22,10 @@ namespace berth {
 namespace {
 
 /// For faults of the whole file, which have no line.
-llvm::raw_ostream &fileError(StringRef path) { return llvm::WithColor::error(llvm::errs(), path); }
+llvm::raw_ostream &fileError(StringRef path) {
+  Progress::clear();
+  return llvm::WithColor::error(llvm::errs(), path);
+}
 
 std::unique_ptr<llvm::MemoryBuffer> readText(StringRef path) {
   auto file = llvm::MemoryBuffer::getFile(path);
@@ -56,10 +61,17 @@ void reportOverBudget(StringRef path, const MemoryReport &report, int64_t budget
                                   : "compile for a smaller batch\n");
 }
 
+llvm::Error applyChanges(ModuleOp model, const Request &request) {
+  if (llvm::Error error = chooseTraining(model, request.training))
+    return error;
+  return request.batch ? resizeBatch(model, *request.batch) : llvm::Error::success();
+}
+
 } // namespace
 
 std::optional<PlannedModel> planModelFile(StringRef path, const PlanOptions &options,
-                                          MLIRContext &context) {
+                                          MLIRContext &context, const Request &request) {
+  Progress progress("planning");
   std::unique_ptr<llvm::MemoryBuffer> text = readText(path);
   if (!text)
     return std::nullopt;
@@ -72,6 +84,10 @@ std::optional<PlannedModel> planModelFile(StringRef path, const PlanOptions &opt
   llvm::SourceMgr sources;
   sources.AddNewSourceBuffer(std::move(text), llvm::SMLoc());
   SourceMgrDiagnosticHandler handler(sources, &context);
+  ScopedDiagnosticHandler makeRoom(&context, [](Diagnostic &) {
+    Progress::clear();
+    return failure();
+  });
   OwningOpRef<ModuleOp> module = parseSourceFile<ModuleOp>(sources, &context);
   if (!module)
     return std::nullopt;
@@ -79,20 +95,27 @@ std::optional<PlannedModel> planModelFile(StringRef path, const PlanOptions &opt
     fileError(path) << "the model has no entry; write one as a func.func\n";
     return std::nullopt;
   }
+  if (llvm::Error error = applyChanges(*module, request)) {
+    fileError(path) << llvm::toString(std::move(error)) << "\n";
+    return std::nullopt;
+  }
   if (options.evaluate && failed(addEvaluation(*module)))
     return std::nullopt;
 
+  auto journal = std::make_unique<Journal>(request.wantsReasons, sources);
+  journal->wantsCurves = request.wantsCurve;
   PassManager pipeline(&context);
-  buildPipeline(pipeline, options);
+  buildPipeline(pipeline, options, journal.get());
   if (failed(pipeline.run(*module)))
     return std::nullopt;
 
   MemoryReport report = measureMemory(*module, options.target);
-  if (options.budget && report.totalBytes() > *options.budget) {
+  report.savings = journal->savings(report);
+  if (options.budget && !request.mayExceedBudget && report.totalBytes() > *options.budget) {
     reportOverBudget(path, report, *options.budget);
     return std::nullopt;
   }
-  return PlannedModel{std::move(module), std::move(report)};
+  return PlannedModel{std::move(journal), std::move(module), std::move(report)};
 }
 
 } // namespace berth

@@ -3,6 +3,8 @@
 #pragma once
 
 #include "compiler/MemoryReport.h"
+#include "compiler/explain/Journal.h"
+#include "compiler/explain/Training.h"
 #include "passes/Options.h"
 
 #include "mlir/IR/BuiltinOps.h"
@@ -12,13 +14,26 @@
 
 namespace berth {
 
+/// What to change in a model before it is planned, and what to find out besides the plan.
+struct Request {
+  TrainingChoice training = {};
+  /// Good only for a plan that is not run; see `resizeBatch`.
+  std::optional<int64_t> batch = {};
+  bool wantsReasons = false;
+  bool wantsCurve = false;
+  /// Whether the smallest plan found will do, if none is within the budget.
+  bool mayExceedBudget = false;
+};
+
 struct PlannedModel {
+  /// The module's locations point into it.
+  std::unique_ptr<Journal> journal;
   mlir::OwningOpRef<mlir::ModuleOp> module;
   MemoryReport report;
 };
 
 /// Prints diagnostics to standard error. The result must not outlive `context`.
 std::optional<PlannedModel> planModelFile(llvm::StringRef path, const PlanOptions &options,
-                                          mlir::MLIRContext &context);
+                                          mlir::MLIRContext &context, const Request &request = {});
 
 } // namespace berth

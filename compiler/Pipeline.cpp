@@ -1,6 +1,7 @@
 #include "compiler/Pipeline.h"
 
 #include "compiler/PlanEntries.h"
+#include "compiler/explain/Journal.h"
 #include "passes/Passes.h"
 
 namespace berth {
@@ -20,8 +21,13 @@ static void addUpdate(mlir::OpPassManager &passes, const PlanOptions &options) {
     passes.addPass(createSkipNonfinite());
 }
 
-void buildPipeline(mlir::OpPassManager &passes, const PlanOptions &options) {
+void buildPipeline(mlir::OpPassManager &passes, const PlanOptions &options, Journal *journal) {
+  auto watch = [&](Moment moment) {
+    if (journal)
+      passes.addPass(journal->watch(moment));
+  };
   passes.addPass(createCheckModel());
+  watch(Moment::Written);
   passes.addPass(createGuardIndices());
   if (options.accumulates())
     passes.addPass(createWeighCalls());
@@ -32,20 +38,27 @@ void buildPipeline(mlir::OpPassManager &passes, const PlanOptions &options) {
   passes.addPass(createFoldIndices());
   passes.addPass(createSimplifyAttention());
   passes.addPass(createSeedRandom());
+  watch(Moment::Simplified);
   passes.addPass(createPushSlices());
+  watch(Moment::SlicesPushed);
 
   passes.addPass(createDifferentiate());
+  watch(Moment::Differentiated);
   passes.addPass(createPruneFrozen());
+  watch(Moment::FrozenPruned);
   passes.addPass(createWidenBf16());
   passes.addPass(createSimplify({.expandLayers = true}));
   passes.addPass(createFoldIntoRoutines());
+  watch(Moment::LayersExpanded);
   passes.addPass(createPruneSaved());
+  watch(Moment::SavesPruned);
   addUpdate(passes, options);
   passes.addPass(createSimplify({.merge = false}));
   passes.addPass(createFoldIntoRoutines());
 
   passes.addPass(createBindEntries());
-  passes.addPass(createPlanEntries(options));
+  watch(Moment::Bound);
+  passes.addPass(createPlanEntries(options, journal));
   passes.addPass(createVerifyPlan());
 }
 

@@ -9,8 +9,12 @@
 
 namespace berth {
 
+class Journal;
+
 void registerDialects(mlir::DialectRegistry &registry);
-void buildPipeline(mlir::OpPassManager &passes, const PlanOptions &options);
+/// A `journal` must outlive the IR.
+void buildPipeline(mlir::OpPassManager &passes, const PlanOptions &options,
+                   Journal *journal = nullptr);
 
 // The stages that the search runs on each copy of the model that it tries, in order.
 

@@ -67,8 +67,8 @@ Module merge(MutableArrayRef<Module> plans) {
 
 class Planner {
 public:
-  Planner(ModuleOp model, const PlanOptions &options)
-      : options(options), entries(llvm::to_vector(model.getOps<func::FuncOp>())),
+  Planner(ModuleOp model, const PlanOptions &options, Journal *journal)
+      : options(options), journal(journal), entries(llvm::to_vector(model.getOps<func::FuncOp>())),
         plans(entries.size()), order(entries.size()) {
     Places places(model);
     for (auto binding : model.getOps<plan::BindingOp>())
@@ -121,7 +121,7 @@ private:
   LogicalResult planEntry(size_t entry, std::optional<int64_t> limit) {
     if (limit)
       limit = std::max(*limit, taken.bytes());
-    plans[entry] = searchEntry(*isolate(entries[entry]), options, taken, limit);
+    plans[entry] = searchEntry(*isolate(entries[entry]), options, taken, limit, journal);
     if (!plans[entry])
       return failure();
     taken.include(*plans[entry], options.target);
@@ -129,6 +129,7 @@ private:
   }
 
   const PlanOptions &options;
+  Journal *journal;
   SmallVector<func::FuncOp> entries;
   std::vector<Module> plans;
   std::vector<size_t> order;
@@ -140,12 +141,12 @@ private:
 struct PlanEntries : PassWrapper<PlanEntries, OperationPass<ModuleOp>> {
   MLIR_DEFINE_EXPLICIT_INTERNAL_INLINE_TYPE_ID(PlanEntries)
 
-  explicit PlanEntries(const PlanOptions &options) : options(options) {}
+  PlanEntries(const PlanOptions &options, Journal *journal) : options(options), journal(journal) {}
 
   StringRef getName() const override { return "PlanEntries"; }
 
   void runOnOperation() override {
-    Module chosen = Planner(getOperation(), options).run();
+    Module chosen = Planner(getOperation(), options, journal).run();
     if (!chosen)
       return signalPassFailure();
     getOperation().getBodyRegion().takeBody(chosen->getBodyRegion());
@@ -153,12 +154,13 @@ struct PlanEntries : PassWrapper<PlanEntries, OperationPass<ModuleOp>> {
   }
 
   PlanOptions options;
+  Journal *journal;
 };
 
 } // namespace
 
-std::unique_ptr<Pass> createPlanEntries(const PlanOptions &options) {
-  return std::make_unique<PlanEntries>(options);
+std::unique_ptr<Pass> createPlanEntries(const PlanOptions &options, Journal *journal) {
+  return std::make_unique<PlanEntries>(options, journal);
 }
 
 } // namespace berth

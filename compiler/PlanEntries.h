@@ -8,8 +8,10 @@
 
 namespace berth {
 
+class Journal;
+
 /// Takes bound entries to a packed plan: the fastest found within the budget, or the smallest if
 /// none fits. Without a budget, the smallest that redoes no FLOPs and is nearly the fastest.
-std::unique_ptr<mlir::Pass> createPlanEntries(const PlanOptions &options);
+std::unique_ptr<mlir::Pass> createPlanEntries(const PlanOptions &options, Journal *journal);
 
 } // namespace berth

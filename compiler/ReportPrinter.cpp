@@ -2,10 +2,12 @@
 
 #include "compiler/MemoryReport.h"
 #include "compiler/Sizes.h"
+#include "compiler/explain/Names.h"
+#include "compiler/explain/Wording.h"
 
-#include "llvm/ADT/StringExtras.h"
 #include "llvm/Support/FormatVariadic.h"
-#include "llvm/Support/Path.h"
+
+#include <map>
 
 namespace json = llvm::json;
 using llvm::formatv;
@@ -30,18 +32,34 @@ constexpr std::array<KindNames, memoryKindCount> kindNames = {{
     {"accumulator", "gradients summed for the update"},
     {"input", "inputs"},
     {"output", "outputs"},
-    {"gradient", "accumulated gradients"},
+    {"gradient", "gradients"},
     {"saved", "activations saved for backward"},
     {"temporary", "temporaries"},
     {"workspace", "kernel workspace"},
     {"padding", "padding and gaps"},
 }};
 
-const char *keyOf(MemoryKind kind) { return kindNames[static_cast<size_t>(kind)].key; }
+/// For each `SavingPass`.
+constexpr KindNames passNames[] = {
+    {"none", "keeping every activation"},
+    {"simplify", "simplifying the graph"},
+    {"push-slices", "computing only the rows that are used"},
+    {"differentiate", "saving only what derivatives read"},
+    {"prune-frozen", "no gradients for frozen weights"},
+    {"prune-saved", "redoing cheap elementwise work"},
+    {"pack-booleans", "one bit for each boolean"},
+    {"form-kernels", "fusing kernels"},
+    {"stream", "running in pieces"},
+    {"rematerialize", "recomputing and reordering"},
+};
 
-/// JSON holds only valid UTF-8, and a name may be any bytes.
-std::string unicode(const std::string &text) {
-  return json::isUTF8(text) ? text : json::fixUTF8(text);
+json::Array savingsJSON(const MemoryReport &report) {
+  json::Array savings;
+  for (const Saving &saving : report.savings)
+    savings.push_back(json::Object{{"pass", passNames[static_cast<size_t>(saving.pass)].key},
+                                   {"saved_bytes", saving.savedBytes},
+                                   {"peak_bytes", saving.peakBytes}});
+  return savings;
 }
 
 json::Object entryJSON(const MemoryReport &report, const EntryReport &entry) {
@@ -81,6 +99,7 @@ json::Object peakJSON(const EntryReport &entry) {
     largest.push_back(json::Object{{"bytes", tensor.bytes},
                                    {"kind", keyOf(tensor.kind)},
                                    {"type", tensor.type},
+                                   {"op", unicode(tensor.op)},
                                    {"module", unicode(tensor.origin.module)},
                                    {"source", unicode(tensor.origin.source)}});
   return json::Object{{"live_bytes", entry.peak.liveBytes},
@@ -88,30 +107,6 @@ json::Object peakJSON(const EntryReport &entry) {
                       {"module", unicode(entry.peak.origin.module)},
                       {"source", unicode(entry.peak.origin.source)},
                       {"largest", std::move(largest)}};
-}
-
-/// Keeps control characters in a model's names from reaching the terminal.
-std::string printable(std::string text) {
-  llvm::transform(text, text.begin(),
-                  [](unsigned char c) { return c < ' ' || c == 127 ? '?' : c; });
-  return text;
-}
-
-/// "h.0.attn (model.py:41:1)"
-std::string placeText(const std::string &name, const Origin &origin) {
-  const std::string &label = name.empty() ? origin.module : name;
-  std::string source = llvm::sys::path::filename(origin.source).str();
-  return printable(label.empty() || source.empty() ? label + source : label + " (" + source + ")");
-}
-
-std::string flopsText(int64_t flops) {
-  auto value = static_cast<double>(flops);
-  for (const char *prefix : {"", "k", "M", "G"}) {
-    if (value < 1000)
-      return formatv("{0:f1} {1}FLOP", value, prefix);
-    value /= 1000;
-  }
-  return formatv("{0:f1} TFLOP", value);
 }
 
 double share(int64_t part, int64_t whole) {
@@ -131,16 +126,89 @@ void printKinds(const MemoryReport &report, llvm::raw_ostream &out) {
   printGroup("step, at its peak", report.stepBytes(), MemoryKind::Output, MemoryKind::Padding);
 }
 
+/// The like tensors of a model's layers.
+struct TensorGroup {
+  TensorReport each;
+  int64_t count = 0;
+
+  int64_t bytes() const { return count * each.bytes; }
+};
+
+std::vector<TensorGroup> groupAlike(llvm::ArrayRef<TensorReport> tensors) {
+  std::vector<TensorGroup> groups;
+  std::map<std::string, size_t> places;
+  for (TensorReport tensor : tensors) {
+    if (!tensor.name.empty())
+      tensor.origin = {tensor.name, ""};
+    std::string key = formatv("{0}\n{1}\n{2}\n{3}\n{4}\n{5}", keyOf(tensor.kind), tensor.bytes,
+                              tensor.type, withoutNumbers(tensor.op),
+                              withoutNumbers(tensor.origin.module), tensor.origin.source);
+    auto [place, fresh] = places.try_emplace(key, groups.size());
+    TensorGroup &group = fresh ? groups.emplace_back(TensorGroup{tensor}) : groups[place->second];
+    group.each.op = commonName(group.each.op, tensor.op);
+    group.each.origin.module = commonName(group.each.origin.module, tensor.origin.module);
+    ++group.count;
+  }
+  std::ranges::sort(groups, std::greater(), [](const TensorGroup &group) {
+    return std::tuple(group.bytes(), group.each.origin.module, group.each.origin.source,
+                      group.each.op, group.each.type, group.each.kind);
+  });
+  return groups;
+}
+
 void printLargest(llvm::ArrayRef<TensorReport> tensors, size_t listed, llvm::raw_ostream &out) {
-  for (const TensorReport &tensor : tensors.take_front(listed))
-    out << formatv("{0,11}  {1,-9}  {2,-20} {3}\n", formatSize(tensor.bytes), keyOf(tensor.kind),
-                   tensor.type, placeText(tensor.name, tensor.origin));
-  if (tensors.size() <= listed)
+  int64_t restBytes = 0;
+  int64_t restCount = 0;
+  for (auto [number, group] : llvm::enumerate(groupAlike(tensors))) {
+    if (number >= listed) {
+      restBytes += group.bytes();
+      restCount += group.count;
+      continue;
+    }
+    const TensorReport &tensor = group.each;
+    std::string type = (group.count > 1 ? std::to_string(group.count) + " x " : "") + tensor.type;
+    // A gradient's title has its module in it.
+    bool isNamed = tensor.kind == MemoryKind::Gradient && !tensor.op.empty();
+    out << formatv("{0,11}  {1,-9}  {2,-24} {3}\n", formatSize(group.bytes()), keyOf(tensor.kind),
+                   type, titleAndPlace(tensor.op, isNamed ? Origin() : tensor.origin));
+  }
+  if (restCount > 0)
+    out << formatv("{0,11}  in {1:n} more\n", formatSize(restBytes), restCount);
+}
+
+bool differsNoticeably(int64_t before, int64_t after) {
+  return 200 * std::abs(before - after) > before;
+}
+
+/// Leaves out each pass that changed next to nothing.
+void printSavings(const MemoryReport &report, llvm::raw_ostream &out) {
+  if (report.savings.empty())
     return;
-  int64_t rest = 0;
-  for (const TensorReport &tensor : tensors.drop_front(listed))
-    rest += tensor.bytes;
-  out << formatv("{0,11}  in {1} more\n", formatSize(rest), tensors.size() - listed);
+  out << formatv("{0,-41}{1,24}{2,15}\n", "What each pass saved:", "saved for backward",
+                 report.savings.back().peakBytes ? "live at most" : "");
+  Saving shown;
+  const Saving &last = report.savings.back();
+  for (Saving saving : report.savings) {
+    // The search only estimates, so the last row to be shown takes the finished plan's figures.
+    if (saving.peakBytes && last.peakBytes &&
+        !differsNoticeably(*saving.peakBytes, *last.peakBytes) &&
+        !differsNoticeably(saving.savedBytes, last.savedBytes))
+      saving = {saving.pass, last.savedBytes, last.peakBytes};
+    bool isFirst = saving.pass == SavingPass::None;
+    bool savesMore = !isFirst && differsNoticeably(shown.savedBytes, saving.savedBytes);
+    bool lowersPeak =
+        saving.peakBytes && differsNoticeably(shown.peakBytes.value_or(0), *saving.peakBytes);
+    if (!isFirst && !savesMore && !lowersPeak)
+      continue;
+    int64_t gain = shown.savedBytes - saving.savedBytes;
+    std::string line = formatv(
+        "  {0,-39}{1,12}{2,12}{3,15}", passNames[static_cast<size_t>(saving.pass)].label,
+        savesMore ? (gain > 0 ? "-" : "+") + formatSize(std::abs(gain)) : "",
+        formatSize(saving.savedBytes), saving.peakBytes ? formatSize(*saving.peakBytes) : "");
+    out << llvm::StringRef(line).rtrim() << "\n";
+    shown = saving;
+  }
+  out << "\n";
 }
 
 void printAccumulation(const AccumulationReport &accumulation, llvm::raw_ostream &out) {
@@ -153,21 +221,21 @@ void printAccumulation(const AccumulationReport &accumulation, llvm::raw_ostream
 }
 
 void printEntry(const EntryReport &entry, llvm::raw_ostream &out) {
-  out << formatv("Entry '{0}': {1} {2}, {3}", printable(entry.name), entry.launches,
-                 entry.launches == 1 ? "launch" : "launches", flopsText(entry.flops));
-  if (entry.extraFlops > 0)
-    out << formatv(", with {0:p1} of forward redone", entry.extraFlops);
-  if (entry.savedBytes > 0)
-    out << formatv(", {0} saved for backward", formatSize(entry.savedBytes));
-  out << formatv(
-      "\n  Its arena is {0}; at most {1} is live at once ({2:p1} more is lost to gaps).\n",
-      formatSize(entry.arenaBytes), formatSize(entry.peak.liveBytes),
-      share(entry.arenaBytes - entry.peak.liveBytes, entry.peak.liveBytes));
-  if (entry.redoneLaunches > 0)
-    out << formatv("  {0} of its launches compute again what was dropped.\n", entry.redoneLaunches);
+  out << formatv("Entry '{0}': {1}, {2}, in an arena of {3} ({4:p1} lost to gaps)\n",
+                 printable(entry.name), countText(entry.launches, "launch", "launches"),
+                 flopsText(entry.flops), formatSize(entry.arenaBytes),
+                 share(entry.arenaBytes - entry.peak.liveBytes, entry.arenaBytes));
+  if (entry.redoneFlops > 0)
+    out << formatv("  It recomputes {0} in {1}: {2:p1} more than it needs.\n",
+                   flopsText(entry.redoneFlops),
+                   countText(entry.redoneLaunches, "launch", "launches"),
+                   share(entry.redoneFlops, entry.flops - entry.redoneFlops));
+  else if (entry.redoneLaunches > 0)
+    out << formatv("  It recomputes no matmul, convolution or attention; {0} cheaper work.\n",
+                   countText(entry.redoneLaunches, "launch redoes", "launches redo"));
   constexpr size_t listed = 3;
   for (const LoopReport &loop : llvm::ArrayRef(entry.loops).take_front(listed)) {
-    std::string place = placeText("", loop.origin);
+    std::string place = placeText(loop.origin);
     out << formatv("  It runs {0} in {1} pieces.\n",
                    place.empty() ? "most of its work" : "the work around " + place, loop.pieces);
   }
@@ -184,6 +252,9 @@ void printInputs(const EntryReport &entry, llvm::raw_ostream &out) {
 }
 
 } // namespace
+
+llvm::StringRef keyOf(MemoryKind kind) { return kindNames[static_cast<size_t>(kind)].key; }
+llvm::StringRef labelOf(MemoryKind kind) { return kindNames[static_cast<size_t>(kind)].label; }
 
 json::Value toJSON(const MemoryReport &report) {
   json::Array entries;
@@ -213,6 +284,11 @@ json::Value toJSON(const MemoryReport &report) {
   }
   object["kinds"] = std::move(kinds);
   object["entries"] = std::move(entries);
+  object["savings"] = savingsJSON(report);
+  std::string summary;
+  llvm::raw_string_ostream text(summary);
+  printReport(report, text);
+  object["summary"] = unicode(summary);
   return object;
 }
 
@@ -223,11 +299,11 @@ void printContents(const MemoryReport &report, llvm::raw_ostream &out) {
   const EntryReport &entry = report.largestEntry();
   if (entry.peak.tensors.empty())
     return;
-  std::string place = placeText("", entry.peak.origin);
+  std::string place = placeText(entry.peak.origin);
   out << formatv("\nThe largest at the peak, in the {0} pass of '{1}'{2}:\n",
                  entry.peak.inBackward ? "backward" : "forward", printable(entry.name),
                  place.empty() ? "" : ", at " + place);
-  printLargest(entry.peak.tensors, 8, out);
+  printLargest(entry.peak.tensors, 6, out);
 }
 
 void printReport(const MemoryReport &report, llvm::raw_ostream &out) {
@@ -240,6 +316,7 @@ void printReport(const MemoryReport &report, llvm::raw_ostream &out) {
                  formatSize(report.totalBytes()), report.totalBytes(), machine);
   printContents(report, out);
   out << "\n";
+  printSavings(report, out);
   for (const EntryReport &entry : report.entries) {
     printEntry(entry, out);
     if (report.entries.size() > 1)

@@ -6,6 +6,9 @@
 
 #include "compiler/Pipeline.h"
 #include "compiler/PlanQueries.h"
+#include "compiler/Progress.h"
+#include "compiler/Sizes.h"
+#include "compiler/explain/Journal.h"
 #include "passes/Passes.h"
 #include "passes/kernels/Places.h"
 #include "passes/schedule/CostModel.h"
@@ -35,6 +38,8 @@ constexpr double fittingSlowdown = 1.25;
 constexpr double redoMargin = 1.03;
 /// A slower plan is a candidate only if its peak is at most this share of the last one's.
 constexpr double distinctShare = 0.995;
+/// The most plans that are finished only to show the frontier.
+constexpr int curvePoints = 12;
 
 using Module = OwningOpRef<ModuleOp>;
 
@@ -85,19 +90,29 @@ struct Finished {
   Module module;
   /// Its footprint, joined with that of the other entries.
   int64_t bytes = 0;
+  /// Null for the plainest plan, when there was no search.
+  const Variant *variant = nullptr;
 };
 
 class Searcher {
 public:
   Searcher(ModuleOp model, const PlanOptions &options, const Footprint &taken,
-           std::optional<int64_t> limit)
-      : model(model), options(options), taken(taken), limit(limit) {}
+           std::optional<int64_t> limit, Journal *journal)
+      : model(model), options(options), taken(taken), limit(limit), journal(journal) {}
 
   Module run() {
+    Finished plan = choose();
+    if (journal && plan.module)
+      tellJournal(plan.variant);
+    return broken ? Module() : std::move(plan.module);
+  }
+
+private:
+  Finished choose() {
     Module plain = lowered(model.clone());
     if (!broken && taken.bytes() > 0)
       if (Finished plan = place(plain->clone(), 1); plan.bytes <= taken.bytes())
-        return std::move(plan.module);
+        return plan;
     explore(std::move(plain));
     if (broken)
       return {};
@@ -106,21 +121,52 @@ public:
       candidates.erase(std::remove_if(candidates.begin() + 1, candidates.end(),
                                       std::mem_fn(&Candidate::redoesFlops)),
                        candidates.end());
-      Module fitting = fastestWithin(mergedFrontier(), taken.bytes());
-      return fitting ? std::move(fitting) : finish(alone).module;
+      Finished fitting = fastestWithin(mergedFrontier(), taken.bytes());
+      return fitting.module ? std::move(fitting) : finish(alone);
     }
     std::vector<Candidate> frontier = mergedFrontier();
-    Module fitting = fastestWithin(frontier, *limit);
-    return fitting ? std::move(fitting) : finishSmallest(frontier).module;
+    Finished fitting = fastestWithin(frontier, *limit);
+    return fitting.module ? std::move(fitting) : finishSmallest(frontier);
   }
 
-private:
-  Module fastestWithin(ArrayRef<Candidate> frontier, int64_t bytes) {
+  Finished fastestWithin(ArrayRef<Candidate> frontier, int64_t bytes) {
     for (const Candidate &candidate : frontier)
       if (candidate.peakBytes <= bytes)
         if (Finished plan = finish(candidate); plan.bytes <= bytes)
-          return std::move(plan.module);
+          return plan;
     return {};
+  }
+
+  void tellJournal(const Variant *chosen) {
+    StringAttr name = entryOf(model).getSymNameAttr();
+    journal->forgetSearch(name);
+    if (!chosen)
+      return;
+    auto note = [&](SavingPass pass, const Variant &variant) {
+      journal->noteLowered(pass, entryOf(*variant.module),
+                           variant.schedules.frontier().front().peakBytes);
+    };
+    note(SavingPass::FormKernels, variants.front());
+    note(SavingPass::Stream, *chosen);
+    if (journal->wantsCurves)
+      journal->curves[name] = sampleFrontier();
+  }
+
+  /// From the fastest on, each smaller than the last by about the same factor.
+  std::vector<MemoryReport> sampleFrontier() {
+    std::vector<Candidate> frontier = mergedFrontier();
+    auto peakOf = [](const Candidate &c) { return static_cast<double>(c.peakBytes + 1); };
+    double factor =
+        std::pow(peakOf(frontier.back()) / peakOf(frontier.front()), 1.0 / (curvePoints - 1));
+    std::vector<MemoryReport> reports;
+    double next = peakOf(frontier.front());
+    for (const Candidate &candidate : ArrayRef(frontier).drop_back())
+      if (peakOf(candidate) <= next) {
+        next = factor * peakOf(candidate);
+        if (Finished plan = finish(candidate); plan.module)
+          reports.push_back(measureMemory(*plan.module, options.target));
+      }
+    return reports;
   }
 
   void apply(ModuleOp module, function_ref<void(OpPassManager &)> addPasses) {
@@ -172,6 +218,7 @@ private:
 
   /// Returns its smallest peak, unless neither it nor any finer streaming is of use.
   std::optional<int64_t> addVariant(Module module) {
+    progress.show("trying way " + Twine(variants.size() + 1) + " to run the step");
     if (broken || (!variants.empty() && countRuns<plan::LaunchOp>(*module) > mostLaunches))
       return std::nullopt;
     SymbolTableCollection symbols;
@@ -235,9 +282,12 @@ private:
   }
 
   Finished finish(const Candidate &candidate) {
+    progress.show("packing an arena of " + formatSize(candidate.peakBytes));
     Module module = candidate.variant->module.get().clone();
     candidate.variant->schedules.apply(candidate.point, entryOf(*module));
-    return place(std::move(module), candidate.margin());
+    Finished plan = place(std::move(module), candidate.margin());
+    plan.variant = candidate.variant;
+    return plan;
   }
 
   Finished place(Module module, double margin) {
@@ -259,6 +309,8 @@ private:
   const PlanOptions &options;
   const Footprint &taken;
   std::optional<int64_t> limit;
+  Journal *journal;
+  Progress progress{"lowering"};
   std::deque<Variant> variants;
   std::vector<Candidate> candidates;
   double fastest = std::numeric_limits<double>::infinity();
@@ -284,8 +336,8 @@ void Footprint::include(ModuleOp plan, const Target &target) {
 }
 
 Module searchEntry(ModuleOp model, const PlanOptions &options, const Footprint &taken,
-                   std::optional<int64_t> limit) {
-  return Searcher(model, options, taken, limit).run();
+                   std::optional<int64_t> limit, Journal *journal) {
+  return Searcher(model, options, taken, limit, journal).run();
 }
 
 } // namespace berth

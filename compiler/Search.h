@@ -9,6 +9,8 @@
 
 namespace berth {
 
+class Journal;
+
 /// The memory that the choice of plans decides. Entries take turns in it.
 struct Footprint {
   int64_t arenaBytes = 0;
@@ -28,6 +30,7 @@ struct Footprint {
 ///
 /// Null if a pass failed, which has then said why.
 mlir::OwningOpRef<mlir::ModuleOp> searchEntry(mlir::ModuleOp model, const PlanOptions &options,
-                                              const Footprint &taken, std::optional<int64_t> limit);
+                                              const Footprint &taken, std::optional<int64_t> limit,
+                                              Journal *journal);
 
 } // namespace berth

@@ -3,6 +3,7 @@
 #pragma once
 
 #include "mlir/IR/Location.h"
+#include "mlir/IR/Value.h"
 
 #include <string>
 
@@ -15,5 +16,12 @@ struct Origin {
 };
 
 Origin describe(mlir::Location location);
+
+/// For an op whose results come from different places, such as a fused kernel. It is described as
+/// `main` is.
+mlir::Location withResults(mlir::Location main, llvm::ArrayRef<mlir::Location> results);
+
+/// What `withResults` gave for this result, or else its op's location.
+mlir::Location locationOf(mlir::Value value);
 
 } // namespace berth

@@ -43,10 +43,20 @@ public:
     for (int round = 1;; ++round) {
       llvm::SetVector<Value> kept = cut();
       DenseSet<Value> costly = keepCostlyValues(kept);
+      longToRedo.insert_range(costly);
       if (costly.empty() || round == mostCuts)
         return kept.takeVector();
       redoable.remove_if([&](Value value) { return costly.contains(value); });
     }
+  }
+
+  KeptFor reasonToKeep(Value value) const {
+    if (longToRedo.contains(value))
+      return KeptFor::LongToRedo;
+    if (redoable.contains(value))
+      return KeptFor::SmallestCut;
+    Operation *op = value.getDefiningOp();
+    return op && comparesFloatTensors(op) ? KeptFor::Comparison : KeptFor::NotPointwise;
   }
 
 private:
@@ -145,6 +155,7 @@ private:
   /// Values made from small tensors and weights alone, such as a dropout mask.
   DenseSet<Value> light;
   DenseMap<Value, Value> bases;
+  DenseSet<Value> longToRedo;
 };
 
 } // namespace
@@ -158,6 +169,14 @@ bool comparesFloatTensors(Operation *op) {
 
 SmallVector<Value> chooseSavedValues(func::FuncOp entry, const StableValues &stable) {
   return Cutter(entry, stable).run();
+}
+
+DenseMap<Value, KeptFor> explainSavedValues(func::FuncOp entry, const StableValues &stable) {
+  Cutter cutter(entry, stable);
+  DenseMap<Value, KeptFor> reasons;
+  for (Value value : cutter.run())
+    reasons[value] = cutter.reasonToKeep(value);
+  return reasons;
 }
 
 } // namespace berth

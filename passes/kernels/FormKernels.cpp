@@ -7,6 +7,7 @@
 //   reads its operands where they lie, or else from a copy. On CUDA a failed check stops only
 //   generated kernels, so after one no routine's result goes straight into state.
 
+#include "dialects/Origin.h"
 #include "passes/Passes.h"
 #include "passes/Rewriting.h"
 #include "passes/kernels/Fusion.h"
@@ -125,7 +126,8 @@ private:
     for (FusedKernel &kernel : fusion.takeKernels()) {
       Value largest =
           *std::ranges::max_element(kernel.outputs, {}, [](Value x) { return bytesOf(x); });
-      launch(largest.getLoc(), kernel.op.release().getOperation(), kernel.inputs, kernel.outputs);
+      Location loc = withResults(largest.getLoc(), llvm::map_to_vector(kernel.outputs, locationOf));
+      launch(loc, kernel.op.release().getOperation(), kernel.inputs, kernel.outputs);
     }
   }
 
@@ -150,7 +152,7 @@ private:
       use.set(graph::BroadcastOp::create(b, loc, use.get().getType(), stored));
     }
     if (!view())
-      use.set(copyOf(use.get(), loc));
+      use.set(copyOf(use.get(), locationOf(use.get())));
     return view().value_or(StridedView());
   }
 

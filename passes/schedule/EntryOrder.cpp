@@ -1,5 +1,6 @@
 #include "passes/schedule/EntryOrder.h"
 
+#include "dialects/Origin.h"
 #include "passes/kernels/KernelTable.h"
 #include "passes/schedule/Stages.h"
 
@@ -63,8 +64,9 @@ private:
     if (fresh)
       known->second = stagesOf(kernels->kernelOf(whole));
     const Stage &stage = known->second[number];
-    return {kernels->launch(b, whole.getLoc(), stage.kernel.get()->clone(), stage.inputsIn(whole)),
-            stage.resultsIn(whole)};
+    SmallVector<Value> results = stage.resultsIn(whole);
+    Location loc = withResults(whole.getLoc(), llvm::map_to_vector(results, locationOf));
+    return {kernels->launch(b, loc, stage.kernel.get()->clone(), stage.inputsIn(whole)), results};
   }
 
   func::FuncOp entry;

@@ -142,6 +142,16 @@ private:
     });
   }
 
+  static Obstacle::Kind refusalOf(Operation *op, const std::optional<Cut> &cut, bool late,
+                                  const Slab &slab) {
+    if (!cut)
+      return Obstacle::Kind::Mixes;
+    auto isSum = [&](Value operand) { return slab.axisOf(operand) == Cut::whole; };
+    if (late || llvm::any_of(op->getOperands(), isSum))
+      return Obstacle::Kind::WaitsForAll;
+    return agrees(op, *cut, slab) ? Obstacle::Kind::Uneven : Obstacle::Kind::ReadsAcross;
+  }
+
   Slab scan(ArrayRef<Candidate> seeds) const {
     Slab slab;
     DenseSet<Operation *> deferred;
@@ -168,6 +178,8 @@ private:
         slab.members.insert({op, {std::move(*cut)}});
       } else if (follows || late) {
         deferred.insert(op);
+        if (!slab.obstacle && readsLargePiece(op, slab, core))
+          slab.obstacle = {refusalOf(op, cut, late, slab), op};
       }
       if (core.contains(op))
         idle = 0;

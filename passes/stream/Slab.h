@@ -6,6 +6,7 @@
 #pragma once
 
 #include "passes/stream/Cut.h"
+#include "passes/stream/Obstacle.h"
 
 #include "llvm/ADT/MapVector.h"
 
@@ -20,6 +21,8 @@ struct Slab {
 
   /// In program order.
   llvm::MapVector<mlir::Operation *, Member> members;
+  /// The first op that reads a large piece, and could not join.
+  std::optional<Obstacle> obstacle;
 
   bool empty() const { return members.empty(); }
   bool contains(mlir::Operation *op) const { return members.contains(op); }

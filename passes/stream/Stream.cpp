@@ -80,6 +80,19 @@ public:
       BlockStreamer(*loop.getBody(), joint).streamResultsAbove(limit);
   }
 
+  std::optional<Obstacle> findObstacle(OpResult seed, int64_t axis) const {
+    if (!cutAlong(seed, axis))
+      return Obstacle{Obstacle::Kind::Mixes, seed.getOwner()};
+    int64_t large = bytesOf(seed) / 2;
+    bool beforeTurn = turn && isForward(seed.getOwner());
+    if (joint && beforeTurn && !leaks(grow(seed, axis, {large, true}), large, /*redoSaves=*/false))
+      return std::nullopt;
+    Slab slab = grow(seed, axis, {large, false});
+    if (!leaks(slab, large, /*redoSaves=*/beforeTurn))
+      return std::nullopt;
+    return slab.obstacle.value_or(Obstacle{Obstacle::Kind::NoGain, seed.getOwner()});
+  }
+
 private:
   bool isForward(Operation *op) const { return !turn || op->isBeforeInBlock(turn); }
 
@@ -241,13 +254,17 @@ private:
   std::deque<Operation *> untried;
 };
 
+bool isJoint(Operation *entry) {
+  auto kind = entry->getAttrOfType<StringAttr>(plan::kindAttribute);
+  return !kind || kind != split::kind;
+}
+
 struct Stream : impl::StreamBase<Stream> {
   using StreamBase::StreamBase;
 
   void runOnOperation() override {
     for (auto entry : getOperation().getOps<func::FuncOp>()) {
-      auto kind = entry->getAttrOfType<StringAttr>(plan::kindAttribute);
-      bool joint = !kind || kind != split::kind;
+      bool joint = isJoint(entry);
       eraseDeadOps(entry);
       if (pieces > 1)
         BlockStreamer(entry.front(), joint).streamLargestSlab(pieces);
@@ -258,4 +275,10 @@ struct Stream : impl::StreamBase<Stream> {
 };
 
 } // namespace
+
+std::optional<Obstacle> findObstacle(OpResult tensor, int64_t axis) {
+  Block &block = *tensor.getParentBlock();
+  return BlockStreamer(block, isJoint(block.getParentOp())).findObstacle(tensor, axis);
+}
+
 } // namespace berth

@@ -36,6 +36,12 @@ constexpr CommandInfo commands[] = {
   berth plan model.mlir
   # The fastest plan that fits a GPU with 2 GiB
   berth plan model.mlir --target cuda --budget 2GiB
+  # Why a layer's tensors are kept, and a page that shows them all
+  berth plan model.mlir --why gelu --html plan.html
+  # What it saves to train only some parameters
+  berth plan model.mlir --train mlp --freeze '*gain'
+  # The largest batch that fits
+  berth plan model.mlir --budget 2MiB --largest-batch
   # The smallest plan, for a script to read
   berth plan model.mlir --budget min --json
 )"},
@@ -96,6 +102,12 @@ bool storeCount(StringRef text, int64_t &out, int64_t most) {
   return !text.getAsInteger(10, out) && out >= 1 && out <= most;
 }
 
+bool storePatterns(StringRef text, std::vector<std::string> &out) {
+  for (StringRef pattern : llvm::split(text, ','))
+    out.push_back(pattern.trim().str());
+  return !llvm::is_contained(out, "");
+}
+
 constexpr Flag flags[] = {
     {"-o", "DIR", only(Command::Compile), true, "The folder to write", "a folder",
      [](StringRef text, Arguments &a) { return storeText(text, a.output); }},
@@ -111,6 +123,15 @@ constexpr Flag flags[] = {
      [](StringRef text, Arguments &a) { return isValidName(a.project.name = text); }},
     {"--json", "", only(Command::Plan), false, "Print the report as JSON", "",
      [](StringRef, Arguments &a) { return a.json = true; }},
+    {"--why", "NAME", only(Command::Plan), false,
+     "Explain a module, parameter or line, such as h.0.mlp or model.py:41", "a name",
+     [](StringRef text, Arguments &a) { return storeText(text, a.questions.why); }},
+    {"--html", "FILE", only(Command::Plan), false, "Also write the arena as a page to explore",
+     "a file", [](StringRef text, Arguments &a) { return storeText(text, a.questions.html); }},
+    {"--curve", "", only(Command::Plan), false, "Show what each budget costs in time", "",
+     [](StringRef, Arguments &a) { return a.questions.curve = true; }},
+    {"--largest-batch", "", only(Command::Plan), false, "Find the largest batch within --budget",
+     "", [](StringRef, Arguments &a) { return a.questions.largestBatch = true; }},
     {"--evaluate", "", only(Command::Plan) | only(Command::Compile) | only(Command::Build), false,
      "Add an entry that only computes the loss, without dropout", "",
      [](StringRef, Arguments &a) { return a.plan.evaluate = true; }},
@@ -166,6 +187,12 @@ constexpr Flag flags[] = {
     {"--data-parallel", "", modelCommands & ~only(Command::Train), false,
      "Average gradients over ranks, through berth_model_set_reducer", "",
      [](StringRef, Arguments &a) { return a.plan.dataParallel = true; }},
+    {"--train", "NAMES", modelCommands, false, "Train only these parameters, such as 'lora_*,head'",
+     "patterns, with commas between",
+     [](StringRef text, Arguments &a) { return storePatterns(text, a.training.train); }},
+    {"--freeze", "NAMES", modelCommands, false, "Do not train these, such as 'embed,h.0'",
+     "patterns, with commas between",
+     [](StringRef text, Arguments &a) { return storePatterns(text, a.training.freeze); }},
     {"--target", "NAME", modelCommands, false, "cpu (default) or cuda", "cpu or cuda",
      [](StringRef text, Arguments &a) {
        return storeChoice(text, a.plan.target.kind,
@@ -288,6 +315,8 @@ llvm::Expected<Arguments> parseArguments(llvm::ArrayRef<StringRef> words) {
       return makeError("'berth {0}' needs {1}", name, spelling(flag));
   if (arguments.train.learningRate && arguments.plan.optimizer == Optimizer::None)
     return makeError("--lr needs an optimizer, but --optimizer is none");
+  if (arguments.questions.largestBatch && !arguments.plan.budget)
+    return makeError("--largest-batch needs a size as --budget");
   if (arguments.plan.target.kind == TargetKind::Cuda)
     arguments.plan.target.threads = 1;
   return arguments;

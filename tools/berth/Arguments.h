@@ -3,6 +3,7 @@
 #pragma once
 
 #include "compiler/emit/Project.h"
+#include "compiler/explain/Training.h"
 #include "passes/Options.h"
 
 #include "llvm/Support/Error.h"
@@ -20,6 +21,14 @@ struct TrainOptions {
   std::optional<double> learningRate;
 };
 
+/// What `berth plan` is asked besides.
+struct Questions {
+  std::string why; ///< Empty when not given, like `html`.
+  std::string html;
+  bool curve = false;
+  bool largestBatch = false;
+};
+
 struct Arguments {
   Command command = Command::None;
   bool help = false;
@@ -27,6 +36,8 @@ struct Arguments {
   /// The model, or the buffers to pack.
   std::string input;
   PlanOptions plan;
+  TrainingChoice training;
+  Questions questions;
   bool json = false;
   ProjectOptions project;
   /// What --set lists.

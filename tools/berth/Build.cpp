@@ -3,6 +3,7 @@
 
 #include "tools/berth/Build.h"
 
+#include "compiler/Progress.h"
 #include "compiler/emit/OutputFolder.h"
 #include "runtime/Cores.h"
 #include "tools/berth/BuildCache.h"
@@ -164,11 +165,17 @@ private:
       if (llvm::Error error = writeFiles(sources, *files))
         return error;
 
+    Progress progress("compiling " + llvm::Twine(objects.size()) + " files");
+    std::atomic<size_t> done = 0;
     // Last first, since kernels take the longest.
     if (llvm::Error error = runInParallel(objects.size(), [&](size_t index) {
-          return compile(objects[objects.size() - 1 - index], sources.str().str());
+          llvm::Error error = compile(objects[objects.size() - 1 - index], sources.str().str());
+          progress.show("compiled " + llvm::Twine(++done) + " of " + llvm::Twine(objects.size()) +
+                        " files");
+          return error;
         }))
       return error;
+    progress.show("linking");
     std::vector<std::string> arguments = linkArguments();
     llvm::append_values(arguments, "-o", library.str());
     return (cuda ? *cuda : cpp).run(arguments);

@@ -7,6 +7,7 @@
 #include "tools/berth/Errors.h"
 #include "tools/berth/Hyperparameters.h"
 #include "tools/berth/Pack.h"
+#include "tools/berth/Plan.h"
 #include "tools/berth/Train.h"
 
 #include "llvm/Support/InitLLVM.h"
@@ -43,18 +44,11 @@ llvm::Error printBuild(const Project &project, const MemoryReport &report) {
 
 /// Takes the model, so that its IR can be freed before training takes the memory.
 llvm::Error runCommand(const Arguments &arguments, PlannedModel model) {
-  if (arguments.command == Command::Plan) {
-    if (arguments.json)
-      llvm::outs() << llvm::formatv("{0:2}\n", toJSON(model.report));
-    else
-      printReport(model.report, llvm::outs());
-    return llvm::Error::success();
-  }
-
   if (llvm::Error error = setHyperparameters(*model.module, arguments.hyperparameters))
     return error;
   Project project = emitProject(*model.module, model.report, arguments.project);
   model.module = nullptr;
+  model.journal = nullptr;
   if (arguments.command == Command::Compile)
     return writeProject(arguments.output, project);
   if (arguments.command == Command::Build)
@@ -74,7 +68,14 @@ ExitStatus run(const Arguments &arguments) {
   if (arguments.command == Command::Pack)
     return finish(packFile(arguments));
   mlir::MLIRContext context(mlir::MLIRContext::Threading::DISABLED);
-  std::optional<PlannedModel> model = planModelFile(arguments.input, arguments.plan, context);
+  if (arguments.command == Command::Plan) {
+    llvm::Expected<bool> planned = answerQuestions(arguments, context);
+    if (!planned)
+      return finish(planned.takeError());
+    return *planned ? Done : Diagnosed;
+  }
+  std::optional<PlannedModel> model =
+      planModelFile(arguments.input, arguments.plan, context, {arguments.training});
   if (!model)
     return Diagnosed;
   return finish(runCommand(arguments, std::move(*model)));

@@ -52,6 +52,6 @@ func.func @train(%x: tensor<8x16xf32>) -> tensor<f32> {
 
 // TEXT: in all ({{.*}} bytes), planned for 3 CPU threads
 // TEXT: 2.0 KiB    frozen weights
-// TEXT: 2.0 KiB  frozen     f32[16, 32]          a (report.mlir:13:1)
+// TEXT: 2.0 KiB  frozen     f32[16, 32] a{{$}}
 // TEXT: Entry 'features': 1 launch, 2.0 kFLOP
 // TEXT: Entry 'train': {{[0-9]+}} launches, 12.3 kFLOP

@@ -1,6 +1,7 @@
 """Berth compiles a PyTorch model's training step ahead of time, with every byte planned."""
 
 from ._api import compile, export, function, plan
+from ._check import Comparison, check
 from ._errors import BerthError
 from ._function import Function
 from ._memory import Memory
@@ -10,10 +11,12 @@ from ._version import __version__ as __version__
 
 __all__ = [
     "BerthError",
+    "Comparison",
     "Function",
     "Memory",
     "Profile",
     "Step",
+    "check",
     "compile",
     "export",
     "function",

@@ -4,10 +4,12 @@ import json
 import os
 import shutil
 import subprocess
-from dataclasses import asdict, dataclass, replace
+import sys
+from collections.abc import Iterator
+from contextlib import contextmanager
+from dataclasses import asdict, dataclass
 from pathlib import Path
 from tempfile import TemporaryDirectory
-from typing import Any
 
 import torch
 
@@ -42,15 +44,29 @@ class Options:
         ]
 
 
+@dataclass(frozen=True)
+class _Planner:
+    """Plans one model again, to answer a question. The last flag of a name is the one passed."""
+
+    ir: str
+    flags: tuple[str, ...]
+
+    def __call__(self, *flags: str) -> str:
+        by_name = {flag.partition("=")[0]: flag for flag in (*self.flags, *flags)}
+        by_name.pop("--arch", None)  # A plan holds for every architecture.
+        return _run("plan", self.ir, list(by_name.values()))
+
+
 def plan(ir: str, options: Options) -> Memory:
-    flags = replace(options, arch=None).flags()  # A plan holds for every architecture.
-    return Memory._from_report(_run("plan", ir, [*flags, "--json"]))
+    planner = _Planner(ir, tuple(options.flags()))
+    return Memory._from_report(json.loads(planner("--json")), planner)
 
 
 def build(ir: str, options: Options) -> tuple[Path, Memory]:
     """Returns the shared library of the program, and its plan."""
-    answer = _run("build", ir, options.flags())
-    return Path(answer["library"]), Memory._from_report(answer["report"])
+    answer = json.loads(_run("build", ir, options.flags()))
+    planner = _Planner(ir, tuple(options.flags()))
+    return Path(answer["library"]), Memory._from_report(answer["report"], planner)
 
 
 def build_environment() -> dict[str, str]:
@@ -70,17 +86,33 @@ def _find_driver() -> str:
     return str(driver)
 
 
-def _run(command: str, ir: str, flags: list[str]) -> Any:
+@contextmanager
+def _terminal() -> Iterator[list[int]]:
+    """A descriptor for the driver to show progress on, if standard error is a terminal."""
+    try:
+        descriptors = [os.dup(sys.stderr.fileno())] if sys.stderr.isatty() else []
+    except (AttributeError, OSError, ValueError):  # It is None, closed, or not a file.
+        descriptors = []
+    try:
+        yield descriptors
+    finally:
+        for descriptor in descriptors:
+            os.close(descriptor)
+
+
+def _run(command: str, ir: str, flags: list[str]) -> str:
     driver = _find_driver()
     try:
-        with TemporaryDirectory(prefix="berth-") as folder:
+        with TemporaryDirectory(prefix="berth-") as folder, _terminal() as terminal:
             model = Path(folder, "model.mlir")
             model.write_text(ir)
+            progress = {"BERTH_PROGRESS_FD": str(terminal[0])} if terminal else {}
             done = subprocess.run(
                 [driver, command, model, *flags],
-                env=build_environment(),
+                env=build_environment() | progress,
+                pass_fds=terminal,
                 capture_output=True,
-                text=True,
+                encoding="utf-8",
                 errors="replace",
             )
     except OSError as error:
@@ -89,4 +121,4 @@ def _run(command: str, ir: str, flags: list[str]) -> Any:
         raise BerthError(f"berth {command} was ended by signal {-done.returncode}\n{done.stderr}")
     if done.returncode:
         raise BerthError(done.stderr.strip())
-    return json.loads(done.stdout)
+    return done.stdout

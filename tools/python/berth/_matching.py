@@ -18,10 +18,15 @@ _OF_TOTAL_NORM = 1e-6
 
 
 @dataclass(frozen=True)
-class Mismatch:
+class Difference:
     name: str
     error: float
     allowed: float
+
+    @property
+    def share(self) -> float:
+        """Of the allowed error; above 1, the tensor does not match."""
+        return self.error / self.allowed if self.allowed else math.inf if self.error else 0
 
     def __str__(self) -> str:
         return f"{self.name}: the error is {self.error:.3g}, and {self.allowed:.3g} is allowed"
@@ -29,14 +34,21 @@ class Mismatch:
 
 def mismatches(
     actual: Mapping[str, Tensor], eager: Mapping[str, Tensor], exact: Mapping[str, Tensor]
-) -> list[Mismatch]:
-    """The tensors of `actual` that do not match, the worst first.
+) -> list[Difference]:
+    """The tensors of `actual` that do not match, the worst first."""
+    return [each for each in differences(actual, eager, exact) if each.error > each.allowed]
+
+
+def differences(
+    actual: Mapping[str, Tensor], eager: Mapping[str, Tensor], exact: Mapping[str, Tensor]
+) -> list[Difference]:
+    """The error of each tensor of `actual`, the worst first.
 
     `eager` is PyTorch's result in the same precision, and `exact` its result in f64. A tensor
     that is missing or extra does not match, nor one with other infinities and NaNs than eager's.
     """
     total = math.hypot(*map(_finite_norm, exact.values()))
-    found = [Mismatch(name, math.inf, 0) for name in sorted(actual.keys() ^ exact.keys())]
+    found = [Difference(name, math.inf, 0) for name in sorted(actual.keys() ^ exact.keys())]
     for name in sorted(actual.keys() & exact.keys()):
         ours, theirs, truth = (each[name].detach().double() for each in (actual, eager, exact))
         allowed = max(
@@ -46,9 +58,8 @@ def mismatches(
         )
         comparable = torch.equal(_non_finite(ours), _non_finite(theirs))
         error = _finite_norm(ours - truth) if comparable else math.inf
-        if error > allowed:
-            found.append(Mismatch(name, error, allowed))
-    return sorted(found, key=lambda each: each.allowed / each.error)
+        found.append(Difference(name, error, allowed))
+    return sorted(found, key=lambda each: -each.share)
 
 
 def _finite_norm(tensor: Tensor) -> float:

@@ -1,0 +1,179 @@
+"""Compares a compiled step with eager PyTorch, on the user's own model."""
+
+import copy
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from dataclasses import dataclass
+from typing import Any
+
+import torch
+from torch import Tensor, nn
+from torch.utils._pytree import tree_map_only
+
+from ._api import Precision, Target, compile
+from ._errors import BerthError
+from ._importer.capture import loss_of
+from ._inputs import Inputs, Signature, split_inputs
+from ._matching import Difference, differences
+from ._spelling import checks_keywords
+from ._state import ModelState
+
+_MOST_LISTED = 5
+
+_Results = tuple[dict[str, Tensor], dict[str, Tensor], dict[str, Tensor]]
+"""The loss, the gradients and the buffers. Each group's norm sets an allowance of its own."""
+
+
+class Comparison:
+    """What `berth.check` found. It is true if every tensor matches; print it for more."""
+
+    def __init__(self, found: list[Difference], *, without_dropout: bool) -> None:
+        self._found = sorted(found, key=lambda each: -each.share)
+        self._without_dropout = without_dropout
+
+    @property
+    def worst(self) -> str:
+        """The tensor whose error is largest beside what is allowed: "loss", "head.weight.grad"."""
+        return self._found[0].name
+
+    def __bool__(self) -> bool:
+        return self._found[0].share <= 1
+
+    def __repr__(self) -> str:
+        wrong = [each for each in self._found if each.share > 1]
+        count = len(self._found)
+        if wrong:
+            lines = [f"{len(wrong)} of {count} tensors do not match eager PyTorch. The worst:"]
+        else:
+            lines = [f"All {count} tensors match eager PyTorch. The worst:"]
+        lines += [f"  {each}" for each in wrong[:_MOST_LISTED] or self._found[:1]]
+        if self._without_dropout:
+            lines.append("Dropout was off, since Berth and PyTorch draw different masks.")
+        return "\n".join(lines)
+
+
+@checks_keywords
+def check(
+    model: nn.Module,
+    inputs: Inputs,
+    *,
+    budget: int | str | None = None,
+    target: Target | None = None,
+    threads: int | None = None,
+    arch: str | None = None,
+    precision: Precision | None = None,
+) -> Comparison:
+    """Runs one step of `model` compiled and in eager, and compares loss, gradients and buffers.
+
+    It works on copies, and leaves the model and the random generator as they were. The truth is
+    eager in f64, and eager's own error sets how much is allowed. The options are `compile`'s.
+    """
+    device = ModelState(model).device_with(Signature(inputs))
+    if device.type == "meta":
+        raise BerthError("a model on the meta device has no numbers to check")
+    devices = [device] if device.type == "cuda" else []
+    with torch.random.fork_rng(devices), torch.inference_mode(False), torch.enable_grad():
+        example = _Example(model, inputs, device, precision)
+        eager = example.in_eager()
+        if eager is None:
+            example.without_dropout = True
+            eager = example.in_eager()
+        if eager is None:
+            raise BerthError(
+                "the model draws random numbers even in eval mode, and Berth draws others than "
+                "PyTorch; pass them in as an input to check it"
+            )
+        ours = example.copy_model()
+        step = compile(
+            ours, inputs, budget=budget, target=target, threads=threads, arch=arch,
+            precision=precision,
+        )  # fmt: skip
+        actual = _results(ours, _call(step, inputs))
+        del ours, step
+        exact = example.in_f64()
+    found = [
+        each for group in zip(actual, eager, exact, strict=True) for each in differences(*group)
+    ]
+    return Comparison(found, without_dropout=example.without_dropout)
+
+
+@dataclass
+class _Example:
+    model: nn.Module
+    inputs: Inputs
+    device: torch.device
+    precision: str | None
+    without_dropout: bool = False
+
+    def copy_model(self) -> nn.Module:
+        try:
+            model = copy.deepcopy(self.model)
+        except Exception as error:
+            raise BerthError(f"cannot copy the model to check it: {error}") from error
+        for module in model.modules():
+            # A normalization stays as it is: its mode changes what is computed, not what is drawn.
+            if self.without_dropout and not hasattr(module, "track_running_stats"):
+                module.training = False
+        return model
+
+    def in_eager(self) -> _Results | None:
+        """None if the model drew random numbers."""
+        before = self._random_state()
+        model = self.copy_model()
+        with torch.autocast(self.device.type, torch.bfloat16, enabled=self.precision == "bf16"):
+            loss = _eager_loss(model, tree_map_only(Tensor, Tensor.clone, self.inputs), "")
+        return _backward(model, loss) if torch.equal(before, self._random_state()) else None
+
+    def in_f64(self) -> _Results:
+        model = self.copy_model().double()
+        for module in model.modules():
+            attributes = vars(module).items()
+            vars(module).update({k: _widened(x) for k, x in attributes if isinstance(x, Tensor)})
+        with _default_dtype(torch.float64):
+            inputs = tree_map_only(Tensor, _widened, self.inputs)
+            return _backward(model, _eager_loss(model, inputs, " in float64, which is the truth"))
+
+    def _random_state(self) -> Tensor:
+        on_gpu = [torch.cuda.get_rng_state(self.device)] if self.device.type == "cuda" else []
+        return torch.cat([torch.get_rng_state(), *on_gpu])
+
+
+def _widened(tensor: Tensor) -> Tensor:
+    return tensor.double() if tensor.is_floating_point() else tensor.clone()
+
+
+@contextmanager
+def _default_dtype(dtype: torch.dtype) -> Iterator[None]:
+    before = torch.get_default_dtype()
+    torch.set_default_dtype(dtype)
+    try:
+        yield
+    finally:
+        torch.set_default_dtype(before)
+
+
+def _call(function: Callable[..., Any], inputs: Inputs) -> Any:
+    args, kwargs = split_inputs(inputs)
+    return function(*args, **kwargs)
+
+
+def _eager_loss(model: nn.Module, inputs: Inputs, how: str) -> Tensor:
+    try:
+        output = _call(model, inputs)
+    except Exception as error:
+        raise BerthError(f"the model fails in eager PyTorch{how}: {error}") from error
+    [loss] = loss_of(output)
+    return loss
+
+
+def _backward(model: nn.Module, loss: Tensor) -> _Results:
+    if loss.requires_grad:
+        loss.backward()
+    return _results(model, loss)
+
+
+def _results(model: nn.Module, loss: Tensor) -> _Results:
+    gradients = {
+        f"{name}.grad": p.grad for name, p in model.named_parameters() if p.grad is not None
+    }
+    return {"loss": loss.detach().reshape(())}, gradients, dict(model.named_buffers())
