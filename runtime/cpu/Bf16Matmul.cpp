@@ -18,9 +18,6 @@ using math::minsi;
 constexpr int64_t mostBytes = (lanes == 16 ? 576 : 192) * 1024;
 /// Rows in a panel of `lhs`: whole tiles, and whole vectors.
 constexpr int64_t lhsPanelRows = 48;
-/// Multiplications below which a task is not worth a thread.
-constexpr int64_t workPerTask = 1 << 20;
-constexpr int64_t tasksPerThread = 4;
 
 /// The matrix at a row-major position among the leading axes.
 template <typename T>
@@ -81,14 +78,13 @@ struct Blocking {
   }
 
   void shareAmong(int threads) {
-    // However narrow a product is, it takes the time to move its operands.
-    const double work = static_cast<double>(batches * roundUp(rows.size, lanes)) *
-                        static_cast<double>(roundUp(columns.size, lanes)) *
-                        static_cast<double>(roundUp(depth, 2 * lanes));
-    const int64_t enough = tasksPerThread * threads;
-    while (threads > 1 && work >= static_cast<double>((tasks() + 1) * workPerTask) &&
-           tasks() < 2 * enough && (tasks() < enough || tasks() % threads != 0) && cut()) {
-    }
+    const auto lhs = packsLhs ? Gemm::Access::Built : Gemm::Access::AlongDepth;
+    splitForThreads({.batches = batches,
+                     .rows = rows.size,
+                     .columns = columns.size,
+                     .depth = depth,
+                     .lhs = lhs},
+                    threads, rows, columns);
   }
 };
 
