@@ -13,8 +13,9 @@ from torch.utils._pytree import tree_map_only
 from ._api import Precision, Target, compile
 from ._errors import BerthError
 from ._importer.capture import loss_of
-from ._inputs import Inputs, Signature, split_inputs
+from ._inputs import Inputs, split_inputs
 from ._matching import Difference, differences
+from ._shapes import Signatures
 from ._spelling import checks_keywords
 from ._state import ModelState
 
@@ -68,7 +69,7 @@ def check(
     It works on copies, and leaves the model and the random generator as they were. The truth is
     eager in f64, and eager's own error sets how much is allowed. The options are `compile`'s.
     """
-    device = ModelState(model).device_with(Signature(inputs))
+    device = ModelState(model).device_with(Signatures(inputs))
     if device.type == "meta":
         raise BerthError("a model on the meta device has no numbers to check")
     devices = [device] if device.type == "cuda" else []
