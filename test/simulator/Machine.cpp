@@ -13,6 +13,8 @@ namespace berth::simulator {
 namespace {
 
 constexpr size_t allocationAlignment = 256;
+/// Larger memory is poisoned only at its start, and zeroed lazily, so that tests can afford it.
+constexpr size_t hugeBytes = size_t{4} << 30;
 constexpr size_t guardBytes = size_t{1} << 20;
 
 size_t roundUp(size_t bytes, size_t multiple) {
@@ -39,6 +41,19 @@ struct State {
 State &state() {
   static auto *instance = new State;
   return *instance;
+}
+
+void fill(char *first, int value, size_t bytes) {
+  if (value != 0 || bytes <= hugeBytes) {
+    std::memset(first, value, bytes);
+    return;
+  }
+  size_t page = sysconf(_SC_PAGESIZE);
+  size_t head = -reinterpret_cast<uintptr_t>(first) % page;
+  size_t tail = (bytes - head) % page;
+  std::memset(first, 0, head);
+  madvise(first + head, bytes - head - tail, MADV_DONTNEED);
+  std::memset(first + bytes - tail, 0, tail);
 }
 
 void unmap(const Allocation &allocation) {
@@ -187,7 +202,7 @@ cudaError_t cudaMalloc(void **pointer, size_t bytes) {
     return reject(cudaErrorMemoryAllocation, "out of memory");
   char *pages = static_cast<char *>(mapping) + guardBytes;
   mprotect(pages, pageBytes, PROT_READ | PROT_WRITE);
-  std::memset(pages, poison, pageBytes);
+  std::memset(pages, poison, pageBytes > hugeBytes ? hugeBytes / 256 : pageBytes);
   mprotect(pages, pageBytes, PROT_NONE);
   char *address = pages + pageBytes - roundUp(bytes, allocationAlignment);
   state().allocations[address] = {pages, pageBytes, bytes, state().gpu};
@@ -249,6 +264,7 @@ cudaError_t cudaMemcpyAsync(void *destination, const void *source, size_t bytes,
   // A graph would go on using the address, long after the caller's variable has gone.
   if (isCaptured(stream) && !(from && to) && !state().pinned.contains(from ? destination : source))
     return refuseDuringCapture("a captured copy uses host memory that is not pinned");
+  Bookkeeping own;
   return enqueue(stream, [=] {
     std::memcpy(destination, source, bytes);
     return Outcome();
@@ -260,8 +276,21 @@ cudaError_t cudaMemsetAsync(void *destination, int value, size_t bytes, cudaStre
     return standingError();
   if (!isDeviceRange(destination, bytes))
     return reject(cudaErrorInvalidValue, "a fill reaches outside device memory");
+  Bookkeeping own;
   return enqueue(stream, [=] {
-    std::memset(destination, value, bytes);
+    fill(static_cast<char *>(destination), value, bytes);
     return Outcome();
   });
 }
+
+// For tests that link a built library, and so see only what it exports.
+extern "C" {
+
+[[gnu::visibility("default")]] int simulatorIsBookkeeping() { return Bookkeeping::depth; }
+
+/// A driver allocates for a capture too.
+[[gnu::visibility("default")]] long simulatorAllocations() {
+  return machine().allocations + machine().captures;
+}
+
+} // extern "C"

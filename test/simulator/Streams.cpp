@@ -95,6 +95,7 @@ cudaError_t refuseWhileCaptured(cudaStream_t stream, const char *reason) {
 }
 
 cudaError_t add(cudaStream_t handle, Node node) {
+  Bookkeeping own;
   if (cudaError_t error = standingError())
     return error;
   if (!handle && invalidateCaptures([](cudaStream_t other) { return other->blocking; }))
@@ -127,6 +128,7 @@ sigjmp_buf onSignal;
 /// Runs work with device memory open. A stray access faults, and a misaligned one traps, since
 /// kernels are built with the compiler's check for that.
 cudaError_t waitFor(const Mark &mark) {
+  Bookkeeping own;
   ++machine().waits;
   if (cudaError_t error = standingError())
     return error;
@@ -337,6 +339,7 @@ cudaError_t cudaGraphUpload(cudaGraphExec_t /*executable*/, cudaStream_t stream)
 cudaError_t cudaGraphLaunch(cudaGraphExec_t executable, cudaStream_t stream) {
   if (cudaError_t error = refuseWhileCaptured(stream, "a graph is launched during a capture"))
     return error;
+  Bookkeeping own;
   ++machine().graphLaunches;
   for (const Node &node : executable->nodes)
     if (cudaError_t error = add(stream, node))

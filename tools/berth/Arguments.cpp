@@ -58,6 +58,8 @@ constexpr CommandInfo commands[] = {
   berth train model.mlir --data data.safetensors --steps 100 --save trained.safetensors
   # From those weights, more gently
   berth train model.mlir --data data.safetensors --steps 20 --weights trained.safetensors --lr 1e-4
+  # The first run, taken further
+  berth train model.mlir --data data.safetensors --steps 150 --resume trained.safetensors
 )"},
     {Command::Pack, "pack", "Gives offsets to buffers of known size and lifetime",
      R"(
@@ -108,6 +110,10 @@ bool storePatterns(StringRef text, std::vector<std::string> &out) {
   return !llvm::is_contained(out, "");
 }
 
+bool storeAmount(StringRef text, double &out) {
+  return llvm::to_float(text, out) && !text.empty() && std::isfinite(out) && out >= 0;
+}
+
 constexpr Flag flags[] = {
     {"-o", "DIR", only(Command::Compile), true, "The folder to write", "a folder",
      [](StringRef text, Arguments &a) { return storeText(text, a.output); }},
@@ -135,23 +141,69 @@ constexpr Flag flags[] = {
     {"--evaluate", "", only(Command::Plan) | only(Command::Compile) | only(Command::Build), false,
      "Add an entry that only computes the loss, without dropout", "",
      [](StringRef, Arguments &a) { return a.plan.evaluate = true; }},
-    {"--data", "FILE", only(Command::Train), true, "The inputs, as safetensors", "a file",
+    {"--data", "PATH", only(Command::Train), true,
+     "The samples: a safetensors file, or a folder of them", "a file or folder",
      [](StringRef text, Arguments &a) { return storeText(text, a.train.data); }},
-    {"--steps", "N", only(Command::Train), true, "How many steps to take", "a positive integer",
-     [](StringRef text, Arguments &a) { return storeCount(text, a.train.steps, INT64_MAX); }},
-    {"--weights", "FILE", only(Command::Train), false, "The first weights, as safetensors",
-     "a file", [](StringRef text, Arguments &a) { return storeText(text, a.train.weights); }},
-    {"--save", "FILE", only(Command::Train), false, "Where to write the last weights", "a file",
+    {"--steps", "N", only(Command::Train), false, "Train until this many updates are done",
+     "a positive integer",
+     [](StringRef text, Arguments &a) { return storeCount(text, a.train.steps, mostSteps); }},
+    {"--epochs", "N", only(Command::Train), false,
+     "Or pass over the data this many times (default: 1)", "a positive integer",
+     [](StringRef text, Arguments &a) { return storeCount(text, a.train.epochs, mostSteps); }},
+    {"--no-shuffle", "", only(Command::Train), false, "Take the samples in order", "",
+     [](StringRef, Arguments &a) {
+       a.train.shuffles = false;
+       return true;
+     }},
+    {"--seed", "N", only(Command::Train), false,
+     "Seeds initializers, shuffling and dropout (default: 0)", "an integer that is not negative",
+     [](StringRef text, Arguments &a) { return !text.getAsInteger(10, a.train.seed); }},
+    {"--eval-data", "PATH", only(Command::Train), false,
+     "Held-out samples, to evaluate on at the end", "a file or folder",
+     [](StringRef text, Arguments &a) {
+       return a.plan.evaluate = storeText(text, a.train.evalData);
+     }},
+    {"--eval-every", "N", only(Command::Train), false, "Also evaluate after every N steps",
+     "a positive integer",
+     [](StringRef text, Arguments &a) { return storeCount(text, a.train.evalEvery, mostSteps); }},
+    {"--weights", "PATH", only(Command::Train), false,
+     "The first weights: safetensors, or Hugging Face's shards", "a file or folder",
+     [](StringRef text, Arguments &a) { return storeText(text, a.train.weights); }},
+    {"--map-weights", "", only(Command::Train), false,
+     "Map the frozen weights from their files, without a copy", "",
+     [](StringRef, Arguments &a) { return a.train.mapsWeights = true; }},
+    {"--save", "FILE", only(Command::Train), false,
+     "Write a checkpoint here: at the end, on Ctrl-C, and between", "a file",
      [](StringRef text, Arguments &a) { return storeText(text, a.train.save); }},
+    {"--save-every", "N", only(Command::Train), false,
+     "Save after every N steps (default: every 10 minutes)", "a positive integer",
+     [](StringRef text, Arguments &a) { return storeCount(text, a.train.saveEvery, mostSteps); }},
+    {"--save-frozen", "", only(Command::Train), false,
+     "Put the frozen weights in the checkpoint too", "",
+     [](StringRef, Arguments &a) { return a.train.savesFrozen = true; }},
+    {"--resume", "FILE", only(Command::Train), false, "Go on from this checkpoint", "a file",
+     [](StringRef text, Arguments &a) { return storeText(text, a.train.resume); }},
     {"--lr", "RATE", only(Command::Train), false, "The learning rate (default: 0.001)",
      "a number that is not negative",
      [](StringRef text, Arguments &a) {
-       double &rate = a.train.learningRate.emplace();
-       return llvm::to_float(text, rate) && !text.empty() && std::isfinite(rate) && rate >= 0;
+       return storeAmount(text, a.train.learningRate.emplace());
      }},
-    {"--seed", "N", only(Command::Train), false, "Seeds initializers and dropout (default: 0)",
+    {"--warmup", "N", only(Command::Train), false, "Raise the rate evenly over the first N steps",
      "an integer that is not negative",
-     [](StringRef text, Arguments &a) { return !text.getAsInteger(10, a.train.seed); }},
+     [](StringRef text, Arguments &a) {
+       return text == "0" || storeCount(text, a.train.warmup, mostSteps);
+     }},
+    {"--schedule", "NAME", only(Command::Train), false,
+     "How the rate then falls: constant (default), linear or cosine", "constant, linear or cosine",
+     [](StringRef text, Arguments &a) {
+       return storeChoice(text, a.train.schedule,
+                          {{"constant", RateSchedule::Constant},
+                           {"linear", RateSchedule::Linear},
+                           {"cosine", RateSchedule::Cosine}});
+     }},
+    {"--profile", "FILE", only(Command::Train), false,
+     "Time each launch of a few steps, and write a trace", "a file",
+     [](StringRef text, Arguments &a) { return storeText(text, a.train.profile); }},
     {"--budget", "SIZE", modelCommands, false, "The most memory, such as 512MiB or 1.5GB, or min",
      "a size such as 1073741824, 512MiB or 1.5GB, or min",
      [](StringRef text, Arguments &a) {
@@ -271,6 +323,22 @@ llvm::Error parseFlag(llvm::ArrayRef<StringRef> &words, llvm::StringSet<> &given
   return llvm::Error::success();
 }
 
+llvm::Error checkTrainingFlags(const llvm::StringSet<> &given, const Arguments &arguments) {
+  for (StringRef name : {"--lr", "--warmup", "--schedule"})
+    if (given.contains(name) && arguments.plan.optimizer == Optimizer::None)
+      return makeError("{0} needs an optimizer, but --optimizer is none", name);
+  for (auto [name, needed] :
+       {std::pair("--eval-every", "--eval-data"), std::pair("--save-every", "--save"),
+        std::pair("--save-frozen", "--save"), std::pair("--map-weights", "--weights")})
+    if (given.contains(name) && !given.contains(needed))
+      return makeError("{0} needs {1}", name, needed);
+  if (given.contains("--steps") && given.contains("--epochs"))
+    return makeError("--steps and --epochs both say how long to train; give one");
+  if (arguments.train.mapsWeights && arguments.plan.target.kind != TargetKind::Cpu)
+    return makeError("--map-weights needs --target cpu");
+  return llvm::Error::success();
+}
+
 } // namespace
 
 llvm::Expected<Arguments> parseArguments(llvm::ArrayRef<StringRef> words) {
@@ -313,8 +381,7 @@ llvm::Expected<Arguments> parseArguments(llvm::ArrayRef<StringRef> words) {
   for (const Flag &flag : flagsOf(arguments.command))
     if (flag.isRequired && !given.contains(flag.name))
       return makeError("'berth {0}' needs {1}", name, spelling(flag));
-  if (arguments.train.learningRate && arguments.plan.optimizer == Optimizer::None)
-    return makeError("--lr needs an optimizer, but --optimizer is none");
+  BERTH_CHECK(checkTrainingFlags(given, arguments));
   if (arguments.questions.largestBatch && !arguments.plan.budget)
     return makeError("--largest-batch needs a size as --budget");
   if (arguments.plan.target.kind == TargetKind::Cuda)

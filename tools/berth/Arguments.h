@@ -12,13 +12,30 @@ namespace berth {
 
 enum class Command : uint8_t { None, Plan, Compile, Train, Build, Pack };
 
+enum class RateSchedule : uint8_t { Constant, Linear, Cosine };
+
+/// Bounds counts of steps and batches, so that sums of them cannot overflow.
+inline constexpr int64_t mostSteps = int64_t{1} << 60;
+
+/// A path that is not given is empty, and a count 0.
 struct TrainOptions {
   std::string data;
-  std::string weights; ///< Empty when not given, like `save`.
+  std::string evalData;
+  std::string weights;
+  std::string resume;
   std::string save;
+  std::string profile;
   int64_t steps = 0;
+  int64_t epochs = 0;
+  int64_t evalEvery = 0;
+  int64_t saveEvery = 0;
+  int64_t warmup = 0;
+  RateSchedule schedule = RateSchedule::Constant;
   uint64_t seed = 0;
   std::optional<double> learningRate;
+  bool shuffles = true;
+  bool mapsWeights = false;
+  bool savesFrozen = false;
 };
 
 /// What `berth plan` is asked besides.

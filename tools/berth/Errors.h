@@ -19,3 +19,10 @@ inline llvm::Error toError(const runtime::Status &status) {
 }
 
 } // namespace berth
+
+/// Returns the llvm::Error from the calling function, if it is one.
+#define BERTH_CHECK(...)                                                                           \
+  do {                                                                                             \
+    if (::llvm::Error checked = (__VA_ARGS__))                                                     \
+      return checked;                                                                              \
+  } while (false)

@@ -6,6 +6,7 @@
 #include "tools/berth/Build.h"
 #include "tools/berth/Errors.h"
 #include "tools/berth/Hyperparameters.h"
+#include "tools/berth/Interrupts.h"
 #include "tools/berth/Pack.h"
 #include "tools/berth/Plan.h"
 #include "tools/berth/Train.h"
@@ -53,7 +54,7 @@ llvm::Error runCommand(const Arguments &arguments, PlannedModel model) {
     return writeProject(arguments.output, project);
   if (arguments.command == Command::Build)
     return printBuild(project, model.report);
-  return train(project, model.report, arguments.train);
+  return train(project, model.report, arguments);
 }
 
 ExitStatus run(const Arguments &arguments) {
@@ -96,6 +97,8 @@ int main(int argc, char **argv) {
 
   ExitStatus status = run(*arguments);
   llvm::outs().flush();
+  if (status == Done)
+    obeyInterrupt();
   if (std::error_code error = llvm::outs().error()) {
     llvm::outs().clear_error();
     printError(makeError("cannot write to standard output: {0}", error.message()));

@@ -1,201 +1,398 @@
 // `berth train`: builds a model, loads it into this process, and takes steps through the C API.
+//
+// A step is one update, from one batch or from several that accumulate. The order of the data and
+// the learning rate follow from the counts of batches and steps, so a checkpoint needs only those.
 
 #include "tools/berth/Train.h"
 
 #include "compiler/Sizes.h"
-#include "runtime/Bf16.h"
+#include "runtime/Shards.h"
 #include "runtime/TensorInfo.h"
-#include "tools/berth/Batches.h"
 #include "tools/berth/Build.h"
+#include "tools/berth/DataSet.h"
 #include "tools/berth/Errors.h"
+#include "tools/berth/Interrupts.h"
+#include "tools/berth/LoadedModel.h"
+#include "tools/berth/Progress.h"
 
-#include <chrono>
+#include "llvm/ADT/StringExtras.h"
+#include "llvm/Support/WithColor.h"
+
 #include <cmath>
-#include <dlfcn.h>
+#include <map>
+#include <numbers>
 
+using llvm::Error;
 using llvm::StringRef;
 
 namespace berth {
 namespace {
 
-/// The C API of one built library, whose runtime is its own and not this program's.
-struct Library {
-  void *handle;
+constexpr std::chrono::minutes defaultSaveInterval(10);
+constexpr int64_t profiledSteps = 3;
 
-#define BERTH_IMPORT(function) reinterpret_cast<decltype(&(function))>(dlsym(handle, #function))
-  decltype(&berth_last_error) lastError = BERTH_IMPORT(berth_last_error);
-  decltype(&berth_program_tensor) tensor = BERTH_IMPORT(berth_program_tensor);
-  decltype(&berth_program_entry) entry = BERTH_IMPORT(berth_program_entry);
-  decltype(&berth_model_create) create = BERTH_IMPORT(berth_model_create);
-  decltype(&berth_model_destroy) destroy = BERTH_IMPORT(berth_model_destroy);
-  decltype(&berth_model_write) write = BERTH_IMPORT(berth_model_write);
-  decltype(&berth_model_read) read = BERTH_IMPORT(berth_model_read);
-  decltype(&berth_model_run) run = BERTH_IMPORT(berth_model_run);
-  decltype(&berth_model_load) load = BERTH_IMPORT(berth_model_load);
-  decltype(&berth_model_save) save = BERTH_IMPORT(berth_model_save);
-#undef BERTH_IMPORT
-
-  const berth_program *program(const std::string &name) const {
-    return reinterpret_cast<const berth_program *(*)()>(
-        dlsym(handle, (name + "_program").c_str()))();
+/// The part of the full learning rate that a step gets, after `done` others.
+double scheduleFactor(const TrainOptions &options, int64_t done, int64_t steps) {
+  if (done < options.warmup)
+    return static_cast<double>(done + 1) / static_cast<double>(options.warmup);
+  double passed =
+      static_cast<double>(done - options.warmup) / static_cast<double>(steps - options.warmup);
+  switch (options.schedule) {
+  case RateSchedule::Linear:
+    return 1 - passed;
+  case RateSchedule::Cosine:
+    return (1 + std::cos(std::numbers::pi * passed)) / 2;
+  case RateSchedule::Constant:
+    break;
   }
-
-  llvm::Error check(berth_status status) const {
-    return status == BERTH_OK ? llvm::Error::success() : llvm::createStringError(lastError());
-  }
-};
-
-/// Prints the first step, each tenth of the run, and a line every few seconds between.
-class Progress {
-public:
-  explicit Progress(int64_t steps) : steps(steps) {}
-
-  void record(int64_t step, double loss) {
-    std::chrono::duration<double, std::milli> elapsed = Clock::now() - printedAt;
-    if (step != 1 && step != steps && step % llvm::divideCeilSigned(steps, 10) != 0 &&
-        elapsed < std::chrono::seconds(5))
-      return;
-    std::string total = std::to_string(steps);
-    llvm::outs() << llvm::format("step %*ld/%s  loss %#.6g  %.1f ms/step\n", int(total.size()),
-                                 long(step), total.c_str(), loss,
-                                 elapsed.count() / static_cast<double>(step - printedStep));
-    llvm::outs().flush();
-    printedStep = step;
-    printedAt = Clock::now();
-  }
-
-private:
-  using Clock = std::chrono::steady_clock;
-
-  int64_t steps;
-  int64_t printedStep = 0;
-  Clock::time_point printedAt = Clock::now();
-};
+  return 1;
+}
 
 class Trainer {
 public:
-  Trainer(const Library &api, const berth_program *program, const berth_entry_info &entry,
-          const TrainOptions &options)
-      : api(api), program(program), entry(entry), options(options) {}
-  Trainer(const Trainer &) = delete;
-  ~Trainer() { api.destroy(model); }
+  explicit Trainer(const Arguments &arguments) : options(arguments.train), plan(arguments.plan) {}
 
-  llvm::Error run(Batches &batches) {
-    if (llvm::Error error = start())
-      return error;
-    Progress progress(options.steps);
-    for (int64_t step = 1; step <= options.steps; ++step) {
-      int64_t batch = (step - 1) % batches.count();
-      llvm::Expected<double> loss = takeStep(batches, batch);
-      if (!loss)
-        return makeError("at step {0} (batch {1} of {2} in '{3}'): {4}", step, batch + 1,
-                         batches.count(), options.data, llvm::toString(loss.takeError()));
-      progress.record(step, *loss);
+  /// What can be refused before the time goes into a build, or into the whole run.
+  Error openFiles() {
+    BERTH_CHECK(data.open(options.data));
+    if (!options.evalData.empty())
+      BERTH_CHECK(heldOut.open(options.evalData));
+    if (!options.weights.empty())
+      BERTH_CHECK(toError(weights.open(options.weights.c_str())));
+    if (!options.resume.empty())
+      BERTH_CHECK(toError(runtime::Shards().open(options.resume.c_str())));
+    for (const std::string &path : {options.save, options.profile})
+      if (!path.empty())
+        BERTH_CHECK(toError(runtime::AtomicFile().open(path.c_str())));
+    return Error::success();
+  }
+
+  Error start(const std::string &library, const std::string &name) {
+    BERTH_CHECK(model.open(library, name));
+    BERTH_CHECK(data.cutFor(model.shapesOf(BERTH_ENTRY_TRAIN)));
+    if (!options.evalData.empty())
+      BERTH_CHECK(heldOut.cutFor(model.shapesOf(BERTH_ENTRY_EVALUATE)));
+    BERTH_CHECK(createModel());
+    if (!options.resume.empty())
+      BERTH_CHECK(resume());
+    BERTH_CHECK(setHyperparameters());
+    BERTH_CHECK(findEnd());
+
+    llvm::outs() << "Training on " << data.summary() << "\n";
+    if (!options.evalData.empty())
+      llvm::outs() << "Evaluating on " << heldOut.summary() << "\n";
+    if (!options.resume.empty())
+      llvm::outs() << llvm::formatv("Resuming after {0}\n", positionText());
+    llvm::outs().flush();
+    return Error::success();
+  }
+
+  Error run() {
+    deferInterrupts();
+    Progress progress(step, lastStep);
+    // The first step is the slowest, so it is profiled only if there is no other.
+    int64_t profileAfter = std::min(step + 1, lastStep - 1);
+    while (step < lastStep && !isInterrupted()) {
+      if (!options.profile.empty() && !isProfiling && step == profileAfter) {
+        BERTH_CHECK(BERTH_CALL(model, berth_model_start_profile));
+        isProfiling = true;
+      }
+      int64_t before = step;
+      BERTH_CHECK(advance(progress));
+      if (step == before || step == lastStep || isInterrupted())
+        continue;
+      if (step == profileAfter + profiledSteps)
+        BERTH_CHECK(finishProfile(progress));
+      if (options.evalEvery && step % options.evalEvery == 0)
+        BERTH_CHECK(evaluate(progress));
+      saveIfDue(progress);
     }
-    if (options.save.empty())
-      return llvm::Error::success();
-    return api.check(
-        api.save(model, options.save.c_str(), BERTH_ROLES_WEIGHTS | BERTH_ROLE_GRADIENT));
+
+    if (!options.save.empty()) {
+      BERTH_CHECK(save());
+      progress.line() << llvm::formatv("Saved '{0}' after {1}\n", options.save, positionText());
+    }
+    BERTH_CHECK(finishProfile(progress));
+    BERTH_CHECK(evaluate(progress));
+    if (step < lastStep)
+      progress.line() << (options.save.empty()
+                              ? "Interrupted; without --save, nothing is kept\n"
+                              : "Interrupted; to go on, add --resume " + options.save + "\n");
+    return Error::success();
   }
 
 private:
-  llvm::Error start() {
+  Error createModel() {
     berth_options settings = berth_default_options();
     settings.seed = options.seed;
-    if (llvm::Error error = api.check(api.create(program, &settings, &model)))
-      return error;
-    for (size_t index = 0; const berth_tensor_info *tensor = api.tensor(program, index); ++index) {
-      if (options.weights.empty() && tensor->role & BERTH_ROLES_WEIGHTS && tensor->bytes &&
+    settings.external_roles = options.mapsWeights ? BERTH_ROLE_FROZEN : 0;
+    BERTH_CHECK(model.create(settings));
+    if (!options.weights.empty())
+      return loadWeights();
+    for (const berth_tensor_info *tensor : model.tensors())
+      if (options.resume.empty() && tensor->role & BERTH_ROLES_WEIGHTS && tensor->bytes &&
           !tensor->has_initializer)
         return makeError("{0} '{1}' ({2}) has no initializer; give its value with --weights",
                          runtime::roleName(tensor->role), tensor->name, runtime::typeText(*tensor));
-      if (options.learningRate && tensor->role == BERTH_ROLE_HYPERPARAMETER &&
-          StringRef(tensor->name).ends_with(".lr"))
-        if (auto error =
-                api.check(api.write(model, tensor->name, &*options.learningRate, sizeof(double))))
-          return error;
+    return Error::success();
+  }
+
+  /// The file may hold nothing beside what is mapped, or what a checkpoint will replace.
+  Error loadWeights() {
+    const char *path = options.weights.c_str();
+    berth_roles roles = options.resume.empty() ? BERTH_ROLES_WEIGHTS : BERTH_ROLE_FROZEN;
+    if (options.mapsWeights) {
+      BERTH_CHECK(BERTH_CALL(model, berth_model_map, path));
+      roles &= ~berth_roles{BERTH_ROLE_FROZEN};
     }
-    if (options.weights.empty())
-      return llvm::Error::success();
-    return api.check(
-        api.load(model, options.weights.c_str(), BERTH_ROLES_WEIGHTS, BERTH_LOAD_PARTIAL));
+    auto isStored = [&](const char *name) { return weights.find(name) != nullptr; };
+    auto isWanted = [&](const berth_tensor_info *tensor) {
+      return tensor->role & roles &&
+             (isStored(tensor->name) ||
+              llvm::any_of(llvm::ArrayRef(tensor->aliases, tensor->alias_count), isStored));
+    };
+    if (roles != BERTH_ROLES_WEIGHTS && llvm::none_of(model.tensors(), isWanted))
+      return Error::success();
+    return BERTH_CALL(model, berth_model_load, path, roles, BERTH_LOAD_PARTIAL);
   }
 
-  llvm::Expected<double> takeStep(Batches &batches, int64_t batch) {
-    if (llvm::Error error = batches.read(batch, [&](const auto &input, const void *data) {
-          return api.check(api.write(model, input.name, data, input.bytes));
-        }))
-      return error;
-    if (llvm::Error error = api.check(api.run(model, entry.name)))
-      return error;
-    if (entry.outputs[0]->dtype == BERTH_BF16)
-      return readLoss<Bf16>();
-    return entry.outputs[0]->dtype == BERTH_F64 ? readLoss<double>() : readLoss<float>();
+  /// What the count of batches means.
+  std::string orderText() const {
+    return data.summary() + (options.shuffles ? ", shuffled by seed " + std::to_string(options.seed)
+                                              : ", not shuffled");
   }
 
-  template <typename T>
-  llvm::Expected<double> readLoss() {
-    T stored = {};
-    if (llvm::Error error =
-            api.check(api.read(model, entry.outputs[0]->name, &stored, sizeof stored)))
-      return error;
-    double loss = 0;
-    if constexpr (std::is_same_v<T, Bf16>)
-      loss = widen(stored);
+  std::string positionText() const {
+    std::string text = "step " + std::to_string(step);
+    return pending ? llvm::formatv("{0} and {1} of {2} batches", text, pending, plan.accumulate)
+                   : text;
+  }
+
+  std::array<std::pair<const char *, int64_t *>, 3> counts() {
+    return {{{"train.step", &step}, {"train.batches", &batches}, {"train.skipped", &skipped}}};
+  }
+
+  /// A checkpoint from Python or C has no position, so its run starts at the data's beginning.
+  Error resume() {
+    BERTH_CHECK(BERTH_CALL(model, berth_model_resume, options.resume.c_str()));
+    if (StringRef order = model.metadata("train.order"); !order.empty() && order != orderText())
+      return makeError("'{0}' was trained on {1}, but this run has {2}; give the same data and "
+                       "--seed, or start a new run from it with --weights",
+                       options.resume, order, orderText());
+    for (auto [key, count] : counts())
+      if (StringRef text = model.metadata(key);
+          !text.empty() && (text.getAsInteger(10, *count) || *count < 0 || *count > mostSteps))
+        return makeError("'{0}' has '{1}' as its {2}, which is not a count", options.resume, text,
+                         key);
+    return BERTH_CALL(model, berth_model_pending, &pending);
+  }
+
+  /// --lr and --clip-norm come before a checkpoint's values, and those before the program's.
+  Error setHyperparameters() {
+    for (const berth_tensor_info *tensor : model.tensors()) {
+      StringRef name = tensor->name;
+      if (tensor->role != BERTH_ROLE_HYPERPARAMETER)
+        continue;
+      if (name == "optimizer.clip_norm" && plan.clipNorm)
+        BERTH_CHECK(model.writeNumber(tensor->name, *plan.clipNorm));
+      if (!name.ends_with(".lr"))
+        continue;
+      llvm::Expected<double> rate = model.readNumber(*tensor);
+      if (!rate)
+        return rate.takeError();
+      if (StringRef saved = model.metadata(("train." + name).str());
+          !saved.empty() && !llvm::to_float(saved, *rate))
+        return makeError("'{0}' has '{1}' as a learning rate", options.resume, saved);
+      fullRates[name.str()] = options.learningRate.value_or(*rate);
+    }
+    return Error::success();
+  }
+
+  Error findEnd() {
+    lastStep = options.steps;
+    if (options.steps)
+      return Error::success();
+    int64_t epochs = std::max<int64_t>(options.epochs, 1);
+    if (epochs > mostSteps / data.batchCount())
+      return makeError("{0} epochs of {1} are too many", epochs, data.summary());
+    lastBatch = std::max(epochs * data.batchCount(), batches);
+    // A checkpoint of a run with larger groups can hold more than this one's take.
+    int64_t calls =
+        std::min(pending, plan.accumulate - (batches < lastBatch)) + lastBatch - batches;
+    lastStep = step + llvm::divideCeilSigned(calls, plan.accumulate);
+    return Error::success();
+  }
+
+  llvm::Expected<double> runOn(DataSet &source, const DataSet::Batch &batch) {
+    BERTH_CHECK(source.read(batch, [&](const berth_tensor_info &input, const void *values) {
+      return BERTH_CALL(model, berth_model_write, input.name, values, input.bytes);
+    }));
+    BERTH_CHECK(BERTH_CALL(model, berth_model_run, batch.entry->name));
+    return model.readNumber(*batch.entry->outputs[0]);
+  }
+
+  /// Takes the next batch, or after the last, updates from those that are pending.
+  Error advance(Progress &progress) {
+    StepReport report;
+    double factor = scheduleFactor(options, step, lastStep);
+    for (const auto &[name, rate] : fullRates) {
+      BERTH_CHECK(model.writeNumber(name.c_str(), rate * factor));
+      report.learningRate = report.learningRate.value_or(rate * factor);
+    }
+    if (batches == lastBatch)
+      BERTH_CHECK(BERTH_CALL(model, berth_model_update, nullptr));
     else
-      loss = stored;
-    if (!std::isfinite(loss))
-      return makeError("the loss is {0}; check the data, or lower --lr",
-                       std::isnan(loss) ? "NaN" : "infinite");
-    return loss;
+      BERTH_CHECK(trainOnNextBatch(progress, report.loss));
+    BERTH_CHECK(BERTH_CALL(model, berth_model_pending, &pending));
+    if (pending)
+      return Error::success();
+
+    std::optional<double> meanLoss;
+    std::optional<double> wasSkipped;
+    BERTH_CHECK(readIfPresent("optimizer.mean_loss", meanLoss));
+    BERTH_CHECK(readIfPresent("optimizer.skipped", wasSkipped));
+    BERTH_CHECK(readIfPresent("optimizer.grad_norm", report.gradientNorm));
+    report.loss = meanLoss.value_or(report.loss);
+    if (!plan.skipNonfinite &&
+        !(std::isfinite(report.loss) && std::isfinite(report.gradientNorm.value_or(0))))
+      return makeError("at step {0}: the {1} not finite; check the data, lower --lr, or add "
+                       "--skip-nonfinite",
+                       step + 1, std::isfinite(report.loss) ? "gradients are" : "loss is");
+    report.skipped = skipped += wasSkipped.value_or(0) != 0;
+    report.step = ++step;
+    report.epoch = (std::max<int64_t>(batches, 1) - 1) / data.batchCount() + 1;
+    progress.record(report);
+    return Error::success();
   }
 
-  const Library &api;
-  const berth_program *program;
-  const berth_entry_info &entry;
-  const TrainOptions &options;
-  berth_model *model = nullptr;
-};
+  Error trainOnNextBatch(Progress &progress, double &outLoss) {
+    int64_t epoch = batches / data.batchCount();
+    if (options.shuffles && std::exchange(shuffledEpoch, epoch) != epoch)
+      data.shuffle(options.seed, epoch);
+    const DataSet::Batch &batch = data.batches()[batches % data.batchCount()];
+    llvm::Expected<double> loss = runOn(data, batch);
+    // In a group, a batch without labels has a loss of NaN, and yet does no harm.
+    if (loss && !std::isfinite(*loss) && !plan.skipNonfinite && plan.accumulate == 1)
+      loss = makeError("the loss is {0}; check the data, lower --lr, or add --skip-nonfinite",
+                       std::isnan(*loss) ? "NaN" : "infinite");
+    if (!loss)
+      return makeError("at step {0} ({1}): {2}", step + 1, DataSet::describe(batch),
+                       llvm::toString(loss.takeError()));
+    outLoss = *loss;
+    ++batches;
+    progress.countSamples(batch.samples);
+    return Error::success();
+  }
 
-/// What can be refused before the time goes into a build, or into the whole run.
-llvm::Error checkEarly(const MemoryReport &report, const TrainOptions &options) {
-  if (report.mainEntry().kind != "train")
-    return makeError("the model has no training entry; '{0}' is of kind '{1}'",
-                     report.mainEntry().name, report.mainEntry().kind);
-  if (!options.weights.empty())
-    if (llvm::Error error = toError(runtime::SafetensorsReader().open(options.weights.c_str())))
-      return error;
-  if (options.save.empty())
-    return llvm::Error::success();
-  return toError(runtime::AtomicFile().open(options.save.c_str()));
-}
+  Error readIfPresent(const char *name, std::optional<double> &outNumber) {
+    const berth_tensor_info *tensor = model.find(name);
+    return tensor ? model.readNumber(*tensor).moveInto(outNumber) : Error::success();
+  }
+
+  /// Puts the random state back, so that when a run evaluates cannot change how it trains.
+  Error evaluate(Progress &progress) {
+    if (options.evalData.empty())
+      return Error::success();
+    const berth_tensor_info *random = model.find("random.state");
+    std::vector<char> state(random ? random->bytes : 0);
+    if (random)
+      BERTH_CHECK(BERTH_CALL(model, berth_model_read, random->name, state.data(), state.size()));
+    double sum = 0;
+    double samples = 0;
+    for (const DataSet::Batch &batch : heldOut.batches()) {
+      if (isInterrupted())
+        break;
+      llvm::Expected<double> loss = runOn(heldOut, batch);
+      if (!loss)
+        return makeError("evaluating after step {0} ({1}): {2}", step, DataSet::describe(batch),
+                         llvm::toString(loss.takeError()));
+      sum += *loss * static_cast<double>(batch.samples);
+      samples += static_cast<double>(batch.samples);
+    }
+    if (!isInterrupted())
+      progress.line() << "evaluation after step " << step
+                      << llvm::format("  loss %#.6g\n", sum / samples);
+    llvm::outs().flush();
+    return random ? BERTH_CALL(model, berth_model_write, random->name, state.data(), state.size())
+                  : Error::success();
+  }
+
+  Error save() {
+    std::map<std::string, std::string> metadata = {{"train.order", orderText()}};
+    for (auto [key, count] : counts())
+      metadata[key] = std::to_string(*count);
+    for (const auto &[name, rate] : fullRates)
+      llvm::raw_string_ostream(metadata["train." + name]) << llvm::format("%.17g", rate);
+    for (const auto &[key, value] : metadata)
+      BERTH_CHECK(BERTH_CALL(model, berth_model_set_metadata, key.c_str(), value.c_str()));
+    berth_roles roles = options.savesFrozen ? BERTH_ROLES_STATE : BERTH_ROLES_CHECKPOINT;
+    return BERTH_CALL(model, berth_model_save, options.save.c_str(), roles);
+  }
+
+  /// A disk that is full now may not be later, so a failure does not end the run.
+  void saveIfDue(Progress &progress) {
+    bool isDue = options.saveEvery ? step % options.saveEvery == 0
+                                   : Clock::now() - savedAt >= defaultSaveInterval;
+    if (options.save.empty() || !isDue)
+      return;
+    if (Error error = save()) {
+      progress.eraseLiveLine();
+      llvm::WithColor::warning(llvm::errs(), "berth")
+          << "step " << step << " was not saved: " << llvm::toString(std::move(error)) << "\n";
+    }
+    savedAt = Clock::now();
+  }
+
+  Error finishProfile(Progress &progress) {
+    if (!std::exchange(isProfiling, false))
+      return Error::success();
+    const char *summary = nullptr;
+    BERTH_CHECK(BERTH_CALL(model, berth_model_finish_profile, options.profile.c_str(), &summary));
+    progress.line() << summary;
+    return Error::success();
+  }
+
+  using Clock = std::chrono::steady_clock;
+
+  const TrainOptions &options;
+  const PlanOptions &plan;
+  LoadedModel model;
+  runtime::Shards weights;
+  DataSet data;
+  DataSet heldOut;
+  /// Before the schedule scales them, by the names of their tensors.
+  std::map<std::string, double> fullRates;
+
+  /// Counted from the start of the run, across resumptions.
+  int64_t step = 0;
+  int64_t batches = 0;
+  int64_t skipped = 0;
+  int64_t pending = 0; ///< Batches since the last update.
+  int64_t lastStep = 0;
+  int64_t lastBatch = INT64_MAX;
+
+  int64_t shuffledEpoch = -1;
+  bool isProfiling = false;
+  Clock::time_point savedAt = Clock::now();
+};
 
 } // namespace
 
-llvm::Error train(const Project &project, const MemoryReport &report, const TrainOptions &options) {
-  runtime::SafetensorsReader data;
-  if (llvm::Error error = toError(data.open(options.data.c_str())))
-    return error;
-  if (llvm::Error error = checkEarly(report, options))
-    return error;
+Error train(const Project &project, const MemoryReport &report, const Arguments &arguments) {
+  if (report.mainEntry().kind != "train")
+    return makeError("the model has no training entry; '{0}' is of kind '{1}'",
+                     report.mainEntry().name, report.mainEntry().kind);
+  Trainer trainer(arguments);
+  BERTH_CHECK(trainer.openFiles());
 
   llvm::outs() << llvm::formatv("Building '{0}', to train in {1}\n", report.mainEntry().name,
                                 formatSize(report.totalBytes()));
   llvm::outs().flush();
-  llvm::Expected<std::string> path = buildLibrary(project);
-  if (!path)
-    return path.takeError();
-  void *handle = dlopen(path->c_str(), RTLD_NOW | RTLD_LOCAL);
-  if (!handle)
-    return makeError("cannot load the built model: {0}", dlerror());
-
-  Library api = {handle};
-  const berth_program *program = api.program(project.options.name);
-  const berth_entry_info &entry = *api.entry(program, &report.mainEntry() - report.entries.data());
-  llvm::Expected<Batches> batches = Batches::match(data, entry);
-  if (!batches)
-    return batches.takeError();
-  return Trainer(api, program, entry, options).run(*batches);
+  llvm::Expected<std::string> library = buildLibrary(project);
+  if (!library)
+    return library.takeError();
+  BERTH_CHECK(trainer.start(*library, project.options.name));
+  return trainer.run();
 }
 
 } // namespace berth

@@ -7,6 +7,6 @@
 namespace berth {
 
 /// Prints its progress to standard output.
-llvm::Error train(const Project &project, const MemoryReport &report, const TrainOptions &options);
+llvm::Error train(const Project &project, const MemoryReport &report, const Arguments &arguments);
 
 } // namespace berth

@@ -221,6 +221,16 @@ TEST_F(Checkpoint, ShardsMustBeWhereTheIndexSays) {
   EXPECT_THAT(load(BERTH_ROLES_WEIGHTS), failsWith(BERTH_FILE_ERROR, "name one of them"));
 }
 
+TEST_F(Checkpoint, ATensorMayLiePast4GiBInItsFile) {
+  store(R"({"hole": {"dtype": "I8", "shape": [4294967304], "data_offsets": [0, 4294967304]},
+    "table": {"dtype": "F32", "shape": [4], "data_offsets": [4294967304, 4294967320]}})",
+        "");
+  std::filesystem::resize_file(path, std::filesystem::file_size(path) + 4294967304);
+  std::ofstream(path, std::ios::app | std::ios::binary) << bytesOf(table);
+  ASSERT_EQ(load(BERTH_ROLE_FROZEN), BERTH_OK) << berth_last_error();
+  EXPECT_EQ(model.read<Table>("table"), table);
+}
+
 TEST_F(Checkpoint, MappedWeightsAreTheFilesPagesUnlessMisaligned) {
   std::string json = R"({"head": {"dtype": "F32", "shape": [4], "data_offsets": [0, 16]}})";
   for (size_t headerBytes : {80, 81}) {

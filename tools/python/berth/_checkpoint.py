@@ -24,7 +24,11 @@ _GENERATOR = "torch.generator."
 
 
 class Checkpoints:
-    def __init__(self, instance: Instance, state: ModelState, updates: Updates) -> None:
+    def __init__(
+        self, instance: Instance, state: ModelState, updates: Updates, settings: dict[str, float]
+    ) -> None:
+        """`settings` holds the hyperparameters that are the step's own. Resuming changes them."""
+        self._settings = settings
         self._instance = instance
         self._state = state
         self._updates = updates
@@ -47,7 +51,7 @@ class Checkpoints:
         # What requires a gradient, but is not this step's to train, may be another optimizer's.
         frozen |= any(x.requires_grad and n not in self._updates.groups for n, x in weights.items())
         roles = Role.CHECKPOINT | Role.FROZEN if frozen else Role.CHECKPOINT
-        self._instance.save(_encode(path), roles, tensors, update.numbers, texts)
+        self._instance.save(_encode(path), roles, tensors, update.numbers | self._settings, texts)
 
     def load(self, path: FilePath, *, weights_only: bool, mmap: bool) -> dict[str, str]:
         if mmap and self._instance.device.type != "cpu":
@@ -82,7 +86,9 @@ class Checkpoints:
         tensors = weights | update.tensors
         if self._instance.has(_RANDOM):
             tensors[_RANDOM] = torch.zeros(2, dtype=torch.int64, device=self._instance.device)
-        update.numbers = self._instance.resume(_encode(path), tensors, update.numbers)
+        numbers = update.numbers | self._settings
+        update.numbers = self._instance.resume(_encode(path), tensors, numbers)
+        self._settings.update({name: update.numbers[name] for name in self._settings})
         torch.autograd.graph.increment_version(list(tensors.values()))
         self._updates.restore(weights, update)
 

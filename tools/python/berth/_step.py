@@ -22,6 +22,7 @@ from ._updates import Update, Updates, checked_clip_norm, checked_weight
 
 _REPORTS = {"grad_norm": torch.float32, "mean_loss": torch.float32, "skipped": torch.bool}
 """What an update tells, as outputs named `optimizer.NAME`."""
+_CLIP_NORM = "optimizer.clip_norm"
 _DEFAULT_WEIGHT = -1.0
 
 
@@ -47,9 +48,9 @@ class Step:
         self._updates = updates
         self._memory = memory
         self._entries = entries
-        self._checkpoints = Checkpoints(instance, state, updates)
+        self._settings = {} if clip_norm is None else {_CLIP_NORM: clip_norm}
+        self._checkpoints = Checkpoints(instance, state, updates, self._settings)
         self._accumulate = accumulate
-        self._clip_norm = clip_norm
         self._reducer = reducer
         self._weight: float | None = None
         self._reports: dict[str, Tensor] = {}
@@ -62,13 +63,13 @@ class Step:
     @property
     def clip_norm(self) -> float | None:
         """The threshold on the gradients' norm. It can be changed between calls."""
-        return self._clip_norm
+        return self._settings.get(_CLIP_NORM)
 
     @clip_norm.setter
     def clip_norm(self, value: float) -> None:
-        if self._clip_norm is None:
+        if self.clip_norm is None:
             raise BerthError("the step does not clip; compile it with clip_norm")
-        self._clip_norm = checked_clip_norm(value)
+        self._settings[_CLIP_NORM] = checked_clip_norm(value)
 
     @property
     def weight(self) -> float | None:
@@ -183,8 +184,7 @@ class Step:
         for key, dtype in _REPORTS.items():
             if has(name := f"optimizer.{key}"):
                 update.tensors[name] = torch.zeros((), dtype=dtype, device=self._instance.device)
-        if self._clip_norm is not None:
-            update.numbers["optimizer.clip_norm"] = self._clip_norm
+        update.numbers |= self._settings
         trained = self._updates.groups if self._updates.kind != "none" else ()
         return update, update.tensors | {name: state[name] for name in trained if has(name)}
 

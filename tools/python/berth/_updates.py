@@ -154,8 +154,9 @@ class _ApplyOptimizer:
             steps = update.tensors[f"optimizer.{index}.step"].item()
             if self.kind == "momentum" and not group["momentum"]:
                 del slots["momentum_buffer"]
-            # PyTorch's optimizers have no state before their first step.
-            if not steps or not slots:
+            # PyTorch's optimizers have no state before their first step. SGD counts none.
+            master = slots.get("master")
+            if not slots or not (steps or (master is not None and master.any())):
                 self._optimizer.state.pop(parameter, None)
                 continue
             if self.kind in ("adam", "adamw"):

@@ -1,5 +1,7 @@
 /* Counts what any thread allocates from a program's first berth_model_run to the end of its last.
- * It replaces glibc's allocator entry points, and needs -Wl,--wrap=berth_model_run. */
+ * It replaces glibc's allocator entry points, and needs -Wl,--wrap=berth_model_run.
+ * With the CUDA simulator, it adds what the device allocates, and leaves out the simulator's own.
+ */
 
 #define _GNU_SOURCE
 
@@ -14,13 +16,20 @@ void *__libc_calloc(size_t count, size_t bytes);
 void *__libc_realloc(void *old, size_t bytes);
 void *__libc_memalign(size_t alignment, size_t bytes);
 int __real_berth_model_run(void *model, const char *entry);
+__attribute__((weak)) int simulatorIsBookkeeping(void);
+__attribute__((weak)) long simulatorAllocations(void);
 
 static atomic_long allocations;
 static long steps, beforeSteps, duringSteps;
 
 static void *counted(void *block) {
-  ++allocations;
+  if (!simulatorIsBookkeeping || !simulatorIsBookkeeping())
+    ++allocations;
   return block;
+}
+
+static long total(void) {
+  return allocations + (simulatorAllocations ? simulatorAllocations() : 0);
 }
 
 void *malloc(size_t bytes) { return counted(__libc_malloc(bytes)); }
@@ -42,9 +51,9 @@ void *mmap(void *address, size_t bytes, int protection, int flags, int file, off
 
 int __wrap_berth_model_run(void *model, const char *entry) {
   if (steps++ == 0)
-    beforeSteps = allocations;
+    beforeSteps = total();
   int status = __real_berth_model_run(model, entry);
-  duringSteps = allocations - beforeSteps;
+  duringSteps = total() - beforeSteps;
   return status;
 }
 
