@@ -11,7 +11,6 @@
 namespace berth::cpu {
 namespace {
 
-using math::maxsi;
 using math::minsi;
 
 /// Leaves half of the second cache to the data that streams through.

@@ -8,6 +8,9 @@ import pytest
 import torch
 import torch.nn.functional as F
 from safetensors.torch import load_file
+from torch import nn
+
+import berth
 from support import (
     Formula,
     assert_match,
@@ -21,9 +24,6 @@ from support import (
     token_batch,
     with_lora,
 )
-from torch import nn
-
-import berth
 
 BF16 = torch.bfloat16
 

@@ -44,7 +44,7 @@ class Tracer(TorchDispatchMode):
         self.location = Location()
         self.grad_enabled = True
         self.exact = False
-        """Whether the model has turned autocast off, and so asked for products in their own type."""
+        """Whether the model has turned autocast off, which keeps products in their own type."""
         self._aliases: dict[int, tuple[Tensor, Alias]] = {}  # Holding a tensor keeps its id taken.
         self._decomposing: list[tuple[OpOverload, list[Any]]] = []
 

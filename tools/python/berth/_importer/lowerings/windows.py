@@ -8,8 +8,6 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import NamedTuple
 
-import torch
-
 from .. import ops
 from ..ir import PRODUCT_TYPES, Shape, UnsupportedError, Value
 from ..registry import Call, lowers
