@@ -6,6 +6,7 @@
 #include "compiler/explain/Provenance.h"
 #include "compiler/explain/Wording.h"
 #include "passes/kernels/Places.h"
+#include "passes/quantize/WeightView.h"
 
 #include "llvm/ADT/SetOperations.h"
 #include "llvm/ADT/SetVector.h"
@@ -20,10 +21,10 @@ using namespace mlir;
 namespace berth {
 namespace {
 
-MemoryKind kindOf(plan::Role role) {
-  switch (role) {
+MemoryKind kindOf(plan::BindingOp binding) {
+  switch (binding.getRole()) {
   case plan::Role::frozen:
-    return MemoryKind::Frozen;
+    return binding->hasAttr(quantizedAttribute) ? MemoryKind::Quantized : MemoryKind::Frozen;
   case plan::Role::trainable:
     return MemoryKind::Trainable;
   case plan::Role::buffer:
@@ -295,7 +296,7 @@ MemoryReport measureMemory(ModuleOp module, const Target &target) {
   int64_t paddedPersistentBytes = 0;
   for (auto binding : module.getOps<plan::BindingOp>()) {
     TensorReport tensor = {.bytes = bytesOf(binding.getType()),
-                           .kind = kindOf(binding.getRole()),
+                           .kind = kindOf(binding),
                            .name = binding.getSymName().str(),
                            .type = typeText(binding.getType()),
                            .origin = describe(binding.getLoc())};

@@ -19,6 +19,7 @@ namespace berth {
 /// Kinds up to `Input` are persistent.
 enum class MemoryKind : uint8_t {
   Frozen,
+  Quantized,
   Trainable,
   Buffer,
   Optimizer,

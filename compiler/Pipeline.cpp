@@ -28,12 +28,16 @@ void buildPipeline(mlir::OpPassManager &passes, const PlanOptions &options, Jour
   };
   passes.addPass(createCheckModel());
   watch(Moment::Written);
+  if (!options.quantize.empty())
+    passes.addPass(createQuantizeWeights(
+        {options.quantize, {options.quantizeSkip.begin(), options.quantizeSkip.end()}}));
   passes.addPass(createGuardIndices());
   if (options.accumulates())
     passes.addPass(createWeighCalls());
   if (options.target.precision == Precision::Bf16)
     passes.addPass(createMixPrecision());
   passes.addPass(createWidenBf16());
+  passes.addPass(createFoldDequantize());
   passes.addPass(createSimplify());
   passes.addPass(createFoldIndices());
   passes.addPass(createSimplifyAttention());

@@ -26,6 +26,7 @@ struct KindNames {
 
 constexpr std::array<KindNames, memoryKindCount> kindNames = {{
     {"frozen", "frozen weights"},
+    {"quantized", "quantized frozen weights"},
     {"trainable", "trainable weights"},
     {"buffer", "buffers and constants"},
     {"optimizer", "optimizer state"},

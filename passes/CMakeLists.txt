@@ -40,6 +40,9 @@ berth_library(BerthPasses
   optimizer/WeighCalls.cpp
   precision/MixPrecision.cpp
   precision/WidenBf16.cpp
+  quantize/FoldDequantize.cpp
+  quantize/QuantizeWeights.cpp
+  quantize/WeightView.cpp
   schedule/CostModel.cpp
   schedule/EntryDataflow.cpp
   schedule/EntryOrder.cpp

@@ -4,6 +4,8 @@
 
 #include <cstdint>
 #include <optional>
+#include <string>
+#include <vector>
 
 namespace berth {
 
@@ -36,6 +38,9 @@ struct PlanOptions {
   bool dataParallel = false;
   /// Whether the model must have an entry that evaluates.
   bool evaluate = false;
+  /// The format for the frozen weights of matmuls, if any, and patterns for those to leave alone.
+  std::string quantize = {};
+  std::vector<std::string> quantizeSkip = {};
   /// A bound on `total_bytes`.
   std::optional<int64_t> budget;
   /// In place of a budget: the smallest plan found, however slow.

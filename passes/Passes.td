@@ -19,6 +19,14 @@ def CheckModel : ModulePass<"check-model"> {
   let summary = "Rejects IR that is well formed, but is not a model";
 }
 
+def QuantizeWeights : ModulePass<"quantize-weights"> {
+  let summary = "Replaces the frozen weights of matmuls by codes and scales";
+  let options = [
+    Option<"format", "format", "std::string", [{"nf4"}], "int8 or nf4">,
+    ListOption<"skip", "skip", "std::string", "Patterns for the names of weights to leave alone">,
+  ];
+}
+
 def GuardIndices : ModulePass<"guard-indices"> {
   let summary = "Adds a range check before each lookup by run-time indices";
 }
@@ -33,6 +41,10 @@ def MixPrecision : ModulePass<"mix-precision"> {
 
 def WidenBf16 : ModulePass<"widen-bf16"> {
   let summary = "Moves sums, norms and functions of bf16 tensors to f32, and rounds their results";
+}
+
+def FoldDequantize : ModulePass<"fold-dequantize"> {
+  let summary = "Lets products and embeddings read a quantized matrix without expanding it";
 }
 
 def Simplify : ModulePass<"simplify"> {

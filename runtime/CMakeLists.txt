@@ -3,7 +3,7 @@
 
 berth_library(BerthRuntime PLAIN
   Api.cpp CallGroup.cpp Checkpoint.cpp Cores.cpp EntryLookup.cpp File.cpp Initializers.cpp
-  JsonReader.cpp Model.cpp Profile.cpp Program.cpp Safetensors.cpp SafetensorsHeader.cpp Shards.cpp
-  Spelling.cpp TensorInfo.cpp)
+  JsonReader.cpp Model.cpp Profile.cpp Program.cpp Quantizer.cpp Safetensors.cpp
+  SafetensorsHeader.cpp Shards.cpp Spelling.cpp TensorInfo.cpp)
 
 add_subdirectory(cpu)

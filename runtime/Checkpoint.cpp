@@ -3,6 +3,7 @@
 
 #include "runtime/Checkpoint.h"
 
+#include "runtime/Quantizer.h"
 #include "runtime/Shards.h"
 #include "runtime/Spelling.h"
 #include "runtime/TensorInfo.h"
@@ -185,25 +186,42 @@ Status matchAll(const Model &model, const Shards &file, berth_roles roles, MayLa
   std::vector<const Binding *> missing;
   for (const Binding *binding : wanted) {
     const Shards::Tensor *stored = nullptr;
+    const Binding *sought = binding;
     BERTH_TRY(match(file, binding->info, stored));
-    if (stored)
-      outFound.emplace_back(binding, stored);
-    else if (!mayLack(*binding))
-      missing.push_back(binding);
+    if (const QuantizedWeight *weight = model.quantizedWeightOf(*binding); weight && !stored) {
+      sought = &weight->source;
+      BERTH_TRY(match(file, sought->info, stored));
+    }
+    // A weight's codes and scales follow each other.
+    if (stored && (outFound.empty() || outFound.back().first != sought))
+      outFound.emplace_back(sought, stored);
+    if (!stored && !mayLack(*binding) && (missing.empty() || missing.back() != sought))
+      missing.push_back(sought);
   }
   if (missing.empty() && outFound.empty())
     missing = wanted;
   return missing.empty() ? Status() : reportMissing(model, file, missing);
 }
 
+/// Null unless the file holds the ordinary weight from which two bindings are made.
+const QuantizedWeight *toQuantize(const Model &model, const Match &found) {
+  const QuantizedWeight *weight = model.quantizedWeightOf(*found.first);
+  return weight && &weight->source == found.first ? weight : nullptr;
+}
+
 Status copyIn(Model &model, std::span<const Match> found) {
   for (const Match &pair : found)
-    BERTH_TRY(model.requireStorage(*pair.first));
+    if (!toQuantize(model, pair))
+      BERTH_TRY(model.requireStorage(*pair.first));
   std::vector<char> chunk(chunkBytes);
   for (const Match &pair : found) {
+    std::optional<Quantizer> quantizer;
+    if (const QuantizedWeight *weight = toQuantize(model, pair))
+      quantizer.emplace(model, *weight);
     BERTH_TRY(forEachChunk(pair.first->info, [&](size_t offset, size_t bytes) {
       BERTH_TRY(pair.second->read(offset, chunk.data(), bytes));
-      return model.writePart(*pair.first, offset, chunk.data(), bytes);
+      return quantizer ? quantizer->append(chunk.data(), bytes)
+                       : model.writePart(*pair.first, offset, chunk.data(), bytes);
     }));
     if (pair.first->info.role == BERTH_ROLE_INPUT)
       for (const Match &earlier : std::span(found.data(), &pair))
@@ -300,6 +318,13 @@ Status mapFrozenWeights(Model &model, const char *path) {
   BERTH_TRY(openChecked(file, path));
   std::vector<Match> found;
   BERTH_TRY(matchAll(model, file, BERTH_ROLE_FROZEN, [](const Binding &) { return true; }, found));
+
+  for (const Match &pair : found)
+    if (toQuantize(model, pair))
+      return Status::error(BERTH_INVALID_ARGUMENT,
+                           "'%s' holds '%s' unquantized, so it cannot be mapped; load it and save "
+                           "the frozen weights once, and map that file",
+                           file.path(), pair.first->info.name);
 
   std::map<const SafetensorsReader *, std::shared_ptr<char>> mappings;
   std::vector<std::shared_ptr<char>> storages;

@@ -10,6 +10,7 @@
 #include <cmath>
 #include <cstring>
 #include <numbers>
+#include <utility>
 
 namespace berth::runtime {
 namespace {
@@ -51,33 +52,34 @@ private:
   bool hasSpare = false;
 };
 
-/// Copies what `writeElement` makes to the device, a few pages at a time.
+/// Hands on what `writeElement` makes, a few pages at a time.
 template <typename WriteElement>
-Status generate(const berth_tensor_info &tensor, Device &device, void *destination,
-                WriteElement writeElement) {
+Status generate(const berth_tensor_info &tensor, const TakeChunk &take, WriteElement writeElement) {
   std::array<char, 16384> chunk;
   size_t step = elementBytes(tensor.dtype);
   for (size_t done = 0; done < tensor.bytes; done += chunk.size()) {
     size_t bytes = std::min(chunk.size(), tensor.bytes - done);
     for (size_t offset = 0; offset < bytes; offset += step)
       writeElement(&chunk[offset]);
-    BERTH_TRY(device.copyFromHost(static_cast<char *>(destination) + done, chunk.data(), bytes));
+    BERTH_TRY(take(chunk.data(), bytes));
   }
   return {};
 }
 
-Status repeat(const Binding &binding, Device &device, void *destination) {
-  std::string_view element(binding.initializer.bytes, elementBytes(binding.info.dtype));
-  if (element.find_first_not_of(element[0]) == std::string_view::npos)
-    return device.fill(destination, static_cast<uint8_t>(element[0]), binding.info.bytes);
-  return generate(binding.info, device, destination,
-                  [&](char *out) { element.copy(out, element.size()); });
+std::string_view repeatedElement(const Binding &binding) {
+  return {binding.initializer.bytes, elementBytes(binding.info.dtype)};
 }
 
-Status draw(const Binding &binding, uint64_t seed, Device &device, void *destination) {
+bool repeatsOneByte(const Binding &binding) {
+  return binding.initializer.kind == Initializer::Repeat &&
+         repeatedElement(binding).find_first_not_of(*binding.initializer.bytes) ==
+             std::string_view::npos;
+}
+
+Status draw(const Binding &binding, uint64_t seed, const TakeChunk &take) {
   const Initializer &initializer = binding.initializer;
   RandomStream stream(seed, binding.info.name);
-  return generate(binding.info, device, destination, [&](char *out) {
+  return generate(binding.info, take, [&](char *out) {
     double standard = initializer.kind == Initializer::Normal ? stream.normal() : stream.uniform();
     double value = initializer.shift + initializer.scale * standard;
     auto narrow = static_cast<float>(value);
@@ -93,22 +95,34 @@ Status draw(const Binding &binding, uint64_t seed, Device &device, void *destina
 
 } // namespace
 
-Status applyInitializer(const Binding &binding, uint64_t seed, Device &device, void *destination) {
-  if (binding.info.bytes == 0)
-    return {};
+Status forEachInitialChunk(const Binding &binding, uint64_t seed, const TakeChunk &take) {
   switch (binding.initializer.kind) {
   case Initializer::None:
-    return {};
+    break;
   case Initializer::Repeat:
-    BERTH_TRY(repeat(binding, device, destination));
-    break;
+    return generate(binding.info, take, [element = repeatedElement(binding)](char *out) {
+      element.copy(out, element.size());
+    });
   case Initializer::Dense:
-    BERTH_TRY(device.copyFromHost(destination, binding.initializer.bytes, binding.info.bytes));
-    break;
+    return take(binding.initializer.bytes, binding.info.bytes);
   case Initializer::Normal:
   case Initializer::Uniform:
-    return draw(binding, seed, device, destination);
+    return draw(binding, seed, take);
   }
+  return {};
+}
+
+Status applyInitializer(const Binding &binding, uint64_t seed, Device &device, void *destination) {
+  if (binding.info.bytes == 0 || binding.initializer.kind == Initializer::None)
+    return {};
+  auto *next = static_cast<char *>(destination);
+  auto copy = [&](const void *data, size_t bytes) {
+    return device.copyFromHost(std::exchange(next, next + bytes), data, bytes);
+  };
+  BERTH_TRY(repeatsOneByte(binding)
+                ? device.fill(destination, static_cast<uint8_t>(*binding.initializer.bytes),
+                              binding.info.bytes)
+                : forEachInitialChunk(binding, seed, copy));
   if (binding.info.name == randomStateName && binding.info.bytes >= sizeof seed)
     return device.copyFromHost(destination, &seed, sizeof seed);
   return {};

@@ -5,6 +5,7 @@
 #include "runtime/Cores.h"
 #include "runtime/Initializers.h"
 #include "runtime/Instructions.h"
+#include "runtime/Quantizer.h"
 #include "runtime/Spelling.h"
 #include "runtime/TensorInfo.h"
 
@@ -277,6 +278,14 @@ Status Model::readPart(const Binding &binding, size_t offset, void *outData, siz
   return device->copyToHost(outData, slots[indexOf(binding)].data + offset, bytes);
 }
 
+const QuantizedWeight *Model::quantizedWeightOf(const Binding &binding) const {
+  for (const QuantizedWeight &weight : program.quantizedWeights)
+    if (&binding == &weight.source || &binding == &program.bindings[weight.codes] ||
+        &binding == &program.bindings[weight.scales])
+      return &weight;
+  return nullptr;
+}
+
 Status Model::write(const char *name, const void *data, size_t bytes) {
   const Binding *binding = nullptr;
   BERTH_TRY(findWhole(name, bytes, binding));
@@ -307,6 +316,14 @@ Status Model::reset(berth_roles roles) {
     Slot &slot = slots[indexOf(binding)];
     BERTH_TRY(applyInitializer(binding, seed, *device, slot.data));
     noteChange(slot, true);
+  }
+  for (const QuantizedWeight &weight : program.quantizedWeights) {
+    if (!chosen(weight.source))
+      continue;
+    Quantizer quantizer(*this, weight);
+    BERTH_TRY(forEachInitialChunk(weight.source, seed, [&](const void *data, size_t bytes) {
+      return quantizer.append(data, bytes);
+    }));
   }
   return {};
 }

@@ -31,6 +31,8 @@ public:
 
   std::span<const Binding> bindings() const { return program.bindings; }
   const Binding *find(std::string_view name) const { return program.find(name); }
+  /// The weight that `binding` is, or is the codes or scales of. Null if there is none.
+  const QuantizedWeight *quantizedWeightOf(const Binding &binding) const;
   berth_target target() const { return program.target; }
   bool isExternal(berth_role role) const { return role & externalRoles; }
   bool hasValue(const Binding &binding) const { return slots[indexOf(binding)].hasValue; }

@@ -34,6 +34,14 @@ struct Binding {
   int32_t host = -1;
 };
 
+/// A weight that has no storage. Whatever gives it a value gives that to two bindings, quantized.
+struct QuantizedWeight {
+  Binding source;
+  uint32_t codes;
+  uint32_t scales;
+  bool transposed; ///< Whether their rows are its columns.
+};
+
 /// A name or alias of a binding.
 struct Name {
   const char *text;
@@ -122,6 +130,7 @@ struct berth_program { // NOLINT(readability-identifier-naming): named by the C 
   std::span<const berth::runtime::Entry> entries;
   std::span<const berth::runtime::Site> sites = {};
   berth::runtime::Accumulation accumulation = {};
+  std::span<const berth::runtime::QuantizedWeight> quantizedWeights = {};
 
   /// Null if no binding has the name or alias.
   const berth::runtime::Binding *find(std::string_view name) const;

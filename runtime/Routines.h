@@ -25,6 +25,17 @@ struct Matmul {
   double alpha = 1;
 };
 
+/// quantizedMatmul(lhs, codes, scales, addend, out): out = lhs @ w + addend, where w is the matrix
+/// that `codes` and `scales` stand for, rounded to the type of `lhs`. It never exists whole.
+///
+/// All have rank 2. `lhs`, `addend` and `out` are as for `matmul`. `codes` is int8_t with a last
+/// stride of 1, and `scales` is f32 with any strides; both hold whole blocks, the last of which may
+/// reach past the end of a row.
+struct QuantizedMatmul {
+  int64_t bits = 8;        ///< 8 for int8, or 4 for NF4.
+  bool transposed = false; ///< Whether w is the transpose of that matrix.
+};
+
 /// attention(query, key, value, mask, seeds, out, logSumExp)
 /// attentionBackward(query, key, value, mask, seeds, out, logSumExp, dOut, dQuery, dKey, dValue)
 ///

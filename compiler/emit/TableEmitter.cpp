@@ -9,6 +9,7 @@
 #include "compiler/emit/Sites.h"
 #include "dialects/graph/GraphOps.h"
 #include "passes/kernels/Places.h"
+#include "passes/quantize/WeightView.h"
 
 #include "llvm/ADT/StringExtras.h"
 #include "llvm/Support/FormatVariadic.h"
@@ -88,6 +89,7 @@ public:
     out << formatv("}\n\nnamespace {{\n\nnamespace kernels = {0}_kernels;\n", name)
         << "[[maybe_unused]] constexpr int32_t arena = Address::arena;\n\n";
 
+    std::string quantized = emitQuantizedWeights();
     std::string bindings = emitBindings();
     std::string names = emitNames();
     SmallVector<std::string> rows;
@@ -108,7 +110,8 @@ public:
         << formatv("    .arenaBytes = {0},\n", report.largestEntry().arenaBytes)
         << formatv("    .bindings = {0},\n    .names = {1},\n    .entries = {2},\n", bindings,
                    names, entries)
-        << formatv("    .sites = {0},\n", siteTable) << accumulation << "};\n\n} // namespace\n\n"
+        << formatv("    .sites = {0},\n", siteTable) << accumulation
+        << formatv("    .quantizedWeights = {0},\n", quantized) << "};\n\n} // namespace\n\n"
         << formatv("const berth_program *{0}_program(void) {{ return &program; }\n", name);
   }
 
@@ -140,25 +143,58 @@ private:
     return {};
   }
 
+  /// A binding's description and initializer. `label` makes the names of its tables unique.
+  std::string bindingText(const Twine &label, StringRef name, plan::Role role, ShapedType type,
+                          ArrayRef<StringRef> otherNames, Attribute initializer,
+                          bool isInitialized) {
+    auto aliases =
+        llvm::map_to_vector(otherNames, [](StringRef alias) { return stringLiteral(alias) + ","; });
+    std::string aliasTable = emitTable("const char *", "aliases" + label, aliases);
+    return formatv("{{{0}, BERTH_ROLE_{1}, {2}, {3}, {4}, {5}, {6}, {7}, {8}}, {9}",
+                   stringLiteral(name), plan::stringifyRole(role).upper(),
+                   dtypeConstant(type.getElementType()), type.getRank(), emitShape(type.getShape()),
+                   bytesOf(type), aliases.size(), aliasTable, isInitialized ? 1 : 0,
+                   initializerText(initializer));
+  }
+
+  /// Also finds the codes and scales that their weight's initializer gives values.
+  std::string emitQuantizedWeights() {
+    SmallVector<std::string> rows;
+    for (auto codes : module.getOps<plan::BindingOp>()) {
+      auto source = codes->getAttrOfType<DictionaryAttr>(quantizedFromAttribute);
+      if (!source)
+        continue;
+      auto scales = source.getAs<StringAttr>("scales");
+      Attribute initializer = source.get("initializer");
+      if (initializer)
+        initializedParts.insert_range(ArrayRef{codes.getSymNameAttr(), scales});
+      SmallVector<StringRef> aliases;
+      if (auto names = source.getAs<ArrayAttr>("aliases"))
+        llvm::append_range(aliases, names.getAsValueRange<StringAttr>());
+      rows.push_back(formatv(
+          "{{{{{0}}, {1}, {2}, {3}},",
+          bindingText("Quantized" + Twine(rows.size()), source.getAs<StringAttr>("name"),
+                      codes.getRole(), cast<ShapedType>(source.getAs<TypeAttr>("type").getValue()),
+                      aliases, initializer, static_cast<bool>(initializer)),
+          bindingNumbers.at(codes.getSymNameAttr()), bindingNumbers.at(scales),
+          source.getAs<BoolAttr>("transposed").getValue()));
+    }
+    return emitTable("QuantizedWeight", "quantizedWeights", rows);
+  }
+
   std::string emitBindings() {
     SmallVector<std::string> rows;
     Places places(module);
     for (auto binding : module.getOps<plan::BindingOp>()) {
-      auto type = cast<ShapedType>(binding.getType());
-      auto aliases = llvm::map_to_vector(
-          aliasesOf(binding), [](StringRef alias) { return stringLiteral(alias) + ","; });
-      std::string aliasTable = emitTable("const char *", "aliases" + Twine(rows.size()), aliases);
       Attribute initializer = binding.getInitializerAttr();
       std::string host;
       if (!places.isHost(binding))
         host = formatv(", {0}", bindingNumbers.at(places.hostOf(binding).getSymNameAttr()));
-      rows.push_back(formatv(
-          "/* {0} */ {{{{{1}, BERTH_ROLE_{2}, {3}, {4}, {5}, {6}, {7}, {8}, {9}},"
-          " {10}{11}},",
-          rows.size(), stringLiteral(binding.getSymName()),
-          plan::stringifyRole(binding.getRole()).upper(), dtypeConstant(type.getElementType()),
-          type.getRank(), emitShape(type.getShape()), bytesOf(type), aliases.size(), aliasTable,
-          initializer ? 1 : 0, initializerText(initializer), host));
+      bool isInitialized = initializer || initializedParts.contains(binding.getSymNameAttr());
+      std::string text =
+          bindingText(Twine(rows.size()), binding.getSymName(), binding.getRole(),
+                      binding.getType(), aliasesOf(binding), initializer, isInitialized);
+      rows.push_back(formatv("/* {0} */ {{{1}{2}},", rows.size(), text, host));
     }
     out << "\n// {name, role, type, rank, shape, bytes, aliases, is initialized}, initializer, "
            "host\n";
@@ -313,6 +349,7 @@ private:
   const ProjectOptions &options;
   raw_ostream &out;
   DenseMap<StringAttr, size_t> bindingNumbers;
+  DenseSet<StringAttr> initializedParts;
   std::set<std::string> shapes;
 };
 

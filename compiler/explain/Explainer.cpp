@@ -106,6 +106,8 @@ Reason whyBound(MemoryKind kind) {
   switch (kind) {
   case MemoryKind::Frozen:
     return persistent("a frozen weight, with no gradient and no optimizer state.");
+  case MemoryKind::Quantized:
+    return persistent("the codes or scales of a frozen weight, which products expand in tiles.");
   case MemoryKind::Trainable:
     return persistent("a trainable weight.");
   case MemoryKind::Optimizer:

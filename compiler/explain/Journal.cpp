@@ -4,6 +4,7 @@
 
 #include "dialects/graph/Entry.h"
 #include "dialects/plan/PlanOps.h"
+#include "passes/quantize/WeightView.h"
 #include "passes/Rewriting.h"
 #include "passes/autodiff/PackedBits.h"
 #include "passes/kernels/SplitEntries.h"
@@ -111,6 +112,11 @@ DenseMap<const Site *, RankedTensorType> survivors(func::FuncOp entry) {
 }
 
 /// One tensor for each op of the model, however many ops it has become.
+bool isQuantizedWeight(Value value) {
+  std::optional<WeightView> view = WeightView::of(value);
+  return view && view->matrix.getDefiningOp<graph::DequantizeOp>();
+}
+
 int64_t activationBytes(func::FuncOp entry) {
   int64_t bytes = 0;
   for (auto [site, type] : survivors(entry))
@@ -153,7 +159,7 @@ void Journal::tag(Operation *op, Provenance provenance) {
 
 void Journal::nameSites(func::FuncOp entry) {
   for (Operation &op : entry.front())
-    if (isComputed(&op))
+    if (isComputed(&op) && !isQuantizedWeight(op.getResult(0)))
       tag(&op, {&sites.emplace_back(Site{op.getName().stripDialect(), nameInText(&op, *text),
                                          op.getLoc(), entry.getSymNameAttr(),
                                          typeOf(op.getResult(0)), isa<graph::ViewLike>(op)})});

@@ -11,6 +11,7 @@
 #include "passes/Passes.h"
 #include "passes/kernels/Places.h"
 #include "passes/kernels/SplitEntries.h"
+#include "passes/quantize/WeightView.h"
 
 #include "llvm/ADT/StringExtras.h"
 #include "llvm/ADT/StringSet.h"
@@ -61,9 +62,13 @@ private:
           role == plan::Role::accumulator)
         trainedState.insert(state.getSymName());
       rewriter.setInsertionPoint(op);
-      rewriter.replaceOpWithNewOp<plan::BindingOp>(op, state.getSymName(), role, state.getType(),
-                                                   state.getInitializerAttr(),
-                                                   state.getAliasesAttr());
+      auto binding =
+          plan::BindingOp::create(rewriter, op->getLoc(), state.getSymName(), role, state.getType(),
+                                  state.getInitializerAttr(), state.getAliasesAttr());
+      for (StringRef key : {quantizedAttribute, quantizedFromAttribute})
+        if (Attribute value = op->getAttr(key))
+          binding->setAttr(key, value);
+      rewriter.eraseOp(op);
     };
     if (auto parameter = dyn_cast<graph::ParameterOp>(op)) {
       bool frozen = parameter.getTraining() == graph::Training::frozen;

@@ -31,14 +31,31 @@ int64_t cudaConvolutionBytes(Value image, Value weight, Value features) {
   return held + std::max(leastForCublas, held / 6) + 2 * kibibyte;
 }
 
+/// A large block pays by sparing passes over `lhs`, which cost little while that is short.
+int64_t cpuProductBytes(Value lhs, int64_t rhsBytes) {
+  int64_t rows = shapeOf(lhs).take_back(2).front();
+  return std::clamp(2 * (matrixBytes(lhs) + rhsBytes), 64 * kibibyte,
+                    (rows < 256 ? 384 : 640) * kibibyte);
+}
+
+/// A tile of the weight, for half of the result's columns or as many as fit in 32 MiB, in eights.
+int64_t cudaQuantizedBytes(graph::QuantizedGemmOp op) {
+  constexpr int64_t unit = 8;
+  int64_t depth = llvm::divideCeilSigned(shapeOf(op.getLhs()).back(), unit) * unit;
+  int64_t unitBytes = unit * depth * elementBytes(op.getLhs().getType());
+  int64_t half = llvm::divideCeilSigned(op.getType().getShape().back(), 2 * unit);
+  int64_t held = unitBytes * std::clamp<int64_t>(32 * mebibyte / unitBytes, 1, half);
+  return held + std::max(leastForCublas, held / 6) + 2 * kibibyte;
+}
+
 /// Room for packed blocks of the operands, which should stay in a core's second-level cache.
 int64_t cpuBytesPerThread(Operation *routine) {
   return TypeSwitch<Operation *, int64_t>(routine)
-      .Case([](graph::GemmOp op) {
-        // A large block pays by sparing passes over `lhs`, which cost little while that is short.
-        int64_t rows = shapeOf(op.getLhs()).take_back(2).front();
-        return std::clamp(2 * (matrixBytes(op.getLhs()) + matrixBytes(op.getRhs())), 64 * kibibyte,
-                          (rows < 256 ? 384 : 640) * kibibyte);
+      .Case([](graph::GemmOp op) { return cpuProductBytes(op.getLhs(), matrixBytes(op.getRhs())); })
+      .Case([](graph::QuantizedGemmOp op) {
+        int64_t weight = shapeOf(op.getLhs()).back() * op.getType().getShape().back() *
+                         elementBytes(op.getLhs().getType());
+        return cpuProductBytes(op.getLhs(), weight);
       })
       .Case<graph::AttentionForwardOp, graph::AttentionBackwardOp>([](auto op) {
         return (64 + shapeOf(op.getKey()).back() + shapeOf(op.getValue()).back()) * kibibyte;
@@ -67,6 +84,7 @@ int64_t cudaBytes(Operation *routine) {
         int64_t most = std::clamp(bytesOf(op.getResult()) / 4, 4 * mebibyte, 32 * mebibyte);
         return std::clamp(bytesOf(op.getLhs()) + bytesOf(op.getRhs()), leastForCublas, most);
       })
+      .Case([](graph::QuantizedGemmOp op) { return cudaQuantizedBytes(op); })
       .Case([&](graph::AttentionForwardOp op) { return attending(op, 1); })
       .Case([&](graph::AttentionBackwardOp op) { return attending(op, 2); })
       .Case([](graph::ConvolutionForwardOp op) {

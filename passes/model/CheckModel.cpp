@@ -7,6 +7,7 @@
 #include "dialects/graph/Entry.h"
 #include "dialects/graph/Inference.h"
 #include "passes/Passes.h"
+#include "passes/quantize/WeightView.h"
 
 #include "llvm/ADT/StringSet.h"
 
@@ -28,6 +29,8 @@ struct CheckModel : impl::CheckModelBase<CheckModel> {
     if (model.getOps<func::FuncOp>().empty())
       reject(model) << "the model has no entry: add a func.func that returns a loss";
     for (Operation &op : *model.getBody()) {
+      if (op.hasAttr(quantizedFromAttribute))
+        reject(&op) << "the attribute '" << quantizedFromAttribute << "' is the compiler's own";
       if (auto entry = dyn_cast<func::FuncOp>(op))
         checkEntry(entry, symbols);
       else if (isa<graph::ParameterOp, graph::BufferOp>(op))

@@ -105,6 +105,13 @@ void shapeMatmul(Work &work, ArrayRef<int64_t> lhs, ArrayRef<int64_t> out, const
   work.width = tiled * std::max(1.0, depth / gpuTermsPerThread);
 }
 
+/// Each product expands its weight again, which takes as long as moving it would.
+void shapeQuantizedMatmul(Work &work, Type factors, ArrayRef<int64_t> lhs, ArrayRef<int64_t> out,
+                          const Machine &machine) {
+  shapeMatmul(work, lhs, out, machine);
+  work.bytes += static_cast<double>(lhs.back() * out.back() * elementBytes(factors));
+}
+
 void shapeAttention(Work &work, plan::RoutineOp kernel, ArrayRef<int64_t> query,
                     ArrayRef<int64_t> key, const Machine &machine) {
   constexpr int64_t block = 64;
@@ -146,6 +153,8 @@ Work describe(plan::RoutineOp kernel, const Machine &machine) {
   StringRef kind = kernel.getSettingsType();
   if (kind == "Matmul" && shapes.size() >= 3 && shapes[0].size() >= 2 && shapes.back().size() >= 2)
     shapeMatmul(work, shapes[0], shapes.back(), machine);
+  else if (kind == "QuantizedMatmul" && shapes.size() >= 4)
+    shapeQuantizedMatmul(work, signature.getInput(0), shapes[0], shapes.back(), machine);
   else if (kind == "Attention" && shapes.size() >= 2 && shapes[0].size() == 4 &&
            shapes[1].size() == 4)
     shapeAttention(work, kernel, shapes[0], shapes[1], machine);

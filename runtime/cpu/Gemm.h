@@ -67,7 +67,7 @@ protected:
   /// If the operand is `Built`, `buffer` holds `builtRows * roundUp(depth.size, lanes)` floats.
   virtual Matrix<const float> lhsBlock(int64_t batch, Range rows, Range depth,
                                        float *buffer) const = 0;
-  /// `buffer` always has the room that `packPanels` needs.
+  /// `buffer` always has the room that `packPanels` needs. Ranges begin at multiples of `lanes`.
   virtual Panels rhsBlock(int64_t batch, Range depth, Range columns, float *buffer) const = 0;
   /// The memory that `rhsBlock` will read, if that is worth fetching early.
   virtual Runs rhsSource(int64_t /*batch*/, Range /*depth*/, Range /*columns*/) const { return {}; }

@@ -40,6 +40,13 @@ void attentionBackward(Device &device, const runtime::Attention &settings,
                        const View<Element> &dQuery, const View<float> &dKey,
                        const View<float> &dValue, Workspace workspace);
 
+/// Takes the types and the workspace that `matmul` does.
+template <typename Factor, typename Out>
+void quantizedMatmul(Device &device, const runtime::QuantizedMatmul &settings,
+                     const View<const Factor> &lhs, const View<const int8_t> &codes,
+                     const View<const float> &scales, const View<const Out> &addend,
+                     const View<Out> &out, Workspace workspace);
+
 /// Each thread needs 64 KiB of a convolution's workspace.
 void convolution(Device &device, const runtime::Window &window, const View<const float> &input,
                  const View<const float> &weight, const View<const float> &addend,

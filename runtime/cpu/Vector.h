@@ -110,6 +110,22 @@ BERTH_INLINE void storeFirst(float *destination, Vector x, int64_t count) {
 
 #endif
 
+/// The element of the table that the low four bits of each lane number.
+BERTH_INLINE Vector lookUp(const float (&table)[16], IntVector numbers) {
+#if defined(__AVX512F__)
+  return _mm512_maskz_permutexvar_ps(firstLanes(lanes), __builtin_bit_cast(__m512i, numbers),
+                                     load(table));
+#elif defined(BERTH_X86_VECTORS)
+  const auto indices = __builtin_bit_cast(__m256i, numbers);
+  const Vector low = _mm256_permutevar8x32_ps(load(table), indices);
+  const Vector high = _mm256_permutevar8x32_ps(load(table + lanes), indices);
+  return (numbers & lanes) != 0 ? high : low;
+#else
+  numbers &= 15;
+  return Vector{table[numbers[0]], table[numbers[1]], table[numbers[2]], table[numbers[3]]};
+#endif
+}
+
 namespace detail {
 /// Swaps the upper `Run` lanes of each pair of runs in `a` with the lower ones in `b`.
 template <int Run, int... Lane>

@@ -39,6 +39,14 @@ void attentionBackward(Device &device, const runtime::Attention &settings,
                        const View<Element> &dQuery, const View<float> &dKey,
                        const View<float> &dValue, Workspace workspace);
 
+/// Divides its workspace like `attention`. The rest holds the weight for as many of the result's
+/// columns as fit, and eight are enough.
+template <typename Factor, typename Out>
+void quantizedMatmul(Device &device, const runtime::QuantizedMatmul &settings,
+                     const View<const Factor> &lhs, const View<const int8_t> &codes,
+                     const View<const float> &scales, const View<const Out> &addend,
+                     const View<Out> &out, Workspace workspace);
+
 /// Convolutions divide their workspace like `attention`. A row holds one window of the image.
 void convolution(Device &device, const runtime::Window &window, const View<const float> &input,
                  const View<const float> &weight, const View<const float> &addend,

@@ -257,6 +257,19 @@ constexpr Flag flags[] = {
            text, a.plan.target.precision,
            {{"f32", Precision::F32}, {"tf32", Precision::Tf32}, {"bf16", Precision::Bf16}});
      }},
+    {"--quantize", "NAME", modelCommands, false,
+     "int8 or nf4: quantize the frozen weights of matmuls as they load", "int8 or nf4",
+     [](StringRef text, Arguments &a) {
+       a.plan.quantize = text;
+       return text == "int8" || text == "nf4";
+     }},
+    {"--quantize-skip", "NAMES", modelCommands, false,
+     "Modules for --quantize to leave alone, such as lm_head", "names with commas between them",
+     [](StringRef text, Arguments &a) {
+       for (StringRef name : llvm::split(text, ','))
+         a.plan.quantizeSkip.emplace_back(name);
+       return !llvm::is_contained(a.plan.quantizeSkip, "");
+     }},
     {"--threads", "N", modelCommands, false, "The most CPU threads (default: the usable cores)",
      "an integer from 1 to 1024",
      [](StringRef text, Arguments &a) {
@@ -384,6 +397,8 @@ llvm::Expected<Arguments> parseArguments(llvm::ArrayRef<StringRef> words) {
   BERTH_CHECK(checkTrainingFlags(given, arguments));
   if (arguments.questions.largestBatch && !arguments.plan.budget)
     return makeError("--largest-batch needs a size as --budget");
+  if (arguments.plan.quantize.empty() && !arguments.plan.quantizeSkip.empty())
+    return makeError("--quantize-skip needs --quantize");
   if (arguments.plan.target.kind == TargetKind::Cuda)
     arguments.plan.target.threads = 1;
   return arguments;

@@ -6,7 +6,8 @@ get_target_property(sources BerthCpu SOURCES)
 list(TRANSFORM sources PREPEND ${PROJECT_SOURCE_DIR}/runtime/cpu/)
 
 add_library(CpuTestCases OBJECT
-  AttentionTest.cpp IndexingTest.cpp MathTest.cpp MatmulTest.cpp WindowTest.cpp)
+  AttentionTest.cpp IndexingTest.cpp MathTest.cpp MatmulTest.cpp QuantizedMatmulTest.cpp
+  WindowTest.cpp)
 target_link_libraries(CpuTestCases PRIVATE GTest::gmock)
 add_library(CpuBf16Cases OBJECT Bf16Test.cpp)
 target_link_libraries(CpuBf16Cases PRIVATE GTest::gmock)

@@ -6,6 +6,7 @@ from ._errors import BerthError
 from ._function import Function
 from ._memory import Memory
 from ._profile import Profile, profile
+from ._quantize import dequantize, quantize
 from ._step import Step
 from ._version import __version__ as __version__
 
@@ -18,8 +19,10 @@ __all__ = [
     "Step",
     "check",
     "compile",
+    "dequantize",
     "export",
     "function",
     "plan",
     "profile",
+    "quantize",
 ]
