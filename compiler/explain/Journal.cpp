@@ -4,10 +4,10 @@
 
 #include "dialects/graph/Entry.h"
 #include "dialects/plan/PlanOps.h"
-#include "passes/quantize/WeightView.h"
 #include "passes/Rewriting.h"
 #include "passes/autodiff/PackedBits.h"
 #include "passes/kernels/SplitEntries.h"
+#include "passes/quantize/WeightView.h"
 
 using namespace mlir;
 
