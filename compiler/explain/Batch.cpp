@@ -52,6 +52,8 @@ public:
       Shape shape(shapeOf(tensor));
       shape[axis] = shape[axis] / batch * wanted;
       tensor.setType(typeOf(tensor).clone(shape));
+      for (Operation *user : tensor.getUsers())
+        resizeCheck(user, wanted);
       if (auto constant = tensor.getDefiningOp<graph::ConstantOp>()) {
         if (!constant.getValue().isSplat())
           return cannotFollow(tensor.getLoc());
@@ -69,6 +71,16 @@ private:
     int64_t axis;
     int64_t run;
   };
+
+  /// A check on the numbers of samples would else no longer fold away, and so change the plan.
+  void resizeCheck(Operation *op, int64_t wanted) const {
+    auto check = dyn_cast<graph::CheckIndexOp>(op);
+    if (!check || check.getUpper() != batch)
+      return;
+    check.setUpper(wanted);
+    if (check.getLower() == -batch)
+      check.setLower(-wanted);
+  }
 
   void mark(Place place) {
     if (shapeOf(place.tensor)[place.axis] % (batch * place.run) == 0 &&

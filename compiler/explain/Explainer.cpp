@@ -58,11 +58,15 @@ std::string keptForText(KeptFor cause, const Site *site) {
 
 std::string obstacleText(const Obstacle &obstacle) {
   std::string op = workText(obstacle.op->getLoc());
-  if (isa<graph::ViewLike>(obstacle.op))
-    op = formatv("a {0} for {1}", obstacle.op->getName().stripDialect(), op);
+  // Passes add views, which have the provenance of the op that they serve.
+  StringRef name = obstacle.op->getName().stripDialect();
+  if (const Provenance *own = provenanceOf(obstacle.op->getLoc());
+      isa<graph::ViewLike>(obstacle.op) && own && own->site && own->site->op != name)
+    op = formatv("a {0} for {1}", name, op);
   switch (obstacle.kind) {
   case Obstacle::Kind::Mixes:
-    return op + " needs all of that axis at once";
+    return op + (isa<graph::ReshapeOp>(obstacle.op) ? " interleaves its pieces with another axis"
+                                                    : " needs all of that axis at once");
   case Obstacle::Kind::WaitsForAll:
     return op + " needs a total over every piece before it can use one";
   case Obstacle::Kind::ReadsAcross:

@@ -52,7 +52,8 @@ def test_why_traces_a_tensor_to_the_gradient_that_needs_it(lora):
     _, memory = lora
     why = squeezed(memory.why("h.1.mlp"))
     assert "h.1.mlp.c_fc (pytorch_utils.py:" in why
-    assert "on the way to the gradient of base_model.model.transformer.h.1.attn.c_attn.lora_" in why
+    assert "leave out 'base_model.model.transformer.'" in why
+    assert "on the way to the gradient of h.1.attn.c_attn.lora_" in why
     assert "h.1.mlp.c_proj.weight, which is frozen" in why
     with pytest.raises(berth.BerthError, match=r"did you mean 'h\.1\.mlp'"):
         memory.why("h.1.mpl")

@@ -86,9 +86,15 @@ def check(
             )
         ours = example.copy_model()
         step = compile(
-            ours, inputs, budget=budget, target=target, threads=threads, arch=arch,
+            ours,
+            inputs,
+            data_parallel=False,
+            budget=budget,
+            target=target,
+            threads=threads,
+            arch=arch,
             precision=precision,
-        )  # fmt: skip
+        )
         actual = _results(ours, _call(step, inputs))
         del ours, step
         exact = example.in_f64()
