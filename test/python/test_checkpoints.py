@@ -20,6 +20,7 @@ from support import call, llama, token_batch
 OPTIMIZERS = {
     "adamw": partial(AdamW, lr=0.05),
     "momentum": partial(SGD, lr=0.1, momentum=0.8, dampening=0.3),
+    "sgd": partial(SGD, lr=0.1),
     "none": lambda groups: None,
 }
 
@@ -27,11 +28,11 @@ OPTIMIZERS = {
 class Tied(nn.Module):
     """Has a tie, dropout, a buffer that changes, a frozen layer and a weight that is not used."""
 
-    def __init__(self, dropout=0.3):
+    def __init__(self):
         super().__init__()
         self.embed = nn.Embedding(11, 8)
         self.norm = nn.BatchNorm1d(8)
-        self.dropout = nn.Dropout(dropout)
+        self.dropout = nn.Dropout(0.3)
         self.frozen = nn.Linear(8, 8).requires_grad_(False)
         self.head = nn.Linear(8, 11)
         self.head.weight = self.embed.weight
@@ -45,11 +46,12 @@ class Tied(nn.Module):
 class Run:
     """Its frozen weights are always the same; all else depends on the seed."""
 
-    def __init__(self, optimizer="adamw", seed=0, **options):
+    def __init__(self, optimizer="adamw", seed=0, dtype=torch.float32, **options):
         torch.manual_seed(seed)
         self.model = Tied()
         for parameter in self.model.frozen.parameters():
-            parameter.data = torch.linspace(-1, 1, parameter.numel()).sin().view_as(parameter)
+            parameter.data = (torch.arange(parameter.numel()) % 7 / 4 - 0.75).view_as(parameter)
+        self.model.to(dtype)
         rest = [p for p in self.model.parameters() if p is not self.model.head.bias]
         groups = [{"params": rest}, {"params": [self.model.head.bias], "weight_decay": 0.2}]
         self.optimizer = OPTIMIZERS[optimizer](groups)
@@ -82,18 +84,24 @@ def path(tmp_path):
 
 
 def test_five_steps_and_five_in_a_new_process_are_ten(path):
-    expected = Run().train(10).state()
-    Run().train(5).step.save(path)
+    """The fifth leaves a group unfinished."""
+    states = []
+    for steps in (10, 5):
+        run = Run(accumulate=2, clip_norm=9)
+        run.step.clip_norm = 0.1
+        states.append(run.train(steps).state())
+    run.step.save(path)
     script = (
-        "import sys, torch; from test_checkpoints import Run; run = Run(seed=1); "
+        "import sys, torch; from test_checkpoints import Run; "
+        "run = Run(seed=1, accumulate=2, clip_norm=9); "
         "run.step.load(sys.argv[1]); torch.save(run.train(5).state(), sys.argv[1])"
     )
     subprocess.run([sys.executable, "-c", script, path], check=True, cwd=Path(__file__).parent)
     with path.open("rb") as file:
-        assert_same(torch.load(file), expected)
+        assert_same(torch.load(file), states[0])
 
 
-@pytest.mark.parametrize("optimizer", OPTIMIZERS)
+@pytest.mark.parametrize("optimizer", ["adamw", "momentum", "none"])
 def test_a_loaded_step_has_the_saved_state_dicts_and_goes_on_alike(optimizer, path):
     first = Run(optimizer).train(3)
     first.step.save(path, metadata={"epoch": "2 ✓"})
@@ -104,6 +112,19 @@ def test_a_loaded_step_has_the_saved_state_dicts_and_goes_on_alike(optimizer, pa
     assert_same(second.state(), saved)
     assert_same(second.train(2).state(), expected)
     assert second.model.head.weight is second.model.embed.weight
+
+
+@pytest.mark.parametrize("optimizer", ["sgd", "adamw"])
+def test_master_copies_are_resumed(optimizer, path):
+    first = Run(optimizer, dtype=torch.bfloat16).train(3)
+    first.step.save(path)
+    saved, expected = first.state(), first.train(2).state()
+    assert load_file(path)["embed.weight.master"].dtype == torch.float32
+
+    second = Run(optimizer, seed=1, dtype=torch.bfloat16)
+    second.step.load(path)
+    assert_same(second.state(), saved)
+    assert_same(second.train(2).state(), expected)
 
 
 def test_a_step_can_go_back_even_to_before_it_had_state(target, path):
@@ -165,6 +186,35 @@ def test_weights_alone_leave_the_optimizer_as_it_is(path):
     save_file({"unused": torch.ones(2), "model.head.bias": torch.ones(11)}, path)
     with pytest.warns(UserWarning, match="such as 'model.head.bias'"):
         fresh.step.load(path)
+
+
+def test_the_driver_and_python_open_each_others_checkpoints(tmp_path, path):
+    """Python's next seed is in the file, so the driver's first step drops the same elements."""
+    model, batch = Tied(), Run.batch()
+    optimizer = AdamW(model.parameters(), lr=0.05, betas=(0.5, 0.8))
+    step = berth.compile(model, batch, optimizer=optimizer, threads=1)
+    berth.export(model, batch, tmp_path)
+    step(*batch)
+    step.save(path, metadata={"note": "kept"})
+    step(*batch)
+    expected = copy.deepcopy([model.state_dict(), optimizer.state_dict()])
+
+    files = "model.mlir --weights weights.safetensors --data inputs.safetensors".split()
+    command = ["berth", "train", *files, "--threads=1", f"--resume={path}", f"--save={path}"]
+    subprocess.run(command, check=True, cwd=tmp_path)
+    step(*batch)
+    metadata = step.load(path)
+    assert (metadata["note"], metadata["train.step"]) == ("kept", "1")
+    assert_same([model.state_dict(), optimizer.state_dict()], expected)
+
+
+def test_a_stored_checkpoint_of_version_1_opens():
+    """The file was saved after `Run().train(3)`. Never write it again."""
+    stored, run = Path(__file__).with_name("checkpoint-1.safetensors"), Run(seed=1)
+    assert run.step.load(stored) == {"epoch": "2"}
+    assert run.optimizer.param_groups[1]["lr"] == pytest.approx(0.05 * 0.9**3)
+    assert run.optimizer.state[run.model.embed.weight]["step"] == 3
+    assert run.model.eval()(torch.arange(6)).item() == pytest.approx(3.791607, rel=1e-5)
 
 
 def is_mapped_from(tensor, folder):

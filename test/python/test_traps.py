@@ -8,7 +8,7 @@ import torch.nn.functional as F
 from torch import nn
 
 import berth
-from support import Formula, assert_match, references
+from support import Formula, assert_match, assert_step_matches_eager, gradients, references
 
 
 def test_a_dropout_mask_is_the_same_however_it_is_fused_or_laid_out(target):
@@ -62,6 +62,58 @@ def test_a_tied_weight_gets_one_update_from_the_summed_gradient(target):
             optimizer.zero_grad()
     assert_match(*(each.state_dict() for each in models))
     assert model.head.weight is model.embed.weight
+
+
+def test_pooling_and_maxima_keep_their_gradients_when_their_operands_are_redone(target):
+    def loss(m, x):
+        for layer in m.layers:
+            hidden = layer(x)
+            pooled = F.max_pool1d(hidden[None], 3, 1, 1)[0]
+            x = pooled - hidden.max(0).values + hidden.minimum(x)
+            x = (x - x.mean(0)).tanh()
+        return x.square().mean()
+
+    model = Formula(loss, layers=nn.ModuleList(nn.Linear(16, 16) for _ in range(6)))
+    x, (eager, exact) = torch.randn(512, 16), references(model)
+    step = berth.compile(model, (x,), budget="min", threads=1)
+    assert step.memory.extra_flops > 0
+    step(x)
+    eager(x).backward()
+    exact(x.double()).backward()
+    assert_match(*map(gradients, (model, eager, exact)))
+
+
+def test_the_smallest_plan_clips_before_it_updates_and_never_pads_batch_norm(target):
+    blocks = [(nn.Linear(32, 32, bias=False), nn.BatchNorm1d(32), nn.Tanh()) for _ in range(6)]
+    net = nn.Sequential(*(layer for block in blocks for layer in block))
+    model = Formula(lambda m, x: (m.net(x) * x).mean(), net=net)
+    full, short = torch.randn(1024, 32), torch.randn(5, 32)
+    models = model, *references(model)
+    ours, *theirs = (torch.optim.SGD(m.parameters(), lr=20) for m in models)
+    options = {"clip_norm": 0.01, "shapes": [(short,)], "budget": "min", "threads": 1}
+    step = berth.compile(model, (full,), optimizer=ours, **options)
+    assert step.memory.extra_flops > 0
+    for x in (full, short):
+        step(x)
+        assert step.grad_norm > 0.02
+        for each, optimizer, batch in zip(models[1:], theirs, (x, x.double()), strict=True):
+            each(batch).backward()
+            nn.utils.clip_grad_norm_(each.parameters(), 0.01)
+            optimizer.step()
+            optimizer.zero_grad()
+    assert_match(*(each.state_dict() for each in models))
+    with pytest.raises(berth.BerthError, match=r"\[4, 32\]"):
+        step(short[:4])
+
+
+def test_what_the_loss_does_not_need_is_no_error_and_gets_no_gradient():
+    def loss(m, x):
+        x.lgamma(), torch.linalg.inv(m.unreached.diag())  # Berth has neither op.
+        return (m.w * (x // 0.3)).sum()  # Eager has no derivative for this division.
+
+    model = Formula(loss, w=torch.randn(3), unreached=torch.ones(3))
+    assert_step_matches_eager(model, (torch.rand(3) + 1,))
+    assert model.unreached.grad is None
 
 
 def test_indices_and_offsets_past_4_gib():
