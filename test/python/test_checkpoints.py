@@ -199,7 +199,7 @@ def test_the_driver_and_python_open_each_others_checkpoints(tmp_path, path):
     step(*batch)
     expected = copy.deepcopy([model.state_dict(), optimizer.state_dict()])
 
-    files = "model.mlir --weights weights.safetensors --data inputs.safetensors".split()
+    files = ["model.mlir", "--weights=weights.safetensors", "--data=inputs.safetensors"]
     command = ["berth", "train", *files, "--threads=1", f"--resume={path}", f"--save={path}"]
     subprocess.run(command, check=True, cwd=tmp_path)
     step(*batch)

@@ -1,4 +1,4 @@
-// A temporary of more than 4 GiB, which puts others at offsets beyond that. This takes the memory.
+// A temporary of more than 4 GiB, which puts others at offsets beyond that.
 
 // RUN: berth compile %s --threads 2 --budget 1TiB -o %t.generated
 // RUN: grep -E '\{arena, (429[5-9]|4[3-9][0-9]{2})[0-9]{6}\}' %t.generated/model.cpp

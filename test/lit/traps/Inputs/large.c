@@ -1,4 +1,5 @@
-/* Runs the entries of large.mlir that its arguments name, and prints their outputs. */
+/* Runs the entries of large.mlir or large-arena.mlir that its arguments name, and prints their
+ * outputs. */
 
 #define _GNU_SOURCE
 
@@ -8,6 +9,7 @@
 #include <stdlib.h>
 #include <string.h>
 #include <sys/mman.h>
+#include <unistd.h>
 
 const berth_program *model_program(void); /* NOLINT(readability-identifier-naming) */
 
@@ -35,6 +37,22 @@ static void run(const berth_entry_info *entry) {
   }
 }
 
+/* A block that is cheap to fill with zeros. Only the first chunk of each 2 GiB, where all other
+ * values lie, has pages of its own; the rest are views of one chunk. */
+static void *mostlySharedBlock(size_t bytes) {
+  const size_t chunk = (size_t)16 << 20;
+  const int access = PROT_READ | PROT_WRITE;
+  char *block =
+      mmap(NULL, bytes + chunk, access, MAP_PRIVATE | MAP_ANONYMOUS | MAP_NORESERVE, -1, 0);
+  int shared = memfd_create("chunk", 0);
+  if (ftruncate(shared, (off_t)chunk) != 0)
+    exit(1);
+  for (size_t offset = 0; offset < bytes; offset += chunk)
+    if (offset % ((size_t)2 << 30) != 0)
+      mmap(block + offset, chunk, access, MAP_SHARED | MAP_FIXED | MAP_POPULATE, shared, 0);
+  return block;
+}
+
 int main(int argc, char **argv) {
   const berth_program *program = model_program();
   const berth_tensor_info *table = berth_program_find_tensor(program, "table");
@@ -42,6 +60,10 @@ int main(int argc, char **argv) {
   /* Fresh pages are zeros that take no memory. The simulator's zeros are such pages too. */
   int isBound = table && berth_program_target(program) == BERTH_TARGET_CPU;
   options.external_roles = isBound ? BERTH_ROLE_BUFFER : 0;
+  if (!table) {
+    options.memory_bytes = berth_program_memory_bytes(program, 0);
+    options.memory = mostlySharedBlock(options.memory_bytes);
+  }
   check(berth_model_create(program, &options, &model));
   for (size_t i = 0; isBound && berth_program_tensor(program, i); ++i) {
     const berth_tensor_info *tensor = berth_program_tensor(program, i);
