@@ -7,11 +7,11 @@ import subprocess
 import pytest
 import torch
 import torch.nn.functional as F
-from support import Classifier, Formula, assert_match, gradients, references
 from torch import nn
 
 import berth
 from berth._slots import FixedSlots
+from support import Classifier, Formula, assert_match, gradients, references
 
 
 def batch(rows, length):
