@@ -150,7 +150,7 @@ if(CMAKE_CXX_COMPILER_ID STREQUAL "Clang")
   add_custom_command(OUTPUT ${BERTH_PCH}
     COMMAND ${CMAKE_CXX_COMPILER} -std=c++20 ${flags} ${BERTH_MLIR_FLAGS} ${includes} ${headers}
       -fpch-instantiate-templates -Xclang -fno-pch-timestamp -MD -MF ${BERTH_PCH}.d
-      -x c++-header /dev/null -o ${BERTH_PCH}
+      -c -x c++-header /dev/null -o ${BERTH_PCH}
     DEPFILE ${BERTH_PCH}.d
     WORKING_DIRECTORY /
     COMMENT "Precompiling MLIR's headers")

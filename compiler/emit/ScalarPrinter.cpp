@@ -222,7 +222,8 @@ void ScalarPrinter::printInvariants(ArrayRef<Value> values, unsigned firstLoop) 
     if (depths.lookup(value) <= firstLoop)
       print(value);
     else
-      llvm::append_range(pending, llvm::reverse(value.getDefiningOp()->getOperands()));
+      for (Value operand : llvm::reverse(value.getDefiningOp()->getOperands()))
+        pending.push_back(operand);
   }
 }
 

@@ -19,7 +19,7 @@ def test_a_misspelt_keyword(function):
 
 
 def test_a_keyword_like_none_gets_the_list():
-    with pytest.raises(berth.BerthError, match=r"no option 'fullgraph'; it has .*budget"):
+    with pytest.raises(berth.BerthError, match=r"no option 'fullgraph'; it takes .*budget"):
         berth.compile(Classifier(), Classifier.batch(), fullgraph=True)
 
 

@@ -10,6 +10,7 @@ from torch import nn
 from . import _codes
 from ._errors import BerthError
 from ._quantized import Quantized, is_transposed, require_finite
+from ._spelling import checks_keywords
 
 _Model = TypeVar("_Model", bound=nn.Module)
 
@@ -33,6 +34,7 @@ class _Holder(NamedTuple):
         return fnmatchcase(f".{self.name}.", f"*.{pattern}.*")
 
 
+@checks_keywords
 def quantize(model: _Model, format: _codes.Format, *, skip: Iterable[str] = ()) -> _Model:
     """Replaces the frozen weights of linear layers by codes and scales, in place.
 
@@ -64,6 +66,7 @@ def quantize(model: _Model, format: _codes.Format, *, skip: Iterable[str] = ()) 
     return model
 
 
+@checks_keywords
 def dequantize(model: _Model) -> _Model:
     """Gives each quantized layer an ordinary frozen weight, with the values that its codes have.
 

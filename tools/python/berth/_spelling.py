@@ -28,8 +28,7 @@ def checks_keywords(function: Callable[_Parameters, _Result]) -> Callable[_Param
     def checked(*args: _Parameters.args, **kwargs: _Parameters.kwargs) -> _Result:
         for word in kwargs:
             if word not in known:
-                options = [name for name, each in known.items() if each.kind is each.KEYWORD_ONLY]
-                hint = suggestion(word, known) or f"; it has {', '.join(options)}"
+                hint = suggestion(word, known) or f"; it takes {', '.join(known)}"
                 raise BerthError(f"berth.{function.__name__} has no option '{word}'{hint}")
         return function(*args, **kwargs)
 
