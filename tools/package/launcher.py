@@ -14,6 +14,6 @@ if package is None or package.origin is None:
     sys.exit("berth: error: the Python package is missing; install berth-compiler again")
 driver = Path(package.origin).with_name("bin") / "berth"
 try:
-    os.execv(driver, [driver, *sys.argv[1:]])
+    os.execv(driver, [str(driver), *sys.argv[1:]])
 except OSError as error:
     sys.exit(f"berth: error: cannot run '{driver}': {error.strerror}")
