@@ -5,11 +5,9 @@ namespace {
 
 using math::minsi;
 
-BERTH_INLINE void copyRun(const float *from, int64_t count, float *to, int64_t ahead) {
-  _Pragma("GCC unroll 1") for (; count >= lanes; count -= lanes, from += lanes, to += lanes) {
-    prefetch(from, ahead);
-    store(to, load(from));
-  }
+BERTH_INLINE void copyRun(const float *from, int64_t count, float *to) {
+  _Pragma("GCC unroll 1") for (; count >= lanes; count -= lanes, from += lanes, to += lanes)
+      store(to, load(from));
   if (count > 0)
     storeFirst(to, loadFirst(from, count), count);
 }
@@ -36,7 +34,6 @@ Matrix<const float> Patches::build(int64_t group, Range some, const Slab &slab,
   const int64_t run = slab.channels.size;
   const int64_t columnStep = columns.tapStride * pixelStride();
   const int64_t rowStep = rows.tapStride * columns.length * pixelStride();
-  const int64_t ahead = some.size * columns.stride * pixelStride();
   const int64_t rowFloats = slab.columns.size * run;
 
   forEach(some, [&](const Pixel &pixel, int64_t n) {
@@ -53,13 +50,30 @@ Matrix<const float> Patches::build(int64_t group, Range some, const Slab &slab,
     int64_t from = offset(pixel, down.begin, across.begin) + firstChannel;
     for (int64_t row = 0; row < down.size; ++row, from += rowStep, to += rowFloats) {
       if (columnStep == run) // Neighbouring taps are one run, as with the few channels of an image.
-        copyRun(data + from, across.size * run, to, ahead);
+        copyRun(data + from, across.size * run, to);
       else
         for (int64_t column = 0; column < across.size; ++column)
-          copyRun(data + from + (column * columnStep), run, to + (column * run), ahead);
+          copyRun(data + from + (column * columnStep), run, to + (column * run));
     }
   });
   return out;
+}
+
+Runs Patches::source(int64_t group, Range some, const Slab &slab) const {
+  const auto reach = [&](int64_t pixel) {
+    const int64_t place = offset(pixelAt(pixel), slab.rows.end() - 1, slab.columns.end() - 1);
+    return math::maxsi<int64_t>(
+        0, minsi(place / pixelStride(), samples * rows.length * columns.length - 1));
+  };
+  if (some.size == 0)
+    return {};
+  const int64_t first = reach(some.begin - 1);
+  const int64_t step = slab.columns.size == 1 ? columns.stride : 1;
+  const int64_t count = math::maxsi<int64_t>(0, reach(some.end() - 1) - first) / step;
+  const float *start = data + (first * pixelStride()) + (group * channels) + slab.channels.begin;
+  if (slab.channels.size == step * pixelStride())
+    return {start, 1, count * pixelStride()};
+  return {start, count, slab.channels.size, step * pixelStride()};
 }
 
 Slabs::Slabs(const Patches &patches, int64_t mostDepth, int64_t mostTaps)

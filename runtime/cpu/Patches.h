@@ -62,6 +62,11 @@ struct Patches {
   int64_t taps() const { return rows.taps * columns.taps; }
   int64_t pixelStride() const { return groups * channels; }
 
+  Pixel pixelAt(int64_t number) const {
+    const int64_t line = number / columns.pixels;
+    return {line / rows.pixels, line % rows.pixels, number % columns.pixels};
+  }
+
   /// The offset in `data` of a tap's first channel.
   int64_t offset(const Pixel &pixel, int64_t row, int64_t column) const {
     const int64_t line = (pixel.sample * rows.length) + rows.position(pixel.y, row);
@@ -71,8 +76,7 @@ struct Patches {
   /// Calls `visit(pixel, n)` for the nth of `some` pixels.
   template <typename Visit>
   BERTH_INLINE void forEach(Range some, const Visit &visit) const {
-    const int64_t line = some.begin / columns.pixels;
-    Pixel pixel = {line / rows.pixels, line % rows.pixels, some.begin % columns.pixels};
+    Pixel pixel = pixelAt(some.begin);
     for (int64_t n = 0; n < some.size; ++n) {
       visit(pixel, n);
       if (++pixel.x == columns.pixels)
@@ -83,6 +87,8 @@ struct Patches {
 
   /// Writes a block in `buffer`, in rows of `roundUp(slab.depth(), lanes)` floats.
   Matrix<const float> build(int64_t group, Range some, const Slab &slab, float *buffer) const;
+  /// Roughly the memory that such a block reads and the one before it did not.
+  Runs source(int64_t group, Range some, const Slab &slab) const;
 
   const float *data = nullptr; ///< Row-major [samples, rows, columns, groups, channels].
   int64_t samples = 0;

@@ -15,10 +15,16 @@ using math::maxsi;
 using math::minsi;
 
 constexpr int64_t mostDepth = 384;
-constexpr int64_t pixelStep = 64;
+constexpr int64_t pixelStep = 128;
 /// A part this long pays for adding it to the result.
 constexpr int64_t shortestPart = 1024;
 constexpr int64_t enoughTasks = 32;
+constexpr int64_t fewestRows = 4 * tileRows;
+
+/// An odd number of cache lines, so that a column spreads over all the sets of a cache.
+constexpr int64_t paddedWidth(int64_t floats) {
+  return (divideUp(floats, floatsPerLine) | 1) * floatsPerLine;
+}
 
 /// Lets the parts of each block take turns, when task `part * blocks + block` is started in order.
 class Turns {
@@ -59,13 +65,15 @@ public:
   }
 
 private:
-  // A thread's share holds a block of patches, and the sums. The cotangent is read where it lies.
+  // A thread's share holds a block of patches, one of the cotangent, and the sums.
   void runProducts(Device &device, const ThreadShares &shares) const {
     const int64_t room = shares.floats();
-    const int64_t fitting = room / (pixelStep + Gemm::builtRows);
+    const int64_t fitting =
+        (room - (pixelStep * paddedWidth(fewestRows))) / (pixelStep + fewestRows);
     const Slabs slabs(patches, minsi(mostDepth, fitting / floatsPerLine * floatsPerLine),
                       mostDepth);
-    const Split rows = Split::atMost(filters, tileRows, (room / slabs.depth()) - pixelStep);
+    const int64_t free = room - (pixelStep * (slabs.depth() + (2 * floatsPerLine)));
+    const Split rows = Split::atMost(filters, tileRows, free / (slabs.depth() + pixelStep));
     const int64_t blocks = patches.groups * rows.count * slabs.count();
     const int64_t parts = minsi(divideUp(enoughTasks, blocks), patches.pixels() / shortestPart);
     const Split pixels = {patches.pixels(), 1, maxsi<int64_t>(parts, 1)};
@@ -85,18 +93,24 @@ private:
   Matrix<const float> multiplyPart(int64_t group, Range rows, const Slab &slab, Range pixels,
                                    float *buffer) const {
     const int64_t width = roundUp(slab.depth(), lanes);
-    const Matrix<float> sums = {buffer + (pixelStep * width), width};
+    const Matrix<float> factors = {buffer + (pixelStep * width), paddedWidth(rows.size)};
+    const Matrix<float> sums = {&factors(pixelStep, 0), width};
     const Split steps = Split::atMost(pixels.size, 1, pixelStep);
     for (int64_t step = 0; step < steps.count; ++step) {
       const Range some = {pixels.begin + steps[step].begin, steps[step].size};
       const Matrix<const float> rhs = patches.build(group, some, slab, buffer);
+      copyBlock(dOut.from(some.begin, rows.begin), some.size, rows.size, factors);
+      const Range upcoming = {some.end(), minsi(pixelStep, pixels.end() - some.end())};
       multiply({.rows = rows.size,
                 .columns = slab.depth(),
                 .depth = some.size,
-                .lhs = dOut.from(some.begin, rows.begin).transposed(),
+                .lhs = factors.transposed(),
                 .rhs = {.data = rhs.data, .rowStride = rhs.rowStride},
                 .addend = step > 0 ? sums : Matrix<float>{},
-                .out = sums});
+                .out = sums,
+                .upcoming = patches.source(group, upcoming, slab),
+                .upcomingLhs = {dOut.data + (upcoming.begin * dOut.rowStride) + rows.begin,
+                                upcoming.size, rows.size, dOut.rowStride}});
     }
     return sums;
   }

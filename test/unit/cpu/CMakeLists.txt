@@ -27,7 +27,7 @@ if(CMAKE_SYSTEM_PROCESSOR MATCHES "x86_64|AMD64")
   berth_cpu_test(CpuAvx2Tests -march=x86-64-v3)
   berth_cpu_test(CpuAvx512Tests -march=x86-64-v4 -mprefer-vector-width=512)
   # The routines that have a path for the dot-product instructions.
-  list(FILTER sources INCLUDE REGEX "Attention|Bf16|Blocks|Device|ThreadPool")
+  list(FILTER sources INCLUDE REGEX "Attention|Bf16|Blocks|Device|Gemm|ThreadPool")
   berth_unit_test(CpuDotProductTests $<TARGET_OBJECTS:CpuBf16Cases> ${sources}
     LINK Threads::Threads)
   target_compile_options(CpuDotProductTests PRIVATE
