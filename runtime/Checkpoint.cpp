@@ -264,6 +264,12 @@ Status loadCheckpoint(Model &model, const char *path, berth_roles roles, berth_l
   std::vector<Match> found;
   auto mayLack = [&](const Binding &b) { return mode != BERTH_LOAD_ALL && model.hasValue(b); };
   BERTH_TRY(matchAll(model, file, roles, mayLack, found));
+  // An initializer must not silently stand in for a weight that a checkpoint left out.
+  const auto &metadata = file.files().front().header().metadata;
+  for (const Binding *binding : select(model, roles))
+    if (auto saved = metadata.find(std::string(fingerprintPrefix) + binding->info.name);
+        saved != metadata.end() && binding->info.has_initializer)
+      BERTH_TRY(checkFingerprint(model, file, *binding, saved->second));
   return copyIn(model, found);
 }
 

@@ -160,7 +160,8 @@ Work describe(plan::RoutineOp kernel, const Machine &machine) {
     shapeAttention(work, kernel, shapes[0], shapes[1], machine);
   else
     work.flops = static_cast<double>(kernel.getFlops()) / machine.otherEfficiency;
-  if (work.flops > 0 && getElementTypeOrSelf(signature.getInput(0)).isBF16())
+  if (work.flops > 0 && signature.getNumInputs() > 0 &&
+      getElementTypeOrSelf(signature.getInput(0)).isBF16())
     work.flops /= kind == "Attention" ? machine.bf16AttentionGain : machine.bf16MatmulGain;
   return work;
 }

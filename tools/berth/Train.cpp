@@ -16,6 +16,7 @@
 #include "tools/berth/Progress.h"
 
 #include "llvm/ADT/StringExtras.h"
+#include "llvm/Support/FileSystem.h"
 #include "llvm/Support/WithColor.h"
 
 #include <cmath>
@@ -48,6 +49,15 @@ double scheduleFactor(const TrainOptions &options, int64_t done, int64_t steps) 
   return 1;
 }
 
+/// Under any of its names. Codes are also made from the weight that they stand for.
+bool holds(const runtime::Shards &files, const berth_tensor_info &tensor) {
+  auto isStored = [&](StringRef name) {
+    return files.find(name) || (name.consume_back("_codes") && files.find(name));
+  };
+  return isStored(tensor.name) ||
+         llvm::any_of(llvm::ArrayRef(tensor.aliases, tensor.alias_count), isStored);
+}
+
 class Trainer {
 public:
   explicit Trainer(const Arguments &arguments) : options(arguments.train), plan(arguments.plan) {}
@@ -69,6 +79,7 @@ public:
 
   Error start(const std::string &library, const std::string &name) {
     BERTH_CHECK(model.open(library, name));
+    BERTH_CHECK(refuseToLoseFrozen());
     BERTH_CHECK(data.cutFor(model.shapesOf(BERTH_ENTRY_TRAIN)));
     if (!options.evalData.empty())
       BERTH_CHECK(heldOut.cutFor(model.shapesOf(BERTH_ENTRY_EVALUATE)));
@@ -122,6 +133,25 @@ public:
   }
 
 private:
+  /// A checkpoint that leaves the frozen weights out must not replace the file that gave them.
+  Error refuseToLoseFrozen() {
+    auto isReplaced = [&](const char *path) {
+      return llvm::sys::fs::equivalent(path, options.save);
+    };
+    auto isSource = [&](const runtime::SafetensorsReader &file) { return isReplaced(file.path()); };
+    if (options.savesFrozen ||
+        !(isReplaced(options.resume.c_str()) || llvm::any_of(weights.files(), isSource)))
+      return Error::success();
+    runtime::Shards replaced;
+    BERTH_CHECK(toError(replaced.open(options.save.c_str())));
+    for (const berth_tensor_info *tensor : model.tensors())
+      if (tensor->role == BERTH_ROLE_FROZEN && holds(replaced, *tensor))
+        return makeError("--save would replace '{0}', which holds frozen weights, by a checkpoint "
+                         "that leaves them out; name another file, or add --save-frozen",
+                         options.save);
+    return Error::success();
+  }
+
   Error createModel() {
     berth_options settings = berth_default_options();
     settings.seed = options.seed;
@@ -145,11 +175,8 @@ private:
       BERTH_CHECK(BERTH_CALL(model, berth_model_map, path));
       roles &= ~berth_roles{BERTH_ROLE_FROZEN};
     }
-    auto isStored = [&](const char *name) { return weights.find(name) != nullptr; };
     auto isWanted = [&](const berth_tensor_info *tensor) {
-      return tensor->role & roles &&
-             (isStored(tensor->name) ||
-              llvm::any_of(llvm::ArrayRef(tensor->aliases, tensor->alias_count), isStored));
+      return tensor->role & roles && holds(weights, *tensor);
     };
     if (roles != BERTH_ROLES_WEIGHTS && llvm::none_of(model.tensors(), isWanted))
       return Error::success();
@@ -317,7 +344,22 @@ private:
                   : Error::success();
   }
 
+  /// A bad gradient shows in the loss only a step later, which is too late for the last checkpoint.
+  Error refuseToSaveNan() {
+    for (const berth_tensor_info *tensor : model.tensors()) {
+      bool isBad = false;
+      if (tensor->role == BERTH_ROLE_TRAINABLE)
+        BERTH_CHECK(model.holdsNan(*tensor).moveInto(isBad));
+      if (isBad)
+        return makeError("'{0}' holds NaN, so '{1}' is left as it was; check the data, lower --lr, "
+                         "or add --skip-nonfinite",
+                         tensor->name, options.save);
+    }
+    return Error::success();
+  }
+
   Error save() {
+    BERTH_CHECK(refuseToSaveNan());
     std::map<std::string, std::string> metadata = {{"train.order", orderText()}};
     for (auto [key, count] : counts())
       metadata[key] = std::to_string(*count);
