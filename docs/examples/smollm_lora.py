@@ -114,7 +114,7 @@ def train(args: argparse.Namespace, batches: list[Batch], held_out: list[Batch],
         schedule.step()
         print(
             f"step {number}: {list(batch['labels'].shape)}, loss {loss:.4f}, gradient norm "
-            f"{float(step.grad_norm):.3f}, {time.perf_counter() - started:.2f} s",
+            f"{step.grad_norm:.3f}, {time.perf_counter() - started:.2f} s",
             flush=True,
         )
         if number % args.save_every == 0 or number == stop:

@@ -29,7 +29,9 @@ def test_writing_ir(tmp_path):
     assert last < first / 10
 
 
-@pytest.mark.parametrize("page", ["adding-an-op", "budgets", "driver", "profiling", "report"])
+@pytest.mark.parametrize(
+    "page", ["adding-an-op", "budgets", "driver", "profiling", "report", "shapes"]
+)
 def test_a_page_can_be_followed(page, tmp_path):
     assert Reader(tmp_path).read(f"docs/{page}.md").printed
 
