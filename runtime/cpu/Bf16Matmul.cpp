@@ -18,18 +18,6 @@ constexpr int64_t mostBytes = (lanes == 16 ? 576 : 192) * 1024;
 /// Rows in a panel of `lhs`: whole tiles, and whole vectors.
 constexpr int64_t lhsPanelRows = 48;
 
-/// The matrix at a row-major position among the leading axes.
-template <typename T>
-Matrix<T> matrixAt(const View<T> &view, int64_t batch) {
-  if (view.data == nullptr)
-    return {};
-  T *data = view.data;
-  for (int axis = view.rank - 3; axis >= 0; batch /= view.sizes[axis--])
-    data += batch % view.sizes[axis] * view.strides[axis];
-  const int last = view.rank - 1;
-  return {data, view.strides[last - 1], view.sizes[last] == 1 ? 1 : view.strides[last]};
-}
-
 struct Blocking {
   int64_t batches = 1;
   Split rows;

@@ -19,9 +19,9 @@ constexpr int64_t divideUp(int64_t x, int64_t unit) { return (x + unit - 1) / un
 constexpr int64_t roundUp(int64_t x, int64_t unit) { return divideUp(x, unit) * unit; }
 
 /// Asks the first or the second cache for `data[offset]`, which need not exist.
-template <int Cache = 2>
-BERTH_INLINE void prefetch(const float *data, int64_t offset) {
-  const uintptr_t address = reinterpret_cast<uintptr_t>(data) + (offset * sizeof(float));
+template <int Cache = 2, typename T>
+BERTH_INLINE void prefetch(const T *data, int64_t offset) {
+  const uintptr_t address = reinterpret_cast<uintptr_t>(data) + (offset * sizeof(T));
   __builtin_prefetch(reinterpret_cast<const void *>(address), 0, 4 - Cache);
 }
 
@@ -41,6 +41,18 @@ struct Matrix {
   Matrix transposed() const { return {data, columnStride, rowStride}; }
   operator Matrix<const T>() const { return {data, rowStride, columnStride}; }
 };
+
+/// The matrix at a row-major position among the leading axes. It has no data if `view` has none.
+template <typename T>
+Matrix<T> matrixAt(const runtime::View<T> &view, int64_t batch) {
+  if (view.data == nullptr)
+    return {};
+  T *data = view.data;
+  for (int axis = view.rank - 3; axis >= 0; batch /= view.sizes[axis--])
+    data += batch % view.sizes[axis] * view.strides[axis];
+  const int last = view.rank - 1;
+  return {data, view.strides[last - 1], view.sizes[last] == 1 ? 1 : view.strides[last]};
+}
 
 /// A right-hand side, as panels of `panelWidth` adjacent columns. Rows are read in whole vectors.
 /// The default stride describes a row-major matrix.

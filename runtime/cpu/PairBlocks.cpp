@@ -7,12 +7,6 @@ namespace {
 
 using math::minsi;
 
-template <typename T>
-BERTH_INLINE void prefetchLine(const T *data, int64_t offset) {
-  const uintptr_t address = reinterpret_cast<uintptr_t>(data) + (offset * sizeof(T));
-  __builtin_prefetch(reinterpret_cast<const void *>(address), 0, 2);
-}
-
 /// Takes `Count` steps in depth: a pair, or the last of an odd depth.
 template <int Count, int Rows, int Vectors>
 BERTH_INLINE void addProducts(Vector (&sums)[Rows][Vectors], const Bf16 *left, int64_t rowStride,
@@ -71,14 +65,14 @@ void multiplyTile(const PairProduct<Out> &product, int64_t row, int64_t column, 
     for (int j = 0; j < Vectors; ++j) {
       sums[i][j] = load(partial.data + (i * partial.rowStride) + (j * lanes));
       if (j * sizeof(Out) * lanes % 64 == 0)
-        prefetchLine(out.data, (i * out.rowStride) + (j * lanes));
+        prefetch(out.data, (i * out.rowStride) + (j * lanes));
     }
   }
 
   // Each tile of a row of tiles prefetches one of the rows of `lhs` that come next.
   const int64_t ahead = (pairTileRows + (column / pairPanelWidth % pairTileRows)) * lhs.rowStride;
   for (int64_t k = product.depth / 2; k > 0; --k, left += lhs.pairStride, right += rightStride) {
-    prefetchLine(left, ahead);
+    prefetch(left, ahead);
     addProducts<2>(sums, left, lhs.rowStride, right);
   }
   if (product.depth % 2 != 0)
@@ -123,8 +117,8 @@ void interleaveRows(Matrix<const Bf16> source, int64_t depth, int64_t columns, P
         const int64_t count = minsi<int64_t>(columns - start - j, lanes);
         for (int64_t k = first; k < end; k += 2) {
           const Bf16 *upper = source.data + (k * source.rowStride) + start + j;
-          prefetchLine(upper, rowsAtOnce * source.rowStride);
-          prefetchLine(upper, (rowsAtOnce + 1) * source.rowStride);
+          prefetch(upper, rowsAtOnce * source.rowStride);
+          prefetch(upper, (rowsAtOnce + 1) * source.rowStride);
           PairVector pairs = loadSpread(upper, count);
           if (k + 1 < end)
             pairs |= loadSpread(upper + source.rowStride, count) << 16;
