@@ -53,9 +53,7 @@ private:
                     columns.size);
   }
 
-  Matrix<const float> addendMatrix(int64_t batch) const override {
-    return matrixAt(addend, batch);
-  }
+  Matrix<const float> addendMatrix(int64_t batch) const override { return matrixAt(addend, batch); }
 
   Matrix<float> outMatrix(int64_t batch) const override { return matrixAt(out, batch); }
 

@@ -272,9 +272,8 @@ constexpr Flag flags[] = {
      }},
     {"--threads", "N", modelCommands, false, "The most CPU threads (default: the usable cores)",
      "an integer from 1 to 1024",
-     [](StringRef text, Arguments &a) {
-       return storeCount(text, a.plan.target.threads, maxThreads);
-     }},
+     [](StringRef text,
+        Arguments &a) { return storeCount(text, a.plan.target.threads, maxThreads); }},
     {"--arch", "NAME", modelCommands & ~only(Command::Plan), false,
      "To build for, such as x86-64-v3 or sm_90 (default: native)",
      "an architecture such as native, x86-64-v3 or sm_90",
