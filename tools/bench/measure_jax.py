@@ -88,14 +88,16 @@ class JaxTrainer:
 
         start = perf_counter()
         lowered = jax.jit(step, donate_argnums=0).lower(self._state, *self._given, jnp.float32(1))
-        self._step: Any = lowered.compile()
+        compiled: Any = lowered.compile()
+        self._step = compiled
         self.facts: dict[str, Any] = {
             "compile_s": perf_counter() - start,
-            "step_bytes": self._step.memory_analysis().temp_size_in_bytes,
+            "step_bytes": compiled.memory_analysis().temp_size_in_bytes,
         }
 
     def step(self) -> tuple[float, float]:
         self._steps += 1
         count, start = jnp.float32(self._steps), perf_counter()
-        loss, self._state = jax.block_until_ready(self._step(self._state, *self._given, count))
+        loss, self._state = self._step(self._state, *self._given, count)
+        jax.block_until_ready(self._state)  # type: ignore[no-untyped-call]
         return float(loss), perf_counter() - start

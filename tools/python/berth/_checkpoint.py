@@ -47,7 +47,8 @@ class Checkpoints:
             tensors[_RANDOM] = _next_random_state(generators[self._instance.device.type])
         texts = dict(metadata)
         for kind, generator in generators.items():
-            texts[_GENERATOR + kind] = base64.b64encode(generator.get_state().numpy()).decode()
+            state = generator.get_state().numpy().tobytes()
+            texts[_GENERATOR + kind] = base64.b64encode(state).decode()
         # What requires a gradient, but is not this step's to train, may be another optimizer's.
         frozen |= any(x.requires_grad and n not in self._updates.groups for n, x in weights.items())
         roles = Role.CHECKPOINT | Role.FROZEN if frozen else Role.CHECKPOINT

@@ -75,7 +75,8 @@ class Quantized(nn.Module):
         )
         for layer in layers:
             del layer.weight
-            layer.__class__ = _quantized_class(type(layer))
+            plain: type = type(layer)
+            layer.__class__ = _quantized_class(plain)
             assert isinstance(layer, Quantized)
             layer._weight_dtype, layer._weight_columns = matrix.dtype, matrix.shape[1]
             layer._tied_layers = [other for other in layers if other is not layer]
@@ -134,7 +135,7 @@ class Quantized(nn.Module):
                 weight.t() if is_transposed(self) else weight,
                 _codes.format_of(self.weight_codes, self.weight_scales),
             )
-        super()._load_from_state_dict(state_dict, prefix, *rest)  # type: ignore[no-untyped-call]
+        super()._load_from_state_dict(state_dict, prefix, *rest)
         self._tie_again()
 
     def _tie_again(self) -> None:
@@ -145,10 +146,10 @@ class Quantized(nn.Module):
 
 
 @cache
-def _quantized_class(plain: type[nn.Module]) -> type[nn.Module]:
+def _quantized_class(plain: type) -> type[nn.Module]:
     members = {"_plain_class": plain, "__module__": __name__}
     return type(f"Quantized{plain.__name__}", (Quantized, plain), members)
 
 
-def _blank(plain: type[nn.Module]) -> nn.Module:
+def _blank(plain: type) -> nn.Module:
     return object.__new__(_quantized_class(plain))
