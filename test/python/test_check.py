@@ -43,6 +43,17 @@ def test_it_names_the_tensor_that_is_wrong_with_dropout_off():
     assert model.drop.training
 
 
+@pytest.mark.parametrize(("shift", "matches"), [(2**-9, True), (2**-4, False)])
+def test_a_bf16_loss_is_held_to_eager_s_usual_error_and_not_to_its_luck(shift, matches):
+    def loss(m, x):
+        # With these weights eager is exact. With others, it rounds each product by up to 2**-8.
+        return (m.w * x).float().sum() + (shift if torch.compiler.is_exporting() else 0)
+
+    model = Formula(loss, w=torch.ones(4)).bfloat16()
+    comparison = berth.check(model, (torch.tensor([0.7, 0.9, -0.6, -0.8]).bfloat16(),))
+    assert (bool(comparison), comparison.worst) == (matches, "loss")
+
+
 @pytest.mark.parametrize(
     ("loss", "message"),
     [

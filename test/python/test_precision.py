@@ -33,13 +33,15 @@ def halves(*shape):
 
 
 def test_a_model_in_bf16_matches_eager(target):
-    assert_step_matches_eager(gpt2().to(BF16), token_batch(padded=True))
+    comparison = berth.check(gpt2().to(BF16), token_batch(padded=True))
+    assert comparison
 
 
 def test_f32_adapters_over_a_bf16_base_match_eager(target):
     model = with_lora(llama().to(BF16), target_modules=["q_proj", "v_proj"])
     assert {p.dtype for p in model.parameters() if p.requires_grad} == {torch.float32}
-    assert_step_matches_eager(model, token_batch())
+    comparison = berth.check(model, token_batch())
+    assert comparison
 
 
 def convolutional():

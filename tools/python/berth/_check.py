@@ -1,6 +1,7 @@
 """Compares a compiled step with eager PyTorch, on the user's own model."""
 
 import copy
+import math
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass
@@ -20,6 +21,7 @@ from ._spelling import checks_keywords
 from ._state import ModelState
 
 _MOST_LISTED = 5
+_NEARBY_MODELS = 8
 
 _Results = tuple[dict[str, Tensor], dict[str, Tensor], dict[str, Tensor]]
 """The loss, the gradients and the buffers. Each group's norm sets an allowance of its own."""
@@ -98,10 +100,13 @@ def check(
         actual = _results(ours, _call(step, inputs))
         del ours, step
         exact = example.in_f64()
-    found = [
-        each for group in zip(actual, eager, exact, strict=True) for each in differences(*group)
-    ]
-    return Comparison(found, without_dropout=example.without_dropout)
+        loss, *found = (
+            each for group in zip(actual, eager, exact, strict=True) for each in differences(*group)
+        )
+        # One number is a single draw of eager's rounding error, and may be near zero by luck.
+        if loss.share > 1:
+            loss = loss.given_eager_error(example.typical_loss_error())
+    return Comparison([loss, *found], without_dropout=example.without_dropout)
 
 
 @dataclass
@@ -127,18 +132,40 @@ class _Example:
         """None if the model drew random numbers."""
         before = self._random_state()
         model = self.copy_model()
-        with torch.autocast(self.device.type, torch.bfloat16, enabled=self.precision == "bf16"):
-            loss = _eager_loss(model, tree_map_only(Tensor, Tensor.clone, self.inputs), "")
+        loss = self._loss(model)
         return _backward(model, loss) if torch.equal(before, self._random_state()) else None
 
     def in_f64(self) -> _Results:
-        model = self.copy_model().double()
-        for module in model.modules():
+        model = self.copy_model()
+        with _default_dtype(torch.float64):
+            return _backward(model, self._loss_in_f64(model))
+
+    @torch.no_grad()
+    def typical_loss_error(self) -> float:
+        """Eager's, as the root mean square over models whose weights differ in bf16's last bit."""
+        torch.default_generator.manual_seed(0)
+        errors = []
+        for _ in range(_NEARBY_MODELS):
+            model = self.copy_model()
+            for weight in filter(torch.is_floating_point, model.parameters()):
+                noise = torch.randn(weight.shape, device="cpu") * torch.finfo(torch.bfloat16).eps
+                weight.mul_(1 + noise.to(weight.device))
+            rounded = self._loss(copy.deepcopy(model)).item()
+            with _default_dtype(torch.float64):
+                errors.append(rounded - self._loss_in_f64(model).item())
+        return math.hypot(*errors) / math.sqrt(len(errors))
+
+    def _loss(self, model: nn.Module) -> Tensor:
+        with torch.autocast(self.device.type, torch.bfloat16, enabled=self.precision == "bf16"):
+            return _eager_loss(model, tree_map_only(Tensor, Tensor.clone, self.inputs), "")
+
+    def _loss_in_f64(self, model: nn.Module) -> Tensor:
+        """Converts `model`."""
+        for module in model.double().modules():
             attributes = vars(module).items()
             vars(module).update({k: _widened(x) for k, x in attributes if isinstance(x, Tensor)})
-        with _default_dtype(torch.float64):
-            inputs = tree_map_only(Tensor, _widened, self.inputs)
-            return _backward(model, _eager_loss(model, inputs, " in float64, which is the truth"))
+        inputs = tree_map_only(Tensor, _widened, self.inputs)
+        return _eager_loss(model, inputs, " in float64, which is the truth")
 
     def _random_state(self) -> Tensor:
         on_gpu = [torch.cuda.get_rng_state(self.device)] if self.device.type == "cuda" else []

@@ -7,7 +7,7 @@ truth is eager in f64, and a tensor's error norm may be the largest of three all
 
 import math
 from collections.abc import Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import torch
 from torch import Tensor
@@ -27,6 +27,10 @@ class Difference:
     def share(self) -> float:
         """Of the allowed error; above 1, the tensor does not match."""
         return self.error / self.allowed if self.allowed else math.inf if self.error else 0
+
+    def given_eager_error(self, error: float) -> "Difference":
+        """The same, by a better measure of eager's error than one run gives."""
+        return replace(self, allowed=max(self.allowed, _OF_EAGER_ERROR * error))
 
     def __str__(self) -> str:
         return f"{self.name}: the error is {self.error:.3g}, and {self.allowed:.3g} is allowed"
