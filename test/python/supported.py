@@ -138,6 +138,10 @@ def _function(name):
     return module, f"torch.{name}".removeprefix(f"{module}.").split(".")[0]
 
 
+def _aten_names(ops):
+    return sorted(op.split(".")[1] for op in ops if op.startswith("aten."))
+
+
 def page():
     functions = [_function(name) for name in names()]
     sections = [
@@ -154,8 +158,8 @@ def page():
             functions=len(set(functions)),
             sections="\n\n".join(sections),
             limits="\n".join(f"| `{name}` | {limit} |" for name, limit in limits.items()),
-            lowered=_paragraph(sorted(op.split(".")[1] for op in LOWERINGS)),
-            decomposed=_paragraph(sorted(op.split(".")[1] for op in DECOMPOSITIONS)),
+            lowered=_paragraph(_aten_names(LOWERINGS)),
+            decomposed=_paragraph(_aten_names(DECOMPOSITIONS)),
         )
     )
 

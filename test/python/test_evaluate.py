@@ -62,7 +62,7 @@ def test_evaluation_saves_nothing_and_adds_only_its_inputs_and_loss():
     assert evaluation.flops == 12 * 2 * 512 * 64 * 64
     assert evaluation.step_bytes < both.entries["train"].step_bytes
     assert both.total_bytes <= alone.total_bytes + x.nbytes + 64
-    assert "evaluate: " in str(both)
+    assert "'evaluate': " in str(both)
 
 
 def test_each_mode_has_its_own_constants_buffers_and_random_numbers():

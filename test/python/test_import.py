@@ -94,11 +94,6 @@ def write_weight(m, x):
     return m.w.sum()
 
 
-def autocast(m, x):
-    with torch.autocast("cpu"):
-        return F.linear(x, m.w).float()
-
-
 @pytest.mark.parametrize(
     "function, message",
     [
@@ -110,7 +105,6 @@ def autocast(m, x):
         (lambda m, x: m.w @ x.add_(1), r"aten\.add_\.Tensor in place on an input"),
         (lambda m, x: m.w.sum() * x.sum().item(), "size or value is data"),
         (write_weight, "in place"),
-        (autocast, "autocast"),
     ],
 )
 def test_models_that_cannot_be_imported(function, message):
@@ -119,8 +113,8 @@ def test_models_that_cannot_be_imported(function, message):
 
 
 def test_unsupported_weights_are_named_by_type():
-    with pytest.raises(berth.BerthError, match=r"the type torch\.bfloat16"):
-        berth.plan(Classifier().bfloat16(), Classifier.batch())
+    with pytest.raises(berth.BerthError, match=r"the type torch\.float16"):
+        berth.plan(Classifier().half(), Classifier.batch())
 
 
 @pytest.mark.parametrize(

@@ -233,5 +233,5 @@ def test_results_and_gradients_match_eager(family, target):
 
 def test_every_lowering_names_an_op_of_pytorch():
     for name in LOWERINGS:
-        _, packet, overload = name.split(".")
-        assert overload in getattr(torch.ops.aten, packet).overloads(), name
+        namespace, packet, overload = name.split(".")
+        assert overload in getattr(getattr(torch.ops, namespace), packet).overloads(), name
