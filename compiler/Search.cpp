@@ -195,7 +195,7 @@ private:
       if (int64_t now = countRuns<graph::Routine>(*step); std::exchange(runs, now) == now)
         return;
       std::optional<int64_t> smallest =
-          addVariant(pieces == 1 ? std::move(plain) : lowered(step->clone()));
+          addVariant(pieces == 1 ? std::exchange(plain, {}) : lowered(step->clone()));
       if (!smallest)
         return;
       exploreLimits(*step, *smallest);

@@ -6,7 +6,6 @@ import subprocess
 
 import pytest
 import torch
-import torch.nn.functional as F
 from torch import nn
 
 import berth
