@@ -194,7 +194,7 @@ void printWhy(const Why &why, llvm::raw_ostream &out) {
   }
   if (rest.empty())
     return;
-  std::vector<std::string> counts;
+  llvm::SmallVector<std::string> counts;
   for (auto [verdict, count] : rest)
     counts.push_back(formatv("{0:n} {1}", count, keyOf(verdict)));
   out << "\n";

@@ -48,8 +48,10 @@ static void *mostlySharedBlock(size_t bytes) {
   if (ftruncate(shared, (off_t)chunk) != 0)
     exit(1);
   for (size_t offset = 0; offset < bytes; offset += chunk)
-    if (offset % ((size_t)2 << 30) != 0)
-      mmap(block + offset, chunk, access, MAP_SHARED | MAP_FIXED | MAP_POPULATE, shared, 0);
+    if (offset % ((size_t)2 << 30) != 0 &&
+        mmap(block + offset, chunk, access, MAP_SHARED | MAP_FIXED | MAP_POPULATE, shared, 0) ==
+            MAP_FAILED)
+      exit(1);
   return block;
 }
 
