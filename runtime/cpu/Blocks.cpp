@@ -9,6 +9,8 @@ using math::minsi;
 
 /// The depth that a tile goes between two rounds of prefetches.
 constexpr int64_t stretch = 32;
+/// A narrow tile has few multiplications in a step, beside which the loop's own work shows.
+constexpr int unrolledDepth = tileVectors > 2 ? 1 : 4;
 /// A copy fetches this many rows ahead.
 constexpr int64_t copiedRows = 8;
 
@@ -104,7 +106,7 @@ void multiplyTiles(Strip &strip, int64_t column, int64_t count, int64_t last) {
     for (int64_t remaining = product.depth; remaining > 0; remaining -= stretch) {
       strip.nextLhs.round();
       strip.upcoming.round();
-      BERTH_NO_UNROLL
+#pragma GCC unroll unrolledDepth
       for (int64_t k = minsi(remaining, stretch); k > 0; --k) {
         Vector factors[Vectors];
         BERTH_UNROLL

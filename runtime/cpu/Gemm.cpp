@@ -13,8 +13,6 @@ using math::maxsi;
 using math::minsi;
 using Access = Gemm::Access;
 
-/// A block of `rhs` leaves half of the second cache to the data that streams through.
-constexpr int64_t maxRhsFloats = (lanes == 16 ? 576 : 192) * 1024 / sizeof(float);
 constexpr int64_t maxDepthStep = 384;
 /// Multiplications below which a task is not worth a thread.
 constexpr int64_t workPerTask = 1 << 19;
@@ -22,6 +20,13 @@ constexpr int64_t extraTasksPerThread = 6;
 
 int64_t builtLhsRows(const Gemm::Problem &problem) {
   return problem.lhs == Access::Built ? Gemm::builtRows : 0;
+}
+
+/// A block of `rhs` leaves half of the second cache to the data that streams through. But `lhs` is
+/// built again for each block, which costs more than spilling from a small cache.
+int64_t maxRhsFloats(const Gemm::Problem &problem) {
+  const int64_t kibibytes = lanes == 16 || problem.lhs == Access::Built ? 576 : 192;
+  return kibibytes * 1024 / static_cast<int64_t>(sizeof(float));
 }
 
 /// A multiple of a cache line, small enough for one panel to fit in `floats` beside `lhs`.
@@ -84,7 +89,7 @@ void Gemm::run(Device &device, const Problem &problem, runtime::Workspace worksp
   const ThreadShares shares(workspace, device.threads());
   const int64_t depthStep = chooseDepthStep(problem, shares.floats());
   const int64_t rhsFloats =
-      minsi(maxRhsFloats, shares.floats() - (builtLhsRows(problem) * depthStep));
+      minsi(maxRhsFloats(problem), shares.floats() - (builtLhsRows(problem) * depthStep));
   const int64_t panels = maxsi<int64_t>(1, rhsFloats / (depthStep * panelWidth));
 
   Split rows = {problem.rows, tileRows, 1};
