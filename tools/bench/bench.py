@@ -49,13 +49,18 @@ def measure(args: argparse.Namespace) -> list[summaries.Result]:
     restart_with_best_allocator()
     import berth
     import contest
+    from onednn import ceiling
 
     machine = describe_machine()
     print(", ".join(f"{key} {value}" for key, value in machine.items()), end="\n\n", flush=True)
     quick = [name for name, case in CASES.items() if case.is_small or name == "gpt2-lora"]
+    names = args.workloads or (quick if args.quick else list(CASES))
+    if not args.workloads and not args.quick and not ceiling(machine["threads"])["bf16"]:
+        print("Leaving out bf16: on this CPU, PyTorch would take many minutes for each step.\n")
+        names = [name for name in names if not CASES[name].bf16]
     rounds = args.rounds or (1 if args.quick else 3)
     results = []
-    for name in args.workloads or (quick if args.quick else CASES):
+    for name in names:
         with TemporaryDirectory(prefix="berth-bench-") as scratch:
             try:
                 results.append(

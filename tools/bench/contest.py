@@ -45,9 +45,11 @@ def _berth(case: Case, scratch: Path, stack: ExitStack) -> Iterator[Contestant]:
     if case.bf16:
         workload.model.bfloat16()
     optimizer = torch.optim.AdamW([p for p in workload.model.parameters() if p.requires_grad], 1e-4)
-    start = perf_counter()
-    compiled = berth.compile(workload.model, workload.inputs, optimizer=optimizer)
-    facts = {"compile_s": perf_counter() - start}
+    facts = {}
+    for name in ("compile_s", "cached_compile_s"):
+        start = perf_counter()
+        compiled = berth.compile(workload.model, workload.inputs, optimizer=optimizer)
+        facts[name] = perf_counter() - start
     facts |= {name: x for name, x in asdict(compiled.memory).items() if isinstance(x, int | float)}
     programs = None if case.bf16 else Programs(workload, scratch)
 

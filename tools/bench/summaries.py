@@ -41,9 +41,11 @@ def details(result: Result) -> str:
         times = [1e3 * seconds for seconds in facts["step_s"]]
         spread = f"{_figure(median(times))} ({_figure(min(times))} to {_figure(max(times))})"
         sizes = (_optional(facts, f"{n}_bytes", MIB) for n in ("step", "total", "peak_rss"))
-        return [label, spread, *sizes, _optional(facts, "compile_s"), f"{facts['first_loss']:.6g}"]
+        compiling = (_optional(facts, name) for name in ("compile_s", "cached_compile_s"))
+        return [label, spread, *sizes, *compiling, f"{facts['first_loss']:.6g}"]
 
-    header = "step, ms", "step, MiB", "total, MiB", "RSS, MiB", "cold compile, s", "first loss"
+    header = ["step, ms", "step, MiB", "total, MiB", "RSS, MiB"]
+    header += ["cold compile, s", "cached, s", "first loss"]
     rows = (row(label, facts) for label, facts in result["contestants"].items())
     return _table([result["case"], *header], rows)
 
