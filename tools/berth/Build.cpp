@@ -192,14 +192,18 @@ private:
     });
   }
 
-  /// Reading the standard headers is most of what a small file costs, so they are precompiled. GCC
+  /// Reading the system's headers is most of what a small file costs, so they are precompiled. GCC
   /// and Clang both take NAME.gch for `-include NAME`; if that fails, the caller does without.
   llvm::Error compileQuickly(const std::vector<std::string> &flags,
                              std::vector<std::string> arguments) const {
     std::vector<std::string> precompile = flags;
-    for (const char *header : {"algorithm", "atomic", "cstdio", "limits", "memory", "optional",
-                               "span", "string", "vector"})
+    for (const char *header : {"algorithm", "atomic", "cmath", "cstdio", "limits", "map", "memory",
+                               "optional", "span", "string", "vector"})
       llvm::append_values(precompile, "-include", header);
+#ifdef __x86_64__
+    if (llvm::is_contained(flags, "-march=" + project.options.arch))
+      llvm::append_values(precompile, "-include", "immintrin.h");
+#endif
     if (StringRef(cpp.identity()).contains("clang version"))
       precompile.emplace_back("-fpch-instantiate-templates");
     std::string name = hashTexts({cpp.identity(), llvm::join(precompile, " "), hardware}) + ".h";
