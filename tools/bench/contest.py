@@ -19,7 +19,7 @@ from programs import Programs
 from workloads import build
 
 MIB = 1 << 20
-SHORTEST_TURN_SECONDS = 0.25
+SHORTEST_TURN_SECONDS = 1.0
 
 
 @dataclass
