@@ -1,6 +1,6 @@
 """Measures Berth's training step beside its peers' on the CPU. docs/benchmarks.md has the method.
 
-./dev bench --quick                     the small workloads and gpt2-lora, in a few minutes
+./dev bench --quick                     the small workloads and a ResNet, in a few minutes
 ./dev bench --json all.json             every workload, in about an hour on two cores
 ./dev bench --load all.json --plot all.png
 """
@@ -53,7 +53,8 @@ def measure(args: argparse.Namespace) -> list[summaries.Result]:
 
     machine = describe_machine()
     print(", ".join(f"{key} {value}" for key, value in machine.items()), end="\n\n", flush=True)
-    quick = [name for name, case in CASES.items() if case.is_small or name == "gpt2-lora"]
+    quick = [name for name, case in CASES.items() if case.is_small]
+    quick.append("resnet50-frozen-middle")  # The quickest that has budgets.
     names = args.workloads or (quick if args.quick else list(CASES))
     if not args.workloads and not args.quick and not ceiling(machine["threads"])["bf16"]:
         print("Leaving out bf16: on this CPU, PyTorch would take many minutes for each step.\n")
