@@ -1,0 +1,161 @@
+"""Grows a random program line by line, running it in eager to learn each value."""
+
+import random
+import warnings
+from dataclasses import dataclass, replace
+
+import torch
+
+from random_ops import LOSSES, OPERATIONS, WRITES, Unsuitable, is_tame, require
+from random_programs import Leaf, Line, Program
+
+SIZES = 1, 1, 2, 3, 4, 4, 5, 6, 7, 8, 8, 12, 16, 17, 24, 33, 65
+
+
+@dataclass(frozen=True)
+class Value:
+    name: str
+    tensor: torch.Tensor
+
+    @property
+    def shape(self):
+        return tuple(self.tensor.shape)
+
+    @property
+    def rank(self):
+        return self.tensor.dim()
+
+    def __str__(self):
+        return self.name
+
+
+class Draft(random.Random):
+    """What the functions of random_ops.py draw their operands from."""
+
+    def __init__(self, seed):
+        super().__init__(seed)
+        self.program = Program(seed)
+        self.values = []
+        self._frozen_share = self.choice([0, 0.3, 0.7])
+        self._empty_share = self.choice([0, 0, 0, 0, 0.1])
+
+    def chance(self, probability):
+        return self.random() < probability
+
+    def size(self):
+        return 0 if self.chance(self._empty_share) else self.choice(SIZES)
+
+    def axis(self, value):
+        require(value.rank > 0)
+        return self.randrange(value.rank)
+
+    def divisor(self, size):
+        return self.choice([n for n in range(1, max(size, 1) + 1) if size % n == 0])
+
+    def broadcastable(self, shape):
+        shape = shape[self.choice([0, 0, self.randint(0, len(shape))]) :]
+        return tuple(1 if self.chance(0.25) else size for size in shape)
+
+    def leaf(self, role, shape, **options):
+        require(torch.Size(shape).numel() <= 40_000)
+        name = f"w{len(self.program.leaves)}"
+        added = replace(self.program, leaves={name: Leaf(role, shape, **options)})
+        self.program = replace(self.program, leaves=self.program.leaves | added.leaves)
+        return Value(name, added.tensors(torch.float64)[name])
+
+    def indices(self, shape, below):
+        return self.leaf("input", shape, below=below)
+
+    def weight(self, shape, depth=1):
+        """Now and then one that is in use already."""
+        tied = [
+            name
+            for name, leaf in self.program.leaves.items()
+            if leaf.role in ("trained", "frozen") and leaf.shape == shape
+        ]
+        if tied and self.chance(0.3):
+            name = self.choice(tied)
+            return Value(name, self.program.tensors(torch.float64)[name])
+        role = "frozen" if self.chance(self._frozen_share) else "trained"
+        return self.leaf(role, shape, scale=round(max(depth, 1) ** -0.5, 2))
+
+    def optional_weight(self, shape):
+        return self.weight(shape) if self.chance(0.5) else None
+
+    def shaped(self, shape):
+        known = [value for value in self.values if value.shape == shape]
+        if known and self.chance(0.85):
+            return self.choice(known)
+        return self.weight(shape) if self.chance(0.6) else self.leaf("input", shape)
+
+    def partner(self, shape):
+        """A value that broadcasts to `shape`."""
+        known = [value for value in self.values if _broadcasts(value.shape, shape)]
+        if known and self.chance(0.7):
+            return self.choice(known)
+        return self.shaped(self.broadcastable(shape))
+
+    def add_input(self):
+        shape = tuple(self.size() for _ in range(self.choice([1, 2, 2, 3, 3, 3, 4, 4])))
+        self._accept(lines=(Line(f"v{len(self.program.lines)}", f"{self.leaf('input', shape)}"),))
+
+    def add_line(self):
+        # Mostly the newest value, so that programs are deep and not only wide.
+        operand = self.values[-1] if self.chance(0.7) else self.choice(self.values)
+        if self.chance(0.08):
+            line = Line(None, self.choice(WRITES)(self, operand))
+        else:
+            line = Line(f"v{len(self.program.lines)}", self.choice(OPERATIONS)(self, operand))
+        self._accept(lines=(line,))
+
+    def add_loss(self, value):
+        self._accept(losses=(self.choice(LOSSES)(self, value),))
+
+    def attempt(self, action, *arguments):
+        """Leaves the program as it was if eager refuses the change."""
+        before = self.program
+        try:
+            action(*arguments)
+        except (Unsuitable, RuntimeError, IndexError, ValueError):
+            self.program = before
+        return self.program is not before
+
+    def _accept(self, lines=(), losses=()):
+        old = self.program
+        program = replace(old, lines=old.lines + lines, losses=old.losses + losses)
+        tensors = program.tensors(torch.float64)
+        for name, leaf in program.leaves.items():
+            tensors[name].requires_grad_(leaf.role == "trained")
+        found = program.run(tensors)
+        results = [found[line.target] for line in program.lines if line.target]
+        require(all(map(is_tame, [*results, torch.as_tensor(found["loss"])])))
+        require(all(program.leaves[n].role == "buffer" for n, x in tensors.items() if x._version))
+        # This fails if a write has spoilt what a derivative needs.
+        if roots := [x.sum() for x in results if x.requires_grad]:
+            torch.autograd.backward(roots)
+        shaped = (replace(x, shape=tuple(found[x.target].shape)) if x.target else x for x in lines)
+        self.program = replace(program, lines=(*old.lines, *shaped))
+        self.values = [Value(x.target, found[x.target].detach()) for x in program.lines if x.target]
+
+
+def _broadcasts(shape, to):
+    pairs = zip(shape[::-1], to[::-1], strict=False)
+    return len(shape) <= len(to) and all(size in (1, wanted) for size, wanted in pairs)
+
+
+def generate(seed):
+    draft = Draft(seed)
+    length = draft.choice([4, 8, 12, 16, 24, 32])
+    with warnings.catch_warnings(action="ignore"):
+        while not draft.values:
+            draft.attempt(draft.add_input)
+        while len(draft.program.lines) < length:
+            draft.attempt(draft.add_line)
+        read = draft.program.names_read()
+        ends = [value for value in draft.values if value.name not in read or draft.chance(0.03)]
+        for value in ends:
+            if value is ends[-1] or draft.chance(0.8):
+                any(draft.attempt(draft.add_loss, value) for _ in range(5))
+    if draft.chance(0.2):
+        draft.leaf("trained", (3,))
+    return draft.program
