@@ -73,6 +73,9 @@ def test_losses_and_functions_at_their_limits():
     def ctc(x, labels):
         return F.ctc_loss(x.log_softmax(2), labels, (6, 4, 5), (4, 0, 4), zero_infinity=True)
 
+    def attend(queries, keys):
+        return F.scaled_dot_product_attention(queries, keys, keys)
+
     def written_through_a_diagonal(x):
         y = torch.eye(3, 4, out=x.new_empty(3, 4)) + x
         y.diagonal(1).mul_(2)
@@ -86,6 +89,12 @@ def test_losses_and_functions_at_their_limits():
             reduction="none",
         ),
         "variance below its bound": Case(F.gaussian_nll_loss, random(2), random(2), given(0.0, 1)),
+        "batch norm of nothing": Case(
+            F.batch_norm, random(3, 2, 0), torch.ones(2), torch.ones(2), random(2), training=True
+        ),
+        "attention with no heads": Case(attend, random(0, 2, 4), random(0, 3, 4)),
+        "attention with no keys": Case(attend, random(1, 2, 4), random(1, 0, 4)),
+        "repeat of five axes": Case(lambda x: x.repeat(2, 2, 1, 2, 3, 2), random(2, 3, 2, 1, 2)),
         "CTC": Case(ctc, scores, labels),
         "sort": Case(lambda x: [x.sort(stable=True, descending=d) for d in (False, True)], ties),
         "topk": Case(lambda x: [x.topk(2, largest=d)[0].detach() for d in (False, True)], ties),

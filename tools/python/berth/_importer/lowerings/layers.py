@@ -115,6 +115,8 @@ def batch_norm(
     epsilon: float,
     _cudnn: bool,
 ) -> Value:
+    if 0 in x.shape:  # It has no statistics, and leaves the running ones alone.
+        return _channel_affine(x, weight, bias)
     if mean and variance and not training:
         scale = ops.unary("rsqrt", ops.add(variance, epsilon))
         centered = ops.sub(x, _per_channel(mean, x))
@@ -162,6 +164,10 @@ def attention(
 ) -> Value:
     if query.dtype not in PRODUCT_TYPES:
         raise UnsupportedError(f"on {query.dtype}")
+    if 0 in call.shape or key.shape[-2] == 0:
+        return ops.full(call.shape, 0, call.dtype)
+    if query.shape[-1] == 0:
+        raise UnsupportedError("on keys with no features")
     scale = 1 / math.sqrt(query.shape[-1]) if scale is None else scale
     *batch, heads, _, _ = (1,) * (4 - len(call.shape)) + call.shape
 

@@ -22,9 +22,14 @@ def expand(call: Call, x: Value, _size: object, implicit: bool = False) -> Value
 @lowers("repeat")
 def repeat(call: Call, x: Value, repeats: Sequence[int]) -> Value:
     sizes = (1,) * (len(repeats) - x.rank) + x.shape
-    spaced = ops.reshape(x, [size for each in sizes for size in (1, each)])
-    tiled = [size for pair in zip(repeats, sizes, strict=True) for size in pair]
-    return ops.reshape(ops.broadcast(spaced, tiled), call.shape)
+    x = ops.reshape(x, sizes)
+    # One axis at a time: all at once would double the rank, which has a limit.
+    for axis, count in enumerate(repeats):
+        if count != 1:
+            before, after = x.shape[:axis], x.shape[axis:]
+            tiled = ops.broadcast(ops.reshape(x, (*before, 1, *after)), (*before, count, *after))
+            x = ops.reshape(tiled, (*call.shape[: axis + 1], *after[1:]))
+    return x
 
 
 @lowers("permute")
