@@ -2,7 +2,8 @@
 
 Each function takes the draft and one of its values, and returns Python source. It need not be
 careful: a line that eager refuses is dropped. But two right programs may put a value that is within
-rounding of a kink on different sides of it, so those functions first check that none is.
+rounding of a kink on different sides of it, so those functions first check that none is. Berth
+refuses writes through `detach` and `unfold`, so their results are copied.
 """
 
 from math import prod
@@ -47,7 +48,7 @@ def smooth(d, x):
         "X.square(); X.square().log1p(); (X * X + 1).log(); (X * X + 1).rsqrt(); X.atan(); "
         "(X * X + 1).sqrt(); (X * X + 1) ** 0.3; F.gelu(X); F.gelu(X, approximate='tanh'); "
         "F.silu(X); F.softplus(X); X * 0.5; X + 1; 2 - X; X / 3; X * 1; X + 0; X * 0; X.clone(); "
-        "X.detach(); X.contiguous(); X.double().sin().to(X.dtype)"
+        "X.detach().clone(); X.contiguous(); X.double().sin().to(X.dtype)"
     )
     return d.choice(forms.split("; ")).replace("X", x.name)
 
@@ -148,7 +149,7 @@ def part(d, x):
         f"{x}[{':, ' * axis}{window}]",
         f"{x}.select({axis}, {d.randint(-1, size - 1)})",
         f"{x}.chunk(2, {axis})[{d.randint(0, 1)}]",
-        f"{x}.unfold({axis}, 2, 2)",
+        f"{x}.unfold({axis}, 2, 2).clone()",
         f"{x}.diagonal(0, {axis}, {d.axis(x)})",
     ]
     return d.choice(forms)

@@ -5,6 +5,7 @@
 
 import itertools
 import random
+import re
 from dataclasses import dataclass, replace
 
 import pytest
@@ -108,12 +109,19 @@ def fault_in(program, training):
     return "wrong: " + "; ".join(map(str, found)) if found else None
 
 
+def kind_of(fault):
+    """What shrinking must keep: the words of an error, without its places and sizes."""
+    if fault.startswith("wrong"):
+        return "wrong"
+    return re.findall(r"(?<= )[a-z]+(?= |$)", fault)[:16]
+
+
 def assert_matches_eager(program, training):
     if not (fault := fault_in(program, training)):
         return
 
     def fails_alike(program, training):
-        return (fault_in(program, training) or "").split(":")[0] == fault.split(":")[0]
+        return kind_of(fault_in(program, training) or "") == kind_of(fault)
 
     for change in ({"mode": "gradients"}, {"budget": None}):
         simpler = replace(training, **change)
