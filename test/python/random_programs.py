@@ -46,7 +46,11 @@ class Program:
 
     def __str__(self):
         leaves = [f"{name}: {leaf}" for name, leaf in self.leaves.items()]
-        return "\n".join([*leaves, *map(str, self.lines), f"loss = {self.loss}"])
+        return "\n".join([*leaves, self.source])
+
+    @property
+    def source(self):
+        return "\n".join([*map(str, self.lines), f"loss = {self.loss}"])
 
     @property
     def loss(self):
@@ -64,7 +68,7 @@ class Program:
     def run(self, tensors):
         """Every value by its name, and "loss"."""
         names = {"torch": torch, "F": F, **tensors}
-        exec("\n".join([*map(str, self.lines), f"loss = {self.loss}"]), names)
+        exec(self.source, names)
         return {name: x for name, x in names.items() if name == "loss" or _NAME.fullmatch(name)}
 
     def smaller(self):
@@ -91,16 +95,15 @@ class Model(nn.Module):
     def __init__(self, program, dtype):
         super().__init__()
         self.program = program
-        inputs = {}
+        self.inputs = {}
         for name, tensor in program.tensors(dtype).items():
             role = program.leaves[name].role
             if role == "input":
-                inputs[name] = tensor
+                self.inputs[name] = tensor
             elif role == "buffer":
                 self.register_buffer(name, tensor)
             else:
                 self.register_parameter(name, nn.Parameter(tensor, role == "trained"))
-        self.make_inputs = lambda: inputs
 
     def forward(self, **inputs):
         own = {name: getattr(self, name) for name in self.program.leaves if name not in inputs}

@@ -49,7 +49,7 @@ class Training:
     def in_eager(self, program, dtype):
         model = Model(program, dtype)
         optimizer = self.optimizer_of(model)
-        loss = model(**model.make_inputs())
+        loss = model(**model.inputs)
         loss.backward()
         if self.mode == "clipped":
             torch.nn.utils.clip_grad_norm_(model.parameters(), 0.5)
@@ -59,7 +59,7 @@ class Training:
 
     def in_berth(self, program):
         model = Model(program, torch.float32)
-        inputs, optimizer = model.make_inputs(), self.optimizer_of(model)
+        inputs, optimizer = model.inputs, self.optimizer_of(model)
         if self.mode == "function":
             budget = self.budget and "min"
             loss = berth.function(model, inputs, budget=budget, threads=self.threads)(**inputs)
