@@ -20,15 +20,18 @@ set(page ${CMAKE_CURRENT_BINARY_DIR}/PageText.cpp)
 configure_file(explain/page/PageText.cpp.in ${page} @ONLY)
 
 berth_library(BerthCompiler
+  Batch.cpp
   Evaluation.cpp
   MemoryReport.cpp
   ModelFile.cpp
+  ModelText.cpp
   Pipeline.cpp
   PlanEntries.cpp
   Progress.cpp
   ReportPrinter.cpp
   Search.cpp
   Sizes.cpp
+  TrainingChoice.cpp
   emit/Buckets.cpp
   emit/CMakeEmitter.cpp
   emit/CpuFusedEmitter.cpp
@@ -43,14 +46,12 @@ berth_library(BerthCompiler
   emit/Sweeps.cpp
   emit/TableEmitter.cpp
   explain/Answers.cpp
-  explain/Batch.cpp
   explain/Explainer.cpp
   explain/Journal.cpp
   explain/Names.cpp
   explain/Needs.cpp
   explain/Page.cpp
   explain/Provenance.cpp
-  explain/Training.cpp
   explain/Why.cpp
   explain/Wording.cpp
   ${embedded}

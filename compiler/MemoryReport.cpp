@@ -3,6 +3,7 @@
 #include "compiler/MemoryReport.h"
 
 #include "compiler/PlanQueries.h"
+#include "compiler/Sizes.h"
 #include "compiler/explain/Provenance.h"
 #include "compiler/explain/Wording.h"
 #include "passes/kernels/Places.h"
@@ -14,7 +15,6 @@
 #include "llvm/ADT/StringSet.h"
 #include "llvm/Support/FormatVariadic.h"
 
-#include <numeric>
 
 using namespace mlir;
 
@@ -52,10 +52,6 @@ void sortLargestFirst(std::vector<TensorReport> &tensors) {
     return std::tie(b.bytes, a.kind, a.name, a.origin.module, a.origin.source, a.type, a.op) <
            std::tie(a.bytes, b.kind, b.name, b.origin.module, b.origin.source, b.type, b.op);
   });
-}
-
-double fractionOf(int64_t part, int64_t whole) {
-  return whole == 0 ? 0 : static_cast<double>(part) / static_cast<double>(whole);
 }
 
 DenseSet<StringAttr> takenOnlyByBackward(ModuleOp module) {
@@ -183,13 +179,7 @@ private:
   }
 
   PeakReport findPeak() {
-    std::vector<int64_t> live(launches.size() + 1);
-    for (auto alloc : entry.getOps<plan::AllocOp>()) {
-      live[begin(alloc)] += alloc.getBytes();
-      live[end(alloc)] -= alloc.getBytes();
-    }
-    std::partial_sum(live.begin(), live.end(), live.begin());
-
+    std::vector<int64_t> live = liveBytes(entry);
     PeakReport peak;
     peak.launch = llvm::max_element(live) - live.begin();
     peak.liveBytes = live[peak.launch];

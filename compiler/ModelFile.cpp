@@ -6,7 +6,7 @@
 #include "compiler/Pipeline.h"
 #include "compiler/Progress.h"
 #include "compiler/Sizes.h"
-#include "compiler/explain/Batch.h"
+#include "compiler/Batch.h"
 
 #include "mlir/Dialect/Func/IR/FuncOps.h"
 #include "mlir/Parser/Parser.h"

@@ -4,7 +4,7 @@
 
 #include "compiler/MemoryReport.h"
 #include "compiler/explain/Journal.h"
-#include "compiler/explain/Training.h"
+#include "compiler/TrainingChoice.h"
 #include "passes/Options.h"
 
 #include "mlir/IR/BuiltinOps.h"

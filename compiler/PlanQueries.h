@@ -6,6 +6,8 @@
 
 #include "mlir/Dialect/Func/IR/FuncOps.h"
 
+#include <numeric>
+
 namespace berth {
 
 inline llvm::StringRef entryKind(mlir::func::FuncOp entry) {
@@ -27,6 +29,17 @@ inline llvm::ArrayRef<mlir::Attribute> bucketsOf(mlir::func::FuncOp update) {
 
 inline int64_t arenaBytes(mlir::func::FuncOp entry) {
   return entry->getAttrOfType<mlir::IntegerAttr>(plan::arenaBytesAttribute).getInt();
+}
+
+/// The bytes of the arena that are in use during each launch, and after the last.
+inline std::vector<int64_t> liveBytes(mlir::func::FuncOp entry) {
+  std::vector<int64_t> live(llvm::range_size(entry.getOps<plan::LaunchOp>()) + 1);
+  for (auto alloc : entry.getOps<plan::AllocOp>()) {
+    live[alloc.getLiveAttr()[0]] += alloc.getBytes();
+    live[alloc.getLiveAttr()[1]] -= alloc.getBytes();
+  }
+  std::partial_sum(live.begin(), live.end(), live.begin());
+  return live;
 }
 
 /// The bindings that `attribute`, which is "plan.inputs" or "plan.outputs", lists.

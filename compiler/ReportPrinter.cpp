@@ -110,10 +110,6 @@ json::Object peakJSON(const EntryReport &entry) {
                       {"largest", std::move(largest)}};
 }
 
-double share(int64_t part, int64_t whole) {
-  return whole == 0 ? 0 : static_cast<double>(part) / static_cast<double>(whole);
-}
-
 void printKinds(const MemoryReport &report, llvm::raw_ostream &out) {
   std::array<int64_t, memoryKindCount> bytes = report.bytesByKind();
   auto printGroup = [&](const char *title, int64_t total, MemoryKind first, MemoryKind last) {
@@ -121,7 +117,7 @@ void printKinds(const MemoryReport &report, llvm::raw_ostream &out) {
     for (auto kind = static_cast<size_t>(first); kind <= static_cast<size_t>(last); ++kind)
       if (bytes[kind] > 0)
         out << formatv("{0,11}    {1,-32}{2,6:p1}\n", formatSize(bytes[kind]),
-                       kindNames[kind].label, share(bytes[kind], report.totalBytes()));
+                       kindNames[kind].label, fractionOf(bytes[kind], report.totalBytes()));
   };
   printGroup("persistent", report.persistentBytes, MemoryKind::Frozen, MemoryKind::Input);
   printGroup("step, at its peak", report.stepBytes(), MemoryKind::Output, MemoryKind::Padding);
@@ -225,12 +221,12 @@ void printEntry(const EntryReport &entry, llvm::raw_ostream &out) {
   out << formatv("Entry '{0}': {1}, {2}, in an arena of {3} ({4:p1} lost to gaps)\n",
                  printable(entry.name), countText(entry.launches, "launch", "launches"),
                  flopsText(entry.flops), formatSize(entry.arenaBytes),
-                 share(entry.arenaBytes - entry.peak.liveBytes, entry.arenaBytes));
+                 fractionOf(entry.arenaBytes - entry.peak.liveBytes, entry.arenaBytes));
   if (entry.redoneFlops > 0)
     out << formatv("  It recomputes {0} in {1}: {2:p1} more than it needs.\n",
                    flopsText(entry.redoneFlops),
                    countText(entry.redoneLaunches, "launch", "launches"),
-                   share(entry.redoneFlops, entry.flops - entry.redoneFlops));
+                   fractionOf(entry.redoneFlops, entry.flops - entry.redoneFlops));
   else if (entry.redoneLaunches > 0)
     out << formatv("  It recomputes no matmul, convolution or attention; {0} cheaper work.\n",
                    countText(entry.redoneLaunches, "launch redoes", "launches redo"));

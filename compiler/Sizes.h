@@ -17,4 +17,8 @@ std::optional<int64_t> parseSize(llvm::StringRef text);
 /// "512 B", "1.5 MiB". Rounds up, so that a printed size is enough as a budget.
 std::string formatSize(int64_t bytes);
 
+inline double fractionOf(int64_t part, int64_t whole) {
+  return whole == 0 ? 0 : static_cast<double>(part) / static_cast<double>(whole);
+}
+
 } // namespace berth

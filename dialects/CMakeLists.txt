@@ -21,6 +21,7 @@ berth_tablegen(plan PlanOps.td PlanOps op)
 add_public_tablegen_target(BerthDialectsGenerated)
 
 berth_library(BerthDialects
+  Names.cpp
   Origin.cpp
   graph/AxisSignature.cpp
   graph/Convolution.cpp

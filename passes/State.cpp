@@ -1,16 +1,15 @@
 #include "passes/State.h"
 
+#include "dialects/Names.h"
+
 using namespace mlir;
 
 namespace berth {
 
 AddedState::AddedState(ModuleOp model) : symbols(model) {
-  for (Operation &op : *model.getBody()) {
-    owners[SymbolTable::getSymbolName(&op)] = &op;
-    if (auto aliases = op.getAttrOfType<ArrayAttr>("aliases"))
-      for (Attribute alias : aliases)
-        owners[alias] = &op;
-  }
+  for (Operation &op : *model.getBody())
+    for (StringRef name : namesOf(&op))
+      owners[name] = &op;
 }
 
 graph::Expr AddedState::read(graph::ExprBuilder &b, const Twine &name, RankedTensorType type,

@@ -23,7 +23,7 @@ public:
 
 private:
   /// The model's own state, by each of its names, until a clash with that name is reported.
-  llvm::DenseMap<mlir::Attribute, mlir::Operation *> owners;
+  llvm::StringMap<mlir::Operation *> owners;
   bool clashed = false;
 };
 

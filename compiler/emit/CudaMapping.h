@@ -32,7 +32,6 @@ public:
   CudaMapping(plan::FusedOp op, const KernelSweeps &kernel);
 
   bool packsRows() const { return packedLoop && *packedLoop < rowLoops; }
-  bool packsLanes() const { return packedLoop && !packsRows(); }
   /// Whether a load or store can move a whole pack at once.
   bool movesPack(mlir::Operation *access) const { return packedAccesses.contains(access); }
 

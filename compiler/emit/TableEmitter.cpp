@@ -7,6 +7,7 @@
 #include "compiler/emit/Buckets.h"
 #include "compiler/emit/Literals.h"
 #include "compiler/emit/Sites.h"
+#include "dialects/Names.h"
 #include "dialects/graph/GraphOps.h"
 #include "passes/kernels/Places.h"
 #include "passes/quantize/WeightView.h"
@@ -137,12 +138,6 @@ private:
     return name;
   }
 
-  static SmallVector<StringRef> aliasesOf(plan::BindingOp binding) {
-    if (ArrayAttr aliases = binding.getAliasesAttr())
-      return llvm::to_vector_of<StringRef>(aliases.getAsValueRange<StringAttr>());
-    return {};
-  }
-
   /// A binding's description and initializer. `label` makes the names of its tables unique.
   std::string bindingText(const Twine &label, StringRef name, plan::Role role, ShapedType type,
                           ArrayRef<StringRef> otherNames, Attribute initializer,
@@ -193,7 +188,7 @@ private:
       bool isInitialized = initializer || initializedParts.contains(binding.getSymNameAttr());
       std::string text =
           bindingText(Twine(rows.size()), binding.getSymName(), binding.getRole(),
-                      binding.getType(), aliasesOf(binding), initializer, isInitialized);
+                      binding.getType(), ArrayRef(namesOf(binding)).drop_front(), initializer, isInitialized);
       rows.push_back(formatv("/* {0} */ {{{1}{2}},", rows.size(), text, host));
     }
     out << "\n// {name, role, type, rank, shape, bytes, aliases, is initialized}, initializer, "
@@ -205,8 +200,8 @@ private:
     std::map<StringRef, size_t> sorted;
     for (auto [index, binding] : llvm::enumerate(module.getOps<plan::BindingOp>())) {
       sorted[binding.getSymName()] = index;
-      for (StringRef alias : aliasesOf(binding))
-        sorted.try_emplace(alias, index);
+      for (StringRef name : namesOf(binding))
+        sorted.try_emplace(name, index);
     }
     SmallVector<std::string> rows;
     for (auto [name, index] : sorted)

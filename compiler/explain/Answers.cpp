@@ -1,11 +1,11 @@
 #include "compiler/explain/Answers.h"
 
+#include "compiler/PlanQueries.h"
 #include "compiler/Sizes.h"
 #include "compiler/explain/Wording.h"
 
 #include "llvm/Support/FormatVariadic.h"
 
-#include <numeric>
 
 using llvm::formatv;
 
@@ -73,12 +73,7 @@ void printTimeline(mlir::func::FuncOp entry, llvm::raw_ostream &out) {
   constexpr int64_t rows = 8;
   constexpr int64_t columns = 80;
   auto launches = static_cast<int64_t>(llvm::range_size(entry.getOps<plan::LaunchOp>()));
-  std::vector<int64_t> live(launches + 1);
-  for (auto alloc : entry.getOps<plan::AllocOp>()) {
-    live[alloc.getLiveAttr()[0]] += alloc.getBytes();
-    live[alloc.getLiveAttr()[1]] -= alloc.getBytes();
-  }
-  std::partial_sum(live.begin(), live.end(), live.begin());
+  std::vector<int64_t> live = liveBytes(entry);
   int64_t peak = *llvm::max_element(live);
   if (peak == 0)
     return;

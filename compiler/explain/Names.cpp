@@ -15,19 +15,6 @@ llvm::SmallVector<StringRef, 8> partsOf(StringRef name) {
 
 } // namespace
 
-bool matchesName(StringRef pattern, StringRef name) {
-  std::string dottedName = ("." + name + ".").str();
-  std::string dottedPattern = ("." + pattern + ".").str();
-  size_t position = 0;
-  for (StringRef literal : llvm::split(dottedPattern, '*')) {
-    position = dottedName.find(literal, position);
-    if (position == std::string::npos)
-      return false;
-    position += literal.size();
-  }
-  return true;
-}
-
 std::string suggestName(StringRef pattern, llvm::ArrayRef<std::string> names) {
   auto wanted = partsOf(pattern);
   std::string best;

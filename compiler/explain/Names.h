@@ -1,6 +1,8 @@
-// Patterns for the dotted names of parameters and modules.
+// Suggests and summarizes the dotted names of parameters and modules.
 
 #pragma once
+
+#include "dialects/Names.h"
 
 #include "llvm/ADT/ArrayRef.h"
 #include "llvm/ADT/StringRef.h"
@@ -8,10 +10,6 @@
 #include <string>
 
 namespace berth {
-
-/// Whether `pattern` is a run of the name's dotted parts, where `*` stands for any text. So "h.1"
-/// matches "net.h.1.mlp", but not "net.h.10.mlp".
-bool matchesName(llvm::StringRef pattern, llvm::StringRef name);
 
 /// "; did you mean 'lora_A'?" for a pattern that nearly matches one of `names`; or else an example.
 std::string suggestName(llvm::StringRef pattern, llvm::ArrayRef<std::string> names);

@@ -24,8 +24,6 @@ def Graph_ParameterOp : Graph_Op<"parameter", [Symbol, HasParent<"::mlir::Module
 def Graph_BufferOp : Graph_Op<"buffer", [Symbol, HasParent<"::mlir::ModuleOp">]> {
   let summary = "Named state without a gradient, which entries may write";
   let description = [{
-    `role` marks the state that the compiler adds: `"optimizer"`, `"hyperparameter"`, `"gradient"`.
-
     ```mlir
     graph.buffer @running_mean : tensor<64xf32> = dense<0.0>
     ```

@@ -8,6 +8,7 @@
 //   that they share (Places.h).
 
 #include "dialects/graph/Entry.h"
+#include "dialects/Names.h"
 #include "passes/Passes.h"
 #include "passes/kernels/Places.h"
 #include "passes/kernels/SplitEntries.h"
@@ -29,12 +30,9 @@ namespace {
 class Binder {
 public:
   explicit Binder(ModuleOp model) : model(model), rewriter(model.getContext()) {
-    for (Operation &op : *model.getBody()) {
-      owners[SymbolTable::getSymbolName(&op)] = op.getLoc();
-      if (auto aliases = op.getAttrOfType<ArrayAttr>("aliases"))
-        for (StringRef alias : aliases.getAsValueRange<StringAttr>())
-          owners[alias] = op.getLoc();
-    }
+    for (Operation &op : *model.getBody())
+      for (StringRef name : namesOf(&op))
+        owners[name] = op.getLoc();
   }
 
   LogicalResult run() {

@@ -8,12 +8,11 @@
 
 #include "dialects/graph/Formulas.h"
 #include "dialects/graph/Quantization.h"
+#include "dialects/Names.h"
 #include "passes/Passes.h"
 #include "passes/quantize/WeightView.h"
 
 #include "llvm/ADT/StringSet.h"
-
-#include <fnmatch.h>
 
 using namespace mlir;
 
@@ -62,13 +61,6 @@ private:
   bool lookedUp = false;
   bool other = false;
 };
-
-SmallVector<StringRef> namesOf(Operation *symbol) {
-  SmallVector<StringRef> names = {SymbolTable::getSymbolName(symbol)};
-  if (auto aliases = symbol->getAttrOfType<ArrayAttr>("aliases"))
-    llvm::append_range(names, aliases.getAsValueRange<StringAttr>());
-  return names;
-}
 
 class Quantizer {
 public:
@@ -147,13 +139,6 @@ private:
 struct QuantizeWeights : impl::QuantizeWeightsBase<QuantizeWeights> {
   using QuantizeWeightsBase::QuantizeWeightsBase;
 
-  /// As in `berth.quantize`, a pattern matches any run of the parts of a dotted name.
-  static bool matches(const std::string &pattern, graph::ParameterOp weight) {
-    return llvm::any_of(namesOf(weight), [&](StringRef name) {
-      return fnmatch(("*." + pattern + ".*").c_str(), ("." + name + ".").str().c_str(), 0) == 0;
-    });
-  }
-
   void runOnOperation() override {
     ModuleOp model = getOperation();
     auto fail = [&](const Twine &message) {
@@ -166,7 +151,7 @@ struct QuantizeWeights : impl::QuantizeWeightsBase<QuantizeWeights> {
 
     auto weights = llvm::to_vector(model.getOps<graph::ParameterOp>());
     for (const std::string &pattern : skip)
-      if (llvm::none_of(weights, [&](auto weight) { return matches(pattern, weight); }))
+      if (llvm::none_of(weights, [&](auto weight) { return matchesSymbol(pattern, weight); }))
         return fail("cannot skip '" + pattern + "': no parameter has such a name");
     DenseMap<StringAttr, Uses> uses;
     model.walk([&](graph::ReadOp read) { uses[read.getStateAttr().getAttr()].add(read); });
@@ -175,7 +160,7 @@ struct QuantizeWeights : impl::QuantizeWeightsBase<QuantizeWeights> {
     for (graph::ParameterOp weight : weights) {
       const Uses &own = uses[weight.getSymNameAttr()];
       if (weight.getTraining() == graph::Training::frozen && own.allowCodes() &&
-          llvm::none_of(skip, [&](const std::string &pattern) { return matches(pattern, weight); }))
+          llvm::none_of(skip, [&](const std::string &pattern) { return matchesSymbol(pattern, weight); }))
         quantizer.tryToReplace(weight, own);
     }
     if (quantizer.clashed)

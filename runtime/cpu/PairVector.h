@@ -46,9 +46,6 @@ BERTH_INLINE PairVector broadcastPair(const Bf16 *source) {
 }
 
 BERTH_INLINE Vector firstOfPairs(PairVector x) { return __builtin_bit_cast(Vector, x << 16); }
-BERTH_INLINE Vector secondOfPairs(PairVector x) {
-  return __builtin_bit_cast(Vector, x & 0xffff0000U);
-}
 
 // `loadFirstPairs` reads `count` elements, up to two for each lane. `loadSpread` reads up to one
 // for each lane, into its lower half. The rest is zero.

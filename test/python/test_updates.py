@@ -122,7 +122,7 @@ def test_accumulated_calls_match_the_joined_batch(target):
     run.check_update(batches)
 
     batches, weights = [Tagger.batch(labels=count) for count in (5, 17, 9)], [4.0, 0.25, 0]
-    for step.weight, batch in zip(weights, batches, strict=True):
+    for step.call_weight, batch in zip(weights, batches, strict=True):
         step(*batch)
     run.check_update(batches, weights)
 
@@ -210,7 +210,7 @@ def test_without_an_optimizer_the_update_adds_to_grad():
             step.clip_norm = bad
     for bad in (-1, math.inf, torch.ones(2)):
         with pytest.raises(berth.BerthError, match="must be a finite number"):
-            step.weight = bad
+            step.call_weight = bad
 
 
 def test_other_spellings_of_cross_entropy_are_weighed_by_their_labels():

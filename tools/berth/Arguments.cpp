@@ -265,16 +265,12 @@ constexpr Flag flags[] = {
      }},
     {"--quantize-skip", "NAMES", modelCommands, false,
      "Modules for --quantize to leave alone, such as lm_head", "names with commas between them",
-     [](StringRef text, Arguments &a) {
-       for (StringRef name : llvm::split(text, ','))
-         a.plan.quantizeSkip.emplace_back(name);
-       return !llvm::is_contained(a.plan.quantizeSkip, "");
-     }},
+     [](StringRef text, Arguments &a) { return storePatterns(text, a.plan.quantizeSkip); }},
     {"--threads", "N", modelCommands, false, "The most CPU threads (default: the usable cores)",
      "an integer from 1 to 1024",
      [](StringRef text,
         Arguments &a) { return storeCount(text, a.plan.target.threads, maxThreads); }},
-    {"--arch", "NAME", modelCommands & ~only(Command::Plan), false,
+    {"--arch", "NAME", modelCommands, false,
      "To build for, such as x86-64-v3 or sm_90 (default: native)",
      "an architecture such as native, x86-64-v3 or sm_90",
      [](StringRef text, Arguments &a) { return isValidArch(a.project.arch = text); }},

@@ -3,7 +3,7 @@
 #pragma once
 
 #include "compiler/emit/Project.h"
-#include "compiler/explain/Training.h"
+#include "compiler/TrainingChoice.h"
 #include "passes/Options.h"
 
 #include "llvm/Support/Error.h"

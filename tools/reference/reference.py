@@ -36,9 +36,10 @@ CUSTOM_SYNTAX = {
     "custom<TypePair>(type($lhs), type($rhs))": "type($lhs) (`,` type($rhs))?",
     "custom<StateType>($type, $initializer)": "$type (`=` $initializer)?",
     "functional-type($inputs, $results)": "`(` type($inputs) `)` `->` type($results)",
+    "type(results)": "type($results)",
 }
 
-ANY_ELEMENTS = {"any type values", "f32, f64, i64, i32, i8 or i1"}
+ANY_ELEMENTS = {"any type values", "bf16, f32, f64, i64, i32, i8 or i1"}
 
 Record = dict[str, Any]
 

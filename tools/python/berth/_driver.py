@@ -53,7 +53,6 @@ class _Planner:
 
     def __call__(self, *flags: str) -> str:
         by_name = {flag.partition("=")[0]: flag for flag in (*self.flags, *flags)}
-        by_name.pop("--arch", None)  # A plan holds for every architecture.
         return _run("plan", self.ir, list(by_name.values()))
 
 

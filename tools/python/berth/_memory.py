@@ -108,7 +108,8 @@ class Memory:
 
 
 def _size(count: int) -> str:
-    for shift, unit in ((30, "GiB"), (20, "MiB"), (10, "KiB")):
+    """Rounds up, as the driver does, so that what is printed is enough as a budget."""
+    for shift, unit in ((40, "TiB"), (30, "GiB"), (20, "MiB"), (10, "KiB")):
         if count >> shift:
-            return f"{count / (1 << shift):.1f} {unit}"
+            return f"{-(-10 * count >> shift) / 10:.1f} {unit}"
     return f"{count} B"

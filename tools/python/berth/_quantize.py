@@ -1,8 +1,8 @@
 """Swaps a model's frozen weights for codes and scales, and back."""
 
+import re
 from collections import defaultdict
 from collections.abc import Iterable
-from fnmatch import fnmatchcase
 from typing import NamedTuple, TypeVar
 
 from torch import nn
@@ -31,7 +31,9 @@ class _Holder(NamedTuple):
         return isinstance(layer, nn.Embedding) and layer.max_norm is None and self.key == "weight"
 
     def matches(self, pattern: str) -> bool:
-        return fnmatchcase(f".{self.name}.", f"*.{pattern}.*")
+        """As in the driver, a pattern is a run of dotted parts, and `*` is any text."""
+        expression = re.escape(f".{pattern}.").replace(r"\*", ".*")
+        return bool(re.search(expression, f".{self.name}.", re.DOTALL))
 
 
 @checks_keywords
@@ -62,7 +64,7 @@ def quantize(model: _Model, format: _codes.Format, *, skip: Iterable[str] = ()) 
     for first, *_ in ties:
         require_finite(first.name, first.module.get_parameter("weight"))
     for tie in ties:
-        Quantized.convert(list(dict.fromkeys(each.module for each in tie)), format)
+        Quantized._encode_weight(list(dict.fromkeys(each.module for each in tie)), format)
     return model
 
 
@@ -79,9 +81,9 @@ def dequantize(model: _Model) -> _Model:
             if isinstance(each.module, Quantized) and each.key == "weight_codes"
         )
         if layers:
-            weight = nn.Parameter(next(iter(layers)).expand().contiguous(), requires_grad=False)
+            weight = nn.Parameter(next(iter(layers))._decode_weight().contiguous(), requires_grad=False)
             for layer in layers:
-                layer.restore(weight)
+                layer._restore_weight(weight)
     return model
 
 

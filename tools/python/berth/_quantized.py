@@ -66,7 +66,7 @@ class Quantized(nn.Module):
     _tied_layers: list[nn.Module]
 
     @staticmethod
-    def convert(layers: list[nn.Module], format: _codes.Format) -> None:
+    def _encode_weight(layers: list[nn.Module], format: _codes.Format) -> None:
         """The layers have one weight."""
         weight = layers[0].get_parameter("weight")
         matrix = weight.t() if is_transposed(layers[0]) else weight
@@ -82,7 +82,7 @@ class Quantized(nn.Module):
             layer._tied_layers = [other for other in layers if other is not layer]
             layer.weight_codes, layer.weight_scales = codes, scales
 
-    def restore(self, weight: nn.Parameter) -> None:
+    def _restore_weight(self, weight: nn.Parameter) -> None:
         del self.weight_codes, self.weight_scales
         del self._weight_dtype, self._weight_columns, self._tied_layers
         self.__class__ = self._plain_class  # type: ignore[assignment]
@@ -91,14 +91,14 @@ class Quantized(nn.Module):
         self._parameters.clear()
         self._parameters.update({"weight": weight, **others})
 
-    def expand(self) -> Tensor:
+    def _decode_weight(self) -> Tensor:
         matrix = _codes.decode(self.weight_codes, self.weight_scales, self._weight_columns)
         matrix = matrix.to(self._weight_dtype)
         return matrix.t() if is_transposed(self) else matrix
 
     @property
     def weight(self) -> Tensor:
-        weight = self.expand()
+        weight = self._decode_weight()
         return weight if torch.compiler.is_compiling() else weight.as_subclass(_Expanded)
 
     def __setattr__(self, name: str, value: Any) -> None:
@@ -152,4 +152,5 @@ def _quantized_class(plain: type) -> type[nn.Module]:
 
 
 def _blank(plain: type) -> nn.Module:
+    """Pickled models refer to this by its name."""
     return object.__new__(_quantized_class(plain))

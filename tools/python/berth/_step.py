@@ -72,15 +72,15 @@ class Step:
         self._settings[_CLIP_NORM] = checked_clip_norm(value)
 
     @property
-    def weight(self) -> float | None:
+    def call_weight(self) -> float | None:
         """What later calls count for in the mean over calls and ranks.
 
         With None, that is the count of labels if the loss is a lone mean cross-entropy, or else 1.
         """
         return self._weight
 
-    @weight.setter
-    def weight(self, value: float | None) -> None:
+    @call_weight.setter
+    def call_weight(self, value: float | None) -> None:
         if not self._instance.has("optimizer.call_weight"):
             raise BerthError("a weight needs a step with accumulate above 1, or with several ranks")
         self._weight = None if value is None else checked_weight(value)

@@ -56,10 +56,6 @@ def resized(shape: Shape, axis: int, *sizes: int) -> Shape:
     return (*shape[:axis], *sizes, *shape[axis + 1 :])
 
 
-def wrap_axis(axis: int, rank: int) -> int:
-    return axis % max(rank, 1)
-
-
 # Sources and state.
 
 

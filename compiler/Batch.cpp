@@ -2,7 +2,7 @@
 // axis signatures say. So it also reaches masks and counters that are made at the batch's size, and
 // leaves alone an inner axis that only happens to be as long.
 
-#include "compiler/explain/Batch.h"
+#include "compiler/Batch.h"
 
 #include "compiler/explain/Wording.h"
 #include "dialects/graph/Entry.h"

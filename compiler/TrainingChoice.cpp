@@ -1,4 +1,4 @@
-#include "compiler/explain/Training.h"
+#include "compiler/TrainingChoice.h"
 
 #include "compiler/explain/Names.h"
 #include "compiler/explain/Wording.h"
@@ -7,44 +7,28 @@
 using namespace mlir;
 
 namespace berth {
-namespace {
-
-/// A tied weight answers to each of its names.
-std::vector<std::string> namesOf(graph::ParameterOp parameter) {
-  std::vector<std::string> names = {parameter.getSymName().str()};
-  if (ArrayAttr aliases = parameter.getAliasesAttr())
-    for (StringRef alias : aliases.getAsValueRange<StringAttr>())
-      names.push_back(alias.str());
-  return names;
-}
-
-bool anyMatches(ArrayRef<std::string> patterns, ArrayRef<std::string> names) {
-  return llvm::any_of(patterns, [&](StringRef pattern) {
-    return llvm::any_of(names, [&](StringRef name) { return matchesName(pattern, name); });
-  });
-}
-
-} // namespace
 
 llvm::Error chooseTraining(ModuleOp model, const TrainingChoice &choice) {
   if (choice.empty())
     return llvm::Error::success();
+  auto parameters = model.getOps<graph::ParameterOp>();
   std::vector<std::string> all;
-  for (auto parameter : model.getOps<graph::ParameterOp>())
-    llvm::append_range(all, namesOf(parameter));
+  for (auto parameter : parameters)
+    for (StringRef name : namesOf(parameter))
+      all.push_back(name.str());
   for (const std::string &pattern : llvm::concat<const std::string>(choice.train, choice.freeze))
-    if (!anyMatches(pattern, all))
+    if (llvm::none_of(all, [&](StringRef name) { return matchesName(pattern, name); }))
       return llvm::createStringError("no parameter matches '" + printable(pattern) + "'" +
                                      suggestName(pattern, all));
 
   bool anyTrains = false;
-  for (auto parameter : model.getOps<graph::ParameterOp>()) {
-    std::vector<std::string> names = namesOf(parameter);
+  for (auto parameter : parameters) {
+    auto matches = [&](StringRef pattern) { return matchesSymbol(pattern, parameter); };
     bool trains = parameter.getTraining() == graph::Training::trainable;
     if (!choice.train.empty())
-      trains = anyMatches(choice.train, names) &&
+      trains = llvm::any_of(choice.train, matches) &&
                isa<FloatType>(getElementTypeOrSelf(parameter.getType()));
-    trains &= !anyMatches(choice.freeze, names);
+    trains &= llvm::none_of(choice.freeze, matches);
     parameter.setTraining(trains ? graph::Training::trainable : graph::Training::frozen);
     anyTrains |= trains;
   }
