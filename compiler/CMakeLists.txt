@@ -31,6 +31,7 @@ berth_library(BerthCompiler
   ReportPrinter.cpp
   Search.cpp
   Sizes.cpp
+  TextFile.cpp
   TrainingChoice.cpp
   emit/Buckets.cpp
   emit/CMakeEmitter.cpp

@@ -2,14 +2,15 @@
 
 #include "compiler/ModelFile.h"
 
+#include "compiler/Batch.h"
 #include "compiler/Evaluation.h"
+#include "compiler/ModelText.h"
 #include "compiler/Pipeline.h"
 #include "compiler/Progress.h"
 #include "compiler/Sizes.h"
-#include "compiler/Batch.h"
+#include "compiler/TextFile.h"
 
 #include "mlir/Dialect/Func/IR/FuncOps.h"
-#include "mlir/Parser/Parser.h"
 #include "mlir/Pass/PassManager.h"
 #include "llvm/Support/FormatVariadic.h"
 #include "llvm/Support/MemoryBuffer.h"
@@ -25,26 +26,6 @@ namespace {
 llvm::raw_ostream &fileError(StringRef path) {
   Progress::clear();
   return llvm::WithColor::error(llvm::errs(), path);
-}
-
-std::unique_ptr<llvm::MemoryBuffer> readText(StringRef path) {
-  auto file = llvm::MemoryBuffer::getFile(path);
-  if (!file) {
-    fileError(path) << "cannot read the model: " << file.getError().message() << "\n";
-    return nullptr;
-  }
-  StringRef text = (*file)->getBuffer();
-  if (text.starts_with("\xff\xfe") || text.starts_with("\xfe\xff")) {
-    fileError(path) << "the model is saved as UTF-16; save it as UTF-8\n";
-    return nullptr;
-  }
-  if (text.contains('\0')) {
-    fileError(path) << "this is not a model: it is not text\n";
-    return nullptr;
-  }
-  if (text.consume_front("\xef\xbb\xbf"))
-    return llvm::MemoryBuffer::getMemBufferCopy(text, path);
-  return std::move(*file);
 }
 
 void reportOverBudget(StringRef path, const MemoryReport &report, int64_t budget) {
@@ -72,9 +53,11 @@ llvm::Error applyChanges(ModuleOp model, const Request &request) {
 std::optional<PlannedModel> planModelFile(StringRef path, const PlanOptions &options,
                                           MLIRContext &context, const Request &request) {
   Progress progress("planning");
-  std::unique_ptr<llvm::MemoryBuffer> text = readText(path);
-  if (!text)
+  llvm::Expected<std::string> text = readTextFile(path);
+  if (!text) {
+    fileError(path) << "cannot read the model: " << llvm::toString(text.takeError()) << "\n";
     return std::nullopt;
+  }
   DialectRegistry registry;
   registerDialects(registry);
   context.appendDialectRegistry(registry);
@@ -82,13 +65,13 @@ std::optional<PlannedModel> planModelFile(StringRef path, const PlanOptions &opt
   context.printOpOnDiagnostic(false);
 
   llvm::SourceMgr sources;
-  sources.AddNewSourceBuffer(std::move(text), llvm::SMLoc());
+  sources.AddNewSourceBuffer(llvm::MemoryBuffer::getMemBufferCopy(*text, path), llvm::SMLoc());
   SourceMgrDiagnosticHandler handler(sources, &context);
   ScopedDiagnosticHandler makeRoom(&context, [](Diagnostic &) {
     Progress::clear();
     return failure();
   });
-  OwningOpRef<ModuleOp> module = parseSourceFile<ModuleOp>(sources, &context);
+  OwningOpRef<ModuleOp> module = parseModel(sources, context);
   if (!module)
     return std::nullopt;
   if (module->getOps<func::FuncOp>().empty()) {

@@ -3,8 +3,8 @@
 #pragma once
 
 #include "compiler/MemoryReport.h"
-#include "compiler/explain/Journal.h"
 #include "compiler/TrainingChoice.h"
+#include "compiler/explain/Journal.h"
 #include "passes/Options.h"
 
 #include "mlir/IR/BuiltinOps.h"

@@ -17,8 +17,8 @@ berth_library(BerthPasses
   autodiff/SavedValues.cpp
   buffers/AssignBuffers.cpp
   buffers/ComputeLiveness.cpp
+  buffers/DirectWrites.cpp
   buffers/PackArena.cpp
-  buffers/PartialSums.cpp
   kernels/BindEntries.cpp
   kernels/BodyBuilder.cpp
   kernels/FormKernels.cpp

@@ -56,23 +56,22 @@ Status require(std::initializer_list<Argument> arguments) {
 }
 
 /// Fields that an older caller lacks are zero; those that a newer one adds must be.
-Status readOptions(const berth_options *given, berth_options &options) {
-  options = berth_default_options();
-  if (!given)
-    return {};
-  constexpr size_t firstVersionBytes = offsetof(berth_options, threads) + sizeof options.threads;
+template <typename Struct>
+Status readGrowing(const char *name, const Struct *given, size_t firstVersionBytes, Struct &out) {
   constexpr size_t plausibleBytes = 4096;
   if (given->struct_size < firstVersionBytes || given->struct_size > plausibleBytes)
-    return Status::error(BERTH_INVALID_ARGUMENT,
-                         "the options' struct_size is %zu; start from berth_default_options()",
-                         given->struct_size);
-  size_t known = std::min(given->struct_size, sizeof options);
-  std::memcpy(&options, given, known);
+    return Status::error(BERTH_INVALID_ARGUMENT, "struct_size is %zu, but must be sizeof(%s)",
+                         given->struct_size, name);
+  size_t known = std::min(given->struct_size, sizeof out);
+  std::memcpy(&out, given, known);
   const auto *bytes = reinterpret_cast<const char *>(given);
   if (std::any_of(bytes + known, bytes + given->struct_size, [](char byte) { return byte != 0; }))
-    return Status::error(BERTH_INVALID_ARGUMENT, "the options set a field of a newer version");
+    return Status::error(BERTH_INVALID_ARGUMENT, "the %s sets a field of a newer version", name);
   return {};
 }
+
+constexpr size_t firstOptionsBytes = offsetof(berth_options, threads) + sizeof(int32_t);
+constexpr size_t firstReducerBytes = offsetof(berth_reducer, wait) + sizeof(void (*)());
 
 } // namespace
 
@@ -122,8 +121,9 @@ berth_status berth_model_create(const berth_program *program, const berth_option
     BERTH_TRY(require({{"out_model", out_model != nullptr}}));
     *out_model = nullptr;
     BERTH_TRY(require({{"program", program != nullptr}}));
-    berth_options chosen;
-    BERTH_TRY(readOptions(options, chosen));
+    berth_options chosen = berth_default_options();
+    if (options)
+      BERTH_TRY(readGrowing("berth_options", options, firstOptionsBytes, chosen));
     auto model = std::make_unique<berth_model>(*program);
     BERTH_TRY(model->start(chosen));
     *out_model = model.release();
@@ -200,11 +200,10 @@ berth_status berth_model_update(berth_model *model, int *out_updated) {
 berth_status berth_model_set_reducer(berth_model *model, const berth_reducer *reducer) {
   return guard([&] {
     BERTH_TRY(require({{"model", model != nullptr}, {"reducer", reducer != nullptr}}));
-    if (reducer->struct_size != sizeof *reducer)
-      return Status::error(BERTH_INVALID_ARGUMENT, "the reducer's struct_size is %zu, not %zu",
-                           reducer->struct_size, sizeof *reducer);
-    BERTH_TRY(require({{"start", reducer->start != nullptr}}));
-    return model->group.setReducer(*reducer);
+    berth_reducer chosen = {};
+    BERTH_TRY(readGrowing("berth_reducer", reducer, firstReducerBytes, chosen));
+    BERTH_TRY(require({{"start", chosen.start != nullptr}}));
+    return model->group.setReducer(chosen);
   });
 }
 
@@ -262,8 +261,10 @@ berth_status berth_model_set_metadata(berth_model *model, const char *key, const
 const char *berth_model_metadata(const berth_model *model, const char *key) {
   if (!model || !key)
     return nullptr;
-  auto found = model->metadata.find(key);
-  return found == model->metadata.end() ? nullptr : found->second.c_str();
+  for (const auto *texts : {&model->metadata, &model->resumedToolMetadata})
+    if (auto found = texts->find(key); found != texts->end())
+      return found->second.c_str();
+  return nullptr;
 }
 
 // NOLINTEND(readability-identifier-naming)

@@ -25,6 +25,11 @@ using Match = std::pair<const Binding *, const Shards::Tensor *>;
 
 bool isReserved(std::string_view key) { return key == "format" || key.starts_with("berth."); }
 
+/// The driver and Python set these through the C API.
+bool isOfATool(std::string_view key) {
+  return key.starts_with("berth.driver.") || key.starts_with("berth.torch.");
+}
+
 /// Calls `visit(offset, bytes)` for each chunk of a tensor, in order.
 template <typename Visit>
 Status forEachChunk(const berth_tensor_info &tensor, Visit visit) {
@@ -231,6 +236,43 @@ Status copyIn(Model &model, std::span<const Match> found) {
   return {};
 }
 
+/// A tensor that nothing takes is most often a weight under another name, which then goes unset.
+Status refuseExtra(const Model &model, const Shards &file) {
+  std::set<std::string_view> known = {randomStateName};
+  auto addNames = [&](const berth_tensor_info &tensor) {
+    known.insert(tensor.aliases, tensor.aliases + tensor.alias_count);
+    std::string_view name = *known.insert(tensor.name).first;
+    if (tensor.role == BERTH_ROLE_INPUT)
+      known.insert(name.substr(name.find('.') + 1));
+  };
+  for (const Binding &binding : model.bindings()) {
+    addNames(binding.info);
+    if (const QuantizedWeight *weight = model.quantizedWeightOf(binding))
+      addNames(weight->source.info);
+  }
+  std::vector<std::string> extra;
+  for (const auto &[name, stored] : file.tensors()) {
+    bool isOfAnOptimizer =
+        stored.file->header().metadata.contains(versionKey) &&
+        (name.starts_with("optimizer.") || known.contains(name.substr(0, name.rfind('.'))));
+    if (!known.contains(name) && !isOfAnOptimizer)
+      extra.emplace_back(name);
+  }
+  if (extra.empty())
+    return {};
+  Suggestion misspelt(extra.front());
+  for (std::string_view name : known)
+    if (!file.find(name))
+      misspelt.consider(name);
+  std::string more = extra.size() > 1 ? " and " + std::to_string(extra.size() - 1) + " more" : "";
+  std::string hint =
+      misspelt.name().empty() ? "" : " (it has '" + std::string(misspelt.name()) + "')";
+  return Status::error(BERTH_FILE_ERROR,
+                       "'%s' holds '%s'%s, which the model lacks%s; to load the rest, give "
+                       "--ignore-extra, ignore_extra=True or BERTH_LOAD_IGNORE_EXTRA",
+                       file.path(), extra.front().c_str(), more.c_str(), hint.c_str());
+}
+
 Status requireKnown(const Model &model, const Shards &file, std::string_view name) {
   if (model.find(name))
     return {};
@@ -259,11 +301,15 @@ Status checkFingerprint(Model &model, const Shards &file, const Binding &binding
 } // namespace
 
 Status loadCheckpoint(Model &model, const char *path, berth_roles roles, berth_load_mode mode) {
+  if (mode > (BERTH_LOAD_PARTIAL | BERTH_LOAD_IGNORE_EXTRA))
+    return Status::error(BERTH_INVALID_ARGUMENT, "%" PRIu32 " is not a berth_load_mode", mode);
   Shards file;
   BERTH_TRY(openChecked(file, path));
   std::vector<Match> found;
-  auto mayLack = [&](const Binding &b) { return mode != BERTH_LOAD_ALL && model.hasValue(b); };
+  auto mayLack = [&](const Binding &b) { return mode & BERTH_LOAD_PARTIAL && model.hasValue(b); };
   BERTH_TRY(matchAll(model, file, roles, mayLack, found));
+  if (!(mode & BERTH_LOAD_IGNORE_EXTRA))
+    BERTH_TRY(refuseExtra(model, file));
   // An initializer must not silently stand in for a weight that a checkpoint left out.
   const auto &metadata = file.files().front().header().metadata;
   for (const Binding *binding : select(model, roles))
@@ -307,6 +353,8 @@ Status resumeCheckpoint(Model &model, const char *path) {
   BERTH_TRY(copyIn(model, found));
   if (!isMidGroup)
     BERTH_TRY(model.group.clear());
+  model.resumedToolMetadata = metadata;
+  std::erase_if(model.resumedToolMetadata, [](const auto &e) { return !isOfATool(e.first); });
   std::erase_if(metadata, [](const auto &entry) { return isReserved(entry.first); });
   model.metadata = std::move(metadata);
   return {};
@@ -356,7 +404,7 @@ Status mapFrozenWeights(Model &model, const char *path) {
 Status setMetadata(Model &model, const char *key, const char *value) {
   if (!key)
     model.metadata.clear();
-  else if (isReserved(key))
+  else if (isReserved(key) && !isOfATool(key))
     return Status::error(BERTH_INVALID_ARGUMENT, "the metadata key '%s' is reserved", key);
   else if (value)
     model.metadata[key] = value;

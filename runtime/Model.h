@@ -52,6 +52,8 @@ public:
 
   /// The caller's part of a checkpoint's metadata.
   std::map<std::string, std::string, std::less<>> metadata;
+  /// What the driver or Python left in it. It is true only of that moment, so is not saved again.
+  std::map<std::string, std::string, std::less<>> resumedToolMetadata;
 
   /// Whether an entry has all the values and storage that it needs.
   Status requireTensors(const Entry &entry) const;

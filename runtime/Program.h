@@ -105,13 +105,6 @@ struct Accumulation {
   std::span<const Bucket> buckets = {};
 };
 
-/// A kernel that fills the bytes between its two arguments with NaNs. Under BERTH_POISON_ARENA,
-/// tables call it on each range that dies, so that any later use spoils the results.
-inline void poison(Device &device, void *const *arguments) {
-  auto bytes = static_cast<char *>(arguments[1]) - static_cast<char *>(arguments[0]);
-  static_cast<void>(device.fill(arguments[0], 0xff, static_cast<size_t>(bytes)));
-}
-
 /// Its first element is the seed.
 inline constexpr std::string_view randomStateName = "random.state";
 

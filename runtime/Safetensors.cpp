@@ -18,12 +18,11 @@ Status SafetensorsReader::open(const char *path) {
 }
 
 Status SafetensorsReader::readHeader() {
-  constexpr uint64_t maxHeaderBytes = 100'000'000; // The format's own limit.
   uint64_t headerBytes = 0;
   if (file.size() < sizeof headerBytes)
     return Status::error(BERTH_FILE_ERROR, "it has only %" PRIu64 " bytes", file.size());
   BERTH_TRY(file.read(0, &headerBytes, sizeof headerBytes));
-  if (headerBytes > maxHeaderBytes)
+  if (headerBytes > mostJsonBytes)
     return Status::error(BERTH_FILE_ERROR, "it does not start with the length of a header");
   dataStart = sizeof headerBytes + headerBytes;
   if (dataStart > file.size())

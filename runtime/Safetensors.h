@@ -7,6 +7,9 @@
 
 namespace berth::runtime {
 
+/// The format's own limit on a header.
+inline constexpr uint64_t mostJsonBytes = 100'000'000;
+
 /// Holds only the header in memory. Once `open` succeeds, every tensor lies within the file.
 class SafetensorsReader {
 public:

@@ -62,6 +62,9 @@ Status Shards::open(const char *path) {
 Status Shards::openIndex(const std::string &path) {
   InputFile index;
   BERTH_TRY(index.open(path.c_str()));
+  if (index.size() > mostJsonBytes)
+    return Status::error(BERTH_FILE_ERROR, "'%s' is too large for an index of shards",
+                         path.c_str());
   std::string json(index.size(), '\0');
   BERTH_TRY(index.read(0, json.data(), json.size()));
   ShardNames shards;

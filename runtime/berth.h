@@ -148,7 +148,7 @@ BERTH_API const berth_entry_info *berth_program_entry(const berth_program *progr
 BERTH_API const berth_tensor_info *berth_program_find_tensor(const berth_program *program,
                                                              const char *name);
 
-/* The shape that an input is to have. */
+/* The shape that an input is to have. Callers pass arrays of these, so it never gains a field. */
 typedef struct berth_input_shape {
   const char *name; /* Without "ENTRY.". */
   size_t rank;
@@ -293,12 +293,18 @@ BERTH_API berth_status berth_model_finish_profile(berth_model *model, const char
 
 /* Files -------------------------------------------------------------------------------------- */
 
-typedef enum berth_load_mode {
-  BERTH_LOAD_ALL = 0,    /* The file must hold every tensor of the roles. */
-  BERTH_LOAD_PARTIAL = 1 /* It may lack those that have a value already, though not all. */
-} berth_load_mode;
+/* Joined with `|`. */
+typedef uint32_t berth_load_mode;
+enum {
+  /* The file must hold every tensor of the roles, and none that the model lacks. */
+  BERTH_LOAD_ALL = 0,
+  /* It may lack those that have a value already, though not all. */
+  BERTH_LOAD_PARTIAL = 1 << 0,
+  /* It may hold tensors that the model lacks. An optimizer's state is ignored even without this. */
+  BERTH_LOAD_IGNORE_EXTRA = 1 << 1
+};
 
-/* Reads the tensors of these roles from a safetensors file, and ignores any others in it. Names,
+/* Reads the tensors of these roles from a safetensors file, and leaves any others. Names,
  * shapes, types and the file's structure are checked before anything changes. The file may name an
  * input without its "ENTRY." prefix. `path` may also be Hugging Face's index of shards, or a folder
  * that holds one such index, or one safetensors file. */
@@ -321,7 +327,7 @@ BERTH_API berth_status berth_model_resume(berth_model *model, const char *path);
 BERTH_API berth_status berth_model_map(berth_model *model, const char *path);
 
 /* UTF-8 text that each later save stores, such as a position in the data. A NULL value removes the
- * key, or with a NULL key, all. "format" and keys that start with "berth." are reserved. */
+ * key, or with a NULL key, all. "format" and keys that start with "berth." are Berth's own. */
 BERTH_API berth_status berth_model_set_metadata(berth_model *model, const char *key,
                                                 const char *value);
 

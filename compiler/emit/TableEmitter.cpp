@@ -63,6 +63,36 @@ std::string initializerText(Attribute initializer) {
   return text + "}";
 }
 
+/// A call of a kernel of runtime/Poison.h.
+struct PoisonCall {
+  StringRef kernel;
+  int64_t begin;
+  int64_t end;
+};
+/// By the count of launches before them.
+using Poisoning = std::multimap<size_t, PoisonCall>;
+
+/// The arena starts dead, lest fresh memory's zeros hide a read of what nothing wrote.
+Poisoning poisoningOf(func::FuncOp entry, TargetKind target) {
+  bool isCpu = target == TargetKind::Cpu;
+  StringRef kill = isCpu ? "poisonAndForbid" : "poison";
+  Poisoning calls = {{0, {kill, 0, arenaBytes(entry)}}};
+  auto addForEachBuffer = [&](StringRef kernel, size_t end) {
+    for (auto alloc : entry.getOps<plan::AllocOp>()) {
+      int64_t offset = alloc.getOffsetAttr().getInt();
+      calls.emplace(alloc.getLiveAttr()[end],
+                    PoisonCall{kernel, offset, offset + alloc.getBytes()});
+    }
+  };
+  addForEachBuffer(kill, 1);
+  if (isCpu) {
+    addForEachBuffer("allow", 0);
+    calls.emplace(llvm::range_size(entry.getOps<plan::LaunchOp>()),
+                  PoisonCall{"allow", 0, arenaBytes(entry)});
+  }
+  return calls;
+}
+
 class TableEmitter {
 public:
   TableEmitter(ModuleOp module, const ProjectOptions &options, raw_ostream &out)
@@ -76,8 +106,9 @@ public:
     StringRef space = runtimeNamespace(report.target.kind);
     StringRef factory =
         mayUseCudnn(module, report.target.kind) ? "createConvolvingDevice" : "createDevice";
-    out << formatv("#include \"{0}.h\"\n\n", name)
-        << "#include \"runtime/Instructions.h\"\n#include \"runtime/Program.h\"\n\n"
+    out << formatv("#include \"{0}.h\"\n\n", name) << "#include \"runtime/Instructions.h\"\n"
+        << (options.poisonsArena ? "#include \"runtime/Poison.h\"\n" : "")
+        << "#include \"runtime/Program.h\"\n\n"
         << "#include <limits>\n\n"
         << "using namespace berth::runtime;\n\n"
         << formatv("namespace {0} {{\nStatus {1}(const DeviceOptions &, "
@@ -95,7 +126,7 @@ public:
     std::string names = emitNames();
     SmallVector<std::string> rows;
     for (auto entry : module.getOps<func::FuncOp>())
-      rows.push_back(emitEntry(entry, std::to_string(rows.size())));
+      rows.push_back(emitEntry(entry, std::to_string(rows.size()), report.target.kind));
     std::string entries = emitTable("Entry", "entries", rows);
     std::string accumulation = emitAccumulation(report);
     std::string siteTable = emitTable("Site", "sites", sites.rows());
@@ -186,9 +217,9 @@ private:
       if (!places.isHost(binding))
         host = formatv(", {0}", bindingNumbers.at(places.hostOf(binding).getSymNameAttr()));
       bool isInitialized = initializer || initializedParts.contains(binding.getSymNameAttr());
-      std::string text =
-          bindingText(Twine(rows.size()), binding.getSymName(), binding.getRole(),
-                      binding.getType(), ArrayRef(namesOf(binding)).drop_front(), initializer, isInitialized);
+      std::string text = bindingText(Twine(rows.size()), binding.getSymName(), binding.getRole(),
+                                     binding.getType(), ArrayRef(namesOf(binding)).drop_front(),
+                                     initializer, isInitialized);
       rows.push_back(formatv("/* {0} */ {{{1}{2}},", rows.size(), text, host));
     }
     out << "\n// {name, role, type, rank, shape, bytes, aliases, is initialized}, initializer, "
@@ -288,17 +319,21 @@ private:
     return name.str();
   }
 
-  std::string emitEntry(func::FuncOp entry, const std::string &suffix) {
+  std::string emitEntry(func::FuncOp entry, const std::string &suffix, TargetKind target) {
     out << "// Entry " << stringLiteral(entry.getName()) << "\n\n";
     SmallVector<std::string> launches;
     SmallVector<std::string> arguments;
     SmallVector<std::string> checks;
     SmallVector<size_t> rowsBefore = {0}; // For each count of launches, with their poisoning.
     SmallVector<size_t> siteNumbers = sites.add(entry);
-    std::multimap<size_t, plan::AllocOp> toPoison; // By their last launch.
-    if (options.poisonsArena)
-      for (auto alloc : entry.getOps<plan::AllocOp>())
-        toPoison.emplace(alloc.getLive()->back() - 1, alloc);
+    Poisoning poisoning = options.poisonsArena ? poisoningOf(entry, target) : Poisoning();
+    auto addPoisoning = [&](size_t time) {
+      for (auto [_, call] : llvm::make_range(poisoning.equal_range(time))) {
+        launches.push_back(formatv("{{{0}, 2},", call.kernel));
+        arguments.push_back(formatv("{{arena, {0}}, {{arena, {1}},", call.begin, call.end));
+      }
+    };
+    addPoisoning(0);
     for (auto [time, launch] : llvm::enumerate(entry.getOps<plan::LaunchOp>())) {
       size_t index = launches.size();
       Origin origin = describe(launch.getLoc());
@@ -313,12 +348,7 @@ private:
       auto routine = symbols.lookup<plan::RoutineOp>(launch.getKernel());
       if (routine && routine.canFault())
         checks.push_back(checkRow(launch, index, routine));
-      for (auto [last, alloc] : llvm::make_range(toPoison.equal_range(time))) {
-        int64_t begin = alloc.getOffsetAttr().getInt();
-        launches.emplace_back("{poison, 2},");
-        arguments.push_back(
-            formatv("{{arena, {0}}, {{arena, {1}},", begin, begin + alloc.getBytes()));
-      }
+      addPoisoning(time + 1);
       rowsBefore.push_back(launches.size());
     }
     auto bucketsReady = llvm::map_to_vector(findBucketsReady(entry, symbols), [&](size_t count) {

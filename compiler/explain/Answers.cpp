@@ -6,7 +6,6 @@
 
 #include "llvm/Support/FormatVariadic.h"
 
-
 using llvm::formatv;
 
 namespace berth {

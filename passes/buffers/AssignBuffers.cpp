@@ -8,7 +8,7 @@
 //   buffer of its own.
 
 #include "passes/Passes.h"
-#include "passes/buffers/PartialSums.h"
+#include "passes/buffers/DirectWrites.h"
 #include "passes/kernels/KernelTable.h"
 
 using namespace mlir;
@@ -47,8 +47,7 @@ public:
         copyBefore(read->getNextNode(), write);
     // Decide first: each new op makes the block number its ops again.
     for (plan::WriteOp write : writes)
-      if (canWriteDirectly(write))
-        addHomes(write);
+      addHomes(write);
     for (plan::WriteOp write : writes)
       if (homes.lookup(write.getValue()) != write)
         copyAtEnd(write);
@@ -70,27 +69,14 @@ private:
     });
   }
 
-  bool canWriteDirectly(plan::WriteOp write) const {
-    auto launch = write.getValue().getDefiningOp<plan::LaunchOp>();
-    plan::Role role = kernels.symbols.lookup<plan::BindingOp>(write.getBinding()).getRole();
-    bool isState = role != plan::Role::output && role != plan::Role::saved;
-    if (!launch || (isState && lastCheck && launch->isBeforeInBlock(lastCheck)))
-      return false;
-    return llvm::all_of(readsOf.lookup(write.getBindingAttr()), [&](Value old) {
-      return mayReplace(cast<OpResult>(write.getValue()), old) &&
-             llvm::none_of(old.getUsers(),
-                           [&](Operation *op) { return launch->isBeforeInBlock(op); });
-    });
-  }
-
   void addHomes(plan::WriteOp write) {
-    if (!homes.try_emplace(write.getValue(), write).second)
-      return;
     plan::Role role = kernels.symbols.lookup<plan::BindingOp>(write.getBinding()).getRole();
-    for (Value sum :
-         findPartialSums(write, role, readsOf.lookup(write.getBindingAttr()), lastCheck,
-                         [&](OpResult result, Value input) { return mayReplace(result, input); }))
-      homes[sum] = write;
+    auto reads = readsOf.lookup(write.getBindingAttr());
+    auto replaces = [&](OpResult result, Value input) { return mayReplace(result, input); };
+    if (canWriteDirectly(write, role, reads, lastCheck, replaces) &&
+        homes.try_emplace(write.getValue(), write).second)
+      for (Value sum : findPartialSums(write, role, reads, lastCheck, replaces))
+        homes[sum] = write;
   }
 
   void copyBefore(Operation *place, plan::WriteOp write) {

@@ -7,8 +7,8 @@
 //   stays whole, and is described as in SplitEntries.h. A variant's own bindings name the places
 //   that they share (Places.h).
 
-#include "dialects/graph/Entry.h"
 #include "dialects/Names.h"
+#include "dialects/graph/Entry.h"
 #include "passes/Passes.h"
 #include "passes/kernels/Places.h"
 #include "passes/kernels/SplitEntries.h"

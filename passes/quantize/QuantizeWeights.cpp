@@ -6,9 +6,9 @@
 // Method: blocks run along the axis that the first product sums, as in `berth.quantize`, but along
 //   the rows of an embedding.
 
+#include "dialects/Names.h"
 #include "dialects/graph/Formulas.h"
 #include "dialects/graph/Quantization.h"
-#include "dialects/Names.h"
 #include "passes/Passes.h"
 #include "passes/quantize/WeightView.h"
 
@@ -160,7 +160,8 @@ struct QuantizeWeights : impl::QuantizeWeightsBase<QuantizeWeights> {
     for (graph::ParameterOp weight : weights) {
       const Uses &own = uses[weight.getSymNameAttr()];
       if (weight.getTraining() == graph::Training::frozen && own.allowCodes() &&
-          llvm::none_of(skip, [&](const std::string &pattern) { return matchesSymbol(pattern, weight); }))
+          llvm::none_of(skip,
+                        [&](const std::string &pattern) { return matchesSymbol(pattern, weight); }))
         quantizer.tryToReplace(weight, own);
     }
     if (quantizer.clashed)

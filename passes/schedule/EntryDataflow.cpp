@@ -7,7 +7,7 @@
 
 #include "passes/schedule/EntryDataflow.h"
 
-#include "passes/buffers/PartialSums.h"
+#include "passes/buffers/DirectWrites.h"
 #include "passes/kernels/SplitEntries.h"
 #include "passes/schedule/CostModel.h"
 #include "passes/schedule/Stages.h"
@@ -111,21 +111,13 @@ public:
 
 private:
   bool canWriteDirectly(plan::WriteOp write) {
-    Operation *maker = write.getValue().getDefiningOp();
-    plan::Role role = roleOf(write);
-    bool isState = role != plan::Role::output && role != plan::Role::saved;
-    if (!isa<plan::LaunchOp, plan::LoopOp>(maker) ||
-        (isState && lastCheck && maker->isBeforeInBlock(lastCheck)))
-      return false;
+    auto reads = readsOf.lookup(write.getBindingAttr());
     // Each backward of a split entry is a call of its own, and adds to what the binding holds then.
     if (write->hasAttr(split::backwardAttribute))
-      return true;
-    return llvm::all_of(readsOf.lookup(write.getBindingAttr()), [&](Value old) {
-      return mayReplace(cast<OpResult>(write.getValue()), old) &&
-             llvm::none_of(old.getUsers(), [&](Operation *user) {
-               return maker->isBeforeInBlock(entry.front().findAncestorOpInBlock(*user));
-             });
-    });
+      reads.clear();
+    return berth::canWriteDirectly(
+        write, roleOf(write), reads, lastCheck,
+        [&](OpResult result, Value input) { return mayReplace(result, input); });
   }
 
   func::FuncOp entry;

@@ -172,6 +172,9 @@ constexpr Flag flags[] = {
     {"--map-weights", "", only(Command::Train), false,
      "Map the frozen weights from their files, without a copy", "",
      [](StringRef, Arguments &a) { return a.train.mapsWeights = true; }},
+    {"--ignore-extra", "", only(Command::Train), false,
+     "Let --weights hold tensors that the model lacks", "",
+     [](StringRef, Arguments &a) { return a.train.ignoresExtra = true; }},
     {"--save", "FILE", only(Command::Train), false,
      "Write a checkpoint here: at the end, on Ctrl-C, and between", "a file",
      [](StringRef text, Arguments &a) { return storeText(text, a.train.save); }},
@@ -337,7 +340,8 @@ llvm::Error checkTrainingFlags(const llvm::StringSet<> &given, const Arguments &
       return makeError("{0} needs an optimizer, but --optimizer is none", name);
   for (auto [name, needed] :
        {std::pair("--eval-every", "--eval-data"), std::pair("--save-every", "--save"),
-        std::pair("--save-frozen", "--save"), std::pair("--map-weights", "--weights")})
+        std::pair("--save-frozen", "--save"), std::pair("--map-weights", "--weights"),
+        std::pair("--ignore-extra", "--weights")})
     if (given.contains(name) && !given.contains(needed))
       return makeError("{0} needs {1}", name, needed);
   if (given.contains("--steps") && given.contains("--epochs"))

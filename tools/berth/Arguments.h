@@ -2,8 +2,8 @@
 
 #pragma once
 
-#include "compiler/emit/Project.h"
 #include "compiler/TrainingChoice.h"
+#include "compiler/emit/Project.h"
 #include "passes/Options.h"
 
 #include "llvm/Support/Error.h"
@@ -35,6 +35,7 @@ struct TrainOptions {
   std::optional<double> learningRate;
   bool shuffles = true;
   bool mapsWeights = false;
+  bool ignoresExtra = false;
   bool savesFrozen = false;
 };
 

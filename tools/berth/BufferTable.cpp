@@ -1,15 +1,14 @@
-// Reads CSV as RFC 4180 has it, and as spreadsheets save it: with any line ends, a byte order mark,
-// and commas, semicolons or tabs. A number is only ever plain digits, so none can be misread.
+// Reads CSV as RFC 4180 has it, and as spreadsheets save it: with any line ends, a title above the
+// header, and commas, semicolons or tabs. A number is only plain digits, so none can be misread.
 
 #include "tools/berth/BufferTable.h"
 
+#include "compiler/TextFile.h"
 #include "runtime/File.h"
 #include "tools/berth/Errors.h"
 
 #include "llvm/ADT/StringExtras.h"
 #include "llvm/ADT/StringMap.h"
-#include "llvm/Support/ConvertUTF.h"
-#include "llvm/Support/MemoryBuffer.h"
 
 #include <array>
 
@@ -23,10 +22,30 @@ constexpr std::array<StringRef, 4> columnNames = {"id", "lower", "upper", "size"
 /// Other packers read constraints from these. To ignore one would look like obeying it.
 constexpr std::array<StringRef, 3> constraintNames = {"offset", "alignment", "gaps"};
 
+constexpr size_t mostBuffers = 1'000'000;
+constexpr size_t mostColumns = 100'000;
+
+StringRef firstLine(StringRef text) {
+  return text.take_until([](char c) { return c == '\r' || c == '\n'; });
+}
+
+StringRef dropLineEnd(StringRef text) { return text.substr(text.starts_with("\r\n") ? 2 : 1); }
+
+/// A title may hold any words, but hardly two of the columns' names as fields of their own.
+bool looksLikeHeader(StringRef line) {
+  int found = 0;
+  for (StringRef field; !line.empty();) {
+    std::tie(field, line) = llvm::getToken(line, ",;\t");
+    found += llvm::is_contained(columnNames, field.trim(" \"").lower());
+  }
+  return found >= 2;
+}
+
 class TableReader {
 public:
   TableReader(StringRef path, StringRef text) : path(path), rest(text) {
-    StringRef header = text.ltrim().take_until([](char c) { return c == '\r' || c == '\n'; });
+    skipTitle();
+    StringRef header = firstLine(rest.ltrim());
     table.separator =
         std::ranges::max({',', ';', '\t'}, {}, [&](char each) { return header.count(each); });
   }
@@ -52,33 +71,50 @@ private:
                      llvm::formatv(format, std::forward<Values>(values)...).str());
   }
 
+  /// With no header in sight, it skips nothing, and the first row is then refused as one.
+  void skipTitle() {
+    int64_t number = 1;
+    for (StringRef text = rest; !text.empty(); ++number) {
+      if (looksLikeHeader(firstLine(text))) {
+        rest = text;
+        nextLine = number;
+        return;
+      }
+      text = dropLineEnd(text.substr(firstLine(text).size()));
+    }
+  }
+
   /// Takes the next row from `rest`.
   llvm::Error splitRow() {
     line = nextLine++;
     fields.clear();
     size_t start = 0, end = 0;
+    size_t firstMark = rest.find_first_not_of(' '); // Of the field in hand.
     auto addField = [&] {
       StringRef field = rest.slice(start, end).trim();
       if (field.size() >= 2 && field.starts_with('"') && field.ends_with('"'))
         field = field.drop_front().drop_back().trim();
       fields.push_back(field);
       start = end + 1;
+      firstMark = rest.find_first_not_of(' ', start);
     };
     // A quote matters only in a field that starts with one. There, a doubled one closes and opens.
     bool isQuoted = false;
     for (; end < rest.size() && (isQuoted || (rest[end] != '\r' && rest[end] != '\n')); ++end) {
-      if (rest[end] == '"' && rest.substr(start).ltrim(' ').starts_with('"'))
+      if (rest[end] == '"' && rest[firstMark] == '"')
         isQuoted = !isQuoted;
       else if (rest[end] == table.separator && !isQuoted)
         addField();
       else if (rest[end] == '\n')
         ++nextLine;
+      if (fields.size() == mostColumns)
+        return fault("the row has more than the limit of {0:n} fields", mostColumns);
     }
     if (isQuoted)
       return fault("a quote is opened, but never closed");
     addField();
     row = rest.take_front(end);
-    rest = rest.substr(end + (rest.substr(end).starts_with("\r\n") ? 2 : 1));
+    rest = dropLineEnd(rest.substr(end));
     return llvm::Error::success();
   }
 
@@ -113,6 +149,8 @@ private:
   llvm::Error takeBuffer() {
     if (fields.size() != width)
       return fault("the header has {0} fields, but this row has {1}", width, fields.size());
+    if (table.buffers.size() == mostBuffers)
+      return fault("the table has more than the limit of {0:n} buffers", mostBuffers);
     StringRef id = fields[places[Id]];
     if (id.empty())
       return fault("'id' is empty");
@@ -157,18 +195,10 @@ private:
 } // namespace
 
 llvm::Expected<BufferTable> readBufferTable(StringRef path) {
-  auto file = llvm::MemoryBuffer::getFile(path);
-  if (!file)
-    return makeError("cannot read '{0}': {1}", path, file.getError().message());
-  StringRef text = (*file)->getBuffer();
-  std::string converted;
-  if (llvm::ArrayRef<char> bytes(text.data(), text.size());
-      llvm::hasUTF16ByteOrderMark(bytes) && llvm::convertUTF16ToUTF8String(bytes, converted))
-    text = converted;
-  if (text.contains('\0'))
-    return makeError("{0}: this is not CSV: it is not text", path);
-  text.consume_front("\xef\xbb\xbf");
-  return TableReader(path, text).read();
+  llvm::Expected<std::string> text = readTextFile(path);
+  if (!text)
+    return makeError("cannot read '{0}': {1}", path, llvm::toString(text.takeError()));
+  return TableReader(path, *text).read();
 }
 
 llvm::Error writeBufferTable(const std::string &path, const BufferTable &table,

@@ -6,6 +6,7 @@
 #include "tools/berth/Train.h"
 
 #include "compiler/Sizes.h"
+#include "compiler/explain/Wording.h"
 #include "runtime/Shards.h"
 #include "runtime/TensorInfo.h"
 #include "tools/berth/Build.h"
@@ -179,8 +180,20 @@ private:
       return tensor->role & roles && holds(weights, *tensor);
     };
     if (roles != BERTH_ROLES_WEIGHTS && llvm::none_of(model.tensors(), isWanted))
-      return Error::success();
-    return BERTH_CALL(model, berth_model_load, path, roles, BERTH_LOAD_PARTIAL);
+      roles = 0;
+    berth_load_mode mode = BERTH_LOAD_PARTIAL;
+    if (options.ignoresExtra)
+      mode |= BERTH_LOAD_IGNORE_EXTRA;
+    BERTH_CHECK(BERTH_CALL(model, berth_model_load, path, roles, mode));
+
+    auto lacked = llvm::filter_to_vector(model.tensors(), [&](const berth_tensor_info *tensor) {
+      return tensor->role & roles & ~BERTH_ROLE_BUFFER && !holds(weights, *tensor);
+    });
+    if (!lacked.empty())
+      llvm::outs() << llvm::formatv("'{0}' lacks {1}, such as '{2}', so initializers stand in\n",
+                                    path, countText(std::ssize(lacked), "parameter", "parameters"),
+                                    printable(lacked.front()->name));
+    return Error::success();
   }
 
   /// What the count of batches means.
@@ -196,13 +209,16 @@ private:
   }
 
   std::array<std::pair<const char *, int64_t *>, 3> counts() {
-    return {{{"train.step", &step}, {"train.batches", &batches}, {"train.skipped", &skipped}}};
+    return {{{"berth.driver.step", &step},
+             {"berth.driver.batches", &batches},
+             {"berth.driver.skipped", &skipped}}};
   }
 
   /// A checkpoint from Python or C has no position, so its run starts at the data's beginning.
   Error resume() {
     BERTH_CHECK(BERTH_CALL(model, berth_model_resume, options.resume.c_str()));
-    if (StringRef order = model.metadata("train.order"); !order.empty() && order != orderText())
+    if (StringRef order = model.metadata("berth.driver.order");
+        !order.empty() && order != orderText())
       return makeError("'{0}' was trained on {1}, but this run has {2}; give the same data and "
                        "--seed, or start a new run from it with --weights",
                        options.resume, order, orderText());
@@ -227,7 +243,7 @@ private:
       llvm::Expected<double> rate = model.readNumber(*tensor);
       if (!rate)
         return rate.takeError();
-      if (StringRef saved = model.metadata(("train." + name).str());
+      if (StringRef saved = model.metadata(("berth.driver." + name).str());
           !saved.empty() && !llvm::to_float(saved, *rate))
         return makeError("'{0}' has '{1}' as a learning rate", options.resume, saved);
       fullRates[name.str()] = options.learningRate.value_or(*rate);
@@ -360,11 +376,11 @@ private:
 
   Error save() {
     BERTH_CHECK(refuseToSaveNan());
-    std::map<std::string, std::string> metadata = {{"train.order", orderText()}};
+    std::map<std::string, std::string> metadata = {{"berth.driver.order", orderText()}};
     for (auto [key, count] : counts())
       metadata[key] = std::to_string(*count);
     for (const auto &[name, rate] : fullRates)
-      llvm::raw_string_ostream(metadata["train." + name]) << llvm::format("%.17g", rate);
+      llvm::raw_string_ostream(metadata["berth.driver." + name]) << llvm::format("%.17g", rate);
     for (const auto &[key, value] : metadata)
       BERTH_CHECK(BERTH_CALL(model, berth_model_set_metadata, key.c_str(), value.c_str()));
     berth_roles roles = options.savesFrozen ? BERTH_ROLES_STATE : BERTH_ROLES_CHECKPOINT;

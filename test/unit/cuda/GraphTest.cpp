@@ -1,5 +1,6 @@
 // A model on the CUDA device, through the C API: when it captures, and what the host waits for.
 
+#include "runtime/Poison.h"
 #include "runtime/Program.h"
 #include "runtime/cuda/Routines.h"
 #include "test/simulator/Machine.h"

@@ -20,7 +20,7 @@ from ._updates import Updates
 FilePath = str | os.PathLike[str]
 
 _RANDOM = "random.state"
-_GENERATOR = "torch.generator."
+_GENERATOR = "berth.torch.generator."
 
 
 class Checkpoints:
@@ -39,6 +39,8 @@ class Checkpoints:
                 raise BerthError(
                     f"metadata maps text to text, but has {key!r}: {text!r}; use json.dumps"
                 )
+            if key.startswith("berth."):
+                raise BerthError(f"the metadata key {key!r} is reserved")
         weights = self._weights()
         update = self._updates.prepare(weights, self._instance.has)
         tensors = weights | update.tensors
@@ -54,7 +56,9 @@ class Checkpoints:
         roles = Role.CHECKPOINT | Role.FROZEN if frozen else Role.CHECKPOINT
         self._instance.save(_encode(path), roles, tensors, update.numbers | self._settings, texts)
 
-    def load(self, path: FilePath, *, weights_only: bool, mmap: bool) -> dict[str, str]:
+    def load(
+        self, path: FilePath, *, weights_only: bool, mmap: bool, ignore_extra: bool
+    ) -> dict[str, str]:
         if mmap and self._instance.device.type != "cpu":
             raise BerthError("weights can be mapped only on the CPU; a GPU's must be copied")
         self._instance.load(_encode(path), Role(0), {})  # Only checks the files and their version.
@@ -64,13 +68,13 @@ class Checkpoints:
             with safe_open(file, "pt") as opened:
                 metadata |= opened.metadata() or {}
         if weights_only or "berth.version" not in metadata:
+            self._instance.load(_encode(path), Role(0), {}, ignore_extra=ignore_extra)
             self._load_weights(path, files, mmap=mmap)
         elif mmap:
             raise BerthError(f"'{path}' is a checkpoint; to map its weights, add weights_only=True")
         else:
             self._resume(path, metadata)
-        own = ("berth.", _GENERATOR)
-        return {k: v for k, v in metadata.items() if k != "format" and not k.startswith(own)}
+        return {k: v for k, v in metadata.items() if k != "format" and not k.startswith("berth.")}
 
     def _weights(self) -> dict[str, Tensor]:
         return self._state.current(any_mode=True, allow_hooks=True)
@@ -127,19 +131,17 @@ class Checkpoints:
             weights[name].data = tensor
         torch.autograd.graph.increment_version([weights[e.name] for e in stored if stored[e]])
 
-        # Either alone is usual: a base under an adapter, or a head that the model does without.
-        unset = [entry.name for entry, names in stored.items() if entry.is_parameter and not names]
-        known = tuple(
-            f"{name}." for entry in stored for name in (entry.name, "optimizer", "random")
-        )
-        used = {name for names in stored.values() for name in names}
-        unused = [name for name in files if name not in used and not name.startswith(known)]
-        if unset and unused:
-            warnings.warn(
-                f"'{path}' lacks {len(unset)} of the model's parameters, such as '{unset[0]}', and "
-                f"has {len(unused)} tensors that the model lacks, such as '{unused[0]}'",
-                stacklevel=4,
-            )
+        # A base model has none of an adapter's weights, and an adapter none of the base's.
+        for trains in (True, False):
+            kind = [e for e in stored if e.is_parameter and e.requires_grad == trains]
+            unset = [entry.name for entry in kind if not stored[entry]]
+            if 0 < len(unset) < len(kind):
+                warnings.warn(
+                    f"'{path}' lacks {len(unset)} of the model's {len(kind)} "
+                    f"{'trainable' if trains else 'frozen'} parameters, such as '{unset[0]}', "
+                    "which keep their values",
+                    stacklevel=4,
+                )
 
 
 def _encode(path: FilePath) -> bytes:

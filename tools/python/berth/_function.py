@@ -51,6 +51,7 @@ class Function:
         suffix, inputs = self._signatures.select(args, kwargs)
         variant = self._variants[suffix]
         state = self._state.current(allow_hooks=True)
+        self._state.settings.require_unchanged()
         sources = {f"{variant.name}.{name}": x for name, x in inputs.items()} | state
         sources = {n: x for n, x in sources.items() if f"{n}.grad" in variant.backwards.writes}
         call = _Call(self, variant, inputs, state, list(sources))

@@ -81,7 +81,9 @@ def dequantize(model: _Model) -> _Model:
             if isinstance(each.module, Quantized) and each.key == "weight_codes"
         )
         if layers:
-            weight = nn.Parameter(next(iter(layers))._decode_weight().contiguous(), requires_grad=False)
+            weight = nn.Parameter(
+                next(iter(layers))._decode_weight().contiguous(), requires_grad=False
+            )
             for layer in layers:
                 layer._restore_weight(weight)
     return model

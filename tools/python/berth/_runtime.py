@@ -18,6 +18,7 @@ from ._slots import FixedSlots
 
 _API_VERSION = 1
 _LOAD_PARTIAL = 1
+_LOAD_IGNORE_EXTRA = 2
 
 
 class Role(enum.IntFlag):
@@ -120,7 +121,7 @@ _FUNCTIONS: dict[str, tuple[Any, ...]] = {  # The result's type, then the argume
     "berth_model_start_profile": (c_int, c_void_p),
     "berth_model_finish_profile": (c_int, c_void_p, c_char_p, POINTER(c_char_p)),
     "berth_model_save": (c_int, c_void_p, c_char_p, c_uint32),
-    "berth_model_load": (c_int, c_void_p, c_char_p, c_uint32, c_int),
+    "berth_model_load": (c_int, c_void_p, c_char_p, c_uint32, c_uint32),
     "berth_model_resume": (c_int, c_void_p, c_char_p),
     "berth_model_set_metadata": (c_int, c_void_p, c_char_p, c_char_p),
     "berth_model_run": (c_int, c_void_p, c_char_p),
@@ -221,12 +222,15 @@ class Instance:
             with self._lending(tensors):
                 self._check(self._api.berth_model_save(self._model, path, roles))
 
-    def load(self, path: bytes, roles: Role, tensors: Mapping[str, Tensor]) -> None:
+    def load(
+        self, path: bytes, roles: Role, tensors: Mapping[str, Tensor], *, ignore_extra: bool = True
+    ) -> None:
         """Overwrites those of the tensors that the file holds."""
+        mode = _LOAD_PARTIAL | (_LOAD_IGNORE_EXTRA if ignore_extra else 0)
         with self._on_device():
             self._begin_call({})
             with self._lending(tensors):
-                self._check(self._api.berth_model_load(self._model, path, roles, _LOAD_PARTIAL))
+                self._check(self._api.berth_model_load(self._model, path, roles, mode))
 
     def resume(
         self, path: bytes, tensors: Mapping[str, Tensor], numbers: Mapping[str, float]

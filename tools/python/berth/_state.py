@@ -8,14 +8,14 @@ from typing import Any
 import torch
 from torch import Tensor, nn
 
-from ._errors import BerthError
+from ._errors import COMPILE_AGAIN, BerthError
 from ._inputs import TensorSpec, is_aligned
+from ._settings import Settings
 from ._shapes import Signatures
 
 _Place = tuple[Mapping[str, Any], str]
 """A module's table of parameters, buffers or attributes, and a key of it."""
 
-COMPILE_AGAIN = "after the step was compiled; compile it again"
 _MODE = "train/eval mode"
 
 
@@ -56,6 +56,7 @@ class ModelState:
         self._by_name: dict[str, StateTensor] = {}
         self._by_identity: dict[int, StateTensor] = {}
         self._modules = dict(model.named_modules(remove_duplicate=False))
+        self.settings = Settings(self._modules)
         self._outlines = {name: _outline(module) for name, module in self._modules.items()}
         for path, module in self._modules.items():
             for table in (module._parameters, module._buffers):

@@ -111,6 +111,7 @@ class Step:
         with self._lock, torch.inference_mode(False), torch.no_grad():
             suffix, inputs = self._signatures.select(args, kwargs)
             state = self._state.current()
+            self._state.settings.require_unchanged()
             entry, numbers = f"train{suffix}", {}
             if self._instance.has("optimizer.call_weight"):
                 weight = _DEFAULT_WEIGHT if self._weight is None else self._weight
@@ -144,6 +145,7 @@ class Step:
         with self._lock, torch.inference_mode(False), torch.no_grad():
             suffix, inputs = self._signatures.select(args, kwargs)
             state = self._state.current(any_mode=True, allow_hooks=True)
+            self._state.settings.require_unchanged()
             return self._run(f"evaluate{suffix}", inputs, state, {}, {})
 
     def save(
@@ -160,7 +162,12 @@ class Step:
             self._checkpoints.save(path, metadata or {}, frozen=frozen)
 
     def load(
-        self, path: FilePath, *, weights_only: bool = False, mmap: bool = False
+        self,
+        path: FilePath,
+        *,
+        weights_only: bool = False,
+        mmap: bool = False,
+        ignore_extra: bool = False,
     ) -> dict[str, str]:
         """Resumes from a checkpoint, or loads the weights of any other file. Returns its metadata.
 
@@ -168,9 +175,12 @@ class Step:
             path: A safetensors file, Hugging Face's index of shards, or a folder with either.
             weights_only: Takes only the parameters and buffers of a checkpoint.
             mmap: Makes frozen weights views of the file, instead of copying them.
+            ignore_extra: Lets a file of weights hold tensors that the model lacks.
         """
         with self._lock, torch.inference_mode(False), torch.no_grad():
-            return self._checkpoints.load(path, weights_only=weights_only, mmap=mmap)
+            return self._checkpoints.load(
+                path, weights_only=weights_only, mmap=mmap, ignore_extra=ignore_extra
+            )
 
     @contextmanager
     def _updating(self) -> Iterator[None]:

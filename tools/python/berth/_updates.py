@@ -14,10 +14,10 @@ import torch
 from torch import Tensor
 from torch.optim import SGD, Adam, AdamW, Optimizer
 
-from ._errors import BerthError
+from ._errors import COMPILE_AGAIN, BerthError
 from ._inputs import TensorSpec, readable
 from ._masters import keep_state_wide
-from ._state import COMPILE_AGAIN, ModelState
+from ._state import ModelState
 
 _USE_GRAD = (
     "compile without an optimizer, so that a step adds to .grad, and call optimizer.step() yourself"

@@ -80,7 +80,7 @@ def _trace_each(
     entries = []
     for suffix, signature in signatures:
         try:
-            program = capture(state.model, signature, select(suffix))
+            program = capture(state, signature, select(suffix))
             entries.append(_trace(stem + suffix, kind, program, state, signature))
         except BerthError as error:
             if not suffix:
@@ -92,6 +92,7 @@ def _trace_each(
 def _finish(
     state: ModelState, groups: Mapping[str, int], entries: Sequence[tuple[Entry, Traced]]
 ) -> Imported:
+    state.settings.remember()
     state.tensors = [entry for entry in state.tensors if entry.spec.dtype in ELEMENT_TYPES]
     declarations = [_declare(entry, groups) for entry in state.tensors]
     ir = print_module(declarations, [entry for entry, _ in entries])

@@ -16,6 +16,7 @@ from torch.utils._python_dispatch import TorchDispatchMode
 
 from .._errors import BerthError
 from .._inputs import Signature
+from .._state import ModelState
 from .ir import Location
 from .substitutes import Substitutes
 
@@ -32,16 +33,17 @@ Select = Callable[[Any], list[Tensor]]
 class _Flat(nn.Module):
     """Tensors in and tensors out, which spares export the model's own containers and caches."""
 
-    def __init__(self, model: nn.Module, signature: Signature, select: Select) -> None:
+    def __init__(self, state: ModelState, signature: Signature, select: Select) -> None:
         super().__init__()
-        self.model = model
+        self.model = state.model
+        self._settings = state.settings
         self._signature = signature
         self._select = select
 
     def forward(self, *tensors: Tensor) -> list[Tensor]:
         args, kwargs = self._signature.arguments(tensors)
         try:
-            with Substitutes():
+            with Substitutes(), self._settings.watching():
                 results = self._select(self.model(*args, **kwargs))
         except GuardOnDataDependentSymNode as error:
             # Had export seen this error, it would have printed all of the graph so far.
@@ -54,14 +56,14 @@ class _Flat(nn.Module):
         return results
 
 
-def capture(model: nn.Module, signature: Signature, select: Select) -> ExportedProgram:
+def capture(state: ModelState, signature: Signature, select: Select) -> ExportedProgram:
     # Export would merge inputs that are one tensor, and bake in the strides of the examples.
     examples = tuple(
         spec.empty().requires_grad_(spec.name in signature.wrt) for spec in signature.tensors
     )
     try:
         with torch.inference_mode(False), torch.enable_grad():
-            return torch.export.export(_Flat(model, signature, select), examples, strict=False)
+            return torch.export.export(_Flat(state, signature, select), examples, strict=False)
     except BerthError as error:
         raise BerthError(str(error)) from None
     except Exception as error:

@@ -1,4 +1,4 @@
-#include "passes/buffers/PartialSums.h"
+#include "passes/buffers/DirectWrites.h"
 
 using namespace mlir;
 
@@ -26,6 +26,21 @@ SmallVector<Value> successorsOf(Value value, MayReplace mayReplace) {
 }
 
 } // namespace
+
+bool canWriteDirectly(plan::WriteOp write, plan::Role role, ArrayRef<Value> reads,
+                      Operation *lastCheck, MayReplace mayReplace) {
+  Operation *maker = write.getValue().getDefiningOp();
+  bool isState = role != plan::Role::output && role != plan::Role::saved;
+  if (!isa<plan::LaunchOp, plan::LoopOp>(maker) ||
+      (isState && lastCheck && maker->isBeforeInBlock(lastCheck)))
+    return false;
+  return llvm::all_of(reads, [&](Value old) {
+    return mayReplace(cast<OpResult>(write.getValue()), old) &&
+           llvm::none_of(old.getUsers(), [&](Operation *user) {
+             return maker->isBeforeInBlock(maker->getBlock()->findAncestorOpInBlock(*user));
+           });
+  });
+}
 
 SmallVector<Value> findPartialSums(plan::WriteOp write, plan::Role role, ArrayRef<Value> reads,
                                    Operation *lastCheck, MayReplace mayReplace) {

@@ -1,0 +1,138 @@
+// MLIR's parser and printer recurse once for each bracket, and an alias that names two others
+// doubles what they walk. So one pass over the tokens measures the text before the parser sees it.
+
+#include "compiler/ModelText.h"
+
+#include "compiler/Progress.h"
+#include "dialects/graph/GraphOps.h"
+
+#include "mlir/IR/Verifier.h"
+#include "mlir/Parser/Parser.h"
+#include "llvm/Support/WithColor.h"
+
+using namespace mlir;
+
+namespace berth {
+namespace {
+
+constexpr int64_t mostOps = 1'000'000;
+constexpr int64_t mostNesting = 256;
+constexpr int64_t mostAliasesInOne = 4096;
+
+class LimitScanner {
+public:
+  explicit LimitScanner(StringRef text) : rest(text) {}
+
+  /// Why the text is refused, or nothing. `place` is then the token that passed a limit.
+  std::optional<std::string> run() {
+    for (StringRef previous; takeToken(); previous = token)
+      if (std::optional<std::string> fault = consider(previous))
+        return fault;
+    return std::nullopt;
+  }
+
+  SMLoc place() const { return SMLoc::getFromPointer(token.data()); }
+
+private:
+  /// What an alias stands for, once all those in it are spelt out.
+  struct Expansion {
+    int64_t nesting = 0;
+    int64_t aliases = 1;
+  };
+
+  bool takeToken() {
+    while ((rest = rest.ltrim()).starts_with("//"))
+      rest = rest.drop_until([](char c) { return c == '\n' || c == '\r'; });
+    if (rest.empty())
+      return false;
+    auto isInWord = [](char c) { return llvm::isAlnum(c) || c == '_' || c == '.' || c == '$'; };
+    size_t length = rest.starts_with("->") ? 2 : 1;
+    if (rest[0] == '"') {
+      while (length < rest.size() && rest[length] != '"')
+        length += rest[length] == '\\' ? 2 : 1;
+      ++length;
+    } else if (StringRef("#!%@^").contains(rest[0])) {
+      length = rest.find_if_not([&](char c) { return isInWord(c) || c == '-'; }, 1);
+    } else if (isInWord(rest[0])) {
+      length = rest.find_if_not(isInWord);
+    }
+    token = rest.take_front(length);
+    rest = rest.substr(length);
+    return true;
+  }
+
+  /// The names of attributes have dots too, but follow a brace or a comma.
+  bool isOpName(StringRef previous) const {
+    return token.starts_with("\"graph.") ||
+           (llvm::isAlpha(token[0]) && token.contains('.') && previous != "{" && previous != ",");
+  }
+
+  std::optional<std::string> consider(StringRef previous) {
+    if (token == "affine_map" || token == "affine_set")
+      return "a model cannot hold an " + token.str();
+    if (isOpName(previous)) {
+      defining = nullptr;
+      if (++ops > mostOps)
+        return llvm::formatv("the model has more than the limit of {0:n} ops", mostOps);
+    }
+    nesting += StringRef("([{<").contains(token[0]);
+    nesting -= nesting > 0 && StringRef(")]}>").contains(token[0]);
+
+    Expansion named = {.aliases = 0};
+    if (token[0] == '#' || token[0] == '!') {
+      if (auto known = aliases.find(token); known != aliases.end())
+        named = known->second;
+      else if (nesting == 0)
+        defining = &aliases[token];
+    }
+    if (nesting + named.nesting > mostNesting)
+      return llvm::formatv("brackets nest deeper than the limit of {0}", mostNesting);
+    if (!defining)
+      return std::nullopt;
+    defining->nesting = std::max(defining->nesting, nesting + named.nesting);
+    defining->aliases += named.aliases;
+    if (defining->aliases > mostAliasesInOne)
+      return llvm::formatv("an alias stands for more than the limit of {0:n} others",
+                           mostAliasesInOne);
+    return std::nullopt;
+  }
+
+  StringRef rest;
+  StringRef token;
+  int64_t ops = 0;
+  int64_t nesting = 0;
+  llvm::StringMap<Expansion> aliases;
+  Expansion *defining = nullptr;
+};
+
+/// Their verifiers trust the passes that build them.
+LogicalResult refuseInternalOps(ModuleOp model) {
+  WalkResult walked = model.walk([](Operation *op) -> WalkResult {
+    if (isa<ModuleOp>(op) || isa<func::FuncDialect>(op->getDialect()) ||
+        (isa<graph::GraphDialect>(op->getDialect()) && !op->hasTrait<graph::Internal>()))
+      return success();
+    return emitError(op->getLoc()) << op->getName() << " may not appear in a model";
+  });
+  return failure(walked.wasInterrupted());
+}
+
+} // namespace
+
+OwningOpRef<ModuleOp> parseModel(llvm::SourceMgr &sources, MLIRContext &context) {
+  const llvm::MemoryBuffer &file = *sources.getMemoryBuffer(sources.getMainFileID());
+  LimitScanner scanner(file.getBuffer());
+  if (std::optional<std::string> fault = scanner.run()) {
+    // Without the line itself, which may be megabytes long.
+    auto [line, column] = sources.getLineAndColumn(scanner.place());
+    std::string place = llvm::formatv("{0}:{1}:{2}", file.getBufferIdentifier(), line, column);
+    Progress::clear();
+    llvm::WithColor::error(llvm::errs(), place) << *fault << "\n";
+    return nullptr;
+  }
+  auto model = parseSourceFile<ModuleOp>(sources, {&context, /*verifyAfterParse=*/false});
+  if (!model || failed(refuseInternalOps(*model)) || failed(verify(*model)))
+    return nullptr;
+  return model;
+}
+
+} // namespace berth

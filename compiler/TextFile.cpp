@@ -1,0 +1,50 @@
+#include "compiler/TextFile.h"
+
+#include "compiler/Sizes.h"
+
+#include "llvm/ADT/ScopeExit.h"
+#include "llvm/Support/ConvertUTF.h"
+#include "llvm/Support/FileSystem.h"
+
+namespace fs = llvm::sys::fs;
+
+namespace berth {
+namespace {
+
+/// In pieces, since a pipe has no size to check beforehand.
+llvm::Expected<std::string> readBytes(llvm::StringRef path) {
+  llvm::Expected<fs::file_t> file = fs::openNativeFileForRead(path);
+  if (!file)
+    return llvm::errorCodeToError(llvm::errorToErrorCode(file.takeError()));
+  llvm::scope_exit close([&] { std::ignore = fs::closeFile(*file); });
+  std::string bytes;
+  std::vector<char> piece(size_t{64} << 10);
+  for (size_t count = 0;; bytes.append(piece.data(), count)) {
+    if (llvm::Error error = fs::readNativeFile(*file, piece).moveInto(count))
+      return error;
+    if (count == 0)
+      return bytes;
+    if (std::cmp_greater(bytes.size() + count, mostTextBytes))
+      return llvm::createStringError("it is larger than the limit of " + formatSize(mostTextBytes));
+  }
+}
+
+} // namespace
+
+llvm::Expected<std::string> readTextFile(llvm::StringRef path) {
+  llvm::Expected<std::string> text = readBytes(path);
+  if (!text)
+    return text;
+  std::string converted;
+  if (llvm::ArrayRef<char> bytes(text->data(), text->size());
+      llvm::hasUTF16ByteOrderMark(bytes) && bytes.size() % 2 == 0 &&
+      llvm::convertUTF16ToUTF8String(bytes, converted))
+    *text = std::move(converted);
+  if (text->find('\0') != std::string::npos)
+    return llvm::createStringError("it is not text");
+  if (llvm::StringRef mark = "\xef\xbb\xbf"; text->starts_with(mark))
+    text->erase(0, mark.size());
+  return text;
+}
+
+} // namespace berth
