@@ -60,10 +60,18 @@ def kinked(d, x):
     return d.choice(forms.split("; ")).replace("X", x.name)
 
 
+@among(OPERATIONS, 1)
+def stepped(d, x):
+    require(is_clear_of(x.tensor - (2 * x.tensor).round() / 2, 0))
+    forms = "X * X.floor(); X * X.ceil(); X * X.trunc(); X + X.round(); X.fmod(0.5); X % 1.5"
+    return d.choice([*forms.split("; "), "X * (X.long() % 3)"]).replace("X", x.name)
+
+
 @among(OPERATIONS, 8)
 def binary(d, x):
     x, y = d.sample([x, d.partner(x.shape)], 2)
     forms = ["X + Y", "X + Y", "X - Y", "X * Y", "X * Y", "X / (Y * Y + 1)", "X.add(Y, alpha=0.5)"]
+    forms += ["X.atan2(Y * Y + 1)", "(X * X + 1) ** Y.tanh()"]
     if is_clear_of(x.tensor - y.tensor, 0):
         forms += ["torch.maximum(X, Y)", "torch.minimum(X, Y)", "torch.where(X > Y, X * 2, Y)"]
     return d.choice(forms).replace("X", x.name).replace("Y", y.name)
@@ -72,6 +80,8 @@ def binary(d, x):
 @among(OPERATIONS, 1)
 def masked(d, x):
     mask = f"{d.indices(d.broadcastable(x.shape), 2)} == 1"
+    if d.chance(0.5):
+        mask = f"({mask}) {d.choice('&|^')} ~({d.indices(d.broadcastable(x.shape), 3)} < 1)"
     where = f"torch.where({mask}, {x}, {d.partner(x.shape)})"
     return d.choice([where, f"{x}.masked_fill({mask}, 0.25)", f"{x}.tril({d.randint(-1, 1)})"])
 
@@ -89,6 +99,8 @@ def reduction(d, x):
     names = ["sum", "mean", "mean", "logsumexp", "var"]
     if len(axes) == 1 and has_no_ties(x.tensor, axes[0]):
         names += ["amax", "amin"]
+    if d.chance(0.1):
+        return f"({x}.tanh() / 4 + 1).prod({axes[0]})"
     return f"{x}.{d.choice(names)}({axes}, keepdim={d.chance(0.5)})"
 
 
@@ -177,6 +189,19 @@ def linear(d, x):
     return f"F.linear({x}, {d.weight((width, depth), depth)}, {d.optional_weight((width,))})"
 
 
+@among(OPERATIONS, 1)
+def quantized_linear(d, x):
+    """Any bytes are codes, of 4 bits or of 8."""
+    forward, other = d.chance(0.6), d.choice(range(1, 70))
+    rows, columns = (other, x.shape[-1]) if forward else (x.shape[-1], other)
+    require(rows * columns > 0)
+    blocks, block_bytes = -(-columns // 64), d.choice([32, 64])
+    codes = d.leaf("buffer", (rows, blocks * block_bytes), below=256, dtype=torch.int8)
+    scales = d.leaf("buffer", (rows, blocks), scale=0.25 if block_bytes == 32 else 0.002)
+    weight = f"decode({codes}, {scales}.float(), {columns}).to({x}.dtype)"
+    return f"F.linear({x}, {weight})" if forward else f"{x} @ {weight}"
+
+
 @among(OPERATIONS, 2)
 def product(d, x):
     require(x.rank > 1)
@@ -260,6 +285,14 @@ def mean_loss(d, x):
     target = d.leaf("input", x.shape)
     forms = [f"({x} * {target}).sum() / {count**0.5:.3g}", f"({x} - {target}).square().mean()"]
     return d.choice([*forms, f"F.mse_loss({x}, {target})", f"({x} * {target}).mean().cos()"])
+
+
+@among(LOSSES, 1)
+def loss_after_dropout(d, x):
+    """Only here, since the mask would move later values onto their kinks."""
+    require(is_clear_of(x.tensor, 0))
+    dropped = f"dropout({x}, {d.leaf('buffer', x.shape, below=2, dtype=torch.bool)})"
+    return f"({dropped} - {d.leaf('input', x.shape)}).square().mean()"
 
 
 @among(LOSSES, 2)

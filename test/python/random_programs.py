@@ -8,7 +8,18 @@ import torch
 import torch.nn.functional as F
 from torch import nn
 
+from berth._codes import decode
+
 _NAME = re.compile(r"\b[vw]\d+\b")
+
+
+def _dropout(x, kept):
+    """Berth draws a mask and leaves it in `kept`. Eager uses the mask that it finds there."""
+    if not torch.compiler.is_exporting():
+        return x * kept / 0.75
+    result = F.dropout(x, 0.25)
+    kept.copy_(result != 0)
+    return result
 
 
 @dataclass(frozen=True)
@@ -18,11 +29,12 @@ class Leaf:
     below: int | None = None  # With this, its elements are indices.
     scale: float = 1
     positive: bool = False
+    dtype: torch.dtype = torch.int64  # Of indices.
 
     def make(self, seed):
         generator = torch.Generator().manual_seed(seed)
         if self.below is not None:
-            return torch.randint(self.below, self.shape, generator=generator)
+            return torch.randint(self.below, self.shape, generator=generator).to(self.dtype)
         values = torch.randn(self.shape, generator=generator) * self.scale
         return values.abs() + 0.5 if self.positive else values
 
@@ -67,7 +79,7 @@ class Program:
 
     def run(self, tensors):
         """Every value by its name, and "loss"."""
-        names = {"torch": torch, "F": F, **tensors}
+        names = {"torch": torch, "F": F, "decode": decode, "dropout": _dropout, **tensors}
         exec(self.source, names)
         return {name: x for name, x in names.items() if name == "loss" or _NAME.fullmatch(name)}
 

@@ -1,5 +1,6 @@
-"""Random models, trained in random ways at random budgets, against eager. Dead memory is poisoned.
+"""Random models, trained in random ways at random budgets, against eager.
 
+Each runs on the CPU and in the CUDA simulator, with dead memory poisoned.
 `--programs 1000:2000` chooses other seeds. A failure is cut down before it is shown.
 """
 
@@ -12,6 +13,7 @@ import pytest
 import torch
 
 import berth
+from berth import _importer
 from berth._matching import mismatches
 from random_drafts import generate
 from random_programs import Leaf, Line, Model, Program, shrink
@@ -46,8 +48,9 @@ class Training:
             return torch.optim.SGD(trained, lr=1, momentum=0.9)
         return None
 
-    def in_eager(self, program, dtype):
+    def in_eager(self, program, dtype, masks):
         model = Model(program, dtype)
+        model.load_state_dict(masks, strict=False)
         optimizer = self.optimizer_of(model)
         loss = model(**model.inputs)
         loss.backward()
@@ -88,10 +91,12 @@ def results_of(model, optimizer, loss):
     return {"loss": loss.detach()}, gradients, model.state_dict()
 
 
-def references_of(program, training):
+def references_of(program, training, masks=None):
     """Eager's results in f32 and f64, or None if they are no standard to hold another to."""
     try:
-        eager, exact = (training.in_eager(program, t) for t in (torch.float32, torch.float64))
+        eager, exact = (
+            training.in_eager(program, t, masks or {}) for t in (torch.float32, torch.float64)
+        )
     except (AttributeError, RuntimeError, ValueError):  # Such as when no loss has a gradient.
         return None
     rounded, true = (torch.cat([x.flatten() for x in each[1].values()]) for each in (eager, exact))
@@ -99,12 +104,15 @@ def references_of(program, training):
 
 
 def fault_in(program, training):
-    if not (references := references_of(program, training)):
+    if not references_of(program, training):
         return None
     try:
         actual = training.in_berth(program)
     except Exception as error:
         return f"raised: {type(error).__name__}: {error}"
+    masks = {name: x for name, x in actual[2].items() if x.dtype == torch.bool}
+    if not (references := references_of(program, training, masks)):
+        return None
     found = [x for group in zip(actual, *references, strict=True) for x in mismatches(*group)]
     return "wrong: " + "; ".join(map(str, found)) if found else None
 
@@ -130,11 +138,25 @@ def assert_matches_eager(program, training):
     pytest.fail(f"{fault_in(program, training)}\n{training}\n{program}", pytrace=False)
 
 
-def test_a_random_program_matches_eager(number, target, monkeypatch):
+def test_a_random_program_matches_eager(number, request, monkeypatch):
     monkeypatch.setenv("BERTH_POISON_ARENA", "1")
-    training = replace(Training.drawn(number), target=target.removesuffix("-simulator"))
+    training = Training.drawn(number)
     programs = (generate(100 * number + attempt) for attempt in itertools.count())
-    assert_matches_eager(next(x for x in programs if references_of(x, training)), training)
+    program = next(x for x in programs if references_of(x, training))
+
+    # Tracing takes as long as a build, and depends on neither the target nor the budget.
+    capture, captured = _importer.capture, []
+
+    def capture_once(state, signature, select):
+        if state.model.program is not program or training.mode == "function":
+            return capture(state, signature, select)
+        captured[:] = captured or [capture(state, signature, select)]
+        return captured[0]
+
+    monkeypatch.setattr(_importer, "capture", capture_once)
+    assert_matches_eager(program, training)
+    request.getfixturevalue("simulator")
+    assert_matches_eager(program, replace(training, target="cuda"))
 
 
 def test_a_failure_is_cut_down_to_its_cause():

@@ -192,6 +192,18 @@ void waitForAllStreams() {
     waitFor(stream->now());
 }
 
+std::function<void()> bindCopies(void (*kernel)(), void *const *arguments,
+                                 std::initializer_list<size_t> sizes,
+                                 void (*call)(void (*)(), const void *const *)) {
+  std::vector<std::shared_ptr<std::max_align_t[]>> owners;
+  std::vector<const void *> copies;
+  for (size_t bytes : sizes) {
+    owners.emplace_back(new std::max_align_t[(bytes / sizeof(std::max_align_t)) + 1]);
+    copies.push_back(std::memcpy(owners.back().get(), *arguments++, bytes));
+  }
+  return [kernel, call, owners, copies] { call(kernel, copies.data()); };
+}
+
 cudaError_t launch(Launch kernel, cudaStream_t stream) {
   if (!machine().hasCode)
     return reject(cudaErrorNoKernelImageForDevice, "the code is for another architecture");

@@ -9,7 +9,6 @@
 #include <cstring>
 #include <functional>
 #include <source_location>
-#include <tuple>
 #include <type_traits>
 #include <utility>
 #include <vector>
@@ -161,6 +160,12 @@ struct Launch {
 
 cudaError_t launch(Launch kernel, cudaStream_t stream);
 
+/// Makes `call(kernel, copies of the arguments)` a function. A tuple and a std::function for each
+/// kernel would be more than half of the time that a model takes to compile.
+std::function<void()> bindCopies(void (*kernel)(), void *const *arguments,
+                                 std::initializer_list<size_t> sizes,
+                                 void (*call)(void (*)(), const void *const *));
+
 /// Finds pointers, and those of views.
 template <typename T>
 void collectPointers(const T &argument, std::vector<PointerArgument> &pointers) {
@@ -197,9 +202,14 @@ cudaError_t cudaLaunchKernel(void (*kernel)(Parameters...), dim3 grid, dim3 bloc
   static_assert((std::is_trivially_copyable_v<Parameters> && ...));
   berth::simulator::Launch launch{grid, block, sharedBytes, (sizeof(Parameters) + ... + 0), {}, {}};
   [&]<size_t... I>(std::index_sequence<I...>) {
-    std::tuple<Parameters...> copies(*static_cast<Parameters *>(arguments[I])...);
-    (berth::simulator::collectPointers(std::get<I>(copies), launch.pointers), ...);
-    launch.thread = [kernel, copies] { std::apply(kernel, copies); };
+    (berth::simulator::collectPointers(*static_cast<Parameters *>(arguments[I]), launch.pointers),
+     ...);
+    launch.thread = berth::simulator::bindCopies(
+        reinterpret_cast<void (*)()>(kernel), arguments, {sizeof(Parameters)...},
+        [](void (*erased)(), [[maybe_unused]] const void *const *copies) {
+          reinterpret_cast<void (*)(Parameters...)>(erased)(
+              *static_cast<const Parameters *>(copies[I])...);
+        });
   }(std::index_sequence_for<Parameters...>());
   return berth::simulator::launch(std::move(launch), stream);
 }
