@@ -48,6 +48,13 @@ if(NOT CMAKE_BUILD_TYPE)
 endif()
 add_compile_options("$<$<COMPILE_LANGUAGE:C,CXX>:-Wall;-Wextra;-Wno-unused-parameter>")
 
+option(BERTH_FUZZ "Instrument everything for the fuzzers of test/fuzz" OFF)
+if(BERTH_FUZZ)
+  # MLIR has no type information for the check of virtual calls.
+  string(APPEND CMAKE_CXX_FLAGS " -fsanitize=fuzzer-no-link,address,undefined -fno-sanitize=vptr"
+    " -fno-sanitize-recover=all")
+endif()
+
 include(CheckLinkerFlag)
 check_linker_flag(CXX -fuse-ld=lld BERTH_HAVE_LLD)
 if(BERTH_HAVE_LLD)

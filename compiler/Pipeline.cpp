@@ -52,6 +52,7 @@ void buildPipeline(mlir::OpPassManager &passes, const PlanOptions &options, Jour
   watch(Moment::FrozenPruned);
   passes.addPass(createWidenBf16());
   passes.addPass(createSimplify({.expandLayers = true}));
+  passes.addPass(createCheckTotals());
   passes.addPass(createFoldIntoRoutines());
   watch(Moment::LayersExpanded);
   passes.addPass(createPruneSaved());

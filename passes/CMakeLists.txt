@@ -31,6 +31,7 @@ berth_library(BerthPasses
   kernels/Storage.cpp
   kernels/Workspace.cpp
   model/CheckModel.cpp
+  model/CheckTotals.cpp
   model/GuardIndices.cpp
   model/SeedRandom.cpp
   optimizer/AccumulateGradients.cpp

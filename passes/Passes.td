@@ -81,6 +81,10 @@ def PruneFrozen : ModulePass<"prune-frozen"> {
   let summary = "Drops gradient work that reaches no trainable parameter";
 }
 
+def CheckTotals : ModulePass<"check-totals"> {
+  let summary = "Rejects a model whose bytes or FLOPs could overflow 64 bits";
+}
+
 def FoldIntoRoutines : ModulePass<"fold-into-routines"> {
   let summary = "Lets matmul and scatter scale, transpose and accumulate their results";
 }

@@ -158,8 +158,7 @@ struct Product {
     call.operands.push_back({.use = hasAddend() ? &op->getOpOperand(addend) : nullptr,
                              .absentType = getElementTypeOrSelf(op->getResult(0)),
                              .overwritable = true});
-    call.flops =
-        2 * llvm::product_of(shape(features).drop_back()) * llvm::product_of(shape(weight));
+    call.flops = flopsOfProducts(shape(features).drop_back(), llvm::product_of(shape(weight)));
     return call;
   }
 };

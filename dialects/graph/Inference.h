@@ -7,7 +7,7 @@
 
 namespace berth::graph {
 
-/// No tensor may be larger, so that no size, offset or count of FLOPs can overflow.
+/// No tensor may be larger, so that no size or offset within one can overflow.
 inline constexpr int64_t maxElements = int64_t{1} << 40;
 
 /// Whether `type` is a statically shaped tensor of at most `maxElements`; if not, says why.

@@ -111,7 +111,7 @@ RoutineCall QuantizedGemmOp::getRoutineCall() {
                         .shape = Shape(getType().getShape()),
                         .absentType = getType().getElementType(),
                         .overwritable = true}},
-          .flops = 2 * getType().getNumElements() * shapeOf(getLhs()).back()};
+          .flops = flopsOfProducts(getType().getShape(), shapeOf(getLhs()).back())};
 }
 
 } // namespace berth::graph

@@ -36,7 +36,16 @@ struct RoutineCall {
   /// For each result, the operand whose order of axes it follows, with the last axis kept
   /// innermost. Results past the end are row-major.
   llvm::SmallVector<unsigned> resultsLike = {};
-  int64_t flops = 0;
+  /// Not an integer, since nothing has yet checked that it fits one.
+  double flops = 0;
 };
+
+/// Those of `results` sums of `terms` products each.
+inline double flopsOfProducts(llvm::ArrayRef<int64_t> results, int64_t terms) {
+  double flops = 2 * static_cast<double>(terms);
+  for (int64_t size : results)
+    flops *= static_cast<double>(size);
+  return flops;
+}
 
 } // namespace berth::graph

@@ -20,7 +20,7 @@ RoutineCall GemmOp::getRoutineCall() {
                         .shape = Shape(getType().getShape()),
                         .absentType = getType().getElementType(),
                         .overwritable = true}},
-          .flops = 2 * getType().getNumElements() * shapeOf(getLhs()).back()};
+          .flops = flopsOfProducts(getType().getShape(), shapeOf(getLhs()).back())};
 }
 
 /// FLOPs are counted as PyTorch counts them: dense, whatever the mask.
@@ -45,7 +45,7 @@ static RoutineCall attentionCall(Op op, StringRef callee, int64_t keyProducts,
                     .shape = scores,
                     .absentType = builder.getI1Type()},
                    {.use = optionalUse(op.getSeedsMutable()), .absentType = builder.getI64Type()}},
-      .flops = 2 * llvm::product_of(scores) * features};
+      .flops = flopsOfProducts(scores, features)};
 }
 
 RoutineCall AttentionForwardOp::getRoutineCall() {

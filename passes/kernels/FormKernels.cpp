@@ -210,7 +210,7 @@ private:
     auto kernel = plan::RoutineOp::create(
         detached, routine.getLoc(), call.callee, b.getFunctionType(inputTypes, resultTypes),
         call.callee, call.settingsType, b.getArrayAttr(settings), b.getArrayAttr(views), overwrites,
-        call.flops, workspaceBytes(routine, target));
+        static_cast<int64_t>(call.flops), workspaceBytes(routine, target));
     launch(routine.getLoc(), kernel.getOperation(), inputs, routine->getResults())
         ->setDiscardableAttrs(routine->getDiscardableAttrDictionary());
   }

@@ -129,8 +129,8 @@ private:
   bool isWorthStoring(Value value, const Formula &formula) {
     int64_t work = formula.work();
     Demand demand = demandFor(value);
-    if (work > mostWork || formula.reads.size() > mostReads || formula.instances > mostInstances ||
-        (work >= costlyWork && demand.repeated))
+    if (work > mostWork || std::ssize(formula.ops) > mostWork || formula.reads.size() > mostReads ||
+        formula.instances > mostInstances || (work >= costlyWork && demand.repeated))
       return true;
     if (demand.lastStretch == stretches.at(value.getDefiningOp()))
       return false;
@@ -165,6 +165,21 @@ void copyCarriedValues(func::FuncOp entry) {
   });
 }
 
+/// Kernels are built by a recursion through views, whose depth this bounds.
+void breakChainsOfViews(func::FuncOp entry) {
+  constexpr int64_t mostViews = 64;
+  DenseMap<Value, int64_t> depths;
+  entry.walk([&](graph::ViewLike view) {
+    OpOperand &source = view->getOpOperand(0);
+    if (depths.lookup(source.get()) == mostViews) {
+      OpBuilder b(view);
+      source.set(graph::CopyOp::create(b, view.getLoc(), source.get()));
+    }
+    int64_t depth = depths.lookup(source.get()) + 1;
+    depths[view->getResult(0)] = depth;
+  });
+}
+
 } // namespace
 
 void Storage::dissolveSaves(func::FuncOp entry) {
@@ -185,6 +200,7 @@ void Storage::dissolveSaves(func::FuncOp entry) {
 Storage::Storage(func::FuncOp entry) {
   dissolveSaves(entry);
   copyCarriedValues(entry);
+  breakChainsOfViews(entry);
   entry.walk([&](Operation *op) {
     if (isa<plan::ReadOp, plan::LoopOp, graph::Routine, graph::Reduction, graph::CopyOp>(op))
       for (Value result : op->getResults())

@@ -146,6 +146,23 @@ LogicalResult foldLogic(Op op, PatternRewriter &rewriter) {
   return failure();
 }
 
+/// An element of a concatenation costs a test for each part, and its kernel an argument. So one of
+/// many parts, such as the stacked outputs of a recurrence, becomes a tree.
+LogicalResult splitWideConcat(graph::ConcatOp op, PatternRewriter &rewriter) {
+  constexpr size_t mostParts = 32;
+  constexpr size_t partsInGroup = 16;
+  if (op.getInputs().size() <= mostParts)
+    return failure();
+  SmallVector<Value> groups;
+  for (ValueRange rest = op.getInputs(); !rest.empty();) {
+    ValueRange parts = rest.take_front(partsInGroup);
+    groups.push_back(graph::ConcatOp::create(rewriter, op.getLoc(), parts, op.getAxisAttr()));
+    rest = rest.drop_front(parts.size());
+  }
+  rewriter.replaceOpWithNewOp<graph::ConcatOp>(op, groups, op.getAxisAttr());
+  return success();
+}
+
 struct Simplify : impl::SimplifyBase<Simplify> {
   using SimplifyBase::SimplifyBase;
 
@@ -155,6 +172,7 @@ struct Simplify : impl::SimplifyBase<Simplify> {
       patterns.add<FoldEmpty, FoldSplatArithmetic, DelayBroadcast, FoldIdleReduction>(
           &getContext());
       patterns.add(foldLogic<graph::AndOp, false>).add(foldLogic<graph::OrOp, true>);
+      patterns.add(splitWideConcat);
       graph::PowOp::getCanonicalizationPatterns(patterns, &getContext());
       addExpansionPattern(patterns, expandLayers);
       applyPatterns(entry, std::move(patterns));

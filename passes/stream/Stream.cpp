@@ -31,6 +31,7 @@ namespace {
 
 /// How many of forward's last heavy ops are tried as the seed of the whole step.
 constexpr size_t mostStepSeeds = 4;
+constexpr int64_t mostSeedsInSlab = 128;
 
 class BlockStreamer {
 public:
@@ -144,8 +145,9 @@ private:
            });
   }
 
-  Slab findSealed(OpResult seed, int64_t large) const {
+  Slab findSealed(OpResult seed, int64_t large) {
     bool beforeTurn = turn && isForward(seed.getOwner());
+    Slab longest;
     for (bool across : {true, false}) {
       if (across && !(joint && beforeTurn))
         continue;
@@ -153,9 +155,25 @@ private:
         Slab slab = grow(seed, axis, {large, across});
         if (!leaks(slab, large, /*redoSaves=*/beforeTurn && !across))
           return slab;
+        if (slab.members.size() > longest.members.size())
+          longest = std::move(slab);
       }
     }
+    thinOutSeedsIn(longest, bytesOf(seed));
     return {};
+  }
+
+  /// In a long chain of results of one size, such as a recurrence, each seed would scan the rest
+  /// again and fail alike. So of those in a slab that failed, only the middle one is tried.
+  void thinOutSeedsIn(const Slab &failed, int64_t bytes) {
+    auto isAlike = [&](Operation *op) {
+      return failed.contains(op) && bytesOf(op->getResult(0)) == bytes;
+    };
+    if (failed.countHeavy() <= mostSeedsInSlab)
+      return;
+    int64_t stride = llvm::count_if(untried, isAlike) / 2 + 1;
+    int64_t seen = 0;
+    std::erase_if(untried, [&](Operation *op) { return isAlike(op) && ++seen % stride != 0; });
   }
 
   /// The heavy ops that it adds to backward need a loop of their own, and so become seeds.

@@ -3,6 +3,7 @@
 import functools
 import re
 from collections.abc import Iterator, Sequence
+from graphlib import CycleError, TopologicalSorter
 from pathlib import Path
 
 ROOT = Path(__file__).resolve().parents[2]
@@ -68,8 +69,17 @@ def find_violations(file: Path) -> Iterator[str]:
             yield f"{name}:{line}: error: {folder}/ may not include '{header}', only {allowed}"
 
 
+def find_cycle(files: Sequence[Path]) -> Iterator[str]:
+    included = {file.relative_to(ROOT): [name for _, name in read_includes(file)] for file in files}
+    try:
+        TopologicalSorter(included).prepare()
+    except CycleError as error:
+        yield f"error: a cycle of includes: {' <- '.join(map(str, error.args[1]))}"
+
+
 def check_layout(files: Sequence[Path]) -> bool:
     violations = [violation for file in files for violation in find_violations(file)]
+    violations += find_cycle(files)
     for violation in violations:
         print(violation)
     return not violations

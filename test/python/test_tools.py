@@ -1,0 +1,36 @@
+"""The tools that check the project itself."""
+
+import runpy
+
+import pytest
+
+from manual import ROOT
+
+
+def test_each_planted_fault_still_fits_the_source():
+    for edits, _ in runpy.run_path(str(ROOT / "test/faults/plant.py"))["FAULTS"].values():
+        for file, old, _ in edits:
+            assert (ROOT / file).read_text().count(old) == 1, (file, old)
+
+
+@pytest.mark.parametrize(
+    ("includes", "message"),
+    [
+        ({"passes/a.h": "dialects/b.h", "dialects/b.h": "vector"}, ""),
+        ({"dialects/b.h": "passes/a.h"}, "dialects/ may not include 'passes/a.h'"),
+        ({"runtime/a.h": "llvm/ADT/ArrayRef.h"}, "runtime/ may not include"),
+        ({"passes/a.h": "passes/b.h", "passes/b.h": "passes/a.h"}, "a cycle of includes: passes/"),
+    ],
+)
+def test_the_lint_refuses_includes_that_point_back(
+    includes, message, tmp_path, capsys, monkeypatch
+):
+    monkeypatch.syspath_prepend(ROOT / "tools/lint")
+    import includes as lint
+
+    monkeypatch.setattr(lint, "ROOT", tmp_path)
+    for name, header in includes.items():
+        (tmp_path / name).parent.mkdir(exist_ok=True)
+        (tmp_path / name).write_text(f'#include "{header}"\n')
+    assert lint.check_layout([tmp_path / name for name in includes]) == (not message)
+    assert message in capsys.readouterr().out
