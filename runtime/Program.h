@@ -12,6 +12,28 @@
 
 namespace berth::runtime {
 
+/// A constant array. Making a std::span of each kind takes a compiler longer than all the rest of
+/// a small model's tables.
+template <typename T>
+class Table {
+public:
+  constexpr Table() = default;
+  template <size_t Count>
+  constexpr Table(const T (&rows)[Count]) : rows(rows), count(Count) {}
+
+  const T *data() const { return rows; }
+  size_t size() const { return count; }
+  bool empty() const { return count == 0; }
+  const T *begin() const { return rows; }
+  const T *end() const { return rows + count; }
+  const T &back() const { return rows[count - 1]; }
+  const T &operator[](size_t index) const { return rows[index]; }
+
+private:
+  const T *rows = nullptr;
+  size_t count = 0;
+};
+
 struct Initializer {
   enum Kind : uint8_t {
     None,
@@ -78,18 +100,18 @@ struct Check {
   const char *source;
   const char *module;
   const char *tensor; ///< The binding that holds the indices, unless they are computed.
-  std::span<const int64_t> shape;
+  Table<int64_t> shape;
 };
 
 struct Entry {
   berth_entry_info info;
-  std::span<const Launch> launches;
-  std::span<const Address> arguments; ///< Of all launches, one after another.
-  std::span<const Check> checks;
-  std::span<const uint32_t> reads; ///< The bindings that need a value beforehand, in order.
-  std::span<const uint32_t> writes;
+  Table<Launch> launches;
+  Table<Address> arguments; ///< Of all launches, one after another.
+  Table<Check> checks;
+  Table<uint32_t> reads; ///< The bindings that need a value beforehand, in order.
+  Table<uint32_t> writes;
   /// If it is data-parallel: for each bucket, the count of launches that complete it. Ascending.
-  std::span<const uint32_t> bucketsReady = {};
+  Table<uint32_t> bucketsReady = {};
 };
 
 /// Accumulators that follow each other among the bindings, and so in the block.
@@ -102,7 +124,7 @@ struct Accumulation {
   int64_t calls = 0; ///< For each update; 0 if training entries update by themselves.
   bool isDataParallel = false;
   uint32_t update = 0; ///< The entry.
-  std::span<const Bucket> buckets = {};
+  Table<Bucket> buckets = {};
 };
 
 /// Its first element is the seed.
@@ -118,12 +140,12 @@ struct berth_program { // NOLINT(readability-identifier-naming): named by the C 
   uint64_t instructions = 0; ///< What the kernels need of the CPU; see Instructions.h.
   size_t alignment;
   size_t arenaBytes;
-  std::span<const berth::runtime::Binding> bindings;
-  std::span<const berth::runtime::Name> names; ///< Sorted bytewise.
-  std::span<const berth::runtime::Entry> entries;
-  std::span<const berth::runtime::Site> sites = {};
+  berth::runtime::Table<berth::runtime::Binding> bindings;
+  berth::runtime::Table<berth::runtime::Name> names; ///< Sorted bytewise.
+  berth::runtime::Table<berth::runtime::Entry> entries;
+  berth::runtime::Table<berth::runtime::Site> sites = {};
   berth::runtime::Accumulation accumulation = {};
-  std::span<const berth::runtime::QuantizedWeight> quantizedWeights = {};
+  berth::runtime::Table<berth::runtime::QuantizedWeight> quantizedWeights = {};
 
   /// Null if no binding has the name or alias.
   const berth::runtime::Binding *find(std::string_view name) const;

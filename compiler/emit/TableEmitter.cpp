@@ -63,11 +63,6 @@ std::string initializerText(Attribute initializer) {
   return text + "}";
 }
 
-/// With a count, since std::span is slow to compile for each new size of array.
-std::string spanOf(const std::string &array) {
-  return array == "{}" ? array : formatv("{{{0}, std::size({0})}", array).str();
-}
-
 /// A call of a kernel of runtime/Poison.h.
 struct PoisonCall {
   StringRef kernel;
@@ -132,9 +127,9 @@ public:
     SmallVector<std::string> rows;
     for (auto entry : module.getOps<func::FuncOp>())
       rows.push_back(emitEntry(entry, std::to_string(rows.size()), report.target.kind));
-    std::string entries = emitSpan("Entry", "entries", rows);
+    std::string entries = emitTable("Entry", "entries", rows);
     std::string accumulation = emitAccumulation(report);
-    std::string siteTable = emitSpan("Site", "sites", sites.rows());
+    std::string siteTable = emitTable("Site", "sites", sites.rows());
 
     bool isCuda = report.target.kind == TargetKind::Cuda;
     out << "constexpr berth_program program = {\n"
@@ -163,10 +158,6 @@ private:
       out << "    " << row << "\n";
     out << "};\n\n";
     return name.str();
-  }
-
-  std::string emitSpan(StringRef type, const Twine &name, ArrayRef<std::string> rows) {
-    return spanOf(emitTable(type, name, rows));
   }
 
   std::string emitShape(ArrayRef<int64_t> shape) {
@@ -214,7 +205,7 @@ private:
           bindingNumbers.at(codes.getSymNameAttr()), bindingNumbers.at(scales),
           source.getAs<BoolAttr>("transposed").getValue()));
     }
-    return emitSpan("QuantizedWeight", "quantizedWeights", rows);
+    return emitTable("QuantizedWeight", "quantizedWeights", rows);
   }
 
   std::string emitBindings() {
@@ -233,7 +224,7 @@ private:
     }
     out << "\n// {name, role, type, rank, shape, bytes, aliases, is initialized}, initializer, "
            "host\n";
-    return emitSpan("Binding", "bindings", rows);
+    return emitTable("Binding", "bindings", rows);
   }
 
   std::string emitNames() {
@@ -246,7 +237,7 @@ private:
     SmallVector<std::string> rows;
     for (auto [name, index] : sorted)
       rows.push_back(formatv("{{{0}, {1}},", stringLiteral(name), index));
-    return emitSpan("Name", "names", rows);
+    return emitTable("Name", "names", rows);
   }
 
   /// Returns the program's field, if it has one.
@@ -264,7 +255,7 @@ private:
     return formatv("    .accumulation = {{{0}, {1}, {2}, {3}},\n", report.accumulation->calls,
                    report.accumulation->isDataParallel,
                    std::distance(entries.begin(), llvm::find(entries, update)),
-                   emitSpan("Bucket", "buckets", rows));
+                   emitTable("Bucket", "buckets", rows));
   }
 
   /// Where a tensor lies, or where a buffer starts.
@@ -301,7 +292,7 @@ private:
     }
     Origin origin = describe(launch.getLoc());
     return formatv("{{{0}, {1}, {2}, {3}, {4}},", index, stringLiteral(origin.source),
-                   stringLiteral(origin.module), stringLiteral(tensor), spanOf(emitShape(shape)));
+                   stringLiteral(origin.module), stringLiteral(tensor), emitShape(shape));
   }
 
   /// Returns "count, table".
@@ -325,7 +316,7 @@ private:
       return "{}";
     out << formatv("constexpr uint32_t {0}[] = {{{1}};\n\n", name.str(),
                    llvm::make_range(used.begin(), used.end()));
-    return spanOf(name.str());
+    return name.str();
   }
 
   std::string emitEntry(func::FuncOp entry, const std::string &suffix, TargetKind target) {
@@ -369,12 +360,12 @@ private:
                               entryKind(entry).upper());
     row += emitSignature(entry, "inputs", suffix) + ", ";
     row += emitSignature(entry, "outputs", suffix) + "},\n     ";
-    row += emitSpan("Launch", "launches" + suffix, launches) + ", ";
-    row += emitSpan("Address", "arguments" + suffix, arguments) + ", ";
-    row += emitSpan("Check", "checks" + suffix, checks) + ", ";
+    row += emitTable("Launch", "launches" + suffix, launches) + ", ";
+    row += emitTable("Address", "arguments" + suffix, arguments) + ", ";
+    row += emitTable("Check", "checks" + suffix, checks) + ", ";
     row += emitUses<plan::ReadOp>(entry, "reads" + suffix) + ", ";
     row += emitUses<plan::WriteOp, plan::BoundOp>(entry, "writes" + suffix) + ", ";
-    return row + emitSpan("uint32_t", "bucketsReady" + suffix, bucketsReady) + "},";
+    return row + emitTable("uint32_t", "bucketsReady" + suffix, bucketsReady) + "},";
   }
 
   ModuleOp module;

@@ -19,7 +19,7 @@ SHORT_LIFETIME = [
     (
         "passes/buffers/ComputeLiveness.cpp",
         "alloc.setLive(ranges[alloc]);",
-        "alloc.setLive({{ranges[alloc][0], std::max(ranges[alloc][0] + 1, ranges[alloc][1] - 1)}});",
+        "{ auto [a, b] = ranges[alloc]; alloc.setLive(std::array{a, std::max(a + 1, b - 1)}); }",
     )
 ]
 EARLY_UPDATE = [

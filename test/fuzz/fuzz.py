@@ -20,6 +20,25 @@ def models():
             yield re.sub(r"(?m)^\s*//.*\n", "", case).encode()
 
 
+def extreme_models():
+    """Changing bytes seldom keeps a model valid, so each op's numbers are tried at their ends."""
+    yield from models()
+    for example in re.findall(r"(?s)```mlir\n(%.*?)```", (ROOT / "docs/ir.md").read_text()):
+        for op in re.split(r"\n(?=%)", example):
+            head, _, types = op.rpartition(" : ")
+            types = re.findall(r"tensor<.*?>", types.partition(" to ")[0])
+            names = re.findall(r"%\w+", head)[1:]
+            types += types[-1:] * len(names)
+            arguments = ", ".join(
+                f"{n}: {t}" for n, t in dict(zip(names, types, strict=False)).items()
+            )
+            for number in re.finditer(r"(?<=[ \[])-?\d+(?![\w.])", op):
+                for end in (0, -1, 2**31, 2**39, 2**62, 2**63 - 1, -(2**63)):
+                    body = f"{op[: number.start()]}{end}{op[number.end() :]}"
+                    kind = 'attributes {graph.entry = "evaluate"}'
+                    yield f"func.func @f({arguments}) {kind} {{\n{body}\nreturn\n}}".encode()
+
+
 def safetensors():
     yield from (file.read_bytes() for file in ROOT.glob("test/lit/**/*.safetensors"))
     header = rb'{"__metadata__":{"\ud83d\ude00":"\n"},"a":{"dtype":"I8","shape":[2,1],'
@@ -38,7 +57,7 @@ def sizes():
     yield from (b"1073741824", b"512MiB", b"1.5 GB", b"8388607.9 TiB")
 
 
-SEEDS = {"Safetensors": safetensors, "Table": tables, "Size": sizes, "Model": models}
+SEEDS = {"Safetensors": safetensors, "Table": tables, "Size": sizes, "Model": extreme_models}
 
 
 def words_of_models():

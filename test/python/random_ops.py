@@ -213,7 +213,7 @@ def product(d, x):
 
 @among(OPERATIONS, 4)
 def convolution(d, x):
-    require(x.rank in (3, 4))
+    require(x.rank in (3, 4) and x.shape[1] > 0)  # Without channels, eager gives no filters.
     axes, channels = x.rank - 2, x.shape[1]
     groups = d.choice([1, 1, d.divisor(channels)])
     filters, window = d.randint(1, 5), [d.randint(1, 3) for _ in range(axes)]

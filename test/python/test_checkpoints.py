@@ -174,6 +174,8 @@ def test_a_file_that_does_not_fit_changes_nothing(path):
     refuses("truncated")
     with pytest.raises(berth.BerthError, match="text to text"):
         run.step.save(path, metadata={"epoch": 2})
+    with pytest.raises(berth.BerthError, match="is reserved"):
+        run.step.save(path, metadata={"berth.driver.step": "2"})
 
 
 def test_weights_alone_leave_the_optimizer_as_it_is(path):
@@ -184,8 +186,10 @@ def test_weights_alone_leave_the_optimizer_as_it_is(path):
     assert not fresh.optimizer.state
 
     save_file({"unused": torch.ones(2), "model.head.bias": torch.ones(11)}, path)
-    with pytest.warns(UserWarning, match="such as 'model.head.bias'"):
+    with pytest.raises(berth.BerthError, match=r"'model\.head\.bias', which the model lacks"):
         fresh.step.load(path)
+    with pytest.warns(UserWarning, match=r"lacks \d+ of the model's \d+ trainable parameters"):
+        fresh.step.load(path, ignore_extra=True)
 
 
 def test_the_driver_and_python_open_each_others_checkpoints(tmp_path, path):
@@ -204,7 +208,7 @@ def test_the_driver_and_python_open_each_others_checkpoints(tmp_path, path):
     subprocess.run(command, check=True, cwd=tmp_path)
     step(*batch)
     metadata = step.load(path)
-    assert (metadata["note"], metadata["train.step"]) == ("kept", "1")
+    assert metadata == {"note": "kept"}
     assert_same([model.state_dict(), optimizer.state_dict()], expected)
 
 

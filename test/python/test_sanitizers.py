@@ -21,7 +21,10 @@ from workloads import WORKLOADS, build
 
 COMPILER = shutil.which("clang++-22")
 SANITIZERS = ["address,undefined", "thread"]
-pytestmark = pytest.mark.skipif(not COMPILER, reason="needs Clang 22")
+pytestmark = pytest.mark.skipif(
+    not (COMPILER and any(Path(COMPILER).resolve().parents[1].glob("lib/clang/22/lib/*/*tsan*"))),
+    reason="needs Clang 22 and its sanitizers",
+)
 
 
 class EveryRoutine(nn.Module):

@@ -12,7 +12,10 @@ from support import (
     assert_match,
     assert_step_matches_eager,
     gradients,
+    llama,
     references,
+    token_batch,
+    with_lora,
 )
 
 
@@ -98,6 +101,7 @@ def test_autograd_notices_that_a_step_changed_a_weight(model):
     "change, message",
     [
         (lambda m: m.norm.eval(), "train/eval mode of module 'norm' changed"),
+        (lambda m: setattr(m.norm, "momentum", 0.5), r"'norm\.momentum' changed from 0\.1 to 0\.5"),
         (lambda m: m.frozen.requires_grad_(), r"requires_grad of 'frozen\.weight' changed"),
         (lambda m: m.head.double(), r"'head\.weight' is float64\[3, 8\].*for float32\[3, 8\]"),
         (lambda m: setattr(m, "head", nn.Linear(8, 3)), "submodules of the model changed"),
@@ -140,6 +144,37 @@ def test_keywords_constants_nesting_and_unregistered_tensors():
     assert step(b=0 * x, a=x, power=2, pair=[(None, 2 * x)]).item() == 3 * 7**2
     with pytest.raises(berth.BerthError, match=r"'power' is 3, but the step was compiled for 2"):
         step(b=x, a=x, power=3, pair=[(None, x)])
+
+
+def test_only_the_attributes_that_forward_reads_must_stay():
+    def loss(m):
+        m.calls += 1
+        return (m.w * m.scales["w"]).sum()
+
+    model = Formula(loss, w=torch.ones(3), calls=0, epoch=0, scales={"w": 2.0})
+    step, function = berth.compile(model, (), evaluate=True), berth.function(model, ())
+    model.epoch += 1
+    assert model() == step() == function() == 6
+    model.scales["w"] = 3.0
+    for run in (step, step.evaluate, function):
+        with pytest.raises(berth.BerthError, match=r"'scales' changed from \{'w': 2\.0\}"):
+            run()
+
+
+def test_merging_an_adapter_is_noticed():
+    model, batch = with_lora(llama()), token_batch()
+    step = berth.compile(model, batch)
+    model.generate(batch["input_ids"], max_new_tokens=1)
+    assert step(**batch).item() == pytest.approx(model(**batch).loss.item(), rel=1e-5)
+    model.merge_adapter()
+    with pytest.raises(berth.BerthError, match="merged_adapters' changed"):
+        step(**batch)
+
+
+def test_a_stack_of_more_parts_than_a_cuda_kernel_takes(target):
+    model = Formula(lambda m, x: (torch.stack([m.w * i for i in range(600)]) * x).sin().sum())
+    model.w = nn.Parameter(torch.randn(3) / 600)
+    assert_step_matches_eager(model, (torch.randn(600, 3),))
 
 
 def test_negative_indices_wrap_only_once():

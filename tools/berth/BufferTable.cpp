@@ -4,8 +4,8 @@
 #include "tools/berth/BufferTable.h"
 
 #include "compiler/TextFile.h"
-#include "runtime/File.h"
 #include "tools/berth/Errors.h"
+#include "tools/berth/WholeFile.h"
 
 #include "llvm/ADT/StringExtras.h"
 #include "llvm/ADT/StringMap.h"
@@ -206,13 +206,7 @@ llvm::Error writeBufferTable(const std::string &path, const BufferTable &table,
   std::string text = table.header + table.separator + "offset\n";
   for (auto [row, offset] : llvm::zip_equal(table.rows, offsets))
     text += row + table.separator + std::to_string(offset) + '\n';
-  runtime::AtomicFile file;
-  runtime::Status status = file.open(path.c_str());
-  if (status.ok())
-    status = file.append(text.data(), text.size());
-  if (status.ok())
-    status = file.commit();
-  return toError(status);
+  return writeWholeFile(path, text);
 }
 
 } // namespace berth

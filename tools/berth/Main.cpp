@@ -14,6 +14,8 @@
 #include "llvm/Support/InitLLVM.h"
 #include "llvm/Support/WithColor.h"
 
+#include <csignal>
+
 using namespace berth;
 
 namespace {
@@ -87,6 +89,8 @@ ExitStatus run(const Arguments &arguments) {
 int main(int argc, char **argv) {
   llvm::InitLLVM stackTraces(argc, argv);
   llvm::setBugReportMsg("This is a bug in Berth. Please report it, with the model.\n");
+  // A write past the limit on a file's size then fails, as on a full disk, and is reported.
+  std::signal(SIGXFSZ, SIG_IGN);
   llvm::Expected<Arguments> arguments =
       parseArguments(std::vector<llvm::StringRef>(argv + 1, argv + argc));
   if (!arguments) {

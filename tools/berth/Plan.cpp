@@ -9,6 +9,7 @@
 #include "compiler/explain/Page.h"
 #include "compiler/explain/Why.h"
 #include "tools/berth/Errors.h"
+#include "tools/berth/WholeFile.h"
 
 #include "llvm/Support/FileSystem.h"
 #include "llvm/Support/Path.h"
@@ -135,12 +136,12 @@ private:
     if (llvm::sys::fs::equivalent(questions.html, arguments.input))
       return makeError("--html names the model's own file");
     Progress progress("writing the page");
-    llvm::Error error = llvm::writeToOutput(questions.html, [&](llvm::raw_ostream &out) {
-      printPage(llvm::sys::path::stem(arguments.input), *model, arguments.plan, out);
-      return llvm::Error::success();
-    });
-    if (error)
-      return makeError("cannot write {0}", llvm::toString(std::move(error)));
+    std::string page;
+    llvm::raw_string_ostream out(page);
+    printPage(llvm::sys::path::stem(arguments.input), *model, arguments.plan, out);
+    if (questions.html != "-")
+      return writeWholeFile(questions.html, page);
+    llvm::outs() << page;
     return llvm::Error::success();
   }
 

@@ -39,6 +39,7 @@ constexpr Binding bindings[] = {
 constexpr Name names[] = {{"term", Term}, {"total", Total}};
 constexpr Launch launches[] = {{check, 1}, {add, 2}};
 constexpr Address checkedArguments[] = {{Term, 0}, {Term, 0}, {Total, 0}};
+constexpr Launch doubledLaunches[] = {{add, 2}};
 constexpr Address doubledArguments[] = {{Total, 0}, {Total, 0}};
 constexpr Launch staleLaunches[] = {{poison, 2}, {add, 2}};
 constexpr Address staleArguments[] = {{Term, 0}, {Term, 8}, {Term, 0}, {Total, 0}};
@@ -52,7 +53,7 @@ constexpr Entry entries[] = {{{"checked", BERTH_ENTRY_TRAIN, 0, nullptr, 0, null
                               both,
                               justTotal},
                              {{"doubled", BERTH_ENTRY_TRAIN, 0, nullptr, 0, nullptr},
-                              std::span(launches).last(1),
+                              doubledLaunches,
                               doubledArguments,
                               {},
                               justTotal,

@@ -119,7 +119,7 @@ TEST(Api, ChecksItsOptions) {
   berth_options options = berth_default_options();
   options.threads = 3;
   EXPECT_THAT(create(options), failsWith(BERTH_INVALID_ARGUMENT, "planned for 1 to 2"));
-  EXPECT_THAT(create({}), failsWith(BERTH_INVALID_ARGUMENT, "berth_default_options"));
+  EXPECT_THAT(create({}), failsWith(BERTH_INVALID_ARGUMENT, "must be sizeof(berth_options)"));
 
   struct {
     berth_options known;
@@ -129,6 +129,20 @@ TEST(Api, ChecksItsOptions) {
   EXPECT_EQ(create(newer.known), BERTH_OK);
   newer.added = 1;
   EXPECT_THAT(create(newer.known), failsWith(BERTH_INVALID_ARGUMENT, "newer version"));
+}
+
+TEST(Api, ReadsAReducerOfANewerVersion) {
+  struct {
+    berth_reducer known;
+    uint64_t added;
+  } newer = {};
+  newer.known.struct_size = sizeof newer;
+  Instance model;
+  EXPECT_THAT(berth_model_set_reducer(model, &newer.known),
+              failsWith(BERTH_INVALID_ARGUMENT, "'start' is null"));
+  newer.added = 1;
+  EXPECT_THAT(berth_model_set_reducer(model, &newer.known),
+              failsWith(BERTH_INVALID_ARGUMENT, "newer version"));
 }
 
 TEST(Api, StaysWithinTheCallersMemory) {

@@ -94,6 +94,30 @@ TEST_F(Checkpoint, OnlyAPartialLoadMayLackWhatHasAValue) {
   EXPECT_EQ(load(BERTH_ROLE_TRAINABLE), BERTH_MISSING_TENSOR);
 }
 
+TEST_F(Checkpoint, ATensorThatTheModelLacksIsRefusedUnlessIgnored) {
+  model.write("table", Table{});
+  store(R"({"table": {"dtype": "F32", "shape": [4], "data_offsets": [0, 16]},
+            "w.bias": {"dtype": "F32", "shape": [], "data_offsets": [16, 20]}})",
+        bytesOf(table) + bytesOf(5.0F));
+  EXPECT_THAT(load(BERTH_ROLES_WEIGHTS),
+              failsWith(BERTH_FILE_ERROR, "holds 'w.bias', which the model lacks"));
+  EXPECT_EQ(model.read<Table>("table"), Table{});
+  ASSERT_EQ(load(BERTH_ROLES_WEIGHTS, BERTH_LOAD_PARTIAL | BERTH_LOAD_IGNORE_EXTRA), BERTH_OK);
+  EXPECT_EQ(model.read<Table>("table"), table);
+  EXPECT_EQ(load(BERTH_ROLES_WEIGHTS, 4), BERTH_INVALID_ARGUMENT);
+}
+
+TEST_F(Checkpoint, TheDriversPositionIsReadButNotSavedAgain) {
+  model.write("table", table);
+  ASSERT_EQ(berth_model_set_metadata(model, "berth.driver.step", "3"), BERTH_OK);
+  ASSERT_EQ(save(), BERTH_OK);
+  ASSERT_EQ(resume(model), BERTH_OK);
+  EXPECT_STREQ(berth_model_metadata(model, "berth.driver.step"), "3");
+  ASSERT_EQ(save(), BERTH_OK);
+  ASSERT_EQ(resume(model), BERTH_OK);
+  EXPECT_EQ(berth_model_metadata(model, "berth.driver.step"), nullptr);
+}
+
 TEST_F(Checkpoint, AWrongShapeChangesNothing) {
   model.write("table", Table{});
   store(R"({"table": {"dtype": "F32", "shape": [4], "data_offsets": [0, 16]},
@@ -227,7 +251,7 @@ TEST_F(Checkpoint, ATensorMayLiePast4GiBInItsFile) {
         "");
   std::filesystem::resize_file(path, std::filesystem::file_size(path) + 4294967304);
   std::ofstream(path, std::ios::app | std::ios::binary) << bytesOf(table);
-  ASSERT_EQ(load(BERTH_ROLE_FROZEN), BERTH_OK) << berth_last_error();
+  ASSERT_EQ(load(BERTH_ROLE_FROZEN, BERTH_LOAD_IGNORE_EXTRA), BERTH_OK) << berth_last_error();
   EXPECT_EQ(model.read<Table>("table"), table);
 }
 
