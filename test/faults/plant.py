@@ -26,8 +26,8 @@ EARLY_UPDATE = [
     ("passes/buffers/DirectWrites.cpp", "return maker->isBeforeInBlock(", "return false && ("),
     (
         "passes/schedule/EntryDataflow.cpp",
-        "if (!home->hasAttr(split::backward",
-        "if (0 && (split::backward",
+        "(!home->hasAttr(split::backwardAttribute))",
+        "(false)",
     ),
 ]
 DERIVATIVES = "dialects/graph/Derivatives.cpp"

@@ -1,6 +1,5 @@
 """Drives headless Chromium as a person would, over the pipes of its DevTools protocol."""
 
-import base64
 import json
 import os
 import subprocess
@@ -125,9 +124,6 @@ class Browser:
     def type(self, text):
         self.send("Input.insertText", text=text)
         self.settle()
-
-    def screenshot(self):
-        return base64.b64decode(self.send("Page.captureScreenshot")["data"])
 
     def complaints(self):
         """Exceptions, and what the browser itself objected to."""

@@ -168,6 +168,10 @@ private:
                    buffer.upper, buffer.lower);
     if (buffer.size < 0)
       return fault("'size' is {0}, but cannot be negative", buffer.size);
+    if (id.starts_with_insensitive("total") && table.buffers.size() > 1 &&
+        buffer.size == totalBytes)
+      return fault("the row '{0}' is the sum of those above it; remove it, or rename the buffer",
+                   id);
     if (buffer.size > mostPackedBytes - totalBytes)
       return fault("the sizes up to here add up to more than {0:n} bytes", mostPackedBytes);
     totalBytes += buffer.size;
