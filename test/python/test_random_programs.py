@@ -64,7 +64,7 @@ class Training:
         model = Model(program, torch.float32)
         inputs, optimizer = model.inputs, self.optimizer_of(model)
         if self.mode == "function":
-            budget = self.budget and "min"
+            budget = None if self.budget is None else "min"
             loss = berth.function(model, inputs, budget=budget, threads=self.threads)(**inputs)
             loss.backward()
             return results_of(model, None, loss)

@@ -20,7 +20,8 @@ extern "C" [[gnu::weak]] void __sanitizer_finish_switch_fiber(void *, const void
 namespace berth::simulator {
 namespace {
 
-constexpr size_t stackBytes = size_t{128} << 10;
+/// Unoptimized, the longest fused kernels have frames of several hundred KiB.
+constexpr size_t stackBytes = size_t{1} << 20;
 constexpr size_t guardBytes = size_t{64} << 10;
 
 struct Stack {
