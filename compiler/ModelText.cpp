@@ -31,7 +31,7 @@ public:
     return std::nullopt;
   }
 
-  SMLoc place() const { return SMLoc::getFromPointer(token.data()); }
+  SMLoc place() const { return SMLoc::getFromPointer(token.begin()); }
 
 private:
   /// What an alias stands for, once all those in it are spelt out.

@@ -27,6 +27,7 @@ def case(function, *operands):
 def write_through_views(x):
     y = x.clone()
     row = y[1]
+    y.expand(0, *y.shape).mul_(2)
     y.t()[::2].mul_(x.t()[::2])
     y.view(-1)[3:9] += 1
     y[2] = x[0].exp()

@@ -13,7 +13,7 @@ import torch
 from berth._importer import import_model
 from berth._shapes import Signatures
 from berth._state import ModelState
-from workloads import smollm_lora
+from workloads import smollm_lora_of
 
 LAYERS = 30
 
@@ -21,7 +21,7 @@ LAYERS = 30
 def write_model(layers: int, path: Path) -> int:
     """Returns its count of ops."""
     with torch.device("meta"):
-        workload = smollm_lora(False, layers)
+        workload = smollm_lora_of(layers)
     trained = {name: 0 for name, p in workload.model.named_parameters() if p.requires_grad}
     ir = import_model(ModelState(workload.model), Signatures(workload.inputs), trained).ir
     path.write_text(ir)

@@ -185,7 +185,9 @@ def flatten(x: Value, first: int, stop: int) -> Value:
 
 
 def broadcast(x: Value, shape: Sequence[int]) -> Value:
-    def put(_old: Value, _new: Value) -> Value:
+    def put(old: Value, _new: Value) -> Value:
+        if 0 in shape:
+            return old
         raise UnsupportedError("in place on an expanded tensor")
 
     if prod(x.shape) == prod(shape):
