@@ -3,7 +3,7 @@
 Each function takes the draft and one of its values, and returns Python source. It need not be
 careful: a line that eager refuses is dropped. But two right programs may put a value that is within
 rounding of a kink on different sides of it, so those functions first check that none is. Berth
-refuses writes through `detach` and `unfold`, so their results are copied.
+refuses writes through `detach` and `unfold`, so their results are copied, and through `expand`.
 """
 
 from math import prod
@@ -270,6 +270,7 @@ def indexing(d, x):
 @among(WRITES, 1)
 def write(d, x):
     """The source is a copy, since overlapping operands have no defined result."""
+    require(0 not in x.tensor.stride())
     axis = d.axis(x)
     start = d.choice([0, x.shape[axis] // 2])
     place = f"{x}[{':, ' * axis}{start}:]" if d.chance(0.6) else x.name
