@@ -244,10 +244,10 @@ berth_status berth_model_resume(berth_model *model, const char *path) {
   });
 }
 
-berth_status berth_model_map(berth_model *model, const char *path) {
+berth_status berth_model_map(berth_model *model, const char *path, berth_load_mode mode) {
   return guard([&] {
     BERTH_TRY(require({{"model", model != nullptr}, {"path", path != nullptr}}));
-    return mapFrozenWeights(*model, path);
+    return mapFrozenWeights(*model, path, mode);
   });
 }
 

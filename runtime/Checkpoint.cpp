@@ -298,11 +298,16 @@ Status checkFingerprint(Model &model, const Shards &file, const Binding &binding
                        file.path(), binding.info.name, saved.c_str(), own.c_str());
 }
 
+Status checkMode(berth_load_mode mode) {
+  if (mode > (BERTH_LOAD_PARTIAL | BERTH_LOAD_IGNORE_EXTRA))
+    return Status::error(BERTH_INVALID_ARGUMENT, "%" PRIu32 " is not a berth_load_mode", mode);
+  return {};
+}
+
 } // namespace
 
 Status loadCheckpoint(Model &model, const char *path, berth_roles roles, berth_load_mode mode) {
-  if (mode > (BERTH_LOAD_PARTIAL | BERTH_LOAD_IGNORE_EXTRA))
-    return Status::error(BERTH_INVALID_ARGUMENT, "%" PRIu32 " is not a berth_load_mode", mode);
+  BERTH_TRY(checkMode(mode));
   Shards file;
   BERTH_TRY(openChecked(file, path));
   std::vector<Match> found;
@@ -360,7 +365,8 @@ Status resumeCheckpoint(Model &model, const char *path) {
   return {};
 }
 
-Status mapFrozenWeights(Model &model, const char *path) {
+Status mapFrozenWeights(Model &model, const char *path, berth_load_mode mode) {
+  BERTH_TRY(checkMode(mode));
   if (model.target() != BERTH_TARGET_CPU)
     return Status::error(BERTH_INVALID_ARGUMENT,
                          "weights can be mapped only on the CPU; a GPU's must be loaded");
@@ -371,7 +377,10 @@ Status mapFrozenWeights(Model &model, const char *path) {
   Shards file;
   BERTH_TRY(openChecked(file, path));
   std::vector<Match> found;
-  BERTH_TRY(matchAll(model, file, BERTH_ROLE_FROZEN, [](const Binding &) { return true; }, found));
+  auto mayLack = [&](const Binding &) { return (mode & BERTH_LOAD_PARTIAL) != 0; };
+  BERTH_TRY(matchAll(model, file, BERTH_ROLE_FROZEN, mayLack, found));
+  if (!(mode & BERTH_LOAD_IGNORE_EXTRA))
+    BERTH_TRY(refuseExtra(model, file));
 
   for (const Match &pair : found)
     if (toQuantize(model, pair))

@@ -323,8 +323,9 @@ BERTH_API berth_status berth_model_resume(berth_model *model, const char *path);
 
 /* CPU: binds the frozen weights that `path` holds to the file's own pages, which processes share
  * and the system can drop. BERTH_ROLE_FROZEN must be external. A tensor at a misaligned offset is
- * copied. The file may be replaced or removed, but not changed in place, while the model lives. */
-BERTH_API berth_status berth_model_map(berth_model *model, const char *path);
+ * copied. The file may be replaced or removed, but not changed in place, while the model lives.
+ * With BERTH_LOAD_PARTIAL it may also lack weights that are mapped or bound later. */
+BERTH_API berth_status berth_model_map(berth_model *model, const char *path, berth_load_mode mode);
 
 /* UTF-8 text that each later save stores, such as a position in the data. A NULL value removes the
  * key, or with a NULL key, all. "format" and keys that start with "berth." are Berth's own. */

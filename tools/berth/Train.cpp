@@ -172,8 +172,11 @@ private:
   Error loadWeights() {
     const char *path = options.weights.c_str();
     berth_roles roles = options.resume.empty() ? BERTH_ROLES_WEIGHTS : BERTH_ROLE_FROZEN;
+    berth_load_mode mode = BERTH_LOAD_PARTIAL;
+    if (options.ignoresExtra)
+      mode |= BERTH_LOAD_IGNORE_EXTRA;
     if (options.mapsWeights) {
-      BERTH_CHECK(BERTH_CALL(model, berth_model_map, path));
+      BERTH_CHECK(BERTH_CALL(model, berth_model_map, path, mode));
       roles &= ~berth_roles{BERTH_ROLE_FROZEN};
     }
     auto isWanted = [&](const berth_tensor_info *tensor) {
@@ -181,9 +184,6 @@ private:
     };
     if (roles != BERTH_ROLES_WEIGHTS && llvm::none_of(model.tensors(), isWanted))
       roles = 0;
-    berth_load_mode mode = BERTH_LOAD_PARTIAL;
-    if (options.ignoresExtra)
-      mode |= BERTH_LOAD_IGNORE_EXTRA;
     BERTH_CHECK(BERTH_CALL(model, berth_model_load, path, roles, mode));
 
     auto lacked = llvm::filter_to_vector(model.tensors(), [&](const berth_tensor_info *tensor) {

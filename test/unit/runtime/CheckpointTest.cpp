@@ -263,7 +263,7 @@ TEST_F(Checkpoint, MappedWeightsAreTheFilesPagesUnlessMisaligned) {
     berth_options options = berth_default_options();
     options.external_roles = BERTH_ROLE_FROZEN;
     Instance other(options);
-    ASSERT_EQ(berth_model_map(other, path.c_str()), BERTH_OK) << berth_last_error();
+    ASSERT_EQ(berth_model_map(other, path.c_str(), BERTH_LOAD_ALL), BERTH_OK) << berth_last_error();
     std::string maps;
     std::getline(std::ifstream("/proc/self/maps"), maps, '\0');
     EXPECT_EQ(maps.find(path) != std::string::npos, headerBytes == 80);
@@ -275,8 +275,23 @@ TEST_F(Checkpoint, MappedWeightsAreTheFilesPagesUnlessMisaligned) {
     ASSERT_EQ(load(BERTH_ROLE_FROZEN), BERTH_OK);
     EXPECT_EQ(model.read<Table>("table"), table) << "a write reached the file";
   }
-  EXPECT_THAT(berth_model_map(model, path.c_str()),
+  EXPECT_THAT(berth_model_map(model, path.c_str(), BERTH_LOAD_ALL),
               failsWith(BERTH_INVALID_ARGUMENT, "external_roles"));
+}
+
+TEST_F(Checkpoint, MappingRefusesAnExtraTensorUnlessAllowed) {
+  store(R"({"table": {"dtype": "F32", "shape": [4], "data_offsets": [0, 16]},
+    "stray": {"dtype": "F32", "shape": [4], "data_offsets": [16, 32]}})",
+        bytesOf(table) + bytesOf(table));
+  berth_options options = berth_default_options();
+  options.external_roles = BERTH_ROLE_FROZEN;
+  Instance other(options);
+  EXPECT_THAT(berth_model_map(other, path.c_str(), BERTH_LOAD_ALL),
+              failsWith(BERTH_FILE_ERROR, "holds 'stray', which the model lacks"));
+  EXPECT_THAT(berth_model_map(other, path.c_str(), 4),
+              failsWith(BERTH_INVALID_ARGUMENT, "not a berth_load_mode"));
+  ASSERT_EQ(berth_model_map(other, path.c_str(), BERTH_LOAD_IGNORE_EXTRA), BERTH_OK);
+  EXPECT_EQ(other.read<Table>("table"), table);
 }
 
 } // namespace
