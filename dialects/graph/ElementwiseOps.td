@@ -100,9 +100,11 @@ def Graph_PowOp : Graph_BinaryOp<"pow", "Power", Graph_Floats, "b.make<mlir::mat
     "g * select((x == 0) & (y >= 0), 0, r * log(x))", 48> {
   let hasCanonicalizeMethod = 1;
 }
-def Graph_Atan2Op : Graph_BinaryOp<"atan2", "The angle of the point (rhs, lhs)", Graph_Floats,
-    "b.make<mlir::math::Atan2Op>(x, y)", "g * (y / (x * x + y * y))",
-    "g * (-x / (x * x + y * y))", 48>;
+def Graph_Atan2Op : Graph_BinaryOp<"atan2",
+    "The angle of the point (rhs, lhs); the gradient at the origin is 0", Graph_Floats,
+    "b.make<mlir::math::Atan2Op>(x, y)",
+    "g * select(x * x + y * y == 0, 0, y / (x * x + y * y))",
+    "g * select(x * x + y * y == 0, 0, -x / (x * x + y * y))", 48>;
 def Graph_AndOp : Graph_BinaryOp<"and", "Bitwise and", Graph_Bits, Arith<"AndI">.of>;
 def Graph_OrOp : Graph_BinaryOp<"or", "Bitwise or", Graph_Bits, Arith<"OrI">.of>;
 def Graph_XorOp : Graph_BinaryOp<"xor", "Bitwise exclusive or", Graph_Bits, Arith<"XOrI">.of>;

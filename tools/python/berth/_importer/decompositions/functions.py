@@ -1,6 +1,7 @@
 """Elementwise functions that the graph dialect has no op for."""
 
 import math
+from collections.abc import Callable
 from typing import Any
 
 import torch
@@ -21,7 +22,8 @@ def tan(x: Tensor) -> Tensor:
 
 
 def _other_leg(x: Tensor) -> Tensor:
-    return ((1 - x) * (1 + x)).sqrt()
+    # The product is more accurate near the ends, but its gradient at them is NaN, not infinite.
+    return torch.where(x.abs() == 1, 1 - x * x, (1 - x) * (1 + x)).sqrt()
 
 
 @decomposes("asin")
@@ -88,19 +90,65 @@ def signbit(x: Tensor) -> Tensor:
 
 @decomposes("fmax")
 def fmax(x: Tensor, y: Tensor) -> Tensor:
-    return torch.where((x >= y) | y.isnan(), x, y)
+    return torch.where(y.isnan(), x, torch.where(x.isnan(), y, x.maximum(y)))
 
 
 @decomposes("fmin")
 def fmin(x: Tensor, y: Tensor) -> Tensor:
-    return torch.where((x <= y) | y.isnan(), x, y)
+    return torch.where(y.isnan(), x, torch.where(x.isnan(), y, x.minimum(y)))
+
+
+# PyTorch's decompositions of these get a gradient wrong at a zero, or for large inputs.
 
 
 @decomposes("celu")
 def celu(x: Tensor, alpha: float = 1.0) -> Tensor:
-    """PyTorch's decomposition has a NaN gradient for large inputs."""
     result: Tensor = torch.ops.aten.elu(x, alpha, 1, 1 / alpha)
     return result
+
+
+@decomposes("sinc")
+def sinc(x: Tensor) -> Tensor:
+    angle = torch.where(x == 0, 1, _floating(x)) * math.pi
+    return torch.where(x == 0, 1, angle.sin() / angle)
+
+
+@decomposes("logit")
+def logit(x: Tensor, eps: float | None = None) -> Tensor:
+    x = _floating(x)
+    if eps is not None and eps >= 0:
+        x = torch.where(x < eps, eps, torch.where(x > 1 - eps, 1 - eps, x))
+    return x.log() - (-x).log1p()
+
+
+@decomposes("special_entr")
+def entropy(x: Tensor) -> Tensor:
+    x = _floating(x)
+    safe = torch.where(x == 0, 1, x)
+    # At 0, the root has the right value and the right, infinite, slope.
+    return torch.where(x < 0, -math.inf, torch.where(x == 0, x.sqrt(), -safe * safe.log()))
+
+
+def _times_logarithm(x: Any, y: Any, logarithm: Callable[[Tensor], Tensor]) -> Tensor:
+    """0 where `x` is. Masking the factor, not the product, keeps the gradient of such an `x`."""
+    one = _floating(x * y).new_ones(())
+    x, y = (v.to(one.dtype) if isinstance(v, Tensor) else one * v for v in (x, y))
+    factor = logarithm(y)
+    result: Tensor = x * torch.where((x == 0) & ~factor.isfinite() & ~y.isnan(), 0, factor)
+    return result
+
+
+@decomposes("xlogy.Tensor", "xlogy.Scalar_Self", "xlogy.Scalar_Other")
+def xlogy(x: Tensor | float, y: Tensor | float) -> Tensor:
+    return _times_logarithm(x, y, torch.log)
+
+
+@decomposes("special_xlog1py", "special_xlog1py.self_scalar", "special_xlog1py.other_scalar")
+def xlog1py(x: Tensor | float, y: Tensor | float) -> Tensor:
+    return _times_logarithm(x, y, torch.log1p)
+
+
+# Random functions.
 
 
 def _refuse_generator(generator: object) -> None:

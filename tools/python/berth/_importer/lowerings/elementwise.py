@@ -163,7 +163,14 @@ def _limit(x: Value, bound: Operand | None, beyond: str, gradient_at_bound: floa
 @lowers("clamp", "clamp.Tensor", "clamp_min", "clamp_min.Tensor")
 def clamp(call: Call, x: Value, low: Operand | None = None, high: Operand | None = None) -> Value:
     share = _clamp_gradient_at_bound(isinstance(low, Value) or isinstance(high, Value))
-    return _limit(_limit(ops.cast(x, call.dtype), low, "l", share), high, "g", share)
+    x = ops.cast(x, call.dtype)
+    result = _limit(_limit(x, low, "l", share), high, "g", share)
+    if not (isinstance(low, Value) and isinstance(high, Value)):
+        return result
+    # Eager does not split the gradient between bounds that meet.
+    low, high = call.promote(low, high)
+    unsplit = _limit(_limit(x, low, "l", 1), high, "g", 1)
+    return ops.select(ops.compare("eq", low, high), unsplit, result)
 
 
 @lowers("clamp_max", "clamp_max.Tensor")

@@ -96,19 +96,26 @@ def variance_and_mean(
     return [variance(call, x, axes, correction, keepdim), _reduce("mean", call, x, axes, keepdim)]
 
 
-def _root(x: Value, degree: Scalar) -> Value:
+def _power(x: Value, exponent: Scalar) -> Value:
     """With the gradient 0 at 0, as PyTorch's norms and deviations have it."""
     zero = ops.compare("eq", x, 0)
     safe = ops.select(zero, 1, x)
-    root = ops.unary("sqrt", safe) if degree == 2 else ops.binary("pow", safe, 1 / degree)
-    return ops.select(zero, 0, root)
+    power = ops.unary("sqrt", safe) if exponent == 0.5 else ops.binary("pow", safe, exponent)
+    return ops.select(zero, 0 if exponent > 0 else math.inf, power)
 
 
 @lowers("std.correction")
 def deviation(
     call: Call, x: Value, axes: Axes = None, correction: Scalar | None = None, keepdim: bool = False
 ) -> Value:
-    return _root(variance(call, x, axes, correction, keepdim), 2)
+    return _power(variance(call, x, axes, correction, keepdim), 0.5)
+
+
+@lowers("std_mean.correction")
+def deviation_and_mean(
+    call: Call, x: Value, axes: Axes = None, correction: Scalar | None = None, keepdim: bool = False
+) -> list[Value]:
+    return [deviation(call, x, axes, correction, keepdim), _reduce("mean", call, x, axes, keepdim)]
 
 
 @lowers("linalg_vector_norm")
@@ -120,11 +127,11 @@ def vector_norm(
     keepdim: bool = False,
     dtype: object = None,
 ) -> Value | None:
-    if not 1 < order < math.inf:
+    if order in (0, 1, math.inf, -math.inf):
         return None
     x = ops.cast(x, call.dtype)
-    powers = ops.mul(x, x) if order == 2 else ops.binary("pow", ops.unary("abs", x), order)
-    return _root(_reduce("sum", call, powers, axes, keepdim), order)
+    powers = ops.mul(x, x) if order == 2 else _power(ops.unary("abs", x), order)
+    return _power(_reduce("sum", call, powers, axes, keepdim), 1 / order)
 
 
 @lowers("logsumexp")
