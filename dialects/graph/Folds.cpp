@@ -126,10 +126,10 @@ LogicalResult PowOp::canonicalize(PowOp op, PatternRewriter &rewriter) {
   if (std::abs(*exponent) == 0.5) {
     power = *exponent > 0 ? apply<SqrtOp>(x) : apply<RsqrtOp>(x);
   } else {
+    // Dividing last would make the gradient NaN at 0 and at infinity.
+    Expr factor = *exponent < 0 ? 1 / x : x;
     for (int i = 0; i < std::abs(*exponent); ++i)
-      power = power * x;
-    if (*exponent < 0)
-      power = 1 / power;
+      power = power * factor;
   }
   rewriter.replaceOp(op, Value(power.broadcast(op.getType().getShape())));
   return success();
