@@ -1,6 +1,7 @@
 """Makes cases of the samples that PyTorch tests its own operators with."""
 
 import copy
+import itertools
 import random
 import warnings
 
@@ -9,9 +10,11 @@ from torch.testing._internal.common_methods_invocations import op_db
 from torch.utils._python_dispatch import TorchDispatchMode
 from torch.utils._pytree import tree_leaves
 
-from cases import Case
+import supported
+from cases import Case, failures, refusal
 
 ENTRIES = {entry.full_name: entry for entry in op_db}
+CASES_IN_A_BUILD = 120
 
 
 class _Draws(TorchDispatchMode):
@@ -55,3 +58,17 @@ def cases_of(name, dtype=None):
                 copy.deepcopy(case).call()
         if not draws.seen:
             yield f"{name} #{number} {sample.summary()}", case
+
+
+def importable_cases(name):
+    """A function without a documented limit has to import all of its samples."""
+    for label, case in cases_of(name):
+        if name not in supported.LIMITS or not refusal(case):
+            yield label, case
+
+
+def failures_in_builds(labelled_cases):
+    pending, found = iter(labelled_cases), []
+    while build := dict(itertools.islice(pending, CASES_IN_A_BUILD)):
+        found += failures(build)
+    return found

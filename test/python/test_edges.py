@@ -8,8 +8,8 @@ import torch
 from torch.testing._internal.opinfo.core import BinaryUfuncInfo, UnaryUfuncInfo
 
 import supported
-from cases import Case, failures, refusal
-from opinfo import ENTRIES, cases_of
+from cases import Case, failures
+from opinfo import ENTRIES, failures_in_builds, importable_cases
 
 POINTS = torch.tensor([-3, -2, -1, -0.5, 0, 0.5, 1, 2, 3, 6])
 DIFFERENTIABLE = [n for n in supported.names() if n in ENTRIES and ENTRIES[n].supports_autograd]
@@ -42,7 +42,9 @@ def test_elementwise_functions_on_a_grid():
     cases["logit with eps"] = on_a_grid(lambda x: (x / 4).logit(0.25), 1)
     for function in (torch.xlogy, torch.special.xlog1py):
         cases[f"{function} of numbers"] = on_a_grid(lambda x, f=function: f(x, 3) + f(2, x + 4), 1)
-    for order in (-2, 0.5, 3):
+    for exponent in (-2, -1, -0.5, 0, 0.5, 1, 2, 3):
+        cases[f"power {exponent}"] = on_a_grid(lambda x, p=exponent: x**p, 1)
+    for order in (-2, -0.5, 0.5, 3):
         cases[f"norm {order}"] = on_a_grid(lambda *xs, p=order: torch.stack(xs).norm(p, 0), 2)
     assert not failures(cases)
 
@@ -58,23 +60,20 @@ def is_finite_in_eager(case):
 
 def degenerate_cases(name):
     """Samples whose operands are, by turns, full of ties and all zero."""
-    for number, (label, case) in enumerate(itertools.islice(cases_of(name), 4)):
+    for number, (label, case) in enumerate(itertools.islice(importable_cases(name), 4)):
         for parameter in case.parameters():
             parameter.detach().random_(-1, 2).mul_(number % 2 == 0)
         try:
             is_usable = is_finite_in_eager(case)
         except (RuntimeError, ValueError):  # Eager refuses these values.
             continue
-        if is_usable and not (name in supported.LIMITS and refusal(case)):
+        if is_usable:
             yield label, case
 
 
 def test_samples_with_ties_and_zeros(request):
     names = DIFFERENTIABLE if request.config.getoption("samples") == "all" else MOST_DELICATE
-    pending = (c for n in names if n not in BREAK_TIES_OTHERWISE for c in degenerate_cases(n))
-    found, count = [], 0
-    while build := dict(itertools.islice(pending, 120)):
-        found += failures(build)
-        count += len(build)
-    assert count >= len(names)
+    cases = [c for n in names if n not in BREAK_TIES_OTHERWISE for c in degenerate_cases(n)]
+    assert len(cases) >= len(names)
+    found = failures_in_builds(cases)
     assert not found, "\n".join(found)

@@ -10,10 +10,9 @@ import pytest
 import supported
 from berth._importer.registry import DECOMPOSITIONS
 from cases import failures, refusal
-from opinfo import ENTRIES, cases_of
+from opinfo import ENTRIES, cases_of, failures_in_builds, importable_cases
 
 NAMES = supported.names()
-CASES_IN_A_BUILD = 120
 PARTS = 4
 
 pytestmark = pytest.mark.filterwarnings("ignore")
@@ -26,13 +25,6 @@ def count(request):
     return None if option == "all" else int(option)
 
 
-def importable_cases(name):
-    """A function without a documented limit has to import all of its samples."""
-    for label, case in cases_of(name):
-        if name not in supported.LIMITS or not refusal(case):
-            yield label, case
-
-
 @pytest.mark.parametrize("part", range(PARTS))
 def test_samples_match_eager(part, count):
     def chosen(name):
@@ -43,9 +35,7 @@ def test_samples_match_eager(part, count):
     # Another release of PyTorch may lack a few of the entries.
     names = [name for name in NAMES[part::PARTS] if name in ENTRIES]
     assert len(names) > 0.9 * len(NAMES) / PARTS
-    pending, found = itertools.chain.from_iterable(map(chosen, names)), []
-    while build := dict(itertools.islice(pending, CASES_IN_A_BUILD)):
-        found += failures(build)
+    found = failures_in_builds(itertools.chain.from_iterable(map(chosen, names)))
     assert not found, "\n".join(found)
 
 
