@@ -298,23 +298,26 @@ Status checkFingerprint(Model &model, const Shards &file, const Binding &binding
                        file.path(), binding.info.name, saved.c_str(), own.c_str());
 }
 
-Status checkMode(berth_load_mode mode) {
+/// Opens `path` and finds the tensors of `roles` as strictly as `mode` asks. `isOptional` says
+/// which of them a partial file may lack.
+template <typename IsOptional>
+Status openAndMatch(const Model &model, const char *path, berth_roles roles, berth_load_mode mode,
+                    IsOptional isOptional, Shards &outFile, std::vector<Match> &outFound) {
   if (mode > (BERTH_LOAD_PARTIAL | BERTH_LOAD_IGNORE_EXTRA))
     return Status::error(BERTH_INVALID_ARGUMENT, "%" PRIu32 " is not a berth_load_mode", mode);
-  return {};
+  BERTH_TRY(openChecked(outFile, path));
+  auto mayLack = [&](const Binding &b) { return mode & BERTH_LOAD_PARTIAL && isOptional(b); };
+  BERTH_TRY(matchAll(model, outFile, roles, mayLack, outFound));
+  return mode & BERTH_LOAD_IGNORE_EXTRA ? Status() : refuseExtra(model, outFile);
 }
 
 } // namespace
 
 Status loadCheckpoint(Model &model, const char *path, berth_roles roles, berth_load_mode mode) {
-  BERTH_TRY(checkMode(mode));
   Shards file;
-  BERTH_TRY(openChecked(file, path));
   std::vector<Match> found;
-  auto mayLack = [&](const Binding &b) { return mode & BERTH_LOAD_PARTIAL && model.hasValue(b); };
-  BERTH_TRY(matchAll(model, file, roles, mayLack, found));
-  if (!(mode & BERTH_LOAD_IGNORE_EXTRA))
-    BERTH_TRY(refuseExtra(model, file));
+  auto hasValue = [&](const Binding &binding) { return model.hasValue(binding); };
+  BERTH_TRY(openAndMatch(model, path, roles, mode, hasValue, file, found));
   // An initializer must not silently stand in for a weight that a checkpoint left out.
   const auto &metadata = file.files().front().header().metadata;
   for (const Binding *binding : select(model, roles))
@@ -366,7 +369,6 @@ Status resumeCheckpoint(Model &model, const char *path) {
 }
 
 Status mapFrozenWeights(Model &model, const char *path, berth_load_mode mode) {
-  BERTH_TRY(checkMode(mode));
   if (model.target() != BERTH_TARGET_CPU)
     return Status::error(BERTH_INVALID_ARGUMENT,
                          "weights can be mapped only on the CPU; a GPU's must be loaded");
@@ -375,12 +377,9 @@ Status mapFrozenWeights(Model &model, const char *path, berth_load_mode mode) {
                          "frozen weights lie in the model's block; to map them, create the model "
                          "with BERTH_ROLE_FROZEN in external_roles");
   Shards file;
-  BERTH_TRY(openChecked(file, path));
   std::vector<Match> found;
-  auto mayLack = [&](const Binding &) { return (mode & BERTH_LOAD_PARTIAL) != 0; };
-  BERTH_TRY(matchAll(model, file, BERTH_ROLE_FROZEN, mayLack, found));
-  if (!(mode & BERTH_LOAD_IGNORE_EXTRA))
-    BERTH_TRY(refuseExtra(model, file));
+  auto any = [](const Binding &) { return true; };
+  BERTH_TRY(openAndMatch(model, path, BERTH_ROLE_FROZEN, mode, any, file, found));
 
   for (const Match &pair : found)
     if (toQuantize(model, pair))
