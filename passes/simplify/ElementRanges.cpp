@@ -38,7 +38,7 @@ public:
     builder.setInsertionPointToEnd(&owner.formula);
   }
 
-  Value variable(Interval values) {
+  Value variable(Bounds values) {
     owner.whole.push_back(values);
     return owner.formula.addArgument(builder.getI64Type(), builder.getLoc());
   }
@@ -178,7 +178,7 @@ ConstantIntRanges ElementRanges::over(Box box) {
 }
 
 std::optional<APInt> ElementRanges::at(ArrayRef<int64_t> position) {
-  SmallVector<Interval> box = whole;
+  SmallVector<Bounds> box = whole;
   for (auto [index, interval] : llvm::zip_first(position, box))
     interval = {index, index};
   return over(box).getConstantValue();
@@ -186,9 +186,9 @@ std::optional<APInt> ElementRanges::at(ArrayRef<int64_t> position) {
 
 bool ElementRanges::everywhere(function_ref<bool(Box, const ConstantIntRanges &)> accepts,
                                int64_t mostWork) {
-  SmallVector<SmallVector<Interval>> pending = {whole};
+  SmallVector<SmallVector<Bounds>> pending = {whole};
   for (work = 0; !pending.empty(); ++work) {
-    SmallVector<Interval> box = pending.pop_back_val();
+    SmallVector<Bounds> box = pending.pop_back_val();
     if (accepts(box, over(box)))
       continue;
     unsigned widest = 0;

@@ -13,7 +13,7 @@
 namespace berth {
 
 /// Both ends are included.
-struct Interval {
+struct Bounds {
   int64_t lowest = 0;
   int64_t highest = 0;
 };
@@ -21,9 +21,9 @@ struct Interval {
 class ElementRanges {
 public:
   /// Bounds on every element of some tensors of i64.
-  using Assumptions = llvm::DenseMap<mlir::Value, Interval>;
+  using Assumptions = llvm::DenseMap<mlir::Value, Bounds>;
   /// Begins with an interval of positions for each axis.
-  using Box = llvm::ArrayRef<Interval>;
+  using Box = llvm::ArrayRef<Bounds>;
 
   /// For `tensor` broadcast to `shape`, which has elements.
   ElementRanges(mlir::Value tensor, llvm::ArrayRef<int64_t> shape,
@@ -50,7 +50,7 @@ private:
   /// Its arguments are the coordinates, and then the elements of which something is assumed.
   mlir::Block formula;
   mlir::Value element;
-  llvm::SmallVector<Interval> whole;
+  llvm::SmallVector<Bounds> whole;
   /// The ops that stand for a look into a literal tensor.
   llvm::DenseMap<mlir::Operation *, mlir::DenseElementsAttr> tables;
   llvm::DenseMap<mlir::Value, mlir::IntegerValueRange> ranges;

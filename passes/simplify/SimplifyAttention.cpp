@@ -71,8 +71,8 @@ private:
     corner.back() = region == Region::Later ? 1 : 0;
     std::optional<APInt> bits = ranges.at(corner);
     auto agrees = [&](ElementRanges::Box box, const ConstantIntRanges &range) {
-      Interval query = box[queryAxis];
-      Interval key = box[queryAxis + 1];
+      Bounds query = box[queryAxis];
+      Bounds key = box[queryAxis + 1];
       return (region == Region::Earlier && key.lowest > query.highest) ||
              (region == Region::Later && key.highest <= query.lowest) ||
              range.getConstantValue() == bits;

@@ -34,3 +34,30 @@ def test_the_lint_refuses_includes_that_point_back(
         (tmp_path / name).write_text(f'#include "{header}"\n')
     assert lint.check_layout([tmp_path / name for name in includes]) == (not message)
     assert message in capsys.readouterr().out
+
+
+@pytest.mark.parametrize(
+    ("first", "second", "clash"),
+    [
+        ("struct A {", "class A : B {", "n::A"),
+        ("struct A {", "struct A;", None),
+        ("struct A {", "namespace {\nstruct A {\n} // namespace", None),
+        ("struct A {", "namespace m {\nstruct A {\n} // namespace m", None),
+        ("inline int f(int x) {", "inline long f(int y) {", "n::f(int )"),
+        ("inline int f(int x) {", "inline int f(long x) {", None),
+        ("inline constexpr int n = 1;", "inline constexpr int n = 2;", "n::n"),
+    ],
+)
+def test_the_lint_refuses_a_name_that_two_files_define(
+    first, second, clash, tmp_path, capsys, monkeypatch
+):
+    monkeypatch.syspath_prepend(ROOT / "tools/lint")
+    import definitions as lint
+
+    monkeypatch.setattr(lint, "ROOT", tmp_path)
+    files = [tmp_path / "a.h", tmp_path / "b.cpp"]
+    for file, code in zip(files, (first, second), strict=True):
+        file.write_text(f"namespace n {{\n{code}\n}} // namespace n\n")
+    assert lint.check_definitions(files) == (not clash)
+    said = f"a.h:2: error: '{clash}' is also defined at b.cpp:2\n" if clash else ""
+    assert capsys.readouterr().out == said

@@ -14,7 +14,7 @@
 #include "tools/berth/Errors.h"
 #include "tools/berth/Interrupts.h"
 #include "tools/berth/LoadedModel.h"
-#include "tools/berth/Progress.h"
+#include "tools/berth/StepLog.h"
 
 #include "llvm/ADT/StringExtras.h"
 #include "llvm/Support/FileSystem.h"
@@ -101,7 +101,7 @@ public:
 
   Error run() {
     deferInterrupts();
-    Progress progress(step, lastStep);
+    StepLog log(step, lastStep);
     // The first step is the slowest, so it is profiled only if there is no other.
     int64_t profileAfter = std::min(step + 1, lastStep - 1);
     while (step < lastStep && !isInterrupted()) {
@@ -110,24 +110,24 @@ public:
         isProfiling = true;
       }
       int64_t before = step;
-      BERTH_CHECK(advance(progress));
+      BERTH_CHECK(advance(log));
       if (step == before || step == lastStep || isInterrupted())
         continue;
       if (step == profileAfter + profiledSteps)
-        BERTH_CHECK(finishProfile(progress));
+        BERTH_CHECK(finishProfile(log));
       if (options.evalEvery && step % options.evalEvery == 0)
-        BERTH_CHECK(evaluate(progress));
-      saveIfDue(progress);
+        BERTH_CHECK(evaluate(log));
+      saveIfDue(log);
     }
 
     if (!options.save.empty()) {
       BERTH_CHECK(save());
-      progress.line() << llvm::formatv("Saved '{0}' after {1}\n", options.save, positionText());
+      log.line() << llvm::formatv("Saved '{0}' after {1}\n", options.save, positionText());
     }
-    BERTH_CHECK(finishProfile(progress));
-    BERTH_CHECK(evaluate(progress));
+    BERTH_CHECK(finishProfile(log));
+    BERTH_CHECK(evaluate(log));
     if (step < lastStep)
-      progress.line() << (options.save.empty()
+      log.line() << (options.save.empty()
                               ? "Interrupted; without --save, nothing is kept\n"
                               : "Interrupted; to go on, add --resume " + options.save + "\n");
     return Error::success();
@@ -275,7 +275,7 @@ private:
   }
 
   /// Takes the next batch, or after the last, updates from those that are pending.
-  Error advance(Progress &progress) {
+  Error advance(StepLog &log) {
     StepReport report;
     double factor = scheduleFactor(options, step, lastStep);
     for (const auto &[name, rate] : fullRates) {
@@ -285,7 +285,7 @@ private:
     if (batches == lastBatch)
       BERTH_CHECK(BERTH_CALL(model, berth_model_update, nullptr));
     else
-      BERTH_CHECK(trainOnNextBatch(progress, report.loss));
+      BERTH_CHECK(trainOnNextBatch(log, report.loss));
     BERTH_CHECK(BERTH_CALL(model, berth_model_pending, &pending));
     if (pending)
       return Error::success();
@@ -304,11 +304,11 @@ private:
     report.skipped = skipped += wasSkipped.value_or(0) != 0;
     report.step = ++step;
     report.epoch = (std::max<int64_t>(batches, 1) - 1) / data.batchCount() + 1;
-    progress.record(report);
+    log.record(report);
     return Error::success();
   }
 
-  Error trainOnNextBatch(Progress &progress, double &outLoss) {
+  Error trainOnNextBatch(StepLog &log, double &outLoss) {
     int64_t epoch = batches / data.batchCount();
     if (options.shuffles && std::exchange(shuffledEpoch, epoch) != epoch)
       data.shuffle(options.seed, epoch);
@@ -323,7 +323,7 @@ private:
                        llvm::toString(loss.takeError()));
     outLoss = *loss;
     ++batches;
-    progress.countSamples(batch.samples);
+    log.countSamples(batch.samples);
     return Error::success();
   }
 
@@ -333,7 +333,7 @@ private:
   }
 
   /// Puts the random state back, so that when a run evaluates cannot change how it trains.
-  Error evaluate(Progress &progress) {
+  Error evaluate(StepLog &log) {
     if (options.evalData.empty())
       return Error::success();
     const berth_tensor_info *random = model.find("random.state");
@@ -353,7 +353,7 @@ private:
       samples += static_cast<double>(batch.samples);
     }
     if (!isInterrupted())
-      progress.line() << "evaluation after step " << step
+      log.line() << "evaluation after step " << step
                       << llvm::format("  loss %#.6g\n", sum / samples);
     llvm::outs().flush();
     return random ? BERTH_CALL(model, berth_model_write, random->name, state.data(), state.size())
@@ -388,25 +388,25 @@ private:
   }
 
   /// A disk that is full now may not be later, so a failure does not end the run.
-  void saveIfDue(Progress &progress) {
+  void saveIfDue(StepLog &log) {
     bool isDue = options.saveEvery ? step % options.saveEvery == 0
                                    : Clock::now() - savedAt >= defaultSaveInterval;
     if (options.save.empty() || !isDue)
       return;
     if (Error error = save()) {
-      progress.eraseLiveLine();
+      log.eraseLiveLine();
       llvm::WithColor::warning(llvm::errs(), "berth")
           << "step " << step << " was not saved: " << llvm::toString(std::move(error)) << "\n";
     }
     savedAt = Clock::now();
   }
 
-  Error finishProfile(Progress &progress) {
+  Error finishProfile(StepLog &log) {
     if (!std::exchange(isProfiling, false))
       return Error::success();
     const char *summary = nullptr;
     BERTH_CHECK(BERTH_CALL(model, berth_model_finish_profile, options.profile.c_str(), &summary));
-    progress.line() << summary;
+    log.line() << summary;
     return Error::success();
   }
 

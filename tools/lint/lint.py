@@ -6,6 +6,7 @@ import sys
 from collections.abc import Callable, Sequence
 from pathlib import Path
 
+from definitions import check_definitions
 from includes import ROOT, check_layout
 from tidy import check_tidy
 
@@ -31,6 +32,7 @@ def main() -> int:
     arguments = parser.parse_args()
 
     files = list_checkout()
+    all_native = [file for file in files if file.suffix in C_FAMILY]
     if paths := [path.resolve() for path in arguments.paths]:
         for path in paths:
             if not any(file.is_relative_to(path) for file in files):
@@ -43,6 +45,7 @@ def main() -> int:
 
     checks: dict[str, Callable[[], bool]] = {
         "includes": lambda: check_layout(native + tablegen),
+        "definitions": lambda: check_definitions(all_native),
         "clang-format": lambda: run_tool("clang-format-22 --dry-run --Werror", native),
         "ruff format": lambda: run_tool("ruff format --quiet --diff", python),
         "ruff check": lambda: run_tool("ruff check --quiet", python),

@@ -1,4 +1,4 @@
-#include "tools/berth/Progress.h"
+#include "tools/berth/StepLog.h"
 
 #include "llvm/Support/Format.h"
 #include "llvm/Support/FormatVariadic.h"
@@ -22,12 +22,12 @@ std::string durationText(double exact) {
 
 } // namespace
 
-Progress::Progress(int64_t done, int64_t steps)
+StepLog::StepLog(int64_t done, int64_t steps)
     : firstStep(done + 1), steps(steps),
       isTerminal(llvm::outs().is_displayed() && llvm::StringRef(std::getenv("TERM")) != "dumb"),
       startStep(done) {}
 
-std::string Progress::text(const StepReport &report, Clock::time_point now) const {
+std::string StepLog::text(const StepReport &report, Clock::time_point now) const {
   std::string text;
   llvm::raw_string_ostream out(text);
   std::string total = std::to_string(steps);
@@ -50,7 +50,7 @@ std::string Progress::text(const StepReport &report, Clock::time_point now) cons
   return text;
 }
 
-void Progress::record(const StepReport &report) {
+void StepLog::record(const StepReport &report) {
   Clock::time_point now = Clock::now();
   bool stays = report.step == firstStep || report.step == steps ||
                report.step % llvm::divideCeilSigned(steps, 10) == 0;
@@ -72,12 +72,12 @@ void Progress::record(const StepReport &report) {
   }
 }
 
-llvm::raw_ostream &Progress::line() {
+llvm::raw_ostream &StepLog::line() {
   eraseLiveLine();
   return llvm::outs();
 }
 
-void Progress::eraseLiveLine() {
+void StepLog::eraseLiveLine() {
   if (std::exchange(hasLiveLine, false))
     llvm::outs() << "\r\033[K";
   llvm::outs().flush();

@@ -1,4 +1,4 @@
-// Progress: what `berth train` prints as it goes.
+// StepLog: what `berth train` prints as it goes.
 //
 // A log gets a line for the first step, each tenth of the run, and every half minute between. A
 // terminal keeps the tenths, and shows the latest step below them, on a line that it rewrites.
@@ -21,13 +21,13 @@ struct StepReport {
   int64_t skipped = 0; ///< So far.
 };
 
-class Progress {
+class StepLog {
 public:
   /// The run has taken `done` of its `steps` before.
-  Progress(int64_t done, int64_t steps);
-  Progress(const Progress &) = delete;
-  Progress &operator=(const Progress &) = delete;
-  ~Progress() { eraseLiveLine(); }
+  StepLog(int64_t done, int64_t steps);
+  StepLog(const StepLog &) = delete;
+  StepLog &operator=(const StepLog &) = delete;
+  ~StepLog() { eraseLiveLine(); }
 
   void countSamples(int64_t count) { samples += count; }
   void record(const StepReport &report);
