@@ -4,11 +4,9 @@
 
 cmake_minimum_required(VERSION 3.25)
 
-# An active conda environment comes before the system.
-if(NOT MLIR_DIR AND NOT CMAKE_PREFIX_PATH)
-  find_path(MLIR_DIR MLIRConfig.cmake NO_DEFAULT_PATH PATH_SUFFIXES lib/cmake/mlir
-    PATHS ENV MLIR_DIR ENV CONDA_PREFIX /usr/lib/llvm-22 /usr/lib/llvm-21)
-endif()
+# An active conda environment comes before the system. pip's backend always sets a prefix path.
+find_path(MLIR_DIR MLIRConfig.cmake NO_DEFAULT_PATH PATH_SUFFIXES lib/cmake/mlir
+  PATHS ENV MLIR_DIR ${CMAKE_PREFIX_PATH} ENV CONDA_PREFIX /usr/lib/llvm-22 /usr/lib/llvm-21)
 
 # Clang with a precompiled header builds MLIR code about ten times as fast as GCC without. The one
 # beside MLIR comes first, since it has the C++ library that MLIR was built with.

@@ -26,8 +26,6 @@ def environment_with(folder):
     others = [x for x in os.environ["PATH"].split(os.pathsep) if not Path(x, "berth").is_file()]
     environment = os.environ | {"PATH": os.pathsep.join([str(folder / "bin"), *others])}
     environment.pop("PYTHONPATH", None)
-    cache = (BUILD / "CMakeCache.txt").read_text()
-    environment["MLIR_DIR"] = re.search(r"^MLIR_DIR:\w+=(.*)", cache, re.MULTILINE)[1]
     # To pip, the second means "no isolation": the backend is here already.
     return environment | {"PIP_NO_INDEX": "1", "PIP_NO_BUILD_ISOLATION": "0"}
 
