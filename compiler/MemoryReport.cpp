@@ -7,6 +7,7 @@
 #include "compiler/explain/Provenance.h"
 #include "compiler/explain/Wording.h"
 #include "passes/kernels/Places.h"
+#include "passes/optimizer/Updates.h"
 #include "passes/quantize/WeightView.h"
 
 #include "llvm/ADT/SetOperations.h"
@@ -73,6 +74,22 @@ llvm::StringSet<> bindingsUsedBy(func::FuncOp entry) {
   return names;
 }
 
+void listChanges(func::FuncOp entry, const SymbolTable &symbols, EntryReport &report) {
+  llvm::SetVector<StringRef> written;
+  for (auto write : entry.getOps<plan::WriteOp>())
+    written.insert(write.getBinding());
+  for (StringRef name : written) {
+    plan::Role role = symbols.lookup<plan::BindingOp>(name).getRole();
+    if (role == plan::Role::buffer && name != updates::randomStateName)
+      report.changedBuffers.push_back(name.str());
+    else if (role == plan::Role::trainable ||
+             (role == plan::Role::accumulator && name.consume_back(".grad_sum")) ||
+             ((role == plan::Role::gradient || role == plan::Role::output) &&
+              name.consume_back(".grad")))
+      report.gradientsOf.push_back(name.str());
+  }
+}
+
 class EntryMeter {
 public:
   EntryMeter(func::FuncOp entry, const SymbolTable &symbols) : entry(entry), symbols(symbols) {
@@ -94,6 +111,7 @@ public:
     report.savedBytes = savedBytes();
     report.launches = std::ssize(launches);
     countFlops(report);
+    listChanges(entry, symbols, report);
     if (auto seconds = entry->getAttrOfType<FloatAttr>(plan::secondsAttribute))
       report.seconds = seconds.getValueAsDouble();
     if (auto loops = entry->getAttrOfType<ArrayAttr>(plan::loopsAttribute))

@@ -65,6 +65,9 @@ struct EntryReport {
   std::string name;
   std::string kind;
   std::vector<TensorReport> inputs;
+  /// The parameters and inputs that it gives a gradient, and the model's buffers that it changes.
+  std::vector<std::string> gradientsOf;
+  std::vector<std::string> changedBuffers;
   int64_t arenaBytes = 0;
   /// With their padding: the persistent bindings, and the others that this entry uses.
   int64_t bindingBytes = 0;

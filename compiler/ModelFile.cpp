@@ -9,6 +9,7 @@
 #include "compiler/Progress.h"
 #include "compiler/Sizes.h"
 #include "compiler/TextFile.h"
+#include "dialects/graph/GraphOps.h"
 
 #include "mlir/Dialect/Func/IR/FuncOps.h"
 #include "mlir/Pass/PassManager.h"
@@ -78,6 +79,9 @@ std::optional<PlannedModel> planModelFile(StringRef path, const PlanOptions &opt
     fileError(path) << "the model has no entry; write one as a func.func\n";
     return std::nullopt;
   }
+  bool trainsAsWritten = llvm::any_of(module->getOps<graph::ParameterOp>(), [](auto parameter) {
+    return parameter.getTraining() == graph::Training::trainable;
+  });
   if (llvm::Error error = applyChanges(*module, request)) {
     fileError(path) << llvm::toString(std::move(error)) << "\n";
     return std::nullopt;
@@ -98,7 +102,7 @@ std::optional<PlannedModel> planModelFile(StringRef path, const PlanOptions &opt
     reportOverBudget(path, report, *options.budget);
     return std::nullopt;
   }
-  return PlannedModel{std::move(journal), std::move(module), std::move(report)};
+  return PlannedModel{std::move(journal), std::move(module), std::move(report), trainsAsWritten};
 }
 
 } // namespace berth

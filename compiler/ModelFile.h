@@ -30,6 +30,8 @@ struct PlannedModel {
   std::unique_ptr<Journal> journal;
   mlir::OwningOpRef<mlir::ModuleOp> module;
   MemoryReport report;
+  /// Whether any parameter was trainable before the request changed which are.
+  bool trainsAsWritten = true;
 };
 
 /// Prints diagnostics to standard error. The result must not outlive `context`.

@@ -1,5 +1,7 @@
 // MLIR's parser and printer recurse once for each bracket, and an alias that names two others
 // doubles what they walk. So one pass over the tokens measures the text before the parser sees it.
+// It also finds what the parser would take cubic time over, or drop in silence: long numbers, and
+// properties that an op does not have.
 
 #include "compiler/ModelText.h"
 
@@ -18,10 +20,13 @@ namespace {
 constexpr int64_t mostOps = 1'000'000;
 constexpr int64_t mostNesting = 256;
 constexpr int64_t mostAliasesInOne = 4096;
+constexpr size_t mostIntegerDigits = 64;
+/// Enough to write any f64 exactly.
+constexpr size_t mostFloatDigits = 1100;
 
 class LimitScanner {
 public:
-  explicit LimitScanner(StringRef text) : rest(text) {}
+  LimitScanner(StringRef text, MLIRContext &context) : rest(text), context(context) {}
 
   /// Why the text is refused, or nothing. `place` is then the token that passed a limit.
   std::optional<std::string> run() {
@@ -67,7 +72,37 @@ private:
            (llvm::isAlpha(token[0]) && token.contains('.') && previous != "{" && previous != ",");
   }
 
+  /// A shape is one token, with an `x` between its numbers.
+  bool isTooLongANumber() const {
+    if (!llvm::isDigit(token[0]))
+      return false;
+    size_t most = token.contains('.') && !token.contains('x') ? mostFloatDigits : mostIntegerDigits;
+    return llvm::any_of(llvm::split(token, 'x'),
+                        [&](StringRef part) { return part.size() > most; });
+  }
+
+  /// In the generic form, they follow the op's name and operands as `<{name = value, ...}>`.
+  std::optional<std::string> checkProperty(StringRef previous) {
+    if (token[0] == '"' && rest.ltrim().starts_with("("))
+      generic = RegisteredOperationName::lookup(token.trim('"'), &context);
+    if (token == "{" && previous == "<")
+      propertiesAt = nesting + 1;
+    else if (nesting < propertiesAt)
+      propertiesAt = 0;
+    StringRef name = token.trim('"');
+    if (!generic || !propertiesAt || nesting != propertiesAt || token == "}" ||
+        (previous != "{" && previous != ",") ||
+        llvm::is_contained(generic->getAttributeNames(), name))
+      return std::nullopt;
+    return llvm::formatv("{0} has no attribute '{1}'", generic->getStringRef(),
+                         name.take_front(80));
+  }
+
   std::optional<std::string> consider(StringRef previous) {
+    if (isTooLongANumber())
+      return "the number has more digits than any type holds";
+    if (std::optional<std::string> fault = checkProperty(previous))
+      return fault;
     if (token == "affine_map" || token == "affine_set")
       return "a model cannot hold an " + token.str();
     if (isOpName(previous)) {
@@ -99,6 +134,9 @@ private:
 
   StringRef rest;
   StringRef token;
+  MLIRContext &context;
+  std::optional<RegisteredOperationName> generic;
+  int64_t propertiesAt = 0; ///< Their nesting; 0 outside them.
   int64_t ops = 0;
   int64_t nesting = 0;
   llvm::StringMap<Expansion> aliases;
@@ -120,7 +158,7 @@ LogicalResult refuseInternalOps(ModuleOp model) {
 
 OwningOpRef<ModuleOp> parseModel(llvm::SourceMgr &sources, MLIRContext &context) {
   const llvm::MemoryBuffer &file = *sources.getMemoryBuffer(sources.getMainFileID());
-  LimitScanner scanner(file.getBuffer());
+  LimitScanner scanner(file.getBuffer(), context);
   if (std::optional<std::string> fault = scanner.run()) {
     // Without the line itself, which may be megabytes long.
     auto [line, column] = sources.getLineAndColumn(scanner.place());

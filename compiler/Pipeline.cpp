@@ -27,6 +27,7 @@ void buildPipeline(mlir::OpPassManager &passes, const PlanOptions &options, Jour
       passes.addPass(journal->watch(moment));
   };
   passes.addPass(createCheckModel());
+  passes.addPass(createTraceGradients());
   watch(Moment::Written);
   if (!options.quantize.empty())
     passes.addPass(createQuantizeWeights(

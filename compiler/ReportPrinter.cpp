@@ -217,6 +217,17 @@ void printAccumulation(const AccumulationReport &accumulation, llvm::raw_ostream
   out << ".\n";
 }
 
+void printChangedBuffers(const EntryReport &entry, llvm::raw_ostream &out) {
+  constexpr size_t listed = 6;
+  llvm::ArrayRef<std::string> names = entry.changedBuffers;
+  if (names.empty())
+    return;
+  std::string text =
+      formatv("It changes {0}: {1}", countText(std::ssize(names), "buffer", "buffers"),
+              llvm::join(llvm::map_range(names.take_front(listed), printable), ", "));
+  printWrapped(text + (names.size() > listed ? ", and more." : "."), 2, out);
+}
+
 void printEntry(const EntryReport &entry, llvm::raw_ostream &out) {
   out << formatv("Entry '{0}': {1}, {2}, in an arena of {3} ({4:p1} lost to gaps)\n",
                  printable(entry.name), countText(entry.launches, "launch", "launches"),
@@ -260,6 +271,8 @@ json::Value toJSON(const MemoryReport &report) {
     object["name"] = unicode(entry.name);
     object["kind"] = entry.kind;
     object["inputs"] = inputsJSON(entry);
+    object["gradients"] = json::Array(llvm::map_range(entry.gradientsOf, unicode));
+    object["changed_buffers"] = json::Array(llvm::map_range(entry.changedBuffers, unicode));
     object["peak"] = peakJSON(entry);
     object["loops"] = loopsJSON(entry);
     entries.push_back(std::move(object));
@@ -316,6 +329,7 @@ void printReport(const MemoryReport &report, llvm::raw_ostream &out) {
   printSavings(report, out);
   for (const EntryReport &entry : report.entries) {
     printEntry(entry, out);
+    printChangedBuffers(entry, out);
     if (report.entries.size() > 1)
       printInputs(entry, out);
   }

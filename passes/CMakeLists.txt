@@ -8,6 +8,7 @@ berth_library(BerthPasses
   Rewriting.cpp
   State.cpp
   autodiff/Differentiate.cpp
+  autodiff/GradientFlow.cpp
   autodiff/PackBooleans.cpp
   autodiff/PackedBits.cpp
   autodiff/Phases.cpp
@@ -15,6 +16,7 @@ berth_library(BerthPasses
   autodiff/PruneSaved.cpp
   autodiff/ResultSets.cpp
   autodiff/SavedValues.cpp
+  autodiff/TraceGradients.cpp
   buffers/AssignBuffers.cpp
   buffers/ComputeLiveness.cpp
   buffers/DirectWrites.cpp
@@ -36,7 +38,9 @@ berth_library(BerthPasses
   model/SeedRandom.cpp
   optimizer/AccumulateGradients.cpp
   optimizer/AttachOptimizer.cpp
+  optimizer/BatchDependence.cpp
   optimizer/ClipGradients.cpp
+  optimizer/Linearity.cpp
   optimizer/SkipNonfinite.cpp
   optimizer/WeighCalls.cpp
   precision/MixPrecision.cpp

@@ -19,6 +19,10 @@ def CheckModel : ModulePass<"check-model"> {
   let summary = "Rejects IR that is well formed, but is not a model";
 }
 
+def TraceGradients : ModulePass<"trace-gradients"> {
+  let summary = "Finds which parameters get a gradient, and refuses a path that lacks a derivative";
+}
+
 def QuantizeWeights : ModulePass<"quantize-weights"> {
   let summary = "Replaces the frozen weights of matmuls by codes and scales";
   let options = [
@@ -32,7 +36,7 @@ def GuardIndices : ModulePass<"guard-indices"> {
 }
 
 def WeighCalls : ModulePass<"weigh-calls"> {
-  let summary = "Finds the weight of each training call: its count of labels, or else 1";
+  let summary = "Finds the weight with which training calls add up to their joined batch";
 }
 
 def MixPrecision : ModulePass<"mix-precision"> {

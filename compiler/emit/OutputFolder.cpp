@@ -25,11 +25,13 @@ std::optional<std::string> textOf(const fs::path &path) {
 
 bool isGenerated(llvm::StringRef text) { return text.split('\n').first.contains(generatedMark); }
 
-/// `-o .` must not cost a user their own CMakeLists.txt or model.h.
+/// `-o .` must not cost a user their own files. The runtime's bear no mark, so they count as
+/// generated if the CMakeLists.txt beside them does, which is the first of `files`.
 llvm::Error checkReplaceable(const fs::path &folder, llvm::ArrayRef<SourceFile> files) {
+  bool isOurs = isGenerated(textOf(folder / files.front().path).value_or(""));
   for (const SourceFile &file : files) {
     std::optional<std::string> old = textOf(folder / file.path);
-    if (old && isGenerated(file.text) && !isGenerated(*old))
+    if (old && old != file.text && !(isGenerated(file.text) ? isGenerated(*old) : isOurs))
       return llvm::createStringError("will not replace '" + (folder / file.path).string() +
                                      "', which Berth did not generate; choose another folder");
   }

@@ -10,6 +10,7 @@
 #include "dialects/Names.h"
 #include "dialects/graph/GraphOps.h"
 #include "passes/kernels/Places.h"
+#include "passes/optimizer/Updates.h"
 #include "passes/quantize/WeightView.h"
 
 #include "llvm/ADT/StringExtras.h"
@@ -143,7 +144,9 @@ public:
         << formatv("    .bindings = {0},\n    .names = {1},\n    .entries = {2},\n", bindings,
                    names, entries)
         << formatv("    .sites = {0},\n", siteTable) << accumulation
-        << formatv("    .quantizedWeights = {0},\n", quantized) << "};\n\n} // namespace\n\n"
+        << formatv("    .quantizedWeights = {0},\n", quantized)
+        << formatv("    .optimizer = {0},\n", module->getAttr(updates::optimizerAttribute))
+        << "};\n\n} // namespace\n\n"
         << formatv("const berth_program *{0}_program(void) {{ return &program; }\n", name);
   }
 
@@ -291,8 +294,10 @@ private:
       shape = read.getType().getShape();
     }
     Origin origin = describe(launch.getLoc());
-    return formatv("{{{0}, {1}, {2}, {3}, {4}},", index, stringLiteral(origin.source),
-                   stringLiteral(origin.module), stringLiteral(tensor), emitShape(shape));
+    auto message = launch->getAttrOfType<StringAttr>(plan::messageAttribute);
+    return formatv("{{{0}, {1}, {2}, {3}, {4}, {5}},", index, stringLiteral(origin.source),
+                   stringLiteral(origin.module), stringLiteral(tensor), emitShape(shape),
+                   stringLiteral(message ? message.getValue() : ""));
   }
 
   /// Returns "count, table".

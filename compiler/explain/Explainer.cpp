@@ -127,7 +127,7 @@ Reason whyBound(MemoryKind kind) {
   case MemoryKind::Saved:
     return {Verdict::Kept, "block", "the block that holds all that forward saves for backward."};
   default:
-    return persistent("a buffer or constant of the model.");
+    return persistent("a buffer or constant of the model, which the step leaves as it is.");
   }
 }
 
@@ -179,6 +179,8 @@ void Explainer::explainBindings() {
   for (const TensorReport &tensor : model.report.bindings) {
     Finding finding = {tensor.name, {}, tensor.type, tensor.bytes, tensor.bytes};
     finding.reasons = {whyBound(tensor.kind)};
+    if (llvm::is_contained(entry.changedBuffers, tensor.name))
+      finding.reasons = {{Verdict::Persistent, "changed", "a buffer that each step changes."}};
     finding.names = {tensor.name};
     if (int64_t count = savedOnlyFor.lookup(tensor.name); count > 0)
       finding.reasons.front().text += formatv(" {0} saved for its gradient alone.",

@@ -139,6 +139,7 @@ static AxisSignature mixing(Operation *op, ArrayRef<int64_t> axes) {
 
 AxisSignature BroadcastOp::getAxisSignature() { return mixing(*this, {}); }
 AxisSignature SaveOp::getAxisSignature() { return mixing(*this, {}); }
+AxisSignature StraightThroughOp::getAxisSignature() { return mixing(*this, {}); }
 AxisSignature SliceOp::getAxisSignature() { return mixing(*this, getAxis()); }
 AxisSignature ReverseOp::getAxisSignature() { return mixing(*this, getAxis()); }
 AxisSignature PadOp::getAxisSignature() { return mixing(*this, getAxis()); }

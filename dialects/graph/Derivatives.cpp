@@ -18,6 +18,10 @@ Expr SelectOp::pullback(unsigned operand, Expr g) {
   return operand == 1 ? select(condition, g, 0) : select(condition, 0, g);
 }
 
+bool DetachOp::passesGradient(unsigned) { return false; }
+bool StraightThroughOp::passesGradient(unsigned operand) { return operand == 1; }
+Expr StraightThroughOp::pullback(unsigned, Expr g) { return g; }
+
 Expr CastOp::pullback(unsigned, Expr g) { return g.cast(getElementTypeOrSelf(getInput())); }
 
 //===----------------------------------------------------------------------===//

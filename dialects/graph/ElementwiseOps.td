@@ -184,9 +184,9 @@ def Graph_CastOp : Graph_ElementwiseOp<"cast", "Converts elements to another typ
 
 // An elementwise function that is defined by others, but has a better derivative whole.
 class Graph_ActivationOp<string mnemonic, string what, string definition, string derivative,
-                         list<Trait> traits = []>
+                         list<Trait> traits = [Implements<Graph_Differentiable>]>
     : Graph_Op<mnemonic, [Pure, SameOperandsAndResultType, Graph_Broadcasting, Graph_HasAxes,
-                          Implements<Graph_Composite>, Implements<Graph_Differentiable>] # traits> {
+                          Implements<Graph_Composite>] # traits> {
   let summary = what;
   let arguments = (ins Graph_Floats:$input);
   let results = (outs Graph_Floats:$result);
@@ -207,7 +207,7 @@ class Graph_ActivationOp<string mnemonic, string what, string definition, string
 }
 
 def Graph_DetachOp : Graph_ActivationOp<"detach", "The same value, through which no gradient flows",
-    "x", "Expr()", [Graph_KeepsBf16]>;
+    "x", "Expr()", [Implements<Graph_Differentiable, ["passesGradient"]>, Graph_KeepsBf16]>;
 def Graph_SigmoidOp : Graph_ActivationOp<"sigmoid", "1 / (1 + exp(-x))",
     "1 / (1 + exp(-x))", "g * (r * (1 - r))">;
 def Graph_SiluOp : Graph_ActivationOp<"silu", "x * sigmoid(x)",

@@ -40,6 +40,8 @@ def Graph_Dialect : Dialect {
     | `graph.wrt` | an argument | Its gradient is an output too. |
     | `graph.exact` | an op | [Mixed precision](precision.md) leaves it in `f32`. |
 
+    Any other attribute is an error, as is one that an op does not have.
+
     A location of the form `loc("h.0.attn"("model.py":41:1))` gives an op a module path and a
     source line, for errors and reports.
   }];
@@ -110,6 +112,7 @@ class Graph_Trait<string name> : NativeOpTrait<name> {
   let cppNamespace = "::berth::graph";
 }
 def Graph_Contraction : Graph_Trait<"Contraction">;
+def Graph_NoDerivative : Graph_Trait<"NoDerivative">;
 def Graph_KeepsBf16 : Graph_Trait<"KeepsBf16">;
 
 #endif

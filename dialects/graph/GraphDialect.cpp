@@ -55,8 +55,12 @@ LogicalResult GraphDialect::verifyOperationAttribute(Operation *op, NamedAttribu
     return emitError(op->getLoc()) << "the model has format version " << attribute.getValue()
                                    << ", but this Berth reads versions 1 to " << formatVersion;
   }
-  if (attribute.getName() == exactAttribute && op->getDialect() == this)
-    return success();
+  if (attribute.getName() == exactAttribute && op->getDialect() == this &&
+      op->getNumResults() > 0) {
+    if (isa<UnitAttr>(attribute.getValue()))
+      return success();
+    return emitError(op->getLoc()) << "graph.exact takes no value, not " << attribute.getValue();
+  }
   if (attribute.getName() == entryAttribute && isa<func::FuncOp>(op)) {
     auto kind = dyn_cast<StringAttr>(attribute.getValue());
     if (kind && parseEntryKind(kind))
@@ -83,6 +87,8 @@ LogicalResult GraphDialect::verifyRegionArgAttribute(Operation *op, unsigned, un
                                                      NamedAttribute attribute) {
   if (attribute.getName() != wrtAttribute)
     return verifyName(op, attribute, "an argument");
+  if (!isa<UnitAttr>(attribute.getValue()))
+    return emitError(op->getLoc()) << "graph.wrt takes no value, not " << attribute.getValue();
   Type type = cast<FunctionOpInterface>(op).getArgumentTypes()[argument];
   if (!isa<FloatType>(getElementTypeOrSelf(type)))
     return emitError(op->getLoc())

@@ -11,13 +11,17 @@ class Graph_Interface<string name, list<Interface> bases = []> : OpInterface<nam
 
 def Graph_Differentiable : Graph_Interface<"Differentiable"> {
   let description = [{
-    An op with a reverse-mode derivative. An op without one passes no gradient, unless it is
-    `Composite`, in which case it is expanded first.
+    An op with a reverse-mode derivative. A `Composite` without one has that of its definition,
+    unless it is marked `NoDerivative`. It is an error if a gradient needs to pass any other op.
   }];
-  let methods = [InterfaceMethod<[{
-      Builds the cotangent of one float operand from `g`, that of the result. It may keep the
-      result's shape where the operand was broadcast. A null answer means zero.
-    }], "::berth::graph::Expr", "pullback", (ins "unsigned":$operand, "::berth::graph::Expr":$g)>];
+  let methods = [
+    InterfaceMethod<"Whether a float operand gets a cotangent at all.", "bool", "passesGradient",
+                    (ins "unsigned":$operand), [{}], [{ return true; }]>,
+    InterfaceMethod<[{
+      Builds the cotangent of such an operand from `g`, that of the result. It may keep the
+      result's shape where the operand was broadcast.
+    }], "::berth::graph::Expr", "pullback", (ins "unsigned":$operand, "::berth::graph::Expr":$g)>,
+  ];
 }
 
 def Graph_Composite : Graph_Interface<"Composite"> {

@@ -30,6 +30,10 @@ class Broadcasting : public mlir::OpTrait::TraitBase<Op, Broadcasting> {};
 template <typename Op>
 class Contraction : public mlir::OpTrait::TraitBase<Op, Contraction> {};
 
+/// Marks a composite whose definition does not give its derivative.
+template <typename Op>
+class NoDerivative : public mlir::OpTrait::TraitBase<Op, NoDerivative> {};
+
 /// Marks a composite or a routine that loses nothing by working on bf16 tensors as they are.
 template <typename Op>
 class KeepsBf16 : public mlir::OpTrait::TraitBase<Op, KeepsBf16> {};

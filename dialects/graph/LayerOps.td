@@ -123,12 +123,16 @@ def Graph_DropoutOp : Graph_Op<"dropout", [SameOperandsAndResultType,
                                            Implements<Graph_Composite>]> {
   let summary = "Zeroes each element with a probability, and scales the rest to keep the mean";
   let description = [{
+    `draw` is as in `graph.random`.
+
     ```mlir
     %y = graph.dropout %x probability 0.1 : tensor<8x64xf32>
     ```
   }];
-  let arguments = (ins Graph_Floats:$input, F64Attr:$probability);
+  let arguments = (ins Graph_Floats:$input, F64Attr:$probability, OptionalAttr<Berth_Int>:$draw);
   let results = (outs Graph_Floats:$result);
-  let assemblyFormat = "$input `probability` $probability attr-dict `:` type($input)";
+  let assemblyFormat = [{
+    $input `probability` $probability (`draw` $draw^)? attr-dict `:` type($input)
+  }];
   let hasVerifier = 1;
 }

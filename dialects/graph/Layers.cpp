@@ -17,6 +17,8 @@ double countAlong(Expr x, ArrayRef<int64_t> axes) {
 
 Expr centered(Expr x, ArrayRef<int64_t> axes) { return x - x.along<MeanOp>(axes); }
 
+Expr StraightThroughOp::expand(ExprBuilder &b) { return b.of(getValue()); }
+
 Expr MeanOp::expand(ExprBuilder &b) {
   Expr x = b.of(getInput());
   return (x.along<SumOp>(getAxes()) / countAlong(x, getAxes())).reshape(getType().getShape());
@@ -139,7 +141,7 @@ Expr DropoutOp::expand(ExprBuilder &b) {
   double probability = getProbability().convertToDouble();
   if (probability == 0 || probability == 1)
     return x * (1 - probability);
-  Expr noise = x.make<RandomOp>(getType().clone(b.getF32Type()));
+  Expr noise = x.make<RandomOp>(getType().clone(b.getF32Type()), getDrawAttr());
   return select(noise < probability, 0, x * (1 / (1 - probability)));
 }
 

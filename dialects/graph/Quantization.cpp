@@ -90,9 +90,13 @@ AxisSignature QuantizedGemmOp::getAxisSignature() {
   return signature;
 }
 
+bool QuantizedGemmOp::passesGradient(unsigned operand) {
+  return operand != getScalesMutable().getOperandNumber();
+}
+
 Expr QuantizedGemmOp::pullback(unsigned operand, Expr g) {
   if (operand != getLhsMutable().getOperandNumber())
-    return operand == getScalesMutable().getOperandNumber() ? Expr() : g;
+    return g;
   return g.make<QuantizedGemmOp>(getLhs().getType(), getFormat(), Value(g), getCodes(), getScales(),
                                  Value(), !getTransposed());
 }

@@ -2,7 +2,8 @@
 
 defvar Graph_QuantizedMatrix = (ins Graph_TensorOf<[I8], "i8">:$codes, Graph_F32s:$scales);
 
-def Graph_DequantizeOp : Graph_InferredOp<"dequantize", [Implements<Graph_Composite>]> {
+def Graph_DequantizeOp : Graph_InferredOp<"dequantize", [Implements<Graph_Composite>,
+                                                         Graph_NoDerivative]> {
   let summary = "The f32 matrix that quantized `codes` and `scales` stand for";
   let description = [{
     Each row is made of blocks of 64 elements, and `scales` is [rows, blocks]. An element is its
@@ -10,8 +11,8 @@ def Graph_DequantizeOp : Graph_InferredOp<"dequantize", [Implements<Graph_Compos
     `nf4` a byte holds two codes, the first in its upper half, which number the 16
     [NF4 levels](quantization.md#formats). Slice the result if a row ends inside a block.
 
-    No gradient flows through it. A matmul or an embedding reads the codes where they lie, through
-    any transposes, slices and casts, and the matrix is never stored.
+    It has no derivative, so the scales cannot train. A matmul or an embedding reads the codes where
+    they lie, through any transposes, slices and casts, and the matrix is never stored.
 
     ```mlir
     %w = graph.dequantize nf4 %codes, %scales : tensor<256x64xi8>, tensor<256x2xf32>
@@ -23,7 +24,8 @@ def Graph_DequantizeOp : Graph_InferredOp<"dequantize", [Implements<Graph_Compos
 }
 
 def Graph_QuantizedGemmOp : Graph_Op<"quantized_gemm", [Graph_Internal, Pure, Graph_KeepsBf16,
-    Implements<Graph_HasAxes>, Implements<Graph_Differentiable>, Implements<Graph_Routine>]> {
+    Implements<Graph_HasAxes>, Implements<Graph_Differentiable, ["passesGradient"]>,
+    Implements<Graph_Routine>]> {
   let summary = "Internal: lhs @ w + addend, where w is a quantized matrix or its transpose";
   let description = "`lhs` or the result says how much of the last block of each row is used.";
   let arguments = !con((ins Graph_Quantization:$format, Graph_Floats:$lhs), Graph_QuantizedMatrix,

@@ -95,12 +95,13 @@ def Graph_RandomOp : Graph_Op<"random", [MemoryEffects<[MemAlloc]>]> {
   let description = [{
     They depend only on the buffer `random.state` (a seed and a count of calls), on which op this
     is, and on the element's position, so redoing them is exact and saves nothing. An `i64` has 64
-    random bits.
+    random bits. Ops of one entry that name the same `draw` get the same numbers.
 
     ```mlir
     %noise = graph.random : tensor<8x4xf32>
     ```
   }];
+  let arguments = (ins OptionalAttr<Berth_Int>:$draw);
   let results = (outs Res<Graph_Draws, "", [MemAlloc]>:$result);
-  let assemblyFormat = "attr-dict `:` type($result)";
+  let assemblyFormat = "(`draw` $draw^)? attr-dict `:` type($result)";
 }

@@ -103,6 +103,19 @@ LogicalResult BroadcastOp::verify() {
   return success();
 }
 
+LogicalResult CotangentOp::inferReturnTypes(MLIRContext *, std::optional<Location>, Adaptor op,
+                                            SmallVectorImpl<Type> &types) {
+  llvm::append_range(types, op.getIntercepted().getTypes());
+  return success();
+}
+
+LogicalResult CotangentOp::verify() {
+  auto isIntercepted = [](Value value) { return value.getDefiningOp<InterceptOp>() != nullptr; };
+  if (getIntercepted().empty() || !llvm::all_of(getIntercepted(), isIntercepted))
+    return emitOpError("takes the results of one or more graph.intercept");
+  return success();
+}
+
 LogicalResult DropoutOp::verify() {
   double probability = getProbability().convertToDouble();
   if (probability >= 0 && probability <= 1)

@@ -36,6 +36,8 @@ inline constexpr llvm::StringLiteral bucketsAttribute = "plan.buckets";
 inline constexpr llvm::StringLiteral dataParallelAttribute = "plan.data_parallel";
 inline constexpr llvm::StringLiteral redoneAttribute = "plan.redone";
 inline constexpr llvm::StringLiteral forwardAttribute = "plan.forward";
+/// On a check: what its failure means, if that is not an index out of range.
+inline constexpr llvm::StringLiteral messageAttribute = "plan.message";
 inline constexpr llvm::StringLiteral loopsAttribute = "plan.loops";
 inline constexpr llvm::StringLiteral secondsAttribute = "plan.seconds";
 inline constexpr llvm::StringLiteral arenaBytesAttribute = "plan.arena_bytes";

@@ -7,11 +7,13 @@
 //                                      graph.gradient @w, %dw
 //
 // Ensures: a graph.gradient for each parameter, frozen or not, and each graph.wrt argument that a
-//   result depends on. Every op after graph.backward is linear in a cotangent; what a derivative
-//   needs besides is computed in forward, and crosses through a graph.save. A split entry has
-//   one backward after another, each for a set of its results, and they share the saves.
+//   result depends on, or did as it was written. Every op after graph.backward follows from a
+//   cotangent; what a derivative needs besides is computed in forward, and crosses through a
+//   graph.save. A split entry has one backward after another, each for a set of its results, and
+//   they share the saves. The model's own derivatives are part of each.
 // Method: a missing cotangent is a symbolic zero, so no work is built for it. Dividing the work by
 //   whether it depends on a cotangent follows JAX (Radul et al., "You Only Linearize Once").
+//   Cotangents are pulled back latest op first, and only as far as the next graph.cotangent needs.
 
 #include "dialects/graph/Entry.h"
 #include "dialects/graph/Formulas.h"
@@ -20,7 +22,9 @@
 #include "passes/autodiff/Phases.h"
 #include "passes/autodiff/ResultSets.h"
 
-#include "llvm/ADT/MapVector.h"
+#include "mlir/IR/IRMapping.h"
+
+#include <map>
 
 using namespace mlir;
 
@@ -35,55 +39,134 @@ using graph::Expr;
 class Backward {
 public:
   Backward(func::FuncOp entry, SymbolTable &symbols)
-      : entry(entry), results(entry.front().getTerminator()), b(results) {
-    findActive(symbols);
+      : entry(entry), symbols(symbols), results(entry.front().getTerminator()), b(results),
+        flow(entry),
+        // A result of a split entry that only frozen parameters reach must get no backward.
+        sources(findGradientSources(entry, symbols, /*withFrozen=*/!isSplit())) {
+    findActive();
   }
 
-  void build() {
-    auto forward = llvm::to_vector(llvm::make_pointer_range(entry.front().without_terminator()));
+  LogicalResult build() {
     SmallVector<Shape> sets = {Shape{0}};
     if (isSplit())
-      sets = chooseResultSets(entry, {llvm::from_range, llvm::make_first_range(sources)});
-    if (sets.empty())
-      return;
+      sets = chooseResultSets(entry, flow, sources);
     for (const Shape &numbers : sets)
-      buildFor(numbers, forward);
+      if (failed(buildFor(numbers)))
+        return failure();
+    eraseOwnBackward();
+    if (sets.empty())
+      return success();
     mergeEqualValues(entry);
     saveCrossingValues();
+    return success();
   }
 
 private:
   bool isSplit() const { return graph::entryKind(entry) == graph::EntryKind::Split; }
 
-  void buildFor(ArrayRef<int64_t> numbers, ArrayRef<Operation *> forward) {
+  LogicalResult buildFor(ArrayRef<int64_t> numbers) {
     seed(numbers);
-    for (Operation *op : llvm::reverse(forward))
-      if (auto differentiable = dyn_cast<graph::Differentiable>(op))
-        pullBack(differentiable);
+    copyOwnBackward();
+    pullBackAfter(-1);
+    for (auto intercept : entry.getOps<graph::InterceptOp>())
+      if (cotangents.contains(intercept))
+        return emitError(intercept.getLoc())
+               << "a gradient reaches this value after its cotangent was last read";
+
+    llvm::SetVector<Attribute> missing;
+    for (int64_t number : numbers)
+      if (auto written = entry.getResultAttrOfType<ArrayAttr>(number, reachesAttribute))
+        missing.insert_range(written);
+    DenseSet<Attribute> given;
     for (auto &[source, name] : sources)
       if (Value gradient = cotangents.lookup(source)) {
         b.setInsertionPoint(results);
         if (linear.contains(gradient))
           b.setInsertionPointAfterValue(gradient);
         graph::GradientOp::create(b, source.getLoc(), name, gradient);
+        given.insert(name);
       }
+    for (Attribute name : missing)
+      if (!given.contains(name))
+        giveZeros(name);
+    return success();
   }
 
-  /// A value is active if it is a float that depends on a parameter or a graph.wrt argument. In a
-  /// split entry frozen ones do not count: a result that only they reach must get no backward.
-  void findActive(SymbolTable &symbols) {
-    for (BlockArgument argument : entry.getArguments())
-      if (entry.getArgAttr(argument.getArgNumber(), graph::wrtAttribute))
-        sources[argument] = b.getI64IntegerAttr(argument.getArgNumber());
-    for (auto read : entry.getOps<graph::ReadOp>())
-      if (auto parameter = symbols.lookup<graph::ParameterOp>(read.getState()))
-        if (isFloat(read) && !(isSplit() && parameter.getTraining() == graph::Training::frozen))
-          sources[read] = read.getStateAttr();
+  void giveZeros(Attribute name) {
+    auto symbol = dyn_cast<FlatSymbolRefAttr>(name);
+    Type type = symbol ? symbols.lookup<graph::ParameterOp>(symbol.getAttr()).getType()
+                       : entry.getArgumentTypes()[cast<IntegerAttr>(name).getInt()];
+    b.setInsertionPoint(results);
+    graph::GradientOp::create(b, name, b.filled(type, 0));
+  }
+
+  /// A value is active if it is a float that depends on a source, or is intercepted.
+  void findActive() {
     active.insert_range(llvm::make_first_range(sources));
-    for (auto op : entry.getOps<graph::Differentiable>())
-      if (isFloat(op->getResult(0)) &&
-          llvm::any_of(op->getOperands(), [&](Value operand) { return active.contains(operand); }))
-        active.insert(op->getResult(0));
+    for (auto [position, op] : llvm::enumerate(entry.front())) {
+      positions[&op] = static_cast<int64_t>(position);
+      if (isa<graph::InterceptOp>(op) ||
+          (isa<graph::Differentiable>(op) &&
+           llvm::any_of(flow.next(op.getResult(0)), [&](Value x) { return active.contains(x); })))
+        active.insert(op.getResult(0));
+    }
+  }
+
+  /// Copies the model's own derivatives into backward, but for those that no cotangent reaches.
+  void copyOwnBackward() {
+    copies.clear();
+    bool isLatestReached = true;
+    for (Operation *op : flow.ownBackward()) {
+      b.setLoc(op->getLoc());
+      auto isLeftOut = [&](Value x) { return flow.dependsOnCotangent(x) && !copies.contains(x); };
+      if (auto read = dyn_cast<graph::CotangentOp>(op)) {
+        isLatestReached = takeCotangents(read);
+      } else if (llvm::any_of(op->getOperands(), isLeftOut)) {
+        continue;
+      } else if (auto handover = dyn_cast<graph::BackpropagateOp>(op)) {
+        Value gradient = copies.lookupOrNull(handover.getGradient());
+        if (active.contains(handover.getTarget()) && (gradient || isLatestReached))
+          accumulate(handover.getTarget(),
+                     b.of(gradient ? gradient : inBackward(handover.getGradient())));
+      } else {
+        linear.insert_range(b.clone(*op, copies)->getResults());
+      }
+      for (Operation *built = lastSorted->getNextNode(); built != results;
+           built = built->getNextNode())
+        linear.insert_range((lastSorted = built)->getResults());
+    }
+  }
+
+  /// Whether any had one.
+  bool takeCotangents(graph::CotangentOp read) {
+    for (Value intercepted : read.getIntercepted())
+      pullBackAfter(positions.at(intercepted.getDefiningOp()));
+    if (llvm::none_of(read.getIntercepted(), [&](Value x) { return cotangents.contains(x); }))
+      return false;
+    b.setLoc(read.getLoc());
+    for (auto [intercepted, result] : llvm::zip_equal(read.getIntercepted(), read.getResults())) {
+      Value cotangent = cotangents.lookup(intercepted);
+      copies.map(result, cotangent ? cotangent : inBackward(b.filled(result.getType(), 0)));
+      cotangents.erase(intercepted);
+    }
+    return true;
+  }
+
+  /// A stand-in that counts as a cotangent, so that what is built from it stays in backward.
+  Value inBackward(Value value) { return graph::DetachOp::create(b, value); }
+
+  void eraseOwnBackward() {
+    b.setInsertionPoint(results);
+    for (OpOperand &result : results->getOpOperands())
+      if (Value value = result.get(); flow.dependsOnCotangent(value))
+        result.set(copies.contains(value) ? copies.lookup(value)
+                                          : Value(b.filled(value.getType(), 0)));
+    for (Operation *op : llvm::reverse(flow.ownBackward()))
+      op->erase();
+    for (auto intercept : llvm::make_early_inc_range(entry.getOps<graph::InterceptOp>()))
+      IRRewriter(intercept).replaceOp(intercept, intercept.getInput());
+    for (unsigned result = 0; result < entry.getNumResults(); ++result)
+      entry.removeResultAttr(result, b.getStringAttr(reachesAttribute));
   }
 
   void seed(ArrayRef<int64_t> numbers) {
@@ -104,21 +187,25 @@ private:
     if (Value earlier = cotangents.lookup(value))
       contribution = b.of(earlier) + contribution;
     cotangents[value] = contribution;
+    if (auto op = value.getDefiningOp<graph::Differentiable>())
+      pending[positions.at(op)] = op;
+  }
+
+  void pullBackAfter(int64_t position) {
+    while (!pending.empty() && pending.rbegin()->first > position)
+      pullBack(pending.extract(std::prev(pending.end())).mapped());
   }
 
   // Last operand first: that is usually a weight, whose gradient frees what it reads.
   void pullBack(graph::Differentiable op) {
     Value cotangent = cotangents.lookup(op->getResult(0));
-    if (!cotangent)
-      return;
+    cotangents.erase(op->getResult(0));
     b.setLoc(op.getLoc());
-    for (OpOperand &operand : llvm::reverse(op->getOpOperands())) {
-      if (!active.contains(operand.get()))
-        continue;
-      Expr contribution = op.pullback(operand.getOperandNumber(), b.of(cotangent));
-      if (!contribution.isNull())
-        accumulate(operand.get(), contribution.sumTo(shapeOf(operand.get())));
-    }
+    for (OpOperand &operand : llvm::reverse(op->getOpOperands()))
+      if (unsigned number = operand.getOperandNumber();
+          active.contains(operand.get()) && op.passesGradient(number))
+        accumulate(operand.get(),
+                   op.pullback(number, b.of(cotangent)).sumTo(shapeOf(operand.get())));
     moveNonlinearAfter(op);
   }
 
@@ -159,13 +246,20 @@ private:
   }
 
   func::FuncOp entry;
+  SymbolTable &symbols;
   Operation *results;
   graph::ExprBuilder b;
+  GradientFlow flow;
+  GradientSources sources;
   Operation *lastSorted = nullptr;
-  llvm::MapVector<Value, Attribute> sources;
   DenseSet<Value> active;
   DenseSet<Value> linear;
   DenseMap<Value, Value> cotangents;
+  DenseMap<Operation *, int64_t> positions;
+  /// The ops with a cotangent to pull back, by position.
+  std::map<int64_t, graph::Differentiable> pending;
+  /// From the model's own backward to the latest copy of it.
+  IRMapping copies;
 };
 
 struct Differentiate : impl::DifferentiateBase<Differentiate> {
@@ -179,7 +273,8 @@ struct Differentiate : impl::DifferentiateBase<Differentiate> {
       applyPatterns(entry, std::move(patterns));
       // With one read of each parameter, its uses add up to one gradient.
       mergeEqualValues(entry);
-      Backward(entry, symbols).build();
+      if (failed(Backward(entry, symbols).build()))
+        signalPassFailure();
     }
   }
 };

@@ -1,58 +1,21 @@
 #include "passes/autodiff/ResultSets.h"
 
-#include "llvm/ADT/SetVector.h"
-
 using namespace mlir;
 
 namespace berth {
-namespace {
 
-constexpr size_t mostResultsForEverySubset = 3;
+static constexpr size_t mostResultsForEverySubset = 3;
 
-/// The paths by which cotangents reach the sources.
-class Flow {
-public:
-  Flow(func::FuncOp entry, const DenseSet<Value> &sources) {
-    for (Value source : sources)
-      onward.try_emplace(source);
-    for (auto op : entry.getOps<graph::Differentiable>())
-      for (OpOperand &operand : op->getOpOperands())
-        if (isFloat(op->getResult(0)) && reachesSource(operand.get()) && passes(op, operand))
-          onward[op->getResult(0)].push_back(operand.get());
-  }
-
-  bool reachesSource(Value value) const { return onward.contains(value); }
-
-  /// `result`, and every value that its cotangent reaches.
-  llvm::SetVector<Value> upstreamOf(Value result) const {
-    llvm::SetVector<Value> reached;
-    reached.insert(result);
-    for (size_t next = 0; next < reached.size(); ++next)
-      reached.insert_range(onward.at(reached[next]));
-    return reached;
-  }
-
-private:
-  /// Only the pullback knows that it is zero, so it is built and thrown away.
-  static bool passes(graph::Differentiable op, OpOperand &operand) {
-    Block scratch;
-    graph::ExprBuilder b(op);
-    b.setInsertionPointToEnd(&scratch);
-    return !op.pullback(operand.getOperandNumber(), b.of(op->getResult(0))).isNull();
-  }
-
-  DenseMap<Value, SmallVector<Value, 2>> onward;
-};
-
-} // namespace
-
-SmallVector<Shape> chooseResultSets(func::FuncOp entry, const DenseSet<Value> &sources) {
-  Flow flow(entry, sources);
+SmallVector<Shape> chooseResultSets(func::FuncOp entry, const GradientFlow &flow,
+                                    const GradientSources &sources) {
   ValueRange results = entry.front().getTerminator()->getOperands();
   Shape all;
-  for (auto [number, result] : llvm::enumerate(results))
-    if (flow.reachesSource(result))
+  for (auto [number, result] : llvm::enumerate(results)) {
+    auto written = entry.getResultAttrOfType<ArrayAttr>(number, reachesAttribute);
+    if ((written && !written.empty()) ||
+        llvm::any_of(flow.upstreamOf(result), [&](Value x) { return sources.contains(x); }))
       all.push_back(static_cast<int64_t>(number));
+  }
   if (all.empty())
     return {};
 

@@ -2,9 +2,7 @@
 
 #pragma once
 
-#include "dialects/graph/GraphOps.h"
-
-#include "mlir/Dialect/Func/IR/FuncOps.h"
+#include "passes/autodiff/GradientFlow.h"
 
 namespace berth {
 
@@ -13,7 +11,7 @@ namespace berth {
 /// A few results get every subset. More would make too many, so each gets one set, with the results
 /// that it is computed from: their work is its own, and a zero cotangent for them changes nothing.
 /// Backward is linear, so a caller reaches any other subset by running several.
-llvm::SmallVector<Shape> chooseResultSets(mlir::func::FuncOp entry,
-                                          const llvm::DenseSet<mlir::Value> &sources);
+llvm::SmallVector<Shape> chooseResultSets(mlir::func::FuncOp entry, const GradientFlow &flow,
+                                          const GradientSources &sources);
 
 } // namespace berth

@@ -1,13 +1,12 @@
 // CheckModel: rejects IR that is well formed, but is not a model.
 //
 // Ensures: only public graph ops, in straight-line entries with static types; a scalar loss in each
-//   entry that trains; writes only to buffers, once an entry. Every fault is reported, not just the
-//   first.
+//   entry that trains; writes only to buffers, once an entry; no attribute that would be ignored.
+//   Every fault is reported, not just the first.
 
 #include "dialects/graph/Entry.h"
 #include "dialects/graph/Inference.h"
 #include "passes/Passes.h"
-#include "passes/quantize/WeightView.h"
 
 #include "llvm/ADT/StringSet.h"
 
@@ -28,9 +27,8 @@ struct CheckModel : impl::CheckModelBase<CheckModel> {
     SymbolTable symbols(model);
     if (model.getOps<func::FuncOp>().empty())
       reject(model) << "the model has no entry: add a func.func that returns a loss";
+    model.walk([&](Operation *op) { checkAttributes(op, op->getRawDictionaryAttrs()); });
     for (Operation &op : *model.getBody()) {
-      if (op.hasAttr(quantizedFromAttribute))
-        reject(&op) << "the attribute '" << quantizedFromAttribute << "' is the compiler's own";
       if (auto entry = dyn_cast<func::FuncOp>(op))
         checkEntry(entry, symbols);
       else if (isa<graph::ParameterOp, graph::BufferOp>(op))
@@ -45,6 +43,22 @@ struct CheckModel : impl::CheckModelBase<CheckModel> {
   InFlightDiagnostic reject(Operation *op) {
     signalPassFailure();
     return emitError(op->getLoc());
+  }
+
+  void reportUnknown(Operation *op, StringRef name) {
+    InFlightDiagnostic error = reject(op) << op->getName() << " has no attribute '" << name << "'";
+    auto known = llvm::filter_to_vector(op->getName().getAttributeNames(), [](StringAttr each) {
+      return !llvm::is_contained({"operandSegmentSizes", "role", "sym_name"}, each.getValue());
+    });
+    if (isa_and_present<graph::GraphDialect>(op->getDialect()) && !known.empty())
+      error << ", only " << llvm::join(SmallVector<StringRef>(known.begin(), known.end()), ", ");
+  }
+
+  /// The dialect's verifier checks those that have its prefix.
+  void checkAttributes(Operation *op, DictionaryAttr attributes) {
+    for (NamedAttribute attribute : attributes ? attributes.getValue() : ArrayRef<NamedAttribute>())
+      if (!attribute.getName().strref().starts_with("graph."))
+        reportUnknown(op, attribute.getName());
   }
 
   void checkType(Operation *op, Type type) {
@@ -103,9 +117,12 @@ struct CheckModel : impl::CheckModelBase<CheckModel> {
     for (auto [number, type] : llvm::enumerate(entry.getArgumentTypes())) {
       checkType(entry, type);
       checkName(graph::inputName(entry, number));
+      checkAttributes(entry, entry.getArgAttrDict(number));
     }
-    for (unsigned number = 0; number < entry.getNumResults(); ++number)
+    for (unsigned number = 0; number < entry.getNumResults(); ++number) {
       checkName(graph::outputName(entry, number));
+      checkAttributes(entry, entry.getResultAttrDict(number));
+    }
 
     if (graph::entryKind(entry) != graph::EntryKind::Train)
       return;

@@ -2,7 +2,7 @@
 //
 // Expects: composite ops without a derivative expanded.
 // Ensures: each graph.random is a graph.uniform of the buffer `random.state`, with a site number
-//   of its own. An entry that draws numbers adds one to the state's count of calls.
+//   of its own, or of its `draw`. An entry that draws adds one to the state's count of calls.
 
 #include "dialects/graph/Formulas.h"
 #include "passes/Passes.h"
@@ -30,7 +30,10 @@ struct SeedRandom : impl::SeedRandomBase<SeedRandom> {
       AddedState::write(state, state + state.positions(0));
 
       IRRewriter rewriter(&getContext());
-      for (auto [site, draw] : llvm::enumerate(draws)) {
+      DenseMap<Attribute, size_t> namedSites;
+      for (auto [position, draw] : llvm::enumerate(draws)) {
+        Attribute name = draw.getDrawAttr();
+        size_t site = name ? namedSites.try_emplace(name, position).first->second : position;
         rewriter.setInsertionPoint(draw);
         rewriter.replaceOpWithNewOp<graph::UniformOp>(draw, draw.getType(), state, site);
       }

@@ -160,7 +160,7 @@ private:
   }
 
   /// Takes away the result that weigh-calls added.
-  static Expr takeDefaultWeight(func::FuncOp entry, graph::ExprBuilder &b) {
+  static Expr takeWeight(func::FuncOp entry, graph::ExprBuilder &b) {
     unsigned last = entry.getNumResults() - 1;
     if (!entry.getResultAttr(last, updates::weightAttribute))
       return b.filled(RankedTensorType::get({}, b.getF64Type()), 1);
@@ -192,30 +192,33 @@ private:
     Expr loss = b.of(results->getOperand(0));
 
     graph::BackwardOp::create(b, TypeRange(), ArrayRef<int64_t>());
-    Expr given = added.read(b, "optimizer.call_weight", RankedTensorType::get({}, f64), -1,
-                            "hyperparameter");
-    Expr weight =
-        select(given < 0, takeDefaultWeight(entry, b), given).cast(loss.type().getElementType());
-    turn.getCotangents().front().replaceAllUsesWith(weight);
+    bool weighsLast =
+        entry.getResultAttr(entry.getNumResults() - 1, updates::weighsLastAttribute) != nullptr;
+    Expr weight = takeWeight(entry, b);
+    Type element = loss.type().getElementType();
+    turn.getCotangents().front().replaceAllUsesWith(weighsLast ? loss.filled(1)
+                                                               : weight.cast(element));
     turn.erase();
 
     for (auto op : llvm::to_vector(entry.getOps<graph::GradientOp>())) {
       b.setInsertionPoint(op);
       b.setLoc(op.getLoc());
+      Expr gradient = b.of(op.getValue());
+      Expr factor = weight.cast(gradient.type().getElementType());
       if (FlatSymbolRefAttr parameter = updates::parameterOf(op)) {
+        if (weighsLast)
+          op.getValueMutable().assign(select(factor == 0, 0, gradient * factor));
         addToSum(op, parameter.getValue());
-      } else {
+      } else if (!weighsLast) {
         // An argument's gradient is that of the call's own loss.
-        Expr gradient = b.of(op.getValue());
-        Expr divisor = weight.cast(gradient.type().getElementType());
-        op.getValueMutable().assign(select(divisor == 0, 0, gradient / divisor));
+        op.getValueMutable().assign(select(factor == 0, 0, gradient / factor));
       }
     }
 
     b.setInsertionPoint(results);
     b.setLoc(results->getLoc());
     Expr totals = readTotals(b);
-    Expr counted = weight.cast(f64);
+    Expr counted = weight.cast(element).cast(f64);
     // The mean of no labels is NaN, and must add nothing.
     Expr weighted = select(counted == 0, 0, counted * loss.cast(f64));
     Expr which = totals.positions(0);

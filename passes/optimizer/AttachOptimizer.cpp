@@ -13,6 +13,7 @@
 #include "dialects/graph/Formulas.h"
 #include "passes/Passes.h"
 #include "passes/State.h"
+#include "passes/optimizer/Updates.h"
 
 #include <map>
 
@@ -150,6 +151,9 @@ struct AttachOptimizer : impl::AttachOptimizerBase<AttachOptimizer> {
 
   void runOnOperation() override {
     AddedState added(getOperation());
+    StringRef rule = std::array{"none", "sgd", "momentum", "adam",
+                                "adamw"}[static_cast<size_t>(optimizer.getValue())];
+    getOperation()->setAttr(updates::optimizerAttribute, StringAttr::get(&getContext(), rule));
     for (auto entry : getOperation().getOps<func::FuncOp>())
       if (llvm::is_contained({graph::EntryKind::Train, graph::EntryKind::Update},
                              graph::entryKind(entry))) {

@@ -10,8 +10,13 @@ namespace berth::updates {
 
 inline constexpr llvm::StringLiteral skippedName = "optimizer.skipped";
 inline constexpr llvm::StringLiteral randomStateName = "random.state";
+inline constexpr llvm::StringLiteral callWeightName = "optimizer.call_weight";
+/// On the module: the rule's name, which checkpoints record.
+inline constexpr llvm::StringLiteral optimizerAttribute = "plan.optimizer";
 /// Marks the result that weigh-calls adds, and accumulate-gradients takes away again.
 inline constexpr llvm::StringLiteral weightAttribute = "plan.weight";
+/// On that result: the weight scales the finished gradients, and not the loss's cotangent.
+inline constexpr llvm::StringLiteral weighsLastAttribute = "plan.weighs_last";
 
 /// Null for the gradient of an argument.
 inline mlir::FlatSymbolRefAttr parameterOf(graph::GradientOp op) {

@@ -163,6 +163,13 @@ LogicalResult splitWideConcat(graph::ConcatOp op, PatternRewriter &rewriter) {
   return success();
 }
 
+LogicalResult foldIdleStraightThrough(graph::StraightThroughOp op, PatternRewriter &rewriter) {
+  if (op.getValue() != op.getRecipient())
+    return failure();
+  rewriter.replaceOp(op, op.getValue());
+  return success();
+}
+
 struct Simplify : impl::SimplifyBase<Simplify> {
   using SimplifyBase::SimplifyBase;
 
@@ -172,7 +179,7 @@ struct Simplify : impl::SimplifyBase<Simplify> {
       patterns.add<FoldEmpty, FoldSplatArithmetic, DelayBroadcast, FoldIdleReduction>(
           &getContext());
       patterns.add(foldLogic<graph::AndOp, false>).add(foldLogic<graph::OrOp, true>);
-      patterns.add(splitWideConcat);
+      patterns.add(splitWideConcat).add(foldIdleStraightThrough);
       graph::PowOp::getCanonicalizationPatterns(patterns, &getContext());
       addExpansionPattern(patterns, expandLayers);
       applyPatterns(entry, std::move(patterns));

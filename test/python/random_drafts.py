@@ -32,15 +32,22 @@ class Value:
 class Draft(random.Random):
     """What the functions of random_ops.py draw their operands from."""
 
-    def __init__(self, seed):
+    def __init__(self, seed, bf16):
         super().__init__(seed)
-        self.program = Program(seed)
+        self.program = Program(seed, bf16=bf16)
         self.values = []
         self._frozen_share = self.choice([0, 0.3, 0.7])
         self._empty_share = self.choice([0, 0, 0, 0, 0.1])
 
     def chance(self, probability):
         return self.random() < probability
+
+    def is_clear_of(self, tensor, *kinks):
+        margin = 0.25 if self.program.bf16 else 1e-4
+        return all(((tensor - kink).abs() > margin).all() for kink in kinks)
+
+    def has_no_ties(self, tensor, axis):
+        return self.is_clear_of(tensor.sort(axis).values.diff(dim=axis), 0)
 
     def size(self):
         return 0 if self.chance(self._empty_share) else self.choice(SIZES)
@@ -143,8 +150,8 @@ def _broadcasts(shape, to):
     return len(shape) <= len(to) and all(size in (1, wanted) for size, wanted in pairs)
 
 
-def generate(seed):
-    draft = Draft(seed)
+def generate(seed, bf16=None):
+    draft = Draft(seed, bf16)
     length = draft.choice([4, 8, 12, 16, 24, 32])
     with warnings.catch_warnings(action="ignore"):
         while not draft.values:

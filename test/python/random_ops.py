@@ -13,7 +13,6 @@ import torch
 OPERATIONS = []
 WRITES = []
 LOSSES = []
-MARGIN = 1e-4
 
 
 class Unsuitable(Exception):
@@ -33,14 +32,6 @@ def among(choices, weight):
     return register
 
 
-def is_clear_of(tensor, *kinks):
-    return all(((tensor - kink).abs() > MARGIN).all() for kink in kinks)
-
-
-def has_no_ties(tensor, axis):
-    return is_clear_of(tensor.sort(axis).values.diff(dim=axis), 0)
-
-
 @among(OPERATIONS, 6)
 def smooth(d, x):
     forms = (
@@ -55,14 +46,14 @@ def smooth(d, x):
 
 @among(OPERATIONS, 3)
 def kinked(d, x):
-    require(is_clear_of(x.tensor, 0, -0.5, 1))
+    require(d.is_clear_of(x.tensor, 0, -0.5, 1))
     forms = "X.relu(); X.relu(); X.abs(); F.leaky_relu(X); X.clamp(-0.5, 1); F.elu(X); X * (X > 1)"
     return d.choice(forms.split("; ")).replace("X", x.name)
 
 
 @among(OPERATIONS, 1)
 def stepped(d, x):
-    require(is_clear_of(x.tensor - (2 * x.tensor).round() / 2, 0))
+    require(d.is_clear_of(x.tensor - (2 * x.tensor).round() / 2, 0))
     forms = "X * X.floor(); X * X.ceil(); X * X.trunc(); X + X.round(); X.fmod(0.5); X % 1.5"
     return d.choice([*forms.split("; "), "X * (X.long() % 3)"]).replace("X", x.name)
 
@@ -72,7 +63,7 @@ def binary(d, x):
     x, y = d.sample([x, d.partner(x.shape)], 2)
     forms = ["X + Y", "X + Y", "X - Y", "X * Y", "X * Y", "X / (Y * Y + 1)", "X.add(Y, alpha=0.5)"]
     forms += ["X.atan2(Y * Y + 1)", "(X * X + 1) ** Y.tanh()"]
-    if is_clear_of(x.tensor - y.tensor, 0):
+    if d.is_clear_of(x.tensor - y.tensor, 0):
         forms += ["torch.maximum(X, Y)", "torch.minimum(X, Y)", "torch.where(X > Y, X * 2, Y)"]
     return d.choice(forms).replace("X", x.name).replace("Y", y.name)
 
@@ -97,7 +88,7 @@ def position(d, x):
 def reduction(d, x):
     axes = sorted(d.sample(range(x.rank), d.randint(1, min(2, x.rank))))
     names = ["sum", "mean", "mean", "logsumexp", "var"]
-    if len(axes) == 1 and has_no_ties(x.tensor, axes[0]):
+    if len(axes) == 1 and d.has_no_ties(x.tensor, axes[0]):
         names += ["amax", "amin"]
     if d.chance(0.1):
         return f"({x}.tanh() / 4 + 1).prod({axes[0]})"
@@ -108,7 +99,7 @@ def reduction(d, x):
 def along_an_axis(d, x):
     axis = d.axis(x)
     forms = ["softmax(A)", "softmax(A)", "log_softmax(A)", "cumsum(A)", "flip(A)", "roll(2, A)"]
-    if has_no_ties(x.tensor, axis):
+    if d.has_no_ties(x.tensor, axis):
         forms += ["max(A).values", "sort(A).values", "topk(2, A).values"]
     return f"{x}.{d.choice(forms).replace('A', str(axis))}"
 
@@ -233,7 +224,7 @@ def pooling(d, x):
     window = f"{size}, {d.randint(1, 2)}, {d.randint(0, 1)}, ceil_mode={d.chance(0.3)}"
     forms = [f"F.avg_pool2d({x}, {window})", f"F.adaptive_avg_pool2d({x}, {size})"]
     forms.append(f"F.interpolate({x}, scale_factor=2)")
-    if has_no_ties(x.tensor.flatten(-2), -1):
+    if d.has_no_ties(x.tensor.flatten(-2), -1):
         forms += [f"F.max_pool2d({x}, {window})"] * 3
     return d.choice(forms)
 
@@ -291,7 +282,7 @@ def mean_loss(d, x):
 @among(LOSSES, 1)
 def loss_after_dropout(d, x):
     """Only here, since the mask would move later values onto their kinks."""
-    require(is_clear_of(x.tensor, 0))
+    require(d.is_clear_of(x.tensor, 0))
     dropped = f"dropout({x}, {d.leaf('buffer', x.shape, below=2, dtype=torch.bool)})"
     return f"({dropped} - {d.leaf('input', x.shape)}).square().mean()"
 

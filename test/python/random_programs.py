@@ -55,10 +55,12 @@ class Program:
     leaves: dict = field(default_factory=dict)
     lines: tuple = ()
     losses: tuple = ()
+    bf16: str | None = None  # "tensors", or only "products".
+    jitter: int = 0  # The seed of a small change to all values, which rounds them otherwise.
 
     def __str__(self):
         leaves = [f"{name}: {leaf}" for name, leaf in self.leaves.items()]
-        return "\n".join([*leaves, self.source])
+        return "\n".join([f"bf16: {self.bf16}", *leaves, self.source])
 
     @property
     def source(self):
@@ -75,7 +77,19 @@ class Program:
             name: leaf.make(zlib.crc32(f"{self.seed} {name}".encode()))
             for name, leaf in self.leaves.items()
         }
-        return {name: x.to(dtype) if x.is_floating_point() else x for name, x in made.items()}
+        return {
+            name: self._as(x, dtype) if x.is_floating_point() else x for name, x in made.items()
+        }
+
+    def _as(self, values, dtype):
+        if self.jitter:
+            generator = torch.Generator().manual_seed(self.jitter)
+            values = values * (1 + torch.randn(values.shape, generator=generator) / 64)
+        return (values.bfloat16() if self.bf16 == "tensors" else values).to(dtype)
+
+    @property
+    def dtype(self):
+        return torch.bfloat16 if self.bf16 == "tensors" else torch.float32
 
     def run(self, tensors):
         """Every value by its name, and "loss"."""

@@ -5,16 +5,17 @@ Each runs on the CPU and in the CUDA simulator, with dead memory poisoned.
 """
 
 import itertools
+import math
 import random
 import re
+from collections import defaultdict
 from dataclasses import dataclass, replace
 
 import pytest
 import torch
 
 import berth
-from berth import _importer
-from berth._matching import mismatches
+from berth._matching import differences, mismatches
 from random_drafts import generate
 from random_programs import Leaf, Line, Model, Program, shrink
 
@@ -52,7 +53,8 @@ class Training:
         model = Model(program, dtype)
         model.load_state_dict(masks, strict=False)
         optimizer = self.optimizer_of(model)
-        loss = model(**model.inputs)
+        with torch.autocast("cpu", enabled=program.bf16 == "products"):
+            loss = model(**model.inputs)
         loss.backward()
         if self.mode == "clipped":
             torch.nn.utils.clip_grad_norm_(model.parameters(), 0.5)
@@ -61,15 +63,19 @@ class Training:
         return results_of(model, optimizer, loss)
 
     def in_berth(self, program):
-        model = Model(program, torch.float32)
+        model = Model(program, program.dtype)
         inputs, optimizer = model.inputs, self.optimizer_of(model)
+        options = {
+            "threads": self.threads,
+            "precision": "bf16" if program.bf16 == "products" else None,
+        }
         if self.mode == "function":
             budget = None if self.budget is None else "min"
-            loss = berth.function(model, inputs, budget=budget, threads=self.threads)(**inputs)
+            loss = berth.function(model, inputs, budget=budget, **options)(**inputs)
             loss.backward()
             return results_of(model, None, loss)
         clip_norm = 0.5 if self.mode == "clipped" else None
-        options = {"optimizer": optimizer, "clip_norm": clip_norm, "threads": self.threads}
+        options |= {"optimizer": optimizer, "clip_norm": clip_norm}
         budget = self.budget
         if isinstance(budget, float):
             least, most = (
@@ -83,11 +89,12 @@ class Training:
 
 
 def results_of(model, optimizer, loss):
-    """In groups, since each group's norm sets an allowance. No gradient counts as one of zeros."""
+    """In groups, since each group's norm sets an allowance."""
     gradients = {}
     for name, weight in model.named_parameters():
         found = optimizer.state[weight].get("momentum_buffer") if optimizer else weight.grad
-        gradients[f"{name}.grad"] = torch.zeros_like(weight) if found is None else found
+        if found is not None and found.numel():
+            gradients[f"{name}.grad"] = found
     return {"loss": loss.detach()}, gradients, model.state_dict()
 
 
@@ -95,12 +102,26 @@ def references_of(program, training, masks=None):
     """Eager's results in f32 and f64, or None if they are no standard to hold another to."""
     try:
         eager, exact = (
-            training.in_eager(program, t, masks or {}) for t in (torch.float32, torch.float64)
+            training.in_eager(program, t, masks or {}) for t in (program.dtype, torch.float64)
         )
     except (AttributeError, RuntimeError, ValueError):  # Such as when no loss has a gradient.
         return None
+    if not exact[1]:
+        return None
     rounded, true = (torch.cat([x.flatten() for x in each[1].values()]) for each in (eager, exact))
-    return (eager, exact) if (rounded - true).norm() < 1e-5 * true.norm() < torch.inf else None
+    limit = 0.03 if program.bf16 else 1e-5
+    return (eager, exact) if (rounded - true).norm() < limit * true.norm() < torch.inf else None
+
+
+def typical_errors(program, training):
+    """Eager's, by name. In bf16 its error in one run of a small tensor is much a matter of luck."""
+    runs = (references_of(replace(program, jitter=seed), training) for seed in range(1, 9))
+    errors = defaultdict(list)
+    for eager, exact in filter(None, runs):
+        for group in zip(eager, eager, exact, strict=True):
+            for each in differences(*group):
+                errors[each.name].append(each.error)
+    return {name: math.hypot(*each) / math.sqrt(len(each)) for name, each in errors.items()}
 
 
 def fault_in(program, training):
@@ -114,6 +135,9 @@ def fault_in(program, training):
     if not (references := references_of(program, training, masks)):
         return None
     found = [x for group in zip(actual, *references, strict=True) for x in mismatches(*group)]
+    if found and program.bf16:
+        typical = typical_errors(program, training)
+        found = [x for x in found if x.given_eager_error(typical.get(x.name, 0)).share > 1]
     return "wrong: " + "; ".join(map(str, found)) if found else None
 
 
@@ -141,19 +165,9 @@ def assert_matches_eager(program, training):
 def test_a_random_program_matches_eager(number, request, monkeypatch):
     monkeypatch.setenv("BERTH_POISON_ARENA", "1")
     training = Training.drawn(number)
-    programs = (generate(100 * number + attempt) for attempt in itertools.count())
+    bf16 = (None, None, "tensors", None, "tensors", "products")[number % 6]
+    programs = (generate(100 * number + attempt, bf16) for attempt in itertools.count())
     program = next(x for x in programs if references_of(x, training))
-
-    # Tracing takes as long as a build, and depends on neither the target nor the budget.
-    capture, captured = _importer.capture, []
-
-    def capture_once(state, signature, select):
-        if state.model.program is not program or training.mode == "function":
-            return capture(state, signature, select)
-        captured[:] = captured or [capture(state, signature, select)]
-        return captured[0]
-
-    monkeypatch.setattr(_importer, "capture", capture_once)
     assert_matches_eager(program, training)
     request.getfixturevalue("simulator")
     assert_matches_eager(program, replace(training, target="cuda"))

@@ -28,6 +28,7 @@ GRAPH_SECTIONS = {
     "LayerOps.td": "Matmul and layers",
     "WindowOps.td": "Convolution and pooling",
     "QuantizedOps.td": "Quantized weights",
+    "GradientOps.td": "Derivatives of a model's own",
     "TrainingOps.td": "Ops that passes add",
 }
 

@@ -1,5 +1,6 @@
-// RUN: berth-opt %s --split-input-file --verify-diagnostics --seed-random --differentiate \
-// RUN:   --prune-frozen --accumulate-gradients="calls=4 data-parallel" | FileCheck %s
+// RUN: berth-opt %s --split-input-file --verify-diagnostics --weigh-calls --seed-random \
+// RUN:   --differentiate --prune-frozen --accumulate-gradients="calls=4 data-parallel" \
+// RUN:   | FileCheck %s
 
 graph.parameter @early trainable : tensor<f32>
 graph.parameter @large trainable : tensor<16384xf32>
@@ -9,6 +10,8 @@ graph.parameter @wide trainable : tensor<f64>
 
 // The weight is the loss's cotangent. Random numbers move by the rank, but the state does not.
 // CHECK-LABEL: func.func @first
+// CHECK:       graph.read @optimizer.call_weight
+// CHECK:       %[[CHOSEN:.*]] = graph.select
 // CHECK:       %[[STATE:.*]] = graph.read @random.state
 // CHECK:       %[[OFFSET:.*]] = graph.read @random.offset
 // CHECK:       %[[OWN:.*]] = graph.add %[[STATE]], %[[OFFSET]]
@@ -16,8 +19,7 @@ graph.parameter @wide trainable : tensor<f64>
 // CHECK:       graph.write @random.state, %[[NEXT]]
 // CHECK:       graph.uniform %[[OWN]]
 // CHECK:       graph.backward of []
-// CHECK:       graph.read @optimizer.call_weight
-// CHECK:       %[[WEIGHT:.*]] = graph.cast
+// CHECK:       %[[WEIGHT:.*]] = graph.cast %[[CHOSEN]]
 // CHECK:       %[[OLD:.*]] = graph.read @late.grad_sum
 // CHECK:       %[[NEW:.*]] = graph.add %[[OLD]], %[[WEIGHT]]
 // CHECK:       graph.write @late.grad_sum, %[[NEW]]

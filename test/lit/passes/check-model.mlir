@@ -102,3 +102,16 @@ func.func @loss_is_missing() {
   // expected-error @below {{must first return a scalar loss}}
   return
 }
+
+// -----
+
+// expected-error @below {{graph.parameter has no attribute 'grop', only}}
+graph.parameter @q trainable : tensor<1x1x8x4xf32> {grop = 1}
+// expected-error @below {{func.func has no attribute 'other.name'}}
+func.func @train(%x: tensor<f32> {other.name = "x"}) -> tensor<f32> {
+  %q = graph.read @q : tensor<1x1x8x4xf32>
+  // expected-error @below {{graph.attention has no attribute 'is_causal', only causal}}
+  %y = graph.attention %q, %q, %q {is_causal = true}
+      : tensor<1x1x8x4xf32>, tensor<1x1x8x4xf32>, tensor<1x1x8x4xf32>
+  return %x : tensor<f32>
+}

@@ -7,12 +7,13 @@
 namespace berth {
 namespace {
 
-// Differentiation passes no gradient through an op that has neither a derivative nor a definition.
-// That is right only for these, none of which makes floats from floats.
-TEST(Derivatives, NoOpSilentlyLacksOne) {
-  const llvm::StringSet<> exempt = {"and",  "buffer", "check_index", "compare",   "constant",
-                                    "iota", "not",    "or",          "parameter", "random",
-                                    "read", "write",  "xor"};
+// A model is refused if a gradient must pass an op that has neither a derivative nor a definition.
+// These make no floats from floats, or take their derivative from the model.
+TEST(Derivatives, NoOpLacksOne) {
+  const llvm::StringSet<> exempt = {"and",     "backpropagate", "buffer",    "check_index",
+                                    "compare", "constant",      "cotangent", "intercept",
+                                    "iota",    "not",           "or",        "parameter",
+                                    "random",  "read",          "write",     "xor"};
   mlir::MLIRContext context;
   context.loadDialect<graph::GraphDialect>();
   auto ops = context.getRegisteredOperationsByDialect("graph");

@@ -1,0 +1,68 @@
+// How each value of an entry would change if other samples were joined to its batch.
+
+#pragma once
+
+#include "passes/autodiff/GradientFlow.h"
+
+namespace berth {
+
+/// What a mean divides by.
+struct Count {
+  /// A scalar that the call computes, such as its number of labels. Null if the count is `full`.
+  mlir::Value value;
+  /// How many positions were counted.
+  double full = 0;
+};
+
+struct BatchDependence {
+  enum Kind : uint8_t {
+    Fixed,   ///< Not at all.
+    Rows,    ///< Each sample has elements of its own.
+    Shares,  ///< The same, divided by a count: their sum is a mean.
+    Sum,     ///< The samples' terms add up.
+    Mean,    ///< Such sums, each divided by one of `counts`.
+    Inverse, ///< Something fixed, divided by a count.
+    Other,   ///< In a way that the calls' own values do not determine.
+  };
+  Kind kind = Fixed;
+  /// For rows: the elements from one sample to the next, if that is known, or else 0.
+  int64_t stride = 0;
+  /// Whether the batch lies along two axes, as in a table of similarities.
+  bool pairsSamples = false;
+  /// For a sum: the elements that each of its own adds up.
+  double terms = 1;
+  /// For rows and sums: whether they were divided by a constant that follows the batch's size.
+  std::optional<double> divisor = {};
+  llvm::SmallVector<Count, 1> counts = {};
+  /// Where it first came to be a sum or `Other`, or to depend on the batch as a whole.
+  mlir::Operation *cause = nullptr;
+};
+
+class BatchDependences {
+public:
+  /// The batch is the first axis of the first input that has one.
+  BatchDependences(mlir::func::FuncOp entry, const GradientFlow &flow,
+                   const GradientSources &sources);
+
+  BatchDependence of(mlir::Value value) const { return known.lookup(value); }
+  /// The count that a divisor stands for, without a guard against zero. It need not be a sum.
+  std::optional<Count> countIn(mlir::Value divisor) const;
+
+private:
+  BatchDependence follow(mlir::Operation *op) const;
+  BatchDependence followRows(mlir::Operation *op) const;
+  BatchDependence followSums(mlir::Operation *op) const;
+  std::optional<BatchDependence> followScaling(mlir::Operation *op) const;
+  BatchDependence divide(BatchDependence x, double divisor, bool isWrittenSo) const;
+  std::optional<int64_t> strideAfter(mlir::OpOperand &operand) const;
+  bool reducesBatch(mlir::Operation *op) const;
+  bool hasGradient(mlir::Value value) const { return learned.contains(value); }
+
+  int64_t batch = 1;
+  /// The sizes of the inputs' other axes, and their products.
+  llvm::DenseSet<int64_t> sampleSizes = {1};
+  llvm::DenseSet<mlir::Value> learned;
+  llvm::DenseMap<mlir::Value, BatchDependence> known;
+};
+
+} // namespace berth
