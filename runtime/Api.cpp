@@ -71,6 +71,7 @@ Status readGrowing(const char *name, const Struct *given, size_t firstVersionByt
 }
 
 constexpr size_t firstOptionsBytes = offsetof(berth_options, threads) + sizeof(int32_t);
+constexpr size_t firstSaveOptionsBytes = offsetof(berth_save_options, extra_count) + sizeof(size_t);
 constexpr size_t firstReducerBytes = offsetof(berth_reducer, wait) + sizeof(void (*)());
 
 } // namespace
@@ -231,9 +232,18 @@ berth_status berth_model_load(berth_model *model, const char *path, berth_roles 
 }
 
 berth_status berth_model_save(berth_model *model, const char *path, berth_roles roles) {
+  berth_save_options options = {sizeof options, roles, 0, nullptr, 0};
+  return berth_model_save_with(model, path, &options);
+}
+
+berth_status berth_model_save_with(berth_model *model, const char *path,
+                                   const berth_save_options *options) {
   return guard([&] {
-    BERTH_TRY(require({{"model", model != nullptr}, {"path", path != nullptr}}));
-    return saveCheckpoint(*model, path, roles);
+    BERTH_TRY(require(
+        {{"model", model != nullptr}, {"path", path != nullptr}, {"options", options != nullptr}}));
+    berth_save_options chosen = {};
+    BERTH_TRY(readGrowing("berth_save_options", options, firstSaveOptionsBytes, chosen));
+    return saveCheckpoint(*model, path, chosen);
   });
 }
 

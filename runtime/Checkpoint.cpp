@@ -1,25 +1,21 @@
-// Moves a model's tensors from and to safetensors files, through a small buffer.
+// Reads a model's tensors from safetensors files, through a small buffer.
 // docs/checkpoints.md defines the format. Every file is checked before the model changes.
 
 #include "runtime/Checkpoint.h"
 
+#include "runtime/Checksums.h"
 #include "runtime/Quantizer.h"
 #include "runtime/Shards.h"
 #include "runtime/Spelling.h"
 #include "runtime/TensorInfo.h"
 
 #include <algorithm>
-#include <array>
 #include <cinttypes>
 #include <set>
+#include <utility>
 
 namespace berth::runtime {
 namespace {
-
-constexpr const char *versionKey = "berth.version";
-constexpr const char *version = "1";
-constexpr std::string_view fingerprintPrefix = "berth.frozen.";
-constexpr size_t chunkBytes = size_t{1} << 20;
 
 using Match = std::pair<const Binding *, const Shards::Tensor *>;
 
@@ -30,92 +26,27 @@ bool isOfATool(std::string_view key) {
   return key.starts_with("berth.driver.") || key.starts_with("berth.torch.");
 }
 
-/// Calls `visit(offset, bytes)` for each chunk of a tensor, in order.
-template <typename Visit>
-Status forEachChunk(const berth_tensor_info &tensor, Visit visit) {
-  for (size_t offset = 0; offset < tensor.bytes; offset += chunkBytes)
-    BERTH_TRY(visit(offset, std::min(chunkBytes, tensor.bytes - offset)));
-  return {};
-}
-
-std::vector<const Binding *> select(const Model &model, berth_roles roles) {
-  std::vector<const Binding *> chosen;
-  for (const Binding &binding : model.bindings())
-    if (binding.info.role & roles && binding.info.role != BERTH_ROLE_CONSTANT &&
-        binding.info.name != CallGroup::weightName)
-      chosen.push_back(&binding);
-  return chosen;
-}
-
-/// Of the variants of an input or output, leaves only those that are preferred, if any is.
-template <typename IsPreferred>
-void narrowVariants(const Model &model, std::vector<const Binding *> &chosen,
-                    IsPreferred isPreferred) {
-  auto mayVary = [](const Binding *b) {
-    return b->info.role & (BERTH_ROLE_INPUT | BERTH_ROLE_OUTPUT | BERTH_ROLE_SAVED);
-  };
-  std::vector<const Binding *> preferred;
-  for (const Binding *binding : chosen)
-    if (mayVary(binding) && isPreferred(*binding))
-      preferred.push_back(binding);
-  std::erase_if(chosen, [&](const Binding *binding) {
-    auto isVariant = [&](const Binding *other) { return model.areVariants(*binding, *other); };
-    return std::ranges::any_of(preferred, isVariant) && !isPreferred(*binding);
-  });
-}
-
 Status openChecked(Shards &files, const char *path) {
   BERTH_TRY(files.open(path));
-  for (const SafetensorsReader &file : files.files()) {
-    auto found = file.header().metadata.find(versionKey);
-    if (found != file.header().metadata.end() && found->second != version)
-      return Status::error(BERTH_FILE_ERROR,
-                           "'%s' is a checkpoint of version %s, but this Berth reads version %s; "
-                           "open it with a newer one",
-                           file.path(), found->second.c_str(), version);
-  }
+  for (const SafetensorsReader &file : files.files())
+    BERTH_TRY(verifyHeader(file));
   return {};
 }
 
-/// zlib's CRC-32.
-uint32_t checksum(std::span<const unsigned char> bytes) {
-  uint32_t sum = ~0U;
-  for (unsigned char byte : bytes) {
-    sum ^= byte;
-    for (int bit = 0; bit < 8; ++bit)
-      sum = (sum >> 1) ^ (sum & 1 ? 0xedb88320 : 0);
-  }
-  return ~sum;
-}
-
-/// Reads only a sample, so that it costs nothing beside a save, and pages in no mapped file.
-Status fingerprint(Model &model, const Binding &binding, std::string &outText) {
-  constexpr size_t windows = 8;
-  constexpr size_t windowBytes = 512;
-  std::array<unsigned char, windows * windowBytes> sample;
-  size_t bytes = binding.info.bytes;
-  if (bytes <= sample.size())
-    BERTH_TRY(model.readPart(binding, 0, sample.data(), bytes));
-  else
-    for (size_t i = 0; i < windows; ++i)
-      BERTH_TRY(model.readPart(binding, (bytes - windowBytes) * i / (windows - 1),
-                               &sample[i * windowBytes], windowBytes));
-  std::array<char, 10> digits;
-  std::snprintf(digits.data(), digits.size(), " %08" PRIx32,
-                checksum({sample.data(), std::min(bytes, sample.size())}));
-  outText = typeText(binding.info) + digits.data();
-  return {};
+ByteSource sourceOf(const Shards::Tensor &tensor) {
+  return ByteSource::of(*tensor.file, *tensor.stored);
 }
 
 /// A file may hold a tied weight under several names, but not as different weights.
 Status checkTied(const Shards &file, const berth_tensor_info &tensor, const Shards::Tensor &first,
                  const Shards::Tensor &second, const char *secondName) {
-  std::vector<char> a(std::min(chunkBytes, tensor.bytes));
-  std::vector<char> b(a.size());
-  return forEachChunk(tensor, [&](size_t offset, size_t bytes) {
-    BERTH_TRY(first.read(offset, a.data(), bytes));
-    BERTH_TRY(second.read(offset, b.data(), bytes));
-    if (a == b)
+  std::vector<char> other;
+  size_t offset = 0;
+  return sourceOf(first).forEachChunk([&](std::span<const char> chunk) {
+    other.resize(chunk.size());
+    BERTH_TRY(
+        second.read(std::exchange(offset, offset + chunk.size()), other.data(), other.size()));
+    if (std::ranges::equal(chunk, other))
       return Status();
     return Status::error(BERTH_FILE_ERROR,
                          "'%s' gives different values to the names of tied weight '%s', among "
@@ -183,7 +114,7 @@ Status reportMissing(const Model &model, const Shards &file,
 template <typename MayLack>
 Status matchAll(const Model &model, const Shards &file, berth_roles roles, MayLack mayLack,
                 std::vector<Match> &outFound) {
-  std::vector<const Binding *> wanted = select(model, roles);
+  std::vector<const Binding *> wanted = bindingsOf(model, roles);
   narrowVariants(model, wanted, [&](const Binding &binding) {
     const Shards::Tensor *stored = findStored(file, binding.info.name, binding.info.role);
     return stored && std::ranges::equal(stored->stored->shape, shapeOf(binding.info));
@@ -218,15 +149,15 @@ Status copyIn(Model &model, std::span<const Match> found) {
   for (const Match &pair : found)
     if (!toQuantize(model, pair))
       BERTH_TRY(model.requireStorage(*pair.first));
-  std::vector<char> chunk(chunkBytes);
   for (const Match &pair : found) {
     std::optional<Quantizer> quantizer;
     if (const QuantizedWeight *weight = toQuantize(model, pair))
       quantizer.emplace(model, *weight);
-    BERTH_TRY(forEachChunk(pair.first->info, [&](size_t offset, size_t bytes) {
-      BERTH_TRY(pair.second->read(offset, chunk.data(), bytes));
-      return quantizer ? quantizer->append(chunk.data(), bytes)
-                       : model.writePart(*pair.first, offset, chunk.data(), bytes);
+    size_t offset = 0;
+    BERTH_TRY(sourceOf(*pair.second).forEachChunk([&](std::span<const char> chunk) {
+      size_t start = std::exchange(offset, offset + chunk.size());
+      return quantizer ? quantizer->append(chunk.data(), chunk.size())
+                       : model.writePart(*pair.first, start, chunk.data(), chunk.size());
     }));
     if (pair.first->info.role == BERTH_ROLE_INPUT)
       for (const Match &earlier : std::span(found.data(), &pair))
@@ -234,6 +165,11 @@ Status copyIn(Model &model, std::span<const Match> found) {
           model.keepValue(*earlier.first);
   }
   return {};
+}
+
+/// Whether it was saved beside the program's own tensors.
+bool isExtra(const SafetensorsReader &file, std::string_view name) {
+  return file.header().metadata.contains(keys::extra + std::string(name));
 }
 
 /// A tensor that nothing takes is most often a weight under another name, which then goes unset.
@@ -253,9 +189,9 @@ Status refuseExtra(const Model &model, const Shards &file) {
   std::vector<std::string> extra;
   for (const auto &[name, stored] : file.tensors()) {
     bool isOfAnOptimizer =
-        stored.file->header().metadata.contains(versionKey) &&
+        isCheckpoint(stored.file->header()) &&
         (name.starts_with("optimizer.") || known.contains(name.substr(0, name.rfind('.'))));
-    if (!known.contains(name) && !isOfAnOptimizer)
+    if (!known.contains(name) && !isOfAnOptimizer && !isExtra(*stored.file, name))
       extra.emplace_back(name);
   }
   if (extra.empty())
@@ -289,7 +225,7 @@ Status checkFingerprint(Model &model, const Shards &file, const Binding &binding
                          "'%s' leaves out frozen parameter '%s'; load the frozen weights first",
                          file.path(), binding.info.name);
   std::string own;
-  BERTH_TRY(fingerprint(model, binding, own));
+  BERTH_TRY(fingerprint(model, binding, file.files().front().header().text(keys::version), own));
   if (own == saved)
     return {};
   return Status::error(BERTH_FILE_ERROR,
@@ -308,10 +244,38 @@ Status openAndMatch(const Model &model, const char *path, berth_roles roles, ber
   BERTH_TRY(openChecked(outFile, path));
   auto mayLack = [&](const Binding &b) { return mode & BERTH_LOAD_PARTIAL && isOptional(b); };
   BERTH_TRY(matchAll(model, outFile, roles, mayLack, outFound));
-  return mode & BERTH_LOAD_IGNORE_EXTRA ? Status() : refuseExtra(model, outFile);
+  if (!(mode & BERTH_LOAD_IGNORE_EXTRA))
+    BERTH_TRY(refuseExtra(model, outFile));
+  for (const SafetensorsReader &file : outFile.files())
+    BERTH_TRY(roles ? verifyValues(file) : Status());
+  return {};
 }
 
 } // namespace
+
+std::vector<const Binding *> bindingsOf(const Model &model, berth_roles roles) {
+  std::vector<const Binding *> chosen;
+  for (const Binding &binding : model.bindings())
+    if (binding.info.role & roles && binding.info.role != BERTH_ROLE_CONSTANT &&
+        binding.info.name != CallGroup::weightName)
+      chosen.push_back(&binding);
+  return chosen;
+}
+
+void narrowVariants(const Model &model, std::vector<const Binding *> &chosen,
+                    const std::function<bool(const Binding &)> &isPreferred) {
+  auto mayVary = [](const Binding *b) {
+    return b->info.role & (BERTH_ROLE_INPUT | BERTH_ROLE_OUTPUT | BERTH_ROLE_SAVED);
+  };
+  std::vector<const Binding *> preferred;
+  for (const Binding *binding : chosen)
+    if (mayVary(binding) && isPreferred(*binding))
+      preferred.push_back(binding);
+  std::erase_if(chosen, [&](const Binding *binding) {
+    auto isVariant = [&](const Binding *other) { return model.areVariants(*binding, *other); };
+    return std::ranges::any_of(preferred, isVariant) && !isPreferred(*binding);
+  });
+}
 
 Status loadCheckpoint(Model &model, const char *path, berth_roles roles, berth_load_mode mode) {
   Shards file;
@@ -320,29 +284,42 @@ Status loadCheckpoint(Model &model, const char *path, berth_roles roles, berth_l
   BERTH_TRY(openAndMatch(model, path, roles, mode, hasValue, file, found));
   // An initializer must not silently stand in for a weight that a checkpoint left out.
   const auto &metadata = file.files().front().header().metadata;
-  for (const Binding *binding : select(model, roles))
-    if (auto saved = metadata.find(std::string(fingerprintPrefix) + binding->info.name);
+  for (const Binding *binding : bindingsOf(model, roles))
+    if (auto saved = metadata.find(std::string(keys::frozen) + binding->info.name);
         saved != metadata.end() && binding->info.has_initializer)
       BERTH_TRY(checkFingerprint(model, file, *binding, saved->second));
   return copyIn(model, found);
 }
 
 Status resumeCheckpoint(Model &model, const char *path) {
-  Shards file;
+  auto opened = std::make_shared<Shards>();
+  Shards &file = *opened;
   BERTH_TRY(openChecked(file, path));
-  auto metadata = file.files().front().header().metadata;
-  if (!metadata.contains(versionKey))
+  const SafetensorsReader &reader = file.files().front();
+  auto metadata = reader.header().metadata;
+  if (!isCheckpoint(reader.header()))
     return Status::error(BERTH_FILE_ERROR,
                          "'%s' is not a checkpoint of Berth's, so it can only be loaded as weights",
                          path);
-  for (const auto &[name, stored] : file.tensors())
-    BERTH_TRY(requireKnown(model, file, name));
+  if (std::string rule = reader.header().text(keys::optimizer);
+      !rule.empty() && rule != model.optimizer())
+    return Status::error(BERTH_FILE_ERROR,
+                         "'%s' was trained with the optimizer '%s', and this run has '%s'; resume "
+                         "with the same one, or load only its weights",
+                         path, rule.c_str(), model.optimizer());
+  bool holdsMore = false;
+  for (const auto &[name, stored] : file.tensors()) {
+    const Binding *binding = model.find(name);
+    holdsMore |= !binding || binding->info.role == BERTH_ROLE_FROZEN;
+    if (!isExtra(reader, name))
+      BERTH_TRY(requireKnown(model, file, name));
+  }
 
   std::map<const Binding *, std::string> leftOut;
   for (const auto &[key, value] : metadata) {
-    if (!key.starts_with(fingerprintPrefix))
+    if (!key.starts_with(keys::frozen))
       continue;
-    std::string name = key.substr(fingerprintPrefix.size());
+    std::string name = key.substr(std::string_view(keys::frozen).size());
     BERTH_TRY(requireKnown(model, file, name));
     leftOut[model.find(name)] = value;
   }
@@ -357,8 +334,10 @@ Status resumeCheckpoint(Model &model, const char *path) {
   BERTH_TRY(matchAll(model, file, roles, mayLack, found));
   for (const auto &[binding, saved] : leftOut)
     BERTH_TRY(checkFingerprint(model, file, *binding, saved));
+  BERTH_TRY(verifyValues(reader));
 
   BERTH_TRY(copyIn(model, found));
+  model.resumedFile = {holdsMore ? opened : nullptr, holdsMore ? &reader : nullptr};
   if (!isMidGroup)
     BERTH_TRY(model.group.clear());
   model.resumedToolMetadata = metadata;
@@ -419,52 +398,6 @@ Status setMetadata(Model &model, const char *key, const char *value) {
   else
     model.metadata.erase(key);
   return {};
-}
-
-Status saveCheckpoint(Model &model, const char *path, berth_roles roles) {
-  // Between groups, a checkpoint holds nothing that depends on their size or on the count of ranks.
-  int64_t pending = 0;
-  BERTH_TRY(model.group.pending(pending));
-  if (pending == 0)
-    roles &= ~BERTH_ROLE_ACCUMULATOR;
-
-  // Widest elements first, so that each tensor is aligned for readers that map the file.
-  std::vector<const Binding *> chosen = select(model, roles);
-  narrowVariants(model, chosen, [&](const Binding &binding) { return model.hasValue(binding); });
-  std::sort(chosen.begin(), chosen.end(), [](const Binding *a, const Binding *b) {
-    return std::pair(elementBytes(b->info.dtype), a) < std::pair(elementBytes(a->info.dtype), b);
-  });
-
-  SafetensorsHeader header;
-  header.metadata = model.metadata;
-  header.metadata["format"] = "pt"; // Hugging Face asks for it.
-  header.metadata[versionKey] = version;
-  for (const Binding *binding : select(model, BERTH_ROLE_FROZEN & ~roles))
-    if (model.hasValue(*binding))
-      BERTH_TRY(fingerprint(model, *binding,
-                            header.metadata[std::string(fingerprintPrefix) + binding->info.name]));
-  uint64_t end = 0;
-  for (const Binding *binding : chosen) {
-    BERTH_TRY(model.requireValue(*binding));
-    const berth_tensor_info &tensor = binding->info;
-    header.tensors[tensor.name] = {.dtype = dtypeName(tensor.dtype),
-                                   .shape = {tensor.shape, tensor.shape + tensor.rank},
-                                   .begin = end,
-                                   .end = end + tensor.bytes};
-    end += tensor.bytes;
-  }
-
-  AtomicFile file;
-  BERTH_TRY(file.open(path));
-  BERTH_TRY(appendSafetensorsHeader(file, header));
-  std::vector<char> chunk(chunkBytes);
-  for (const Binding *binding : chosen) {
-    BERTH_TRY(forEachChunk(binding->info, [&](size_t offset, size_t bytes) {
-      BERTH_TRY(model.readPart(*binding, offset, chunk.data(), bytes));
-      return file.append(chunk.data(), bytes);
-    }));
-  }
-  return file.commit();
 }
 
 } // namespace berth::runtime

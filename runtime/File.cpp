@@ -4,7 +4,9 @@
 
 #include <algorithm>
 #include <cerrno>
+#include <climits>
 #include <system_error>
+#include <tuple>
 #include <utility>
 
 #include <dirent.h>
@@ -34,7 +36,25 @@ bool claim(int descriptor, const std::string &path, bool isNew) {
          ::ftruncate(descriptor, 0) == 0;
 }
 
+/// Unlike realpath, this also follows a link to a file that does not exist yet.
+std::string followLinks(std::string path) {
+  constexpr int mostLinks = 40;
+  std::string target(PATH_MAX, '\0');
+  for (int links = 0; links < mostLinks; ++links) {
+    ssize_t length = ::readlink(path.c_str(), target.data(), target.size());
+    if (length <= 0)
+      break;
+    path = (target[0] == '/' ? "" : folderOf(path)) + target.substr(0, length);
+  }
+  return path;
+}
+
 } // namespace
+
+bool isAbsentOrEmpty(const char *path) {
+  struct stat facts = {};
+  return ::stat(path, &facts) != 0 || facts.st_size == 0;
+}
 
 bool isFolder(const char *path) {
   struct stat facts = {};
@@ -107,13 +127,19 @@ AtomicFile::~AtomicFile() {
 Status AtomicFile::open(const char *filePath) {
   name = filePath;
   struct stat facts = {};
-  if (::stat(filePath, &facts) == 0 && !S_ISREG(facts.st_mode))
+  bool exists = ::stat(filePath, &facts) == 0;
+  if (exists && !S_ISREG(facts.st_mode))
     return Status::error(BERTH_FILE_ERROR, "cannot write '%s': it is not a regular file", filePath);
-  // Unlike mkstemp, this gives the file the user's usual permissions.
+  // Renaming would replace even a file that is read-only.
+  if (exists ? ::access(filePath, W_OK) != 0 : errno != ENOENT)
+    return systemError("write", name);
+  destination = followLinks(name);
+  // Unlike mkstemp, this gives a new file the user's usual permissions.
+  mode_t mode = exists ? facts.st_mode & 07777 : 0666;
   constexpr int mostWriters = 1000;
   for (int attempt = 0; attempt < mostWriters; ++attempt) {
-    std::string candidate = name + ".partial" + std::to_string(attempt);
-    descriptor = ::open(candidate.c_str(), O_WRONLY | O_CREAT | O_EXCL | O_CLOEXEC, 0666);
+    std::string candidate = destination + ".partial" + std::to_string(attempt);
+    descriptor = ::open(candidate.c_str(), O_WRONLY | O_CREAT | O_EXCL | O_CLOEXEC, mode);
     bool isNew = descriptor >= 0;
     if (!isNew && errno != EEXIST)
       return systemError("write", name);
@@ -123,6 +149,11 @@ Status AtomicFile::open(const char *filePath) {
       continue;
     if (claim(descriptor, candidate, isNew)) {
       temporary = std::move(candidate);
+      // Not every file system has these, and not every user may set them.
+      if (exists && ::fchown(descriptor, facts.st_uid, facts.st_gid) != 0)
+        std::ignore = ::fchown(descriptor, -1, facts.st_gid);
+      if (exists)
+        ::fchmod(descriptor, mode);
       return {};
     }
     ::close(std::exchange(descriptor, -1));
@@ -144,11 +175,12 @@ Status AtomicFile::append(const void *data, size_t bytes) {
 
 Status AtomicFile::commit() {
   // The file stays open, and so locked, until it has its name.
-  if (::fsync(descriptor) != 0 || ::rename(temporary.c_str(), name.c_str()) != 0)
+  if (::fsync(descriptor) != 0 || ::rename(temporary.c_str(), destination.c_str()) != 0)
     return systemError("write", name);
   temporary.clear();
   // Makes the new name survive a power cut. Without it, the old file is still whole.
-  if (int folder = ::open((folderOf(name) + ".").c_str(), O_RDONLY | O_CLOEXEC); folder >= 0) {
+  if (int folder = ::open((folderOf(destination) + ".").c_str(), O_RDONLY | O_CLOEXEC);
+      folder >= 0) {
     ::fsync(folder);
     ::close(folder);
   }

@@ -13,6 +13,7 @@
 namespace berth::runtime {
 
 bool isFolder(const char *path);
+bool isAbsentOrEmpty(const char *path);
 /// The names in a folder, sorted.
 Status listFolder(const char *path, std::vector<std::string> &outNames);
 /// All of `path` up to its last name, with the slash; empty if it is only a name.
@@ -40,6 +41,7 @@ private:
 
 /// Writes beside its destination, which `commit` replaces. Without that, nothing is left behind,
 /// but for the temporary of a process that is killed, which the next writer takes over.
+/// A file keeps its mode and, if it can, its owner. A symbolic link stays, and its target changes.
 class AtomicFile {
 public:
   AtomicFile() = default;
@@ -53,6 +55,7 @@ public:
 
 private:
   std::string name;
+  std::string destination; ///< Where `name` leads.
   std::string temporary;
   int descriptor = -1;
 };

@@ -27,6 +27,8 @@ Status describeFault(const Entry &entry, const IndexFault &fault) {
       place += std::string(check->source) + ": ";
     if (*check->module)
       place += std::string("in '") + check->module + "': ";
+    if (*check->message)
+      return Status::error(BERTH_INVALID_ARGUMENT, "%s%s", place.c_str(), check->message);
     std::vector<int64_t> coordinates(check->shape.size());
     int64_t rest = fault.element;
     for (size_t axis = coordinates.size(); axis-- > 0;) {

@@ -14,6 +14,8 @@
 
 namespace berth::runtime {
 
+class SafetensorsReader;
+
 /// The methods are those of berth.h, which documents them.
 class Model {
 public:
@@ -34,6 +36,7 @@ public:
   /// The weight that `binding` is, or is the codes or scales of. Null if there is none.
   const QuantizedWeight *quantizedWeightOf(const Binding &binding) const;
   berth_target target() const { return program.target; }
+  const char *optimizer() const { return program.optimizer; }
   bool isExternal(berth_role role) const { return role & externalRoles; }
   bool hasValue(const Binding &binding) const { return slots[indexOf(binding)].hasValue; }
   /// Whether they take turns in one place, or would if they were not external.
@@ -54,6 +57,9 @@ public:
   std::map<std::string, std::string, std::less<>> metadata;
   /// What the driver or Python left in it. It is true only of that moment, so is not saved again.
   std::map<std::string, std::string, std::less<>> resumedToolMetadata;
+
+  /// The checkpoint that was resumed, if it holds more than a save would otherwise write.
+  std::shared_ptr<const SafetensorsReader> resumedFile;
 
   /// Whether an entry has all the values and storage that it needs.
   Status requireTensors(const Entry &entry) const;

@@ -1,7 +1,6 @@
 #include "runtime/Profile.h"
 
-#include "runtime/File.h"
-#include "runtime/SafetensorsHeader.h"
+#include "runtime/Safetensors.h"
 
 #include <algorithm>
 #include <map>
@@ -154,6 +153,7 @@ std::string Profile::summary() const {
 }
 
 Status Profile::writeTrace(const char *path) const {
+  BERTH_TRY(refuseToReplaceTensors(path));
   AtomicFile file;
   BERTH_TRY(file.open(path));
   std::string text = R"({"displayTimeUnit":"ms","traceEvents":[)"

@@ -101,6 +101,7 @@ struct Check {
   const char *module;
   const char *tensor; ///< The binding that holds the indices, unless they are computed.
   Table<int64_t> shape;
+  const char *message = ""; ///< What a failure means, if not an index out of range.
 };
 
 struct Entry {
@@ -146,6 +147,7 @@ struct berth_program { // NOLINT(readability-identifier-naming): named by the C 
   berth::runtime::Table<berth::runtime::Site> sites = {};
   berth::runtime::Accumulation accumulation = {};
   berth::runtime::Table<berth::runtime::QuantizedWeight> quantizedWeights = {};
+  const char *optimizer = "none"; ///< As `--optimizer` names it.
 
   /// Null if no binding has the name or alias.
   const berth::runtime::Binding *find(std::string_view name) const;

@@ -40,6 +40,12 @@ const StoredTensor *SafetensorsReader::find(std::string_view name) const {
   return found == parsed.tensors.end() ? nullptr : &found->second;
 }
 
+Status refuseToReplaceTensors(const char *path) {
+  if (!SafetensorsReader().open(path).ok())
+    return {};
+  return Status::error(BERTH_FILE_ERROR, "will not replace '%s', which holds tensors", path);
+}
+
 Status appendSafetensorsHeader(AtomicFile &file, const SafetensorsHeader &header) {
   std::string json = header.print();
   uint64_t headerBytes = json.size();

@@ -33,6 +33,9 @@ private:
   uint64_t dataStart = 0;
 };
 
+/// For a path that is to take a report or a table: it must not hold weights or a checkpoint.
+Status refuseToReplaceTensors(const char *path);
+
 /// The caller then appends the tensors, in the order of their offsets.
 Status appendSafetensorsHeader(AtomicFile &file, const SafetensorsHeader &header);
 

@@ -72,25 +72,6 @@ private:
   }
 };
 
-/// Types that no model uses, such as F16, may stand in a file; their sizes go unchecked.
-Status checkSize(const std::string &name, const StoredTensor &tensor) {
-  for (berth_dtype dtype :
-       {BERTH_F32, BERTH_BF16, BERTH_F64, BERTH_I64, BERTH_I32, BERTH_I8, BERTH_BOOL}) {
-    if (tensor.dtype != dtypeName(dtype))
-      continue;
-    bool isEmpty = std::count(tensor.shape.begin(), tensor.shape.end(), 0) > 0;
-    uint64_t bytes = isEmpty ? 0 : elementBytes(dtype);
-    bool overflows = false;
-    for (int64_t size : tensor.shape)
-      overflows |= __builtin_mul_overflow(bytes, size, &bytes);
-    if (overflows || bytes != tensor.end - tensor.begin)
-      return Status::error(BERTH_FILE_ERROR, "tensor '%s' is %s, but is given %" PRIu64 " bytes",
-                           name.c_str(), typeText(tensor.dtype, tensor.shape).c_str(),
-                           tensor.end - tensor.begin);
-  }
-  return {};
-}
-
 Status checkTiling(const SafetensorsHeader &header, uint64_t dataBytes) {
   std::vector<std::tuple<uint64_t, uint64_t, const char *>> ranges;
   ranges.reserve(header.tensors.size());
@@ -118,6 +99,24 @@ Status checkTiling(const SafetensorsHeader &header, uint64_t dataBytes) {
 }
 
 } // namespace
+
+Status checkSize(const std::string &name, const StoredTensor &tensor) {
+  for (berth_dtype dtype :
+       {BERTH_F32, BERTH_BF16, BERTH_F64, BERTH_I64, BERTH_I32, BERTH_I8, BERTH_BOOL}) {
+    if (tensor.dtype != dtypeName(dtype))
+      continue;
+    bool isEmpty = std::count(tensor.shape.begin(), tensor.shape.end(), 0) > 0;
+    uint64_t bytes = isEmpty ? 0 : elementBytes(dtype);
+    bool overflows = false;
+    for (int64_t size : tensor.shape)
+      overflows |= __builtin_mul_overflow(bytes, size, &bytes);
+    if (overflows || bytes != tensor.end - tensor.begin)
+      return Status::error(BERTH_FILE_ERROR, "tensor '%s' is %s, but is given %" PRIu64 " bytes",
+                           name.c_str(), typeText(tensor.dtype, tensor.shape).c_str(),
+                           tensor.end - tensor.begin);
+  }
+  return {};
+}
 
 std::string quoteJson(std::string_view text) {
   constexpr std::string_view digits = "0123456789abcdef";

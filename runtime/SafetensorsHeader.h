@@ -23,9 +23,18 @@ struct StoredTensor {
   uint64_t end = 0;
 };
 
+/// Whether its range fits its shape. Types that no model uses, such as F16, go unchecked.
+Status checkSize(const std::string &name, const StoredTensor &tensor);
+
 struct SafetensorsHeader {
   std::map<std::string, StoredTensor, std::less<>> tensors;
   std::map<std::string, std::string, std::less<>> metadata;
+
+  /// The metadata under a key; empty if there is none.
+  std::string text(std::string_view key) const {
+    auto found = metadata.find(key);
+    return found == metadata.end() ? "" : found->second;
+  }
 
   /// Also checks that sizes agree with shapes, and that the tensors exactly tile the data.
   Status parse(std::string_view json, uint64_t dataBytes);

@@ -46,8 +46,7 @@ Status parseIndex(std::string_view json, ShardNames &outShards) {
 } // namespace
 
 Status Shards::open(const char *path) {
-  name = path;
-  std::string chosen = name;
+  chosen = name = path;
   if (isFolder(path))
     BERTH_TRY(chooseInFolder(chosen));
   if (chosen.ends_with(".json"))

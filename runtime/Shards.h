@@ -24,6 +24,8 @@ public:
 
   /// As it was given.
   const char *path() const { return name.c_str(); }
+  /// That of the index, or else of the one file.
+  const std::string &chosenPath() const { return chosen; }
   const std::list<SafetensorsReader> &files() const { return readers; }
   const std::map<std::string_view, Tensor> &tensors() const { return byName; }
   /// Null if there is none.
@@ -33,6 +35,7 @@ private:
   Status openIndex(const std::string &path);
 
   std::string name;
+  std::string chosen;
   std::list<SafetensorsReader> readers;
   std::map<std::string_view, Tensor> byName;
 };

@@ -228,8 +228,8 @@ BERTH_API berth_status berth_model_set_stream(berth_model *model, void *stream);
 /* Runs an entry, allocating nothing. Inputs keep their values between runs, except that the
  * variants of an entry, for other shapes or for evaluation, share the room for inputs, outputs and
  * saved blocks of one name: only the latest to be written has a value.
- * After BERTH_MISSING_TENSOR or BERTH_INDEX_OUT_OF_RANGE, weights, optimizer state and gradients
- * are as they were, and the model can be used again.
+ * After BERTH_INVALID_ARGUMENT, BERTH_MISSING_TENSOR or BERTH_INDEX_OUT_OF_RANGE, weights,
+ * optimizer state and gradients are as they were, and the model can be used again.
  *
  * On CUDA, it launches the entry's graph on the stream, and waits only until the indices are
  * checked. Bound storage must be aligned to 16 bytes, and is in use until the stream gets past the
@@ -312,13 +312,49 @@ BERTH_API berth_status berth_model_load(berth_model *model, const char *path, be
                                         berth_load_mode mode);
 
 /* Writes the tensors of these roles as a safetensors file, a tied weight under its first name.
- * Of frozen weights that are left out, it records fingerprints. The file appears whole or not at
- * all. */
+ * Of frozen weights that are left out, it records checksums. The file appears whole or not at all.
+ *
+ * It also writes the frozen weights and extra tensors of the checkpoint that the model resumed,
+ * and the frozen weights of one that it replaces. It refuses to replace a file that holds any other
+ * weight which the new one would lack, or finite values where the new one's would not be. */
 BERTH_API berth_status berth_model_save(berth_model *model, const char *path, berth_roles roles);
 
+/* A tensor to save beside those of the roles. If the program has one of this name, that is saved,
+ * and the other fields are ignored. Callers pass arrays of these, so it never gains a field. */
+typedef struct berth_extra_tensor {
+  const char *name;
+  const char *dtype; /* As safetensors spells it, such as "U8". */
+  size_t rank;
+  const int64_t *shape;
+  const void *data; /* In host memory. */
+  size_t bytes;
+} berth_extra_tensor;
+
+/* Joined with `|`. */
+typedef uint32_t berth_save_flags;
+enum {
+  /* Replaces the file, whatever tensors only it holds. */
+  BERTH_SAVE_OVERWRITE = 1 << 0,
+  /* Refuses trainable weights that hold NaN, even if no file would be replaced. */
+  BERTH_SAVE_NO_NAN = 1 << 1
+};
+
+typedef struct berth_save_options {
+  size_t struct_size; /* sizeof(berth_save_options) */
+  berth_roles roles;
+  berth_save_flags flags;
+  /* Unless NULL, these take the place of what a resumed checkpoint would add. */
+  const berth_extra_tensor *extra;
+  size_t extra_count;
+} berth_save_options;
+
+BERTH_API berth_status berth_model_save_with(berth_model *model, const char *path,
+                                             const berth_save_options *options);
+
 /* Restores the state and the metadata that were saved with BERTH_ROLES_CHECKPOINT or _STATE. The
- * model must already have the frozen weights that the file left out. A file of another model, of
- * other frozen weights or of a newer format is refused before anything changes. */
+ * model must already have the frozen weights that the file left out. A file that is damaged, or of
+ * another model, optimizer or frozen weights, or of a newer format, is refused before anything
+ * changes. */
 BERTH_API berth_status berth_model_resume(berth_model *model, const char *path);
 
 /* CPU: binds the frozen weights that `path` holds to the file's own pages, which processes share

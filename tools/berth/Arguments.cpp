@@ -184,6 +184,9 @@ constexpr Flag flags[] = {
     {"--save-frozen", "", only(Command::Train), false,
      "Put the frozen weights in the checkpoint too", "",
      [](StringRef, Arguments &a) { return a.train.savesFrozen = true; }},
+    {"--overwrite", "", only(Command::Train), false,
+     "Let --save replace a file that the run did not resume", "",
+     [](StringRef, Arguments &a) { return a.train.overwrites = true; }},
     {"--resume", "FILE", only(Command::Train), false, "Go on from this checkpoint", "a file",
      [](StringRef text, Arguments &a) { return storeText(text, a.train.resume); }},
     {"--lr", "RATE", only(Command::Train), false, "The learning rate (default: 0.001)",
@@ -341,7 +344,7 @@ llvm::Error checkTrainingFlags(const llvm::StringSet<> &given, const Arguments &
   for (auto [name, needed] :
        {std::pair("--eval-every", "--eval-data"), std::pair("--save-every", "--save"),
         std::pair("--save-frozen", "--save"), std::pair("--map-weights", "--weights"),
-        std::pair("--ignore-extra", "--weights")})
+        std::pair("--ignore-extra", "--weights"), std::pair("--overwrite", "--save")})
     if (given.contains(name) && !given.contains(needed))
       return makeError("{0} needs {1}", name, needed);
   if (given.contains("--steps") && given.contains("--epochs"))

@@ -37,6 +37,7 @@ struct TrainOptions {
   bool mapsWeights = false;
   bool ignoresExtra = false;
   bool savesFrozen = false;
+  bool overwrites = false;
 };
 
 /// What `berth plan` is asked besides.

@@ -34,6 +34,9 @@ void deferInterrupts() {
   action.sa_flags = SA_RESTART;
   for (int number : {SIGINT, SIGTERM})
     sigaction(number, &action, nullptr);
+  // A run under nohup is meant to outlive its terminal.
+  if (std::signal(SIGHUP, SIG_IGN) != SIG_IGN)
+    sigaction(SIGHUP, &action, nullptr);
 }
 
 bool isInterrupted() { return noted != 0; }

@@ -1,4 +1,4 @@
-// Lets a run finish its batch and save when it is told to stop, by Ctrl-C or by SIGTERM.
+// Lets a run finish its batch and save when it is told to stop, by Ctrl-C, SIGTERM or SIGHUP.
 
 #pragma once
 

@@ -1,12 +1,10 @@
 #include "tools/berth/LoadedModel.h"
 
-#include "runtime/Bf16.h"
 #include "tools/berth/Errors.h"
 
 #include "llvm/ADT/STLExtras.h"
 
 #include <bit>
-#include <cmath>
 #include <dlfcn.h>
 
 #define BERTH_IMPORT(function) import <decltype(function)>(#function)
@@ -79,18 +77,6 @@ llvm::Expected<double> LoadedModel::readNumber(const berth_tensor_info &tensor) 
   default:
     return static_cast<double>(bits);
   }
-}
-
-llvm::Expected<bool> LoadedModel::holdsNan(const berth_tensor_info &tensor) {
-  auto search = [&](auto element, auto isNan) -> llvm::Expected<bool> {
-    std::vector<decltype(element)> values(tensor.bytes / sizeof element);
-    BERTH_CHECK(BERTH_CALL(*this, berth_model_read, tensor.name, values.data(), tensor.bytes));
-    return llvm::any_of(values, isNan);
-  };
-  if (tensor.dtype == BERTH_BF16)
-    return search(Bf16(), [](Bf16 x) { return std::isnan(widen(x)); });
-  auto isNan = [](auto x) { return std::isnan(x); };
-  return tensor.dtype == BERTH_F64 ? search(0.0, isNan) : search(0.0F, isNan);
 }
 
 llvm::Error LoadedModel::writeNumber(const char *name, double value) {

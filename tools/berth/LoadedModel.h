@@ -34,7 +34,6 @@ public:
 
   /// The value of a tensor of one floating-point or boolean element.
   llvm::Expected<double> readNumber(const berth_tensor_info &tensor);
-  llvm::Expected<bool> holdsNan(const berth_tensor_info &tensor);
   llvm::Error writeNumber(const char *name, double value);
   /// Empty if there is none.
   llvm::StringRef metadata(const std::string &key) const;

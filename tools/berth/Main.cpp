@@ -7,6 +7,7 @@
 #include "tools/berth/Errors.h"
 #include "tools/berth/Hyperparameters.h"
 #include "tools/berth/Interrupts.h"
+#include "tools/berth/Outputs.h"
 #include "tools/berth/Pack.h"
 #include "tools/berth/Plan.h"
 #include "tools/berth/Train.h"
@@ -68,6 +69,8 @@ ExitStatus run(const Arguments &arguments) {
     llvm::outs() << "berth " BERTH_VERSION "\n";
     return Done;
   }
+  if (llvm::Error error = checkOutputs(arguments))
+    return finish(std::move(error));
   if (arguments.command == Command::Pack)
     return finish(packFile(arguments));
   mlir::MLIRContext context(mlir::MLIRContext::Threading::DISABLED);

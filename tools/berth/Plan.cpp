@@ -11,7 +11,6 @@
 #include "tools/berth/Errors.h"
 #include "tools/berth/WholeFile.h"
 
-#include "llvm/Support/FileSystem.h"
 #include "llvm/Support/Path.h"
 
 namespace json = llvm::json;
@@ -37,7 +36,7 @@ public:
     if (!model || (questions.curve && !findCurve()))
       return false;
     bool showsReport = arguments.json || (questions.why.empty() && !questions.curve);
-    if (showsReport && !arguments.training.empty() && !planAsWritten())
+    if (showsReport && !arguments.training.empty() && model->trainsAsWritten && !planAsWritten())
       return false;
     if (!questions.why.empty())
       if (llvm::Error error = askWhy(questions.why, *model, arguments.plan).moveInto(why))
@@ -133,8 +132,6 @@ private:
   }
 
   llvm::Error writePage() const {
-    if (llvm::sys::fs::equivalent(questions.html, arguments.input))
-      return makeError("--html names the model's own file");
     Progress progress("writing the page");
     std::string page;
     llvm::raw_string_ostream out(page);

@@ -17,7 +17,6 @@
 #include "tools/berth/StepLog.h"
 
 #include "llvm/ADT/StringExtras.h"
-#include "llvm/Support/FileSystem.h"
 #include "llvm/Support/WithColor.h"
 
 #include <cmath>
@@ -72,15 +71,11 @@ public:
       BERTH_CHECK(toError(weights.open(options.weights.c_str())));
     if (!options.resume.empty())
       BERTH_CHECK(toError(runtime::Shards().open(options.resume.c_str())));
-    for (const std::string &path : {options.save, options.profile})
-      if (!path.empty())
-        BERTH_CHECK(toError(runtime::AtomicFile().open(path.c_str())));
     return Error::success();
   }
 
   Error start(const std::string &library, const std::string &name) {
     BERTH_CHECK(model.open(library, name));
-    BERTH_CHECK(refuseToLoseFrozen());
     BERTH_CHECK(data.cutFor(model.shapesOf(BERTH_ENTRY_TRAIN)));
     if (!options.evalData.empty())
       BERTH_CHECK(heldOut.cutFor(model.shapesOf(BERTH_ENTRY_EVALUATE)));
@@ -128,31 +123,12 @@ public:
     BERTH_CHECK(evaluate(log));
     if (step < lastStep)
       log.line() << (options.save.empty()
-                              ? "Interrupted; without --save, nothing is kept\n"
-                              : "Interrupted; to go on, add --resume " + options.save + "\n");
+                         ? "Interrupted; without --save, nothing is kept\n"
+                         : "Interrupted; to go on, add --resume " + options.save + "\n");
     return Error::success();
   }
 
 private:
-  /// A checkpoint that leaves the frozen weights out must not replace the file that gave them.
-  Error refuseToLoseFrozen() {
-    auto isReplaced = [&](const char *path) {
-      return llvm::sys::fs::equivalent(path, options.save);
-    };
-    auto isSource = [&](const runtime::SafetensorsReader &file) { return isReplaced(file.path()); };
-    if (options.savesFrozen ||
-        !(isReplaced(options.resume.c_str()) || llvm::any_of(weights.files(), isSource)))
-      return Error::success();
-    runtime::Shards replaced;
-    BERTH_CHECK(toError(replaced.open(options.save.c_str())));
-    for (const berth_tensor_info *tensor : model.tensors())
-      if (tensor->role == BERTH_ROLE_FROZEN && holds(replaced, *tensor))
-        return makeError("--save would replace '{0}', which holds frozen weights, by a checkpoint "
-                         "that leaves them out; name another file, or add --save-frozen",
-                         options.save);
-    return Error::success();
-  }
-
   Error createModel() {
     berth_options settings = berth_default_options();
     settings.seed = options.seed;
@@ -354,28 +330,13 @@ private:
     }
     if (!isInterrupted())
       log.line() << "evaluation after step " << step
-                      << llvm::format("  loss %#.6g\n", sum / samples);
+                 << llvm::format("  loss %#.6g\n", sum / samples);
     llvm::outs().flush();
     return random ? BERTH_CALL(model, berth_model_write, random->name, state.data(), state.size())
                   : Error::success();
   }
 
-  /// A bad gradient shows in the loss only a step later, which is too late for the last checkpoint.
-  Error refuseToSaveNan() {
-    for (const berth_tensor_info *tensor : model.tensors()) {
-      bool isBad = false;
-      if (tensor->role == BERTH_ROLE_TRAINABLE)
-        BERTH_CHECK(model.holdsNan(*tensor).moveInto(isBad));
-      if (isBad)
-        return makeError("'{0}' holds NaN, so '{1}' is left as it was; check the data, lower --lr, "
-                         "or add --skip-nonfinite",
-                         tensor->name, options.save);
-    }
-    return Error::success();
-  }
-
   Error save() {
-    BERTH_CHECK(refuseToSaveNan());
     std::map<std::string, std::string> metadata = {{"berth.driver.order", orderText()}};
     for (auto [key, count] : counts())
       metadata[key] = std::to_string(*count);
@@ -383,8 +344,12 @@ private:
       llvm::raw_string_ostream(metadata["berth.driver." + name]) << llvm::format("%.17g", rate);
     for (const auto &[key, value] : metadata)
       BERTH_CHECK(BERTH_CALL(model, berth_model_set_metadata, key.c_str(), value.c_str()));
+    // A bad gradient shows in the loss only a step later, which is too late for a checkpoint.
     berth_roles roles = options.savesFrozen ? BERTH_ROLES_STATE : BERTH_ROLES_CHECKPOINT;
-    return BERTH_CALL(model, berth_model_save, options.save.c_str(), roles);
+    berth_save_options how = {sizeof how, roles, BERTH_SAVE_NO_NAN, nullptr, 0};
+    if (options.overwrites)
+      how.flags |= BERTH_SAVE_OVERWRITE;
+    return BERTH_CALL(model, berth_model_save_with, options.save.c_str(), &how);
   }
 
   /// A disk that is full now may not be later, so a failure does not end the run.

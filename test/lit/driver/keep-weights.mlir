@@ -7,17 +7,35 @@
 // RUN: cp base original
 // DEFINE: %{train} = berth train %s --steps 1
 
-// RUN: not %{train} --data ones --weights base --save base 2>&1 | FileCheck %s --check-prefix=LOST
-// RUN: cmp base original
-// LOST: --save would replace 'base', which holds frozen weights
+// No output takes the place of an input or of another output, by whatever name.
+// RUN: cp %s model.mlir && ln -s base link
+// RUN: not %{train} --data ones --weights base --save link 2> log
+// RUN: not %{train} --data ones --weights base --save ./ones --overwrite 2>> log
+// RUN: not berth train model.mlir --data ones --weights base --save model.mlir 2>> log
+// RUN: not %{train} --data ones --weights base --profile base 2>> log
+// RUN: not %{train} --data ones --weights base --save both --profile both 2>> log
+// RUN: not %{train} --data ones --weights base --profile original 2>> log
+// RUN: FileCheck %s --check-prefix=LOST < log
+// RUN: cmp base original && cmp %s model.mlir
+// LOST: --save would replace 'link', which is given as --weights
+// LOST: --save would replace './ones', which is given as --data
+// LOST: --save would replace 'model.mlir', which is given as the model
+// LOST: --profile would replace 'base', which is given as --weights
+// LOST: --profile would replace 'both', which is given as --save
+// LOST: 'original'
 
 // RUN: %{train} --data ones --weights base --save trained
 // RUN: not %{train} --data ones --weights trained 2>&1 | FileCheck %s --check-prefix=OTHER
 // OTHER: 'trained' was trained over other frozen weights: its 'gain'
 
+// RUN: not %{train} --data ones --weights base --save trained 2>&1 \
+// RUN:   | FileCheck %s --check-prefix=EARLIER
+// EARLIER: --save would replace 'trained', which this run did not resume
+
 // At zero the loss is finite, and its gradient is not.
 // RUN: cp trained good
-// RUN: not %{train} --data zeros --weights base --save trained 2>&1 | FileCheck %s --check-prefix=NAN
+// RUN: not %{train} --data zeros --weights base --save trained --overwrite 2>&1 \
+// RUN:   | FileCheck %s --check-prefix=NAN
 // RUN: cmp trained good
 // NAN: 'root' holds NaN, so 'trained' is left as it was
 

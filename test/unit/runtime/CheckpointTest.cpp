@@ -1,6 +1,7 @@
 #include "runtime/Safetensors.h"
 #include "test/unit/runtime/TestProgram.h"
 
+#include <cmath>
 #include <csignal>
 #include <fstream>
 #include <sys/resource.h>
@@ -71,7 +72,7 @@ TEST_F(Checkpoint, SavesTheChosenRolesAlignedAndATiedWeightOnce) {
   using ::testing::Key;
   EXPECT_THAT(file.header().tensors, ::testing::ElementsAre(Key("lr"), Key("table"), Key("w")));
   EXPECT_EQ(file.find("lr")->begin, 0);
-  EXPECT_EQ(file.header().metadata.at("berth.version"), "1");
+  EXPECT_EQ(file.header().metadata.at("berth.version"), "2");
 }
 
 TEST_F(Checkpoint, AFailedSaveLeavesTheOldFile) {
@@ -145,8 +146,90 @@ TEST_F(Checkpoint, AnInputMayBeNamedWithoutItsEntry) {
 }
 
 TEST_F(Checkpoint, RefusesALaterVersion) {
-  store(R"({"__metadata__": {"berth.version": "2"}})", "");
-  EXPECT_THAT(load(BERTH_ROLES_STATE), failsWith(BERTH_FILE_ERROR, "checkpoint of version 2"));
+  store(R"({"__metadata__": {"berth.version": "3"}})", "");
+  EXPECT_THAT(load(BERTH_ROLES_STATE), failsWith(BERTH_FILE_ERROR, "checkpoint of version 3"));
+}
+
+TEST_F(Checkpoint, NoChangedBitPassesOrReachesTheModel) {
+  model.write("table", table);
+  model.write("w", 7.0F);
+  ASSERT_EQ(berth_model_set_metadata(model, "epoch", "3"), BERTH_OK);
+  ASSERT_EQ(save(BERTH_ROLES_STATE), BERTH_OK);
+  Instance other;
+  std::fstream file(path, std::ios::in | std::ios::out | std::ios::binary);
+  auto flip = [&](std::streamoff at) {
+    file.seekg(at);
+    auto byte = static_cast<char>(file.get() ^ 1);
+    file.seekp(at).put(byte).flush();
+  };
+  // The header and the small tensors lie at the ends.
+  auto size = static_cast<std::streamoff>(std::filesystem::file_size(path));
+  for (std::streamoff at = 0; at < size; at += at < 1000 || at > size - 64 ? 1 : 100'003) {
+    flip(at);
+    EXPECT_NE(resume(other), BERTH_OK) << "at byte " << at;
+    flip(at);
+  }
+  EXPECT_EQ(other.read<float>("w"), 1);
+  EXPECT_EQ(resume(other), BERTH_OK);
+}
+
+TEST_F(Checkpoint, ASaveLosesNoTensorThatOnlyTheFileHolds) {
+  model.write("table", table);
+  store(R"({"table": {"dtype": "F32", "shape": [4], "data_offsets": [0, 16]}})", bytesOf(table));
+  EXPECT_THAT(save(), failsWith(BERTH_FILE_ERROR, "saving would lose 'table'"));
+  ASSERT_EQ(save(BERTH_ROLES_STATE), BERTH_OK);
+  ASSERT_EQ(save(), BERTH_OK);
+  Instance other;
+  ASSERT_EQ(resume(other), BERTH_OK) << berth_last_error();
+  EXPECT_EQ(other.read<Table>("table"), table);
+
+  std::ofstream(path) << "some notes";
+  EXPECT_THAT(save(), failsWith(BERTH_FILE_ERROR, "no checkpoint"));
+  berth_save_options options = {
+      sizeof options, BERTH_ROLES_CHECKPOINT, BERTH_SAVE_OVERWRITE, {}, 0};
+  EXPECT_EQ(berth_model_save_with(model, path.c_str(), &options), BERTH_OK);
+}
+
+TEST_F(Checkpoint, WeightsThatAreNotFiniteDoNotReplaceGoodOnes) {
+  model.write("table", table);
+  ASSERT_EQ(save(), BERTH_OK);
+  for (float bad : {NAN, -INFINITY}) {
+    model.write("w", bad);
+    EXPECT_THAT(save(), failsWith(BERTH_FILE_ERROR, "is left as it was"));
+  }
+  ASSERT_EQ(resume(model), BERTH_OK);
+  EXPECT_EQ(model.read<float>("w"), 1);
+}
+
+TEST_F(Checkpoint, ExtraTensorsOutliveARunThatDoesNotUseThem) {
+  model.write("table", table);
+  int64_t size = 3;
+  berth_extra_tensor extra = {"notes", "U8", 1, &size, "abc", 3};
+  berth_save_options options = {sizeof options, BERTH_ROLES_CHECKPOINT, 0, &extra, 1};
+  ASSERT_EQ(berth_model_save_with(model, path.c_str(), &options), BERTH_OK);
+  ASSERT_EQ(resume(model), BERTH_OK) << berth_last_error();
+  path = folder / "later";
+  ASSERT_EQ(save(), BERTH_OK);
+  runtime::SafetensorsReader file;
+  ASSERT_TRUE(file.open(path.c_str()).ok());
+  ASSERT_NE(file.find("notes"), nullptr);
+  EXPECT_EQ(file.find("notes")->dtype, "U8");
+}
+
+TEST_F(Checkpoint, ASaveKeepsTheFilesModeAndLink) {
+  namespace fs = std::filesystem;
+  model.write("table", table);
+  ASSERT_EQ(save(), BERTH_OK);
+  fs::path target = std::exchange(path, folder / "link");
+  fs::create_symlink(target.filename(), path);
+  fs::permissions(target, fs::perms::owner_read | fs::perms::owner_write);
+  model.write("w", 7.0F);
+  ASSERT_EQ(save(), BERTH_OK);
+  EXPECT_TRUE(fs::is_symlink(path));
+  EXPECT_EQ(fs::status(target).permissions(), fs::perms::owner_read | fs::perms::owner_write);
+  model.write("w", 1.0F);
+  ASSERT_EQ(berth_model_resume(model, target.c_str()), BERTH_OK);
+  EXPECT_EQ(model.read<float>("w"), 7);
 }
 
 TEST_F(Checkpoint, ResumingNeedsTheFrozenWeightsThatWereLeftOut) {
@@ -208,6 +291,7 @@ TEST_F(Checkpoint, AFullDiskOrAKillLeavesTheLastFileWhole) {
   EXPECT_EQ(model.read<float>("w"), 1);
 
   // The next save takes over what the killed one left, even though it is shorter.
+  std::filesystem::remove(path);
   ASSERT_EQ(save(BERTH_ROLE_TRAINABLE), BERTH_OK);
   EXPECT_EQ(fileCount(), 1);
   EXPECT_EQ(load(BERTH_ROLE_TRAINABLE), BERTH_OK);

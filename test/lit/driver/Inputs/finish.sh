@@ -4,6 +4,6 @@ set -e
 checkpoint=$1
 shift
 steps=$(($(sed -n 's/^Saved .* after step \([0-9]*\).*/\1/p' log) + 10))
-"$@" --steps $steps --resume "$checkpoint" --save resumed
-"$@" --steps $steps --save unbroken
+"$@" --steps $steps --resume "$checkpoint" --save resumed --overwrite
+"$@" --steps $steps --save unbroken --overwrite
 cmp resumed unbroken

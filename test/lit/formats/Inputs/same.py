@@ -4,12 +4,15 @@ import json
 import sys
 from pathlib import Path
 
+OF_THE_FORMAT = ("berth.version", "berth.checksum")
+
 
 def contents(path):
     data = Path(path).read_bytes()
     start = 8 + int.from_bytes(data[:8], "little")
     header = json.loads(data[8:start])
-    items = set(header.pop("__metadata__").items())
+    metadata = header.pop("__metadata__")
+    items = {item for item in metadata.items() if not item[0].startswith(OF_THE_FORMAT)}
     for name, tensor in header.items():
         begin, end = tensor["data_offsets"]
         items.add((name, tensor["dtype"], *tensor["shape"], data[start + begin : start + end]))

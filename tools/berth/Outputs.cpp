@@ -1,0 +1,92 @@
+#include "tools/berth/Outputs.h"
+
+#include "runtime/Shards.h"
+#include "tools/berth/Errors.h"
+
+#include <filesystem>
+
+namespace fs = std::filesystem;
+using llvm::StringRef;
+
+namespace berth {
+namespace {
+
+struct NamedFile {
+  StringRef option;
+  std::string path;
+};
+
+/// Through links too, and even if neither exists yet.
+bool isSameFile(const std::string &a, const std::string &b) {
+  std::error_code error;
+  auto resolved = [&](const std::string &path) {
+    return fs::weakly_canonical(fs::absolute(path, error), error);
+  };
+  return !a.empty() && !b.empty() &&
+         (fs::equivalent(a, b, error) || (resolved(a) == resolved(b) && !error));
+}
+
+/// One that cannot be opened is reported when it is read.
+std::vector<NamedFile> listInputs(const Arguments &arguments) {
+  const TrainOptions &train = arguments.train;
+  std::vector<NamedFile> files = {
+      {arguments.command == Command::Pack ? "the table" : "the model", arguments.input}};
+  for (const NamedFile &data : {NamedFile{"--data", train.data}, {"--eval-data", train.evalData}}) {
+    files.push_back(data);
+    std::error_code error;
+    for (const fs::directory_entry &entry : fs::directory_iterator(data.path, error))
+      if (entry.path().extension() == ".safetensors")
+        files.push_back({data.option, entry.path()});
+  }
+  for (const NamedFile &given :
+       {NamedFile{"--resume", train.resume}, {"--weights", train.weights}}) {
+    runtime::Shards shards;
+    if (given.path.empty() || !shards.open(given.path.c_str()).ok())
+      continue;
+    files.push_back({given.option, shards.chosenPath()});
+    for (const runtime::SafetensorsReader &file : shards.files())
+      files.push_back({given.option, file.path()});
+  }
+  return files;
+}
+
+} // namespace
+
+llvm::Error checkOutputs(const Arguments &arguments) {
+  const TrainOptions &train = arguments.train;
+  std::vector<NamedFile> others = listInputs(arguments);
+  auto isResumed = [&](const std::string &path) {
+    return llvm::any_of(others, [&](const NamedFile &file) {
+      return file.option == "--resume" && isSameFile(file.path, path);
+    });
+  };
+  const std::string &html = arguments.questions.html;
+  for (const NamedFile &output :
+       {NamedFile{"--save", train.save},
+        {"--profile", train.profile},
+        {"--html", html == "-" ? "" : html},
+        {"-o", arguments.command == Command::Pack ? arguments.output : ""}}) {
+    bool saves = output.option == "--save";
+    bool goesOn = saves && isResumed(output.path);
+    if (output.path.empty())
+      continue;
+    for (const NamedFile &other : others)
+      if (isSameFile(output.path, other.path) &&
+          !(goesOn && (other.option == "--resume" || other.option == "--weights")))
+        return makeError("{0} would replace '{1}', which is given as {2}; name another file",
+                         output.option, output.path, other.option);
+    const char *path = output.path.c_str();
+    BERTH_CHECK(toError(runtime::AtomicFile().open(path)));
+    if (!saves)
+      BERTH_CHECK(toError(runtime::refuseToReplaceTensors(path)));
+    else if (!goesOn && !train.overwrites && !runtime::isAbsentOrEmpty(path))
+      return makeError(
+          "--save would replace '{0}', which this run did not resume; add --resume {0} "
+          "to go on from it, or --overwrite to start again",
+          output.path);
+    others.push_back(output);
+  }
+  return llvm::Error::success();
+}
+
+} // namespace berth
