@@ -7,7 +7,7 @@ from torch import Tensor, nn
 from torch.utils._pytree import tree_flatten, tree_leaves, tree_unflatten
 
 import berth
-from berth._importer import import_model
+from berth._importer import Imported
 from berth._matching import mismatches
 from berth._shapes import Signatures
 from berth._state import ModelState
@@ -48,11 +48,8 @@ class Case(nn.Module):
         return terms
 
     def gradients(self):
-        """No gradient counts as one of zeros: a step leaves out what it can see to be zero."""
-        return {
-            f"{name}.grad": torch.zeros_like(p) if p.grad is None else p.grad
-            for name, p in self.named_parameters()
-        }
+        with_elements = ((name, p) for name, p in self.named_parameters() if p.numel())
+        return {f"{name}.grad": p.grad for name, p in with_elements if p.grad is not None}
 
 
 def _is_size(leaf):
@@ -82,7 +79,7 @@ def _differences(ours, eager, exact):
 def refusal(case):
     """The importer's error for a case, if it has one."""
     try:
-        import_model(ModelState(_Together([case])), Signatures(()), {})
+        Imported(ModelState(_Together([case])), Signatures(())).add_training()
     except berth.BerthError as error:
         return str(error)
     return None

@@ -74,3 +74,4 @@ def pytest_addoption(parser):
     parser.addoption("--samples", default="1", help="OpInfo samples for each function, or all")
     parser.addoption("--sanitize", choices=["all"], help="also sanitizes the workloads")
     parser.addoption("--programs", default="0:12", help="the seeds of random programs, as FROM:TO")
+    parser.addoption("--models", default="0:30", help="the seeds of random Python models, alike")

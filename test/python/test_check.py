@@ -2,6 +2,7 @@
 
 import copy
 
+import numpy as np
 import pytest
 import torch
 from torch import nn
@@ -58,6 +59,7 @@ def test_a_bf16_loss_is_held_to_eager_s_usual_error_and_not_to_its_luck(shift, m
     ("loss", "message"),
     [
         (lambda m, x: (m.w * x * torch.rand(4)).sum(), "draws random numbers even in eval mode"),
+        (lambda m, x: (m.w * np.random.rand()).sum(), "random numbers of Python or NumPy"),
         (lambda m, x: (m.w @ x[:3]).sum(), "fails in eager PyTorch"),
         (lambda m, x: m.w * x, "must return a scalar loss"),
     ],
@@ -65,3 +67,26 @@ def test_a_bf16_loss_is_held_to_eager_s_usual_error_and_not_to_its_luck(shift, m
 def test_what_cannot_be_compared_is_an_error(loss, message):
     with pytest.raises(berth.BerthError, match=message):
         berth.check(Formula(loss, w=torch.ones(4)), (torch.ones(4),))
+
+
+def test_eagers_own_error_excuses_no_error_as_large_as_a_tensor():
+    def loss(m, x, wrong):
+        factor = 3 if x.dtype == torch.float64 else 1 + wrong * torch.compiler.is_exporting()
+        return (m.w * x).sum() * factor
+
+    model = Formula(loss, w=torch.ones(4))
+    assert berth.check(model, (torch.ones(4), False))
+    comparison = berth.check(model, (torch.ones(4), True))
+    assert not comparison
+    assert "eager itself is too far" in str(comparison)
+
+
+def test_tensors_outside_the_modules_are_checked_or_refused():
+    model = Formula(lambda m, x: (m.more[0] * m.w * x).sum(), w=torch.ones(4))
+    model.more = [nn.Parameter(torch.randn(4))]
+    assert str(berth.check(model, (torch.ones(4),))).startswith("All 3 tensors match")
+
+    model.function = lambda _, x: (model.w * x).sum()
+    with pytest.raises(berth.BerthError, match="reaches 'w' through a closure"):
+        berth.check(model, (torch.ones(4),))
+    assert model.w.grad is None

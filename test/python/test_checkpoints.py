@@ -163,13 +163,13 @@ def test_a_file_that_does_not_fit_changes_nothing(path):
 
     refuses("No such file")
     Run("momentum").train(1).step.save(path)
-    refuses("another model, optimizer.*momentum_buffer")
+    refuses("the optimizer 'momentum', and this run has 'adamw'")
     other = Run()
     other.model.frozen.bias.data[3] += 1
     other.step.save(path)
     refuses("other frozen weights: its 'frozen.bias'")
-    path.write_bytes(path.read_bytes().replace(b'"berth.version":"1"', b'"berth.version":"2"'))
-    refuses("version 2")
+    path.write_bytes(path.read_bytes().replace(b'"berth.version":"2"', b'"berth.version":"3"'))
+    refuses("version 3")
     path.write_bytes(path.read_bytes()[:-1])
     refuses("truncated")
     with pytest.raises(berth.BerthError, match="text to text"):

@@ -352,17 +352,10 @@ def test_a_second_derivative_is_refused(f):
         torch.autograd.grad(f(*inputs)[0], inputs[0], create_graph=True)
 
 
-class Reversed(torch.autograd.Function):
-    forward = staticmethod(lambda _, x: x.clone())
-    backward = staticmethod(lambda _, gradient: -gradient)
-
-
 def test_what_cannot_be_compiled_or_called_is_named():
     x = torch.ones(2, requires_grad=True)
     with pytest.raises(BerthError, match="must return tensors"):
         berth.function(Formula(lambda _, x: [x.dim()]), (x,))
-    with pytest.raises(BerthError, match="the model uses Reversed"):
-        berth.function(Formula(lambda _, x: Reversed.apply(x)), (x,))
     with pytest.raises(BerthError, match="no plan found within"):
         berth.function(TwoLosses(), batch(), budget=64)
 

@@ -77,16 +77,6 @@ def branch(m, x):
     return -m.w.sum()
 
 
-class Reversal(torch.autograd.Function):
-    @staticmethod
-    def forward(context, x):
-        return x.clone()
-
-    @staticmethod
-    def backward(context, gradient):
-        return -gradient
-
-
 def write_weight(m, x):
     with torch.no_grad():
         m.w.mul_(2)
@@ -100,7 +90,6 @@ def write_weight(m, x):
         (lambda m, x: m.w * x, r"scalar loss.*not a torch\.float32 tensor of shape \[3\]"),
         (lambda m, x: {"logits": m.w}, "dict without a loss"),
         (lambda m, x: m.w @ x[:2], r"test_import\.py:\d+: cannot trace the model"),
-        (lambda m, x: Reversal.apply(m.w).sum(), r"Reversal, a torch\.autograd\.Function"),
         (lambda m, x: m.w @ x.add_(1), r"aten\.add_\.Tensor in place on an input"),
         (lambda m, x: m.w.sum() * x.sum().item(), "size or value is data"),
         (write_weight, "in place"),

@@ -267,6 +267,7 @@ def test_accumulated_and_clipped_gradients_reach_the_master_in_f32():
     optimizer = torch.optim.SGD(model.parameters(), lr=1)
     large, small = (torch.full((1, 4), value, dtype=BF16) for value in (256, 1))
     step = berth.compile(model, (large,), optimizer=optimizer, accumulate=2, clip_norm=1e4)
+    step.call_weight = 1
     step(large)
     step(small)
     assert optimizer.state[model.w]["master"].unique().tolist() == [-128.5]

@@ -180,7 +180,7 @@ def test_the_driver_quantizes_as_python_does(tmp_path, format, dtype):
         return run_driver(
             *("train", tmp_path / "model.mlir", "--data", tmp_path / "inputs.safetensors"),
             *("--weights", tmp_path / weights, "--save", tmp_path / "saved.safetensors"),
-            "--save-frozen",
+            *("--save-frozen", "--overwrite"),
             *("--steps=1", "--lr=0", f"--quantize={format}", "--quantize-skip=kept"),
         )
 

@@ -157,7 +157,7 @@ def test_only_the_attributes_that_forward_reads_must_stay():
     assert model() == step() == function() == 6
     model.scales["w"] = 3.0
     for run in (step, step.evaluate, function):
-        with pytest.raises(berth.BerthError, match=r"'scales' changed from \{'w': 2\.0\}"):
+        with pytest.raises(berth.BerthError, match=r"'scales\['w'\]' changed from 2\.0 to 3\.0"):
             run()
 
 

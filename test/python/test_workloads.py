@@ -6,13 +6,12 @@ import subprocess
 import pytest
 
 import berth
-from berth import _api
 from support import assert_match, call, gradients, in_f64, references
 from workloads import WORKLOADS, build
 
 
 @pytest.mark.parametrize("name", WORKLOADS)
-def test_matches_eager_with_no_budget_and_with_the_least(name, simulator, monkeypatch):
+def test_matches_eager_with_no_budget_and_with_the_least(name, simulator):
     workload = build(name, small=True)
     model, inputs = workload.model, workload.inputs
     eager, exact = references(model)
@@ -20,14 +19,6 @@ def test_matches_eager_with_no_budget_and_with_the_least(name, simulator, monkey
     for loss in losses:
         loss.backward()
 
-    # Importing takes longer than all the rest, and does not depend on the budget.
-    import_model, imported = _api.import_model, []
-
-    def import_once(*args, **kwargs):
-        imported[:] = imported or [import_model(*args, **kwargs)]
-        return imported[0]
-
-    monkeypatch.setattr(_api, "import_model", import_once)
     for budget in (None, "min"):
         model.zero_grad()
         step = berth.compile(model, inputs, budget=budget)

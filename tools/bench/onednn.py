@@ -138,7 +138,7 @@ def write_graph(workload: str, folder: Path) -> Path:
     """A workload's graph file, traced without making its weights."""
     import torch
 
-    from berth._importer import import_model
+    from berth._importer import Imported
     from berth._shapes import Signatures
     from berth._state import ModelState
     from berth._updates import updates_for
@@ -148,9 +148,8 @@ def write_graph(workload: str, folder: Path) -> Path:
         built = build(workload)
     state = ModelState(built.model)
     file = folder / f"{workload}.mlir"
-    file.write_text(
-        import_model(state, Signatures(built.inputs), updates_for(state, None).groups).ir
-    )
+    imported = Imported(state, Signatures(built.inputs)).add_training()
+    file.write_text(imported.ir(updates_for(state, None).groups))
     return file
 
 

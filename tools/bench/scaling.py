@@ -10,7 +10,7 @@ from tempfile import TemporaryDirectory
 
 import torch
 
-from berth._importer import import_model
+from berth._importer import Imported
 from berth._shapes import Signatures
 from berth._state import ModelState
 from workloads import smollm_lora_of
@@ -23,7 +23,9 @@ def write_model(layers: int, path: Path) -> int:
     with torch.device("meta"):
         workload = smollm_lora_of(layers)
     trained = {name: 0 for name, p in workload.model.named_parameters() if p.requires_grad}
-    ir = import_model(ModelState(workload.model), Signatures(workload.inputs), trained).ir
+    ir = (
+        Imported(ModelState(workload.model), Signatures(workload.inputs)).add_training().ir(trained)
+    )
     path.write_text(ir)
     return sum("graph." in line for line in ir.splitlines())
 

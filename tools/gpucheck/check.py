@@ -28,7 +28,7 @@ from torch import Tensor, nn
 
 from berth import Memory, Step
 from berth._driver import build_environment
-from berth._importer import Traced
+from berth._importer import Imported
 from berth._matching import mismatches
 from berth._runtime import Instance
 from berth._shapes import Signatures
@@ -110,14 +110,15 @@ class Trial:
         self.inputs = tuple(tensor.to(device) for tensor in workload.inputs)
         self.untrained = copy.deepcopy(self.model)
         self.optimizer = torch.optim.AdamW(trainable(self.model), lr=1e-4)
-        state = ModelState(self.model)
+        state, signatures = ModelState(self.model), Signatures(self.inputs)
+        imported = Imported(state, signatures).add_training()
         self.step = Step(
             Instance(library_of(program), device),
             state,
-            Signatures(self.inputs),
+            signatures,
             updates_for(state, self.optimizer),
             cast(Memory, None),  # Only users read the report.
-            {"train": Traced([((), torch.float32)], program["written"], draws=False)},
+            imported.entries,
         )
 
     def check_gradients(self) -> Figures:

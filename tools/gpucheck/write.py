@@ -16,7 +16,7 @@ from tempfile import TemporaryDirectory
 from typing import Any, NamedTuple
 
 import berth
-from berth._importer import import_model
+from berth._importer import Imported
 from berth._shapes import Signatures
 from berth._state import ModelState
 from workloads import WORKLOADS, build
@@ -53,7 +53,7 @@ def write_program(case: Case, folder: Path, target: str, arch: str) -> dict[str,
     workload = build(case.workload, small=case.small)
     state = ModelState(workload.model)
     groups = {entry.name: 0 for entry in state.tensors if entry.requires_grad}
-    ir, entries = import_model(state, Signatures(workload.inputs), groups)
+    ir = Imported(state, Signatures(workload.inputs)).add_training().ir(groups)
 
     words = [case.workload, "small" if case.small else None, case.budget]
     name = "_".join(filter(None, words)).replace("-", "_")
@@ -67,7 +67,7 @@ def write_program(case: Case, folder: Path, target: str, arch: str) -> dict[str,
     shutil.copytree(program / "runtime", folder / "runtime", dirs_exist_ok=True)
     shutil.rmtree(program / "runtime")
     (program / "runtime").symlink_to("../../runtime")
-    return {"name": name, "written": entries["train"].written, **case._asdict()}
+    return {"name": name, **case._asdict()}
 
 
 def main() -> None:

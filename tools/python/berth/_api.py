@@ -16,7 +16,7 @@ from torch.optim import Optimizer
 from . import _driver
 from ._errors import BerthError
 from ._function import Function
-from ._importer import import_function, import_model
+from ._importer import Imported
 from ._inputs import Inputs, split_inputs
 from ._memory import Memory
 from ._outputs import Outputs
@@ -26,7 +26,7 @@ from ._shapes import Signatures
 from ._spelling import checks_keywords
 from ._state import ModelState
 from ._step import Step
-from ._updates import checked_clip_norm, updates_for
+from ._updates import checked_clip_norm, kind_of, updates_for
 
 Target = Literal["cpu", "cuda"]
 Precision = Literal["f32", "tf32", "bf16"]
@@ -74,13 +74,15 @@ def compile(
     """
     state, signatures = ModelState(model), Signatures(inputs, shapes)
     device = _device_to_run_on(state, signatures, target)
-    updates = updates_for(state, optimizer)
-    options = _driver.Options(updates.kind, budget, device.type, threads, arch, precision)
+    options = _driver.Options(kind_of(optimizer), budget, device.type, threads, arch, precision)
     options = _with_update_options(options, clip_norm, accumulate, skip_nonfinite, data_parallel)
     group = group_of(data_parallel)
-    ir, entries = import_model(state, signatures, updates.groups, evaluate=evaluate)
+    imported = Imported(state, signatures).add_training(evaluate=evaluate)
+    updates = updates_for(state, optimizer)
+    ir = imported.ir(updates.groups)
     state.current()  # Refuse what cannot be bound before the time goes into a build.
     library, memory = _driver.build(ir, options)
+    imported.accept(memory, updates.groups)
     instance, reducer = Instance(library, device), None
     if group is not None:
         copy_from_first_rank(model, group, device)
@@ -91,7 +93,7 @@ def compile(
         signatures,
         updates,
         memory,
-        entries,
+        imported.entries,
         clip_norm=options.clip_norm,
         accumulate=accumulate,
         reducer=reducer,
@@ -118,12 +120,14 @@ def function(
     state, signatures = ModelState(model), Signatures(inputs, shapes, gradients=True)
     outputs = {suffix: Outputs() for suffix, _ in signatures}
     device = _device_to_run_on(state, signatures, target)
-    ir, entries = import_function(state, signatures, outputs)
+    imported = Imported(state, signatures).add_functions(outputs)
+    groups = updates_for(state, None).groups
+    ir = imported.ir(groups)
     state.current(allow_hooks=True)
     options = _driver.Options("none", budget, device.type, threads, arch, precision)
     library, memory = _driver.build(ir, options)
-    instance = Instance(library, device)
-    return Function(instance, state, signatures, outputs, memory, entries)
+    imported.accept(memory, groups)
+    return Function(Instance(library, device), state, signatures, outputs, memory, imported.entries)
 
 
 def _with_update_options(
@@ -177,11 +181,13 @@ def plan(
     """The memory that `compile` would plan. Builds nothing, and takes models on `meta` too."""
     state, signatures = ModelState(model), Signatures(inputs, shapes)
     target = target or ("cuda" if state.device_with(signatures).type == "cuda" else "cpu")
-    updates = updates_for(state, optimizer)
-    options = _driver.Options(updates.kind, budget, target, threads, arch, precision)
+    options = _driver.Options(kind_of(optimizer), budget, target, threads, arch, precision)
     options = _with_update_options(options, clip_norm, accumulate, skip_nonfinite, data_parallel)
-    ir, _ = import_model(state, signatures, updates.groups, evaluate=evaluate)
-    return _driver.plan(ir, options)
+    imported = Imported(state, signatures).add_training(evaluate=evaluate)
+    groups = updates_for(state, optimizer).groups
+    memory = _driver.plan(imported.ir(groups), options)
+    imported.accept(memory, groups)
+    return memory
 
 
 @checks_keywords
@@ -202,7 +208,12 @@ def export(
     state, signatures = ModelState(model), Signatures(inputs, shapes)
     if state.device_with(signatures).type == "meta":
         raise BerthError("a model on the meta device has no weights to export")
-    ir = import_model(state, signatures, updates_for(state, optimizer).groups, evaluate=evaluate).ir
+    imported = Imported(state, signatures, keeps=False).add_training(evaluate=evaluate)
+    groups = updates_for(state, optimizer).groups
+    ir = imported.ir(groups)
+    if groups:  # Otherwise the driver's --train is to choose them.
+        options = _driver.Options("none", None, "cpu", 1, None)
+        imported.accept(_driver.plan(ir, options), groups)
     weights = {entry.name: entry.get() for entry in state.tensors}
     examples = signatures.first.bind(*split_inputs(inputs))
     folder = Path(directory)

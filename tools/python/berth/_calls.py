@@ -1,13 +1,26 @@
 """Runs an entry of a program on a model's own tensors."""
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 
 import torch
 from torch import Tensor
 
+from ._capture.effects import Effects
 from ._errors import BerthError
+from ._importer import Traced
 from ._inputs import readable
 from ._runtime import Instance
+
+
+def empty_results(instance: Instance, traced: Traced) -> list[Tensor]:
+    return [torch.empty(shape, dtype=t, device=instance.device) for shape, t in traced.results]
+
+
+def apply_effects(effects: Effects, traced: Traced, results: Sequence[Tensor]) -> list[Tensor]:
+    """Leaves in the model what forward would. Returns the results that are for the caller."""
+    returned = len(results) - len(traced.kept)
+    effects.apply(dict(zip(traced.kept, results[returned:], strict=True)))
+    return list(results[:returned])
 
 
 def gather(

@@ -2,26 +2,31 @@
 
 import copy
 import math
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
-from dataclasses import dataclass
+from dataclasses import dataclass, field
+from itertools import chain
 from typing import Any
+from weakref import WeakKeyDictionary
 
 import torch
 from torch import Tensor, nn
-from torch.utils._pytree import tree_map_only
+from torch.overrides import TorchFunctionMode
+from torch.utils._pytree import tree_leaves, tree_map_only
 
 from ._api import Precision, Target, compile
 from ._errors import BerthError
-from ._importer.capture import loss_of
 from ._inputs import Inputs, split_inputs
 from ._matching import Difference, differences
+from ._outputs import loss_of
 from ._shapes import Signatures
 from ._spelling import checks_keywords
 from ._state import ModelState
 
 _MOST_LISTED = 5
 _NEARBY_MODELS = 8
+_NOISE_IN_F32, _NOISE_IN_BF16 = 1e-4, 2**-6
+"""The most that rounding may leave in a tensor that should be zero, beside all the others."""
 
 _Results = tuple[dict[str, Tensor], dict[str, Tensor], dict[str, Tensor]]
 """The loss, the gradients and the buffers. Each group's norm sets an allowance of its own."""
@@ -97,12 +102,12 @@ def check(
             arch=arch,
             precision=precision,
         )
-        actual = _results(ours, _call(step, inputs))
+        actual = example.results(ours, _call(step, inputs))
         del ours, step
         exact = example.in_f64()
-        loss, *found = (
-            each for group in zip(actual, eager, exact, strict=True) for each in differences(*group)
-        )
+        noise = _NOISE_IN_BF16 if example.uses_bf16 or precision == "tf32" else _NOISE_IN_F32
+        groups = zip(actual, eager, exact, strict=True)
+        loss, *found = (each for group in groups for each in differences(*group, noise))
         # One number is a single draw of eager's rounding error, and may be near zero by luck.
         if loss.share > 1:
             loss = loss.given_eager_error(example.typical_loss_error())
@@ -116,12 +121,19 @@ class _Example:
     device: torch.device
     precision: str | None
     without_dropout: bool = False
+    uses_bf16: bool = False
+    _tensors: WeakKeyDictionary[nn.Module, list[Tensor]] = field(default_factory=WeakKeyDictionary)
+    """All those of each copy, registered or not."""
 
     def copy_model(self) -> nn.Module:
         try:
-            model = copy.deepcopy(self.model)
+            copies: dict[int, Any] = {}
+            model = copy.deepcopy(self.model, copies)
         except Exception as error:
             raise BerthError(f"cannot copy the model to check it: {error}") from error
+        self._tensors[model] = [x for x in copies.values() if isinstance(x, Tensor)]
+        for tensor in self._tensors[model]:
+            tensor.grad = None
         for module in model.modules():
             # A normalization stays as it is: its mode changes what is computed, not what is drawn.
             if self.without_dropout and not hasattr(module, "track_running_stats"):
@@ -132,13 +144,29 @@ class _Example:
         """None if the model drew random numbers."""
         before = self._random_state()
         model = self.copy_model()
-        loss = self._loss(model)
-        return _backward(model, loss) if torch.equal(before, self._random_state()) else None
+        with _Confined(self.model, self._tensors[model]) as confined:
+            loss = self._loss(model)
+        self.uses_bf16 = confined.saw_bf16
+        return self._backward(model, loss) if torch.equal(before, self._random_state()) else None
 
     def in_f64(self) -> _Results:
         model = self.copy_model()
         with _default_dtype(torch.float64):
-            return _backward(model, self._loss_in_f64(model))
+            return self._backward(model, self._loss_in_f64(model))
+
+    def results(self, model: nn.Module, loss: Tensor) -> _Results:
+        names = {id(x): name for name, x in model.named_parameters()}
+        gradients = {
+            f"{names.get(id(x), f'unregistered tensor {number}')}.grad": x.grad
+            for number, x in enumerate(self._tensors[model])
+            if x.requires_grad and x.grad is not None
+        }
+        return {"loss": loss.detach().reshape(())}, gradients, dict(model.named_buffers())
+
+    def _backward(self, model: nn.Module, loss: Tensor) -> _Results:
+        if loss.requires_grad:
+            loss.backward()
+        return self.results(model, loss)
 
     @torch.no_grad()
     def typical_loss_error(self) -> float:
@@ -161,15 +189,42 @@ class _Example:
 
     def _loss_in_f64(self, model: nn.Module) -> Tensor:
         """Converts `model`."""
-        for module in model.double().modules():
-            attributes = vars(module).items()
-            vars(module).update({k: _widened(x) for k, x in attributes if isinstance(x, Tensor)})
+        registered = set(map(id, chain(model.parameters(), model.buffers())))
+        for tensor in self._tensors[model]:
+            if id(tensor) not in registered:
+                tensor.data = _widened(tensor.data)
+        model.double()
         inputs = tree_map_only(Tensor, _widened, self.inputs)
         return _eager_loss(model, inputs, " in float64, which is the truth")
 
     def _random_state(self) -> Tensor:
         on_gpu = [torch.cuda.get_rng_state(self.device)] if self.device.type == "cuda" else []
         return torch.cat([torch.get_rng_state(), *on_gpu])
+
+
+class _Confined(TorchFunctionMode):
+    """A copy shares closures and globals with the model, and so may reach the model's tensors."""
+
+    def __init__(self, original: nn.Module, own: Sequence[Tensor]) -> None:
+        super().__init__()
+        self._names = {
+            id(x): n for n, x in chain(original.named_parameters(), original.named_buffers())
+        }
+        self._own = set(map(id, own))
+        self.saw_bf16 = False
+
+    def __torch_function__(self, func: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
+        for x in tree_leaves((args, kwargs)):
+            trains = isinstance(x, nn.Parameter) and x.requires_grad
+            if id(x) in self._names or (trains and id(x) not in self._own):
+                name = repr(self._names[id(x)]) if id(x) in self._names else "a parameter"
+                raise BerthError(
+                    f"cannot copy the model to check it: it reaches {name} through a closure or a "
+                    "global, which a copy would share"
+                )
+        result = func(*args, **kwargs or {})
+        self.saw_bf16 |= isinstance(result, Tensor) and result.dtype == torch.bfloat16
+        return result
 
 
 def _widened(tensor: Tensor) -> Tensor:
@@ -194,20 +249,9 @@ def _call(function: Callable[..., Any], inputs: Inputs) -> Any:
 def _eager_loss(model: nn.Module, inputs: Inputs, how: str) -> Tensor:
     try:
         output = _call(model, inputs)
+    except BerthError:
+        raise
     except Exception as error:
         raise BerthError(f"the model fails in eager PyTorch{how}: {error}") from error
     [loss] = loss_of(output)
     return loss
-
-
-def _backward(model: nn.Module, loss: Tensor) -> _Results:
-    if loss.requires_grad:
-        loss.backward()
-    return _results(model, loss)
-
-
-def _results(model: nn.Module, loss: Tensor) -> _Results:
-    gradients = {
-        f"{name}.grad": p.grad for name, p in model.named_parameters() if p.grad is not None
-    }
-    return {"loss": loss.detach().reshape(())}, gradients, dict(model.named_buffers())

@@ -4,22 +4,26 @@ import base64
 import json
 import os
 import warnings
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from pathlib import Path
+from typing import Any
 
 import torch
 from safetensors import safe_open
 from torch import Tensor
 
+from . import _extras, _origins
 from ._errors import BerthError
 from ._inputs import readable
+from ._other_state import OtherState
 from ._runtime import Instance, Role
-from ._state import ModelState
+from ._state import ModelState, StateTensor
 from ._updates import Updates
 
 FilePath = str | os.PathLike[str]
 
 _RANDOM = "random.state"
+_VERSION = "berth.version"
 _GENERATOR = "berth.torch.generator."
 
 
@@ -51,10 +55,21 @@ class Checkpoints:
         for kind, generator in generators.items():
             state = generator.get_state().numpy().tobytes()
             texts[_GENERATOR + kind] = base64.b64encode(state).decode()
-        # What requires a gradient, but is not this step's to train, may be another optimizer's.
-        frozen |= any(x.requires_grad and n not in self._updates.groups for n, x in weights.items())
-        roles = Role.CHECKPOINT | Role.FROZEN if frozen else Role.CHECKPOINT
-        self._instance.save(_encode(path), roles, tensors, update.numbers | self._settings, texts)
+        extras = _extras.of_model(self._state.model, weights.values())
+        extras |= self._other_state(weights).collect()
+        altered = [
+            entry.name
+            for entry in self._state.tensors
+            if entry.is_parameter and self._is_altered(weights[entry.name])
+        ]
+        self._instance.save(
+            _encode(path),
+            Role.CHECKPOINT | Role.FROZEN if frozen else Role.CHECKPOINT,
+            tensors,
+            update.numbers | self._settings,
+            texts,
+            dict.fromkeys(altered) | _extras.pack(extras),
+        )
 
     def load(
         self, path: FilePath, *, weights_only: bool, mmap: bool, ignore_extra: bool
@@ -67,17 +82,25 @@ class Checkpoints:
         for file in {*files.values()}:
             with safe_open(file, "pt") as opened:
                 metadata |= opened.metadata() or {}
-        if weights_only or "berth.version" not in metadata:
-            self._instance.load(_encode(path), Role(0), {}, ignore_extra=ignore_extra)
-            self._load_weights(path, files, mmap=mmap)
+        if weights_only or _VERSION not in metadata:
+            self._load_weights(path, files, metadata, mmap=mmap, ignore_extra=ignore_extra)
         elif mmap:
             raise BerthError(f"'{path}' is a checkpoint; to map its weights, add weights_only=True")
         else:
-            self._resume(path, metadata)
+            self._resume(path, files, metadata)
         return {k: v for k, v in metadata.items() if k != "format" and not k.startswith("berth.")}
 
     def _weights(self) -> dict[str, Tensor]:
-        return self._state.current(any_mode=True, allow_hooks=True)
+        self._state.require_same_modules()
+        return self._state.current(allow_hooks=True)
+
+    def _is_altered(self, weight: Tensor) -> bool:
+        optimizer = self._updates.optimizer
+        return _origins.is_altered(weight) or bool(optimizer and optimizer.state.get(weight))
+
+    def _other_state(self, weights: Mapping[str, Tensor]) -> OtherState:
+        named = {**dict(self._state.model.named_parameters()), **weights}
+        return OtherState(self._updates.optimizer, named, self._instance.has)
 
     def _generators(self) -> dict[str, torch.Generator]:
         generators = {"cpu": torch.default_generator}
@@ -85,17 +108,29 @@ class Checkpoints:
             generators["cuda"] = torch.cuda.default_generators[device.index]
         return generators
 
-    def _resume(self, path: FilePath, metadata: Mapping[str, str]) -> None:
+    def _resume(
+        self, path: FilePath, files: Mapping[str, Path], metadata: Mapping[str, str]
+    ) -> None:
         weights = self._weights()
+        names = (name for name in _extras.names_in(metadata) if not self._instance.has(name))
+        extras = _extras.unpack(files, names)
+        of_model = self._other_weights(path, extras, weights)
+        extras = {name: value for name, value in extras.items() if name not in of_model}
+        other_state = self._other_state(weights)
+        other_state.check(path, extras)
         update = self._updates.prepare(weights, self._instance.has)
         tensors = weights | update.tensors
         if self._instance.has(_RANDOM):
             tensors[_RANDOM] = torch.zeros(2, dtype=torch.int64, device=self._instance.device)
         numbers = update.numbers | self._settings
         update.numbers = self._instance.resume(_encode(path), tensors, numbers)
+        self._finish_loading(weights, of_model, files, is_resumed=True)
         self._settings.update({name: update.numbers[name] for name in self._settings})
-        torch.autograd.graph.increment_version(list(tensors.values()))
+        torch.autograd.graph.increment_version(list(update.tensors.values()))
         self._updates.restore(weights, update)
+        if metadata[_VERSION] != "1":  # That has no extra tensors, and so says nothing of them.
+            other_state.forget()
+            other_state.restore(extras)
 
         for kind, generator in self._generators().items():
             _restore_generator(generator, metadata.get(_GENERATOR + kind))
@@ -105,43 +140,94 @@ class Checkpoints:
             seed, count = tensors[_RANDOM].tolist()
             generator.manual_seed((seed + count * 0x9E3779B97F4A7C15) % (1 << 64))
 
-    def _load_weights(self, path: FilePath, files: Mapping[str, Path], *, mmap: bool) -> None:
+    def _load_weights(
+        self,
+        path: FilePath,
+        files: Mapping[str, Path],
+        metadata: Mapping[str, str],
+        *,
+        mmap: bool,
+        ignore_extra: bool,
+    ) -> None:
+        """Takes what `load_state_dict` would, and any other tensor that trains."""
         weights = self._weights()
-        stored = {
-            entry: [name for name in (entry.name, *entry.aliases) if name in files]
-            for entry in self._state.tensors
-        }
-        mapped = {}
-        for entry, names in stored.items():
-            if mmap and names and entry.is_parameter and entry.name not in self._updates.groups:
-                first, *others = (
-                    entry.spec.check(_map(files[name], name), f"in '{path}', weight")
-                    for name in names
-                )
-                if not all(torch.equal(first, other) for other in others):
-                    raise BerthError(f"'{path}' gives different values to the tied {names}")
-                mapped[entry.name] = readable(first)
-        if not mapped or any(names and e.name not in mapped for e, names in stored.items()):
-            roles = Role.TRAINABLE | Role.BUFFER | (Role(0) if mapped else Role.FROZEN)
-            tensors = dict(weights)
-            if self._instance.has(_RANDOM):
-                tensors[_RANDOM] = torch.zeros(2, dtype=torch.int64, device=self._instance.device)
-            self._instance.load(_encode(path), roles, tensors)
-        for name, tensor in mapped.items():
-            weights[name].data = tensor
-        torch.autograd.graph.increment_version([weights[e.name] for e in stored if stored[e]])
+        own = self._state.model.state_dict().keys()
+        if not ignore_extra and not files.keys() <= own:
+            self._instance.load(_encode(path), Role(0), {}, ignore_extra=False)
+        others = _extras.of_model(self._state.model, weights.values()).keys() & files.keys()
+        extras = _extras.unpack(files, {*others, *_extras.names_in(metadata)})
+        of_model = self._other_weights(path, extras, weights)
 
-        # A base model has none of an adapter's weights, and an adapter none of the base's.
-        for trains in (True, False):
-            kind = [e for e in stored if e.is_parameter and e.requires_grad == trains]
-            unset = [entry.name for entry in kind if not stored[entry]]
-            if 0 < len(unset) < len(kind):
-                warnings.warn(
-                    f"'{path}' lacks {len(unset)} of the model's {len(kind)} "
-                    f"{'trainable' if trains else 'frozen'} parameters, such as '{unset[0]}', "
-                    "which keep their values",
-                    stacklevel=4,
-                )
+        def is_mapped(entry: StateTensor) -> bool:
+            return mmap and entry.is_parameter and entry.name not in self._updates.groups
+
+        stored = [
+            entry
+            for entry in self._state.tensors
+            if entry.is_stored_in(files) and (entry.is_parameter or entry.is_persistent)
+        ]
+        views = {x: _read(path, files, x) for x in stored if is_mapped(x) or not x.is_parameter}
+        roles = Role.TRAINABLE | (Role(0) if any(map(is_mapped, views)) else Role.FROZEN)
+        if (views or of_model) and len(views) == len(stored):
+            roles = Role.SAVED  # A step has no such tensors, so this only checks the file's values.
+        self._instance.load(_encode(path), roles, weights)
+        for entry, view in views.items():
+            if is_mapped(entry):
+                weights[entry.name].data = readable(view)
+            else:
+                weights[entry.name].copy_(view)
+        self._finish_loading(weights, of_model, files, is_resumed=False)
+        _warn_of_unset(path, self._state.tensors, files)
+
+    def _other_weights(
+        self, path: FilePath, extras: Mapping[str, Any], weights: Mapping[str, Tensor]
+    ) -> dict[str, Any]:
+        """Those of a file's extra tensors that are the model's."""
+        own = _extras.of_model(self._state.model, weights.values())
+        for name in own.keys() & extras.keys():
+            _extras.require_alike(path, name, extras[name], own[name])
+        return {name: value for name, value in extras.items() if name in own}
+
+    def _finish_loading(
+        self,
+        weights: Mapping[str, Tensor],
+        others: Mapping[str, Any],
+        files: Mapping[str, Path],
+        *,
+        is_resumed: bool,
+    ) -> None:
+        loaded = [weights[x.name] for x in self._state.tensors if x.is_stored_in(files)]
+        unaltered = [x for x in weights.values() if not _origins.is_altered(x)]
+        _extras.restore(self._state.model, others)
+        torch.autograd.graph.increment_version(loaded)
+        _origins.note_loaded(unaltered, is_resumed=False)
+        _origins.note_loaded(loaded, is_resumed=is_resumed)
+
+
+def _read(path: FilePath, files: Mapping[str, Path], entry: StateTensor) -> Tensor:
+    """A view of the file."""
+    names = [name for name in (entry.name, *entry.aliases) if name in files]
+    first, *others = (_extras.read(files[name], name) for name in names)
+    _extras.require_alike(path, entry.name, first, entry.get())
+    if not all(torch.equal(first, other) for other in others):
+        raise BerthError(f"'{path}' gives different values to the tied {names}")
+    return first
+
+
+def _warn_of_unset(
+    path: FilePath, entries: Sequence[StateTensor], files: Mapping[str, Path]
+) -> None:
+    """A base model has none of an adapter's weights, and an adapter none of the base's."""
+    for trains in (True, False):
+        kind = [x for x in entries if x.is_parameter and x.requires_grad == trains]
+        unset = [entry.name for entry in kind if not entry.is_stored_in(files)]
+        if 0 < len(unset) < len(kind):
+            warnings.warn(
+                f"'{path}' lacks {len(unset)} of the model's {len(kind)} "
+                f"{'trainable' if trains else 'frozen'} parameters, such as '{unset[0]}', "
+                "which keep their values",
+                stacklevel=5,
+            )
 
 
 def _encode(path: FilePath) -> bytes:
@@ -159,12 +245,6 @@ def _files_by_tensor(path: Path) -> dict[str, Path]:
         return {name: path.with_name(shard) for name, shard in shards.items()}
     with safe_open(path, "pt") as opened:
         return dict.fromkeys(opened.keys(), path)
-
-
-def _map(file: Path, name: str) -> Tensor:
-    with safe_open(file, "pt") as opened:
-        tensor: Tensor = opened.get_tensor(name)
-        return tensor
 
 
 def _next_random_state(generator: torch.Generator) -> Tensor:

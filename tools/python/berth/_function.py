@@ -13,6 +13,7 @@ from ._errors import BerthError
 from ._importer import Traced
 from ._inputs import Signature, is_aligned, readable
 from ._memory import Memory
+from ._origins import version_of
 from ._outputs import Outputs
 from ._runtime import Instance
 from ._shapes import Signatures
@@ -51,11 +52,15 @@ class Function:
         suffix, inputs = self._signatures.select(args, kwargs)
         variant = self._variants[suffix]
         state = self._state.current(allow_hooks=True)
-        self._state.settings.require_unchanged()
+        effects = variant.traced.guard.check()
+        self._state.renew(variant.traced.assigned, state)
         sources = {f"{variant.name}.{name}": x for name, x in inputs.items()} | state
         sources = {n: x for n, x in sources.items() if f"{n}.grad" in variant.backwards.writes}
         call = _Call(self, variant, inputs, state, list(sources))
-        return self._outputs[suffix].unflatten(_Node.apply(call, *sources.values()))
+        results = _Node.apply(call, *sources.values())
+        return self._outputs[suffix].unflatten(
+            _calls.apply_effects(effects, variant.traced, results)
+        )
 
 
 class _Variant:
@@ -108,9 +113,7 @@ class _Call:
         inputs, self._inputs = self._inputs, {}
         device = f._instance.device
         block = torch.empty(variant.block_bytes, dtype=torch.uint8, device=device)
-        outputs = [
-            torch.empty(shape, dtype=t, device=device) for shape, t in variant.traced.results
-        ]
+        outputs = _calls.empty_results(f._instance, variant.traced)
         tensors = _calls.gather(
             f._instance, variant.name, state, inputs, draws=variant.traced.draws
         )
@@ -119,7 +122,9 @@ class _Call:
         with f._lock:
             _calls.run(f._instance, f"{variant.name}.forward", tensors, written)
 
-        self._versions = {n: _version(x) for n, x in state.items() if n in variant.backwards.reads}
+        self._versions = {
+            n: version_of(x) for n, x in state.items() if n in variant.backwards.reads
+        }
         ctx.save_for_backward(block, *(inputs[variant.inputs[n].name] for n in variant.kept_inputs))
         ctx.set_materialize_grads(False)
         ctx.mark_non_differentiable(
@@ -165,7 +170,7 @@ class _Call:
 
     def _unchanged(self, name: str) -> Tensor:
         spec, tensor = self._function._state.named(name).spec, self._state[name]
-        if _version(tensor) != self._versions[name]:
+        if version_of(tensor) != self._versions[name]:
             raise BerthError(
                 f"'{name}' was changed in place after forward, and backward reads it; update "
                 "weights only after the last backward"
@@ -219,10 +224,6 @@ class _Node(torch.autograd.Function):
     @staticmethod
     def backward(ctx: Any, *cotangents: Tensor | None) -> tuple[Tensor | None, ...]:
         return None, *ctx.call.backward(ctx, cotangents)
-
-
-def _version(tensor: Tensor) -> int:
-    return 0 if tensor.is_inference() else tensor._version
 
 
 def _can_add_to_grad(parameter: Tensor, node: Any) -> bool:

@@ -15,6 +15,7 @@ from torch import Tensor
 _OF_OWN_NORM = 1e-4
 _OF_EAGER_ERROR = 4
 _OF_TOTAL_NORM = 1e-6
+_MOST_OF_OWN_NORM = 1 / 4
 
 
 @dataclass(frozen=True)
@@ -22,6 +23,8 @@ class Difference:
     name: str
     error: float
     allowed: float
+    most: float = math.inf
+    """That is allowed, however large eager's own error is."""
 
     @property
     def share(self) -> float:
@@ -30,10 +33,13 @@ class Difference:
 
     def given_eager_error(self, error: float) -> "Difference":
         """The same, by a better measure of eager's error than one run gives."""
-        return replace(self, allowed=max(self.allowed, _OF_EAGER_ERROR * error))
+        return replace(self, allowed=max(self.allowed, min(_OF_EAGER_ERROR * error, self.most)))
 
     def __str__(self) -> str:
-        return f"{self.name}: the error is {self.error:.3g}, and {self.allowed:.3g} is allowed"
+        text = f"{self.name}: the error is {self.error:.3g}, and {self.allowed:.3g} is allowed"
+        if self.share > 1 and self.allowed == self.most:
+            return f"{text}; eager itself is too far from its result in float64 to judge by"
+        return text
 
 
 def mismatches(
@@ -44,25 +50,30 @@ def mismatches(
 
 
 def differences(
-    actual: Mapping[str, Tensor], eager: Mapping[str, Tensor], exact: Mapping[str, Tensor]
+    actual: Mapping[str, Tensor],
+    eager: Mapping[str, Tensor],
+    exact: Mapping[str, Tensor],
+    noise: float = math.inf,
 ) -> list[Difference]:
     """The error of each tensor of `actual`, the worst first.
 
     `eager` is PyTorch's result in the same precision, and `exact` its result in f64. A tensor
     that is missing or extra does not match, nor one with other infinities and NaNs than eager's.
+
+    Eager's error excuses no more than a part of the tensor, or `noise` times the norm of them all.
+    Where it is larger, a tensor that is that near to eager's own matches too.
     """
     total = math.hypot(*map(_finite_norm, exact.values()))
     found = [Difference(name, math.inf, 0) for name in sorted(actual.keys() ^ exact.keys())]
     for name in sorted(actual.keys() & exact.keys()):
         ours, theirs, truth = (each[name].detach().double() for each in (actual, eager, exact))
-        allowed = max(
-            _OF_OWN_NORM * _finite_norm(truth),
-            _OF_EAGER_ERROR * _finite_norm(theirs - truth),
-            _OF_TOTAL_NORM * total,
-        )
+        size, excused = _finite_norm(truth), _OF_EAGER_ERROR * _finite_norm(theirs - truth)
+        most = max(_MOST_OF_OWN_NORM * size, noise * total if total else noise)
+        allowed = max(_OF_OWN_NORM * size, min(excused, most), _OF_TOTAL_NORM * total)
+        standards = (truth, theirs) if excused > most else (truth,)
         comparable = torch.equal(_non_finite(ours), _non_finite(theirs))
-        error = _finite_norm(ours - truth) if comparable else math.inf
-        found.append(Difference(name, error, allowed))
+        error = min(_finite_norm(ours - each) for each in standards) if comparable else math.inf
+        found.append(Difference(name, error, allowed, most))
     return sorted(found, key=lambda each: -each.share)
 
 

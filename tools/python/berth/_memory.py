@@ -41,6 +41,7 @@ class Memory:
 
     # Like `_planner`, this is no field: it stays out of comparisons and `dataclasses.asdict`.
     _summary = ""
+    _gradients = ()
 
     def why(self, name: str) -> str:
         """Why the tensors of a module, parameter, op or line ("model.py:41") are kept, or not."""
@@ -97,6 +98,7 @@ class Memory:
         figures = {each.name: report[each.name] for each in fields(cls) if each.name != "entries"}
         memory = cls(**figures, entries=entries)
         vars(memory).update(_summary=report.get("summary", "").rstrip("\n"), _planner=planner)
+        vars(memory).update(_gradients=report.get("gradients", ()))
         return memory
 
     def __str__(self) -> str:

@@ -1,6 +1,6 @@
-"""What the model of a `berth.function` returns: tensors, and the containers around them."""
+"""What a model returns: a loss, or for a `berth.function`, tensors in containers."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from typing import Any
 
 import torch
@@ -10,6 +10,19 @@ from torch.utils._pytree import tree_flatten, tree_unflatten
 from ._errors import BerthError
 
 _TENSOR = object()
+
+
+def loss_of(output: Any) -> list[Tensor]:
+    loss = output.get("loss") if isinstance(output, Mapping) else getattr(output, "loss", output)
+    if isinstance(loss, Tensor) and loss.numel() == 1 and loss.is_floating_point():
+        return [loss]
+    if isinstance(loss, Tensor):
+        got = f"a {loss.dtype} tensor of shape {list(loss.shape)}"
+    elif loss is None and output is not None:
+        got = f"a {type(output).__name__} without a loss (are the labels among the inputs?)"
+    else:
+        got = f"a {type(loss).__name__}"
+    raise BerthError(f"the model must return a scalar loss, or an output with .loss, not {got}")
 
 
 class Outputs:

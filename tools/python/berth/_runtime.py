@@ -7,6 +7,7 @@ import weakref
 from collections.abc import Callable, Iterator, Mapping
 from contextlib import AbstractContextManager, contextmanager, nullcontext
 from ctypes import POINTER, byref, c_char_p, c_int, c_size_t, c_uint32, c_void_p
+from itertools import starmap
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -96,6 +97,34 @@ class _Reducer(ctypes.Structure):
     )
 
 
+class _ExtraTensor(ctypes.Structure):
+    _fields_ = (
+        ("name", c_char_p),
+        ("dtype", c_char_p),
+        ("rank", c_size_t),
+        ("shape", POINTER(ctypes.c_int64)),
+        ("data", c_void_p),
+        ("bytes", c_size_t),
+    )
+
+
+class _SaveOptions(ctypes.Structure):
+    _fields_ = (
+        ("struct_size", c_size_t),
+        ("roles", c_uint32),
+        ("flags", c_uint32),
+        ("extra", POINTER(_ExtraTensor)),
+        ("extra_count", c_size_t),
+    )
+
+
+class Extra(NamedTuple):
+    """A contiguous tensor of the host, to save beside the program's."""
+
+    dtype: str
+    tensor: Tensor
+
+
 class EntryInfo(NamedTuple):
     name: str
     inputs: list[str]
@@ -120,7 +149,7 @@ _FUNCTIONS: dict[str, tuple[Any, ...]] = {  # The result's type, then the argume
     "berth_model_set_reducer": (c_int, c_void_p, POINTER(_Reducer)),
     "berth_model_start_profile": (c_int, c_void_p),
     "berth_model_finish_profile": (c_int, c_void_p, c_char_p, POINTER(c_char_p)),
-    "berth_model_save": (c_int, c_void_p, c_char_p, c_uint32),
+    "berth_model_save_with": (c_int, c_void_p, c_char_p, POINTER(_SaveOptions)),
     "berth_model_load": (c_int, c_void_p, c_char_p, c_uint32, c_uint32),
     "berth_model_resume": (c_int, c_void_p, c_char_p),
     "berth_model_set_metadata": (c_int, c_void_p, c_char_p, c_char_p),
@@ -213,14 +242,18 @@ class Instance:
         tensors: Mapping[str, Tensor],
         numbers: Mapping[str, float],
         metadata: Mapping[str, str],
+        extras: Mapping[str, Extra | None],
     ) -> None:
+        """An extra that is None stands for the program's tensor of that name."""
+        array = (_ExtraTensor * len(extras))(*starmap(_describe, extras.items()))
+        options = _SaveOptions(ctypes.sizeof(_SaveOptions), roles, 0, array, len(extras))
         with self._on_device():
             self._begin_call(numbers)
             self._check(self._api.berth_model_set_metadata(self._model, None, None))
             for key, text in metadata.items():
                 self._call("set_metadata", key, text.encode(errors="replace"))
             with self._lending(tensors):
-                self._check(self._api.berth_model_save(self._model, path, roles))
+                self._check(self._api.berth_model_save_with(self._model, path, options))
 
     def load(
         self, path: bytes, roles: Role, tensors: Mapping[str, Tensor], *, ignore_extra: bool = True
@@ -286,6 +319,14 @@ class Instance:
 
     def _on_device(self) -> AbstractContextManager[Any]:
         return torch.cuda.device(self.device) if self.device.type == "cuda" else nullcontext()
+
+
+def _describe(name: str, extra: Extra | None) -> _ExtraTensor:
+    if extra is None:
+        return _ExtraTensor(name.encode())
+    dtype, x = extra
+    shape = (ctypes.c_int64 * x.ndim)(*x.shape)
+    return _ExtraTensor(name.encode(), dtype.encode(), x.ndim, shape, x.data_ptr(), x.nbytes)
 
 
 def _view(bucket: _Bucket, block: Tensor | None) -> Tensor:

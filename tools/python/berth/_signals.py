@@ -6,6 +6,8 @@ from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from typing import Any
 
+_USUAL = signal.SIGINT, signal.SIGTERM, signal.SIGHUP, signal.SIGALRM, signal.SIGUSR1
+
 
 @contextmanager
 def deferring_signals() -> Iterator[None]:
@@ -17,7 +19,7 @@ def deferring_signals() -> Iterator[None]:
     handlers: dict[int, Callable[..., Any]] = {}
     caught: list[tuple[int, Any]] = []
     if threading.current_thread() is threading.main_thread():
-        for usual in (signal.SIGINT, signal.SIGTERM, signal.SIGALRM, signal.SIGUSR1):
+        for usual in _USUAL:
             if callable(handler := signal.getsignal(usual)):
                 handlers[usual] = handler
                 signal.signal(usual, lambda number, frame: caught.append((number, frame)))

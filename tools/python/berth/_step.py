@@ -9,6 +9,7 @@ import torch
 from torch import Tensor
 
 from . import _calls
+from ._capture.effects import Effects
 from ._checkpoint import Checkpoints, FilePath
 from ._errors import BerthError
 from ._importer import Traced
@@ -108,19 +109,24 @@ class Step:
 
     def __call__(self, /, *args: Any, **kwargs: Any) -> Tensor:
         """Runs forward, backward and, if the call ends a group, the update. Returns the loss."""
-        with self._lock, torch.inference_mode(False), torch.no_grad():
+        if not torch.is_grad_enabled():
+            raise BerthError(
+                "a step trains, and so cannot run under no_grad or inference_mode; for the loss "
+                "alone, compile with evaluate=True and call step.evaluate"
+            )
+        with self._lock:
             suffix, inputs = self._signatures.select(args, kwargs)
-            state = self._state.current()
-            self._state.settings.require_unchanged()
             entry, numbers = f"train{suffix}", {}
+            state = self._state.current()
+            effects = self._entries[entry].guard.check()
             if self._instance.has("optimizer.call_weight"):
                 weight = _DEFAULT_WEIGHT if self._weight is None else self._weight
                 numbers["optimizer.call_weight"] = weight
-            with self._updating():
+            with torch.inference_mode(False), torch.no_grad(), self._updating():
                 if self._instance.pending() + 1 < self._accumulate:
-                    return self._run(entry, inputs, state, {}, numbers)
+                    return self._run(entry, effects, inputs, state, {}, numbers)
                 update, written = self._prepare_update(state)
-                loss = self._run(entry, inputs, state, written, numbers | update.numbers)
+                loss = self._run(entry, effects, inputs, state, written, numbers | update.numbers)
                 self._finish_update(update)
             return loss
 
@@ -129,7 +135,7 @@ class Step:
         with self._lock, torch.inference_mode(False), torch.no_grad():
             if not self._reducer and not self._instance.pending():
                 return False
-            state = self._state.current(any_mode=True)
+            state = self._state.current()
             with self._updating():
                 update, written = self._prepare_update(state)
                 tensors = _calls.gather(self._instance, "update", state, {}, draws=False)
@@ -142,11 +148,12 @@ class Step:
         """The loss of the model in eval mode, whichever mode it is in now. Nothing is saved."""
         if "evaluate" not in self._entries:
             raise BerthError("the step cannot evaluate; compile it with evaluate=True")
-        with self._lock, torch.inference_mode(False), torch.no_grad():
+        with self._lock:
             suffix, inputs = self._signatures.select(args, kwargs)
-            state = self._state.current(any_mode=True, allow_hooks=True)
-            self._state.settings.require_unchanged()
-            return self._run(f"evaluate{suffix}", inputs, state, {}, {})
+            state = self._state.current(allow_hooks=True)
+            effects = self._entries[f"evaluate{suffix}"].guard.check()
+            with torch.inference_mode(False), torch.no_grad():
+                return self._run(f"evaluate{suffix}", effects, inputs, state, {}, {})
 
     def save(
         self, path: FilePath, *, metadata: Mapping[str, str] | None = None, frozen: bool = False
@@ -207,16 +214,18 @@ class Step:
     def _run(
         self,
         entry: str,
+        effects: Effects,
         inputs: Mapping[str, Tensor],
-        state: Mapping[str, Tensor],
+        state: dict[str, Tensor],
         written: Mapping[str, Tensor],
         numbers: Mapping[str, float],
     ) -> Tensor:
         traced = self._entries[entry]
-        [(shape, dtype)] = traced.results
-        loss = torch.empty(shape, dtype=dtype, device=self._instance.device)
+        results = _calls.empty_results(self._instance, traced)
+        self._state.renew(traced.assigned, state)
         tensors = _calls.gather(self._instance, entry, state, inputs, draws=traced.draws)
-        tensors[f"{entry}.loss"] = loss
+        tensors |= {f"{entry}.{f'output{n}' if n else 'loss'}": x for n, x in enumerate(results)}
         buffers = {name: state[name] for name in traced.written}
         _calls.run(self._instance, entry, tensors, {**buffers, **written}, numbers)
+        [loss] = _calls.apply_effects(effects, traced, results)
         return loss

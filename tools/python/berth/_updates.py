@@ -8,17 +8,21 @@ import math
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field, replace
 from functools import partial
+from itertools import chain
 from typing import Any, Protocol
 
 import torch
 from torch import Tensor
 from torch.optim import SGD, Adam, AdamW, Optimizer
+from torch.optim.optimizer import _global_optimizer_post_hooks, _global_optimizer_pre_hooks
 
+from ._capture.frames import TORCH, defined_at
 from ._errors import COMPILE_AGAIN, BerthError
 from ._inputs import TensorSpec, readable
 from ._masters import keep_state_wide
 from ._state import ModelState
 
+_GLOBAL_HOOKS = _global_optimizer_pre_hooks, _global_optimizer_post_hooks
 _USE_GRAD = (
     "compile without an optimizer, so that a step adds to .grad, and call optimizer.step() yourself"
 )
@@ -41,6 +45,9 @@ class Updates(Protocol):
     """The driver's `--optimizer`."""
     groups: dict[str, int]
     """The group of each parameter that trains."""
+
+    @property
+    def optimizer(self) -> Optimizer | None: ...
 
     def prepare(self, state: Mapping[str, Tensor], has: Callable[[str], bool]) -> Update:
         """`has` says which tensors the program has: none for what the loss does not reach."""
@@ -77,6 +84,8 @@ def _as_number(value: Any) -> float:
 
 
 class _AccumulateGradients:
+    optimizer = None
+
     def __init__(self, trainable: Mapping[str, Tensor]) -> None:
         self.kind = "none"
         self.groups = dict.fromkeys(trainable, 0)
@@ -99,9 +108,9 @@ class _AccumulateGradients:
 
 class _ApplyOptimizer:
     def __init__(self, trainable: Mapping[str, Tensor], optimizer: Optimizer) -> None:
-        self._optimizer = optimizer
+        self.optimizer = optimizer
         self._trainable = list(trainable)
-        self.kind = _kind_of(optimizer)
+        self.kind = kind_of(optimizer)
         self.groups = self._groups_of(trainable)
         if not self.groups:
             raise BerthError("the optimizer holds none of the model's trainable parameters")
@@ -109,16 +118,17 @@ class _ApplyOptimizer:
             keep_state_wide(optimizer)
 
     def prepare(self, state: Mapping[str, Tensor], has: Callable[[str], bool]) -> Update:
-        kind = _kind_of(self._optimizer)
+        kind = kind_of(self.optimizer)
         if kind != self.kind and (kind, self.kind) != ("sgd", "momentum"):
             raise BerthError(f"the optimizer changed from {self.kind} to {kind} {COMPILE_AGAIN}")
         if self._groups_of({name: state[name] for name in self._trainable}) != self.groups:
             raise BerthError(f"the parameters that the optimizer holds changed {COMPILE_AGAIN}")
+        self._refuse_strangers(state)
 
         update = Update()
         # A learning-rate scheduler warns unless it has seen the optimizer take a step.
-        update.even_if_skipped.append(partial(setattr, self._optimizer, "_opt_called", True))
-        for index, group in enumerate(self._optimizer.param_groups):
+        update.even_if_skipped.append(partial(setattr, self.optimizer, "_opt_called", True))
+        for index, group in enumerate(self.optimizer.param_groups):
             members = {name: state[name] for name, own in self.groups.items() if own == index}
             steps = {
                 name: self._lend_state(update, name, parameter, group)
@@ -128,7 +138,7 @@ class _ApplyOptimizer:
             for name, parameter in members.items():
                 if has(f"{name}.master"):
                     self._lend_master(update, name, parameter)
-            for key, number in _hyperparameters(group).items():
+            for key, number in hyperparameters(group).items():
                 if has(f"optimizer.{index}.{key}"):
                     update.numbers[f"optimizer.{index}.{key}"] = float(number)
             if has(name := f"optimizer.{index}.step"):
@@ -139,9 +149,9 @@ class _ApplyOptimizer:
         return update
 
     def restore(self, state: Mapping[str, Tensor], update: Update) -> None:
-        groups = self._optimizer.param_groups
+        groups = self.optimizer.param_groups
         for index, group in enumerate(groups):
-            _set_hyperparameters(group, update.numbers, f"optimizer.{index}.")
+            set_hyperparameters(group, update.numbers, f"optimizer.{index}.")
         for name, index in self.groups.items():
             wanted = [
                 *_SLOTS[self.kind],
@@ -157,27 +167,40 @@ class _ApplyOptimizer:
             # PyTorch's optimizers have no state before their first step. SGD counts none.
             master = slots.get("master")
             if not slots or not (steps or (master is not None and master.any())):
-                self._optimizer.state.pop(parameter, None)
+                self.optimizer.state.pop(parameter, None)
                 continue
             if self.kind in ("adam", "adamw"):
                 slots = {"step": _step_count(steps, parameter, group), **slots}
-            self._optimizer.state[parameter].update(slots)
+            self.optimizer.state[parameter].update(slots)
+
+    def _refuse_strangers(self, state: Mapping[str, Tensor]) -> None:
+        """Eager would update a parameter that the model does not use, if it has a gradient."""
+        held = [x for group in self.optimizer.param_groups for x in group["params"]]
+        if len(held) == len(self.groups):
+            return
+        own = set(map(id, state.values()))
+        for parameter in held:
+            if id(parameter) not in own and parameter.grad is not None:
+                raise BerthError(
+                    f"the optimizer holds a parameter of shape {list(parameter.shape)} that has a "
+                    f"gradient, but is not the model's, and a step would not update it; {_USE_GRAD}"
+                )
 
     def _groups_of(self, trainable: Mapping[str, Tensor]) -> dict[str, int]:
-        groups = enumerate(self._optimizer.param_groups)
+        groups = enumerate(self.optimizer.param_groups)
         held = {id(parameter): index for index, group in groups for parameter in group["params"]}
         return {name: held[id(tensor)] for name, tensor in trainable.items() if id(tensor) in held}
 
     def _lend_master(self, update: Update, name: str, parameter: Tensor) -> None:
-        old = self._optimizer.state.get(parameter, {}).get("master")
+        old = self.optimizer.state.get(parameter, {}).get("master")
         master = update.tensors[f"{name}.master"] = _slot(f"{name}.master", old, parameter)
-        update.on_success.append(lambda: self._optimizer.state[parameter].update(master=master))
+        update.on_success.append(lambda: self.optimizer.state[parameter].update(master=master))
 
     def _lend_state(
         self, update: Update, name: str, parameter: Tensor, group: Mapping[str, Any]
     ) -> float:
         """Adds a parameter's optimizer state to `update`, and returns its count of steps."""
-        old = self._optimizer.state.get(parameter, {})
+        old = self.optimizer.state.get(parameter, {})
         if self.kind == "momentum" and not group["momentum"]:
             update.tensors[f"{name}.momentum_buffer"] = _slot(name, None, parameter)
             return 0
@@ -188,7 +211,7 @@ class _ApplyOptimizer:
         else:
             steps = float(old.get("step", 0))
             new = {"step": _step_count(steps + 1, parameter, group), **new}
-        update.on_success.append(lambda: self._optimizer.state[parameter].update(new))
+        update.on_success.append(lambda: self.optimizer.state[parameter].update(new))
         return steps
 
 
@@ -200,7 +223,10 @@ _SLOTS = {
 }
 
 
-def _kind_of(optimizer: Optimizer) -> str:
+def kind_of(optimizer: Optimizer | None) -> str:
+    """The driver's `--optimizer`. Refuses one that does more than that rule."""
+    if optimizer is None:
+        return "none"
     name = type(optimizer).__name__
     if type(optimizer) not in (SGD, Adam, AdamW):
         raise BerthError(f"Berth has torch.optim's SGD, Adam and AdamW, not {name}; {_USE_GRAD}")
@@ -208,8 +234,13 @@ def _kind_of(optimizer: Optimizer) -> str:
     for option in ("amsgrad", "maximize", "differentiable"):
         if any(group.get(option) for group in groups):
             raise BerthError(f"Berth's {name} has no {option}=True; {_USE_GRAD}")
-    if optimizer._optimizer_step_pre_hooks or optimizer._optimizer_step_post_hooks:
-        raise BerthError(f"a step cannot call the optimizer's hooks; {_USE_GRAD}")
+    hooks = optimizer._optimizer_step_pre_hooks, optimizer._optimizer_step_post_hooks
+    for hook in chain(*(each.values() for each in (*hooks, *_GLOBAL_HOOKS))):
+        raise defined_at(hook).error(f"a step cannot call the optimizer's hooks; {_USE_GRAD}")
+    if (wrapper := _wrapper_of(optimizer.step)) is not None:
+        raise defined_at(wrapper).error(
+            f"optimizer.step is wrapped or replaced, and a step would not call that; {_USE_GRAD}"
+        )
     if isinstance(optimizer, SGD):
         return "momentum" if any(group["momentum"] for group in groups) else "sgd"
     decoupled = {bool(group["decoupled_weight_decay"]) for group in groups}
@@ -218,15 +249,22 @@ def _kind_of(optimizer: Optimizer) -> str:
     return "adamw" if decoupled.pop() else "adam"
 
 
-def _hyperparameters(group: Mapping[str, Any]) -> dict[str, Any]:
+def _wrapper_of(step: Any) -> Any:
+    """The outermost part of an optimizer's method that is not PyTorch's own, or None."""
+    while step is not None and defined_at(step).file.startswith(TORCH):
+        step = getattr(step, "__wrapped__", None)
+    return step
+
+
+def hyperparameters(group: Mapping[str, Any]) -> dict[str, Any]:
     keys = ("lr", "weight_decay", "eps", "momentum", "dampening", "nesterov")
     betas = zip(("beta1", "beta2"), group.get("betas", ()), strict=False)
     return {key: group[key] for key in keys if key in group} | dict(betas)
 
 
-def _set_hyperparameters(group: dict[str, Any], numbers: Mapping[str, float], prefix: str) -> None:
+def set_hyperparameters(group: dict[str, Any], numbers: Mapping[str, float], prefix: str) -> None:
     values: dict[str, Any] = {}
-    for key, old in _hyperparameters(group).items():
+    for key, old in hyperparameters(group).items():
         number = numbers.get(prefix + key, float(old))
         if isinstance(old, Tensor):
             values[key] = old.fill_(number)

@@ -1,110 +1,291 @@
-"""Walks an exported graph, and feeds its ops to the tracer."""
+"""Walks a tape, and feeds its ops to the tracer. Gradients flow where eager's autograd had them."""
 
-import operator
-from collections.abc import Iterator, Sequence
-from contextlib import contextmanager
+from collections.abc import Callable, Sequence
+from dataclasses import replace
 from typing import Any
 
 import torch
 from torch import Tensor
-from torch._ops import OpOverload
-from torch.fx import GraphModule, Node
-from torch.fx.node import map_arg
-from torch.utils._pytree import tree_leaves, tree_map_only
 
-from .capture import location_of
-from .ir import Location, UnsupportedError
+from .._capture.frames import Location
+from .._capture.tape import (
+    Backpropagate,
+    Cotangents,
+    Event,
+    Grad,
+    Handle,
+    Mark,
+    Op,
+    Rebind,
+    Result,
+    RoundTrip,
+    Source,
+    Tap,
+    Tape,
+    leaves,
+    map_leaves,
+)
+from . import ops
+from .aliasing import Storage
+from .ir import Digests, UnsupportedError, Value, next_order, reachable
 from .precision import follows_autocast
 from .tracer import Tracer, is_assertion, tensors_in
 
+_aten = torch.ops.aten
 _SYMBOLIC = (torch.SymInt, torch.SymFloat, torch.SymBool)
-_UNKNOWN = object()
-"""Stands for a number, or a tensor's shape, that depends on data."""
+
+
+class _UnknownError(Exception):
+    """For a tensor whose shape depends on data. That has been reported."""
 
 
 class Interpreter:
+    """It may walk several tapes of one model in turn, if a run reads what an earlier one kept."""
+
     def __init__(self) -> None:
         self.tracer = Tracer()
         self.problems: list[tuple[Location, str]] = []
         """Those that are errors whether or not the loss depends on them."""
-        self._autocasting = {each: torch.is_autocast_enabled(each) for each in ("cpu", "cuda")}
+        self.backward: list[Value] = []
+        """The ops that take cotangents and hand on gradients."""
+        self.inherited: dict[Handle, Value] = {}
+        """The tensors of earlier tapes that this one has used."""
+        self._tensors: dict[Handle, Tensor] = {}
+        self._earlier: dict[Handle, Tensor] = {}
+        self._marked: dict[Mark, Value] = {}
+        self._intercepted: dict[Tap, Value] = {}
+        self._trainable: set[Handle] = set()
+        self._with_gradient: set[Value] = set()
+        self._values_alone = Digests(with_gradients=False)
+        self._first_computed: set[int] = set()
+        self._forward: list[Value] = []
+        self._takes_grads = False
+        self._before: dict[Handle, Value] = {}
+        """What the storages of the latest op's operands held, where those have a gradient."""
 
-    def run(self, module: GraphModule, inputs: Sequence[Any]) -> Any:
-        arguments = iter(inputs)
-        results: dict[Node, Any] = {}
-        for node in module.graph.nodes:
-            args, kwargs = map_arg((node.args, node.kwargs), results.__getitem__)
-            if node.op == "placeholder":
-                results[node] = next(arguments)
-            elif node.op == "get_attr":
-                results[node] = operator.attrgetter(node.target)(module)
-            elif node.op == "output":
-                return args[0]
-            else:
-                results[node] = self._call(node, args, dict(kwargs))
-        raise AssertionError("an exported graph has an output")
+    def run(self, tape: Tape, storage_of: Callable[[Source], Storage]) -> None:
+        self._earlier |= self._tensors
+        self.problems, self.backward, self.inherited, self._tensors = [], [], {}, {}
+        self._forward, self._first_computed = [], set()
+        self._takes_grads = any(isinstance(event, Grad) for event in tape)
+        for event in tape:
+            location = self.tracer.location = getattr(event, "location", self.tracer.location)
+            try:
+                if isinstance(event, Source):
+                    self._define(event.result, storage_of(event))
+                    if event in tape.with_gradient:
+                        self._with_gradient.add(self._value(event.result.handle))
+                    if event.real is not None and event.real.requires_grad:
+                        self._trainable.add(event.result.handle)
+                else:
+                    self._follow(event)
+            except _UnknownError:
+                continue
+            except UnsupportedError as error:
+                self.problems.append((location, f"a tensor {error}"))
 
-    def _call(self, node: Node, args: Sequence[Any], kwargs: dict[str, Any]) -> Any:
-        op, name, example = node.target, str(node.target), node.meta.get("val")
-        if op is operator.getitem:
-            return _UNKNOWN if args[0] is _UNKNOWN else args[0][args[1]]
-        if name == "wrap_with_set_grad_enabled":
-            outer, self.tracer.grad_enabled = self.tracer.grad_enabled, args[0]
-            results = self.run(args[1], args[2:])
-            self.tracer.grad_enabled = outer
-            return results
-        if name == "wrap_with_autocast":
-            with self._autocast(device_type=args[0], enabled=args[2]):
-                return self.run(args[4], args[5:])
-        if is_assertion(op) or name.startswith("profiler."):
+    def value(self, handle: Handle) -> Value | None:
+        """None if a problem has been reported instead."""
+        try:
+            return self._value(handle)
+        except _UnknownError:
+            return None
+        except UnsupportedError as error:
+            self.problems.append((self.tracer.location, f"a tensor {error}"))
             return None
 
-        self.tracer.location = location = location_of(node)
-        follows_unknown = any(leaf is _UNKNOWN for leaf in tree_leaves((args, kwargs)))
-        if _depends_on_data(example):
+    def storage(self, handle: Handle) -> Storage:
+        return self.tracer.alias(self._tensor(handle)).storage
+
+    def _value(self, handle: Handle) -> Value:
+        return self.tracer.value(self._tensor(handle))
+
+    def _tensor(self, handle: Handle) -> Tensor:
+        if handle not in self._tensors:
+            if handle not in self._earlier:
+                raise _UnknownError
+            tensor = self._tensors[handle] = self._earlier[handle]
+            self.inherited[handle] = self.tracer.value(tensor)
+            self.storage(handle).root.read_only = "a tensor that an earlier call has kept"
+        return self._tensors[handle]
+
+    def _define(self, result: Result, storage: Storage) -> None:
+        self._tensors[result.handle] = self.tracer.define(result.example(), storage)
+
+    def _follow(self, event: Event) -> None:
+        match event:
+            case Op():
+                self._run_op(event)
+            case Rebind():
+                self._tensors[event.target] = self.tracer.detached(self._tensor(event.source))
+            case Mark():
+                self._marked[event] = self._value(event.tensor)
+            case Tap():
+                self._intercept(event)
+            case Cotangents():
+                if not event.gradients.keys() <= self._intercepted.keys():
+                    raise _UnknownError
+                intercepted = [self._intercepted[tap] for tap in event.gradients]
+                self._take_cotangents(intercepted, list(event.gradients.values()))
+            case Backpropagate() if event.target in self._marked:
+                self._hand_on(self._value(event.gradient), self._marked[event.target])
+            case Grad():
+                self._differentiate(event)
+            case RoundTrip():
+                packed, unpacked = map(self._value, (event.packed, event.unpacked))
+                if self._values_alone(packed) != self._values_alone(unpacked):
+                    self.problems.append((event.location, "saved_tensors_hooks that change values"))
+
+    # Ops
+
+    def _run_op(self, event: Op) -> None:
+        op, name, results = event.op, str(event.op), leaves(Result, event.results)
+        operands = leaves(Handle, (event.args, event.kwargs))
+        if is_assertion(op):
+            return
+        follows_unknown = _is_symbolic((event.args, event.kwargs)) or any(
+            each not in self._tensors and each not in self._earlier for each in operands
+        )
+        if _is_symbolic([each.shape for each in results] or event.results):
             if not follows_unknown:
-                self.problems.append((location, f"{name}, whose result's size or value is data"))
-            return _UNKNOWN
+                self.problems.append(
+                    (event.location, f"{name}, whose result's size or value is data")
+                )
+            return
+        example = map_leaves(Result, Result.example, event.results)
         if follows_unknown:
-            return self.tracer.give_up("", (args, kwargs), example)
+            self._bind(results, self.tracer.give_up("", (), example), ())
+        elif op in (_aten.detach.default, _aten.detach_.default):
+            self._tensors[results[0].handle] = self.tracer.detached(self._tensor(operands[0]))
+        elif op._schema.is_mutable or any(each.handle not in operands for each in results):
+            start = next_order()
+            self._bind(results, self._lower(event, example), operands)
+            self._follow_up(event, results, start)
+
+    def _bind(self, results: Sequence[Result], tensors: Any, operands: Sequence[Handle]) -> None:
+        """An op that returns its operand changes nothing about that operand's gradient."""
+        for result, tensor in zip(results, tensors_in(tensors), strict=False):
+            if result.handle not in operands:
+                self._tensors[result.handle] = tensor
+
+    def _lower(self, event: Op, example: Any) -> Any:
+        op, tracer = event.op, self.tracer
+        dtype = next((x.dtype for x in tensors_in(example)), torch.bool)
+        converts = (
+            event.autocast and dtype.is_floating_point and follows_autocast(op, event.device_type)
+        )
+
+        def operand(handle: Handle) -> Tensor:
+            tensor = self._tensor(handle)
+            is_tracked = event.grad_enabled and (
+                handle in event.edges or handle not in self._trainable
+            )
+            if not is_tracked and torch.Tag.inplace_view not in op.tags:
+                tensor = tracer.detached(tensor)
+            # The tape has the types that autocast gave the results, but not its conversions.
+            is_eligible = tensor.is_floating_point() and tensor.dtype not in (torch.float64, dtype)
+            return tracer.converted(tensor, dtype) if converts and is_eligible else tensor
+
+        self._before = {handle: self.storage(handle).read() for handle in event.edges}
+        args, kwargs = map_leaves(Handle, operand, (event.args, event.kwargs))
+        tracer.exact = event.autocast is False
         try:
-            if not isinstance(op, OpOverload):
-                raise UnsupportedError
-            args, kwargs = self._autocast_operands(op, (args, kwargs), example)
-            return self.tracer.run(op, args, kwargs, example)
+            return tracer.run(op, args, kwargs, example)
         except (UnsupportedError, RuntimeError) as error:  # PyTorch's, if it cannot run on meta.
-            how = str(error) if isinstance(error, UnsupportedError) else ""
-            problem = f"{name.replace('wrap_with_', 'torch.')} {how}".strip()
-            if not isinstance(op, OpOverload) or op._schema.is_mutable or not tensors_in(example):
-                self.problems.append((location, problem))
-            return self.tracer.give_up(problem, (args, kwargs), example)
+            problem = f"{op} {error if isinstance(error, UnsupportedError) else ''}".strip()
+            if op._schema.is_mutable or not tensors_in(example):
+                self.problems.append((event.location, problem))
+            return tracer.give_up(problem, (args, kwargs), example)
 
-    @contextmanager
-    def _autocast(self, device_type: str, enabled: bool) -> Iterator[None]:
-        outer = self._autocasting, self.tracer.exact
-        self._autocasting, self.tracer.exact = {**outer[0], device_type: enabled}, not enabled
-        yield
-        self._autocasting, self.tracer.exact = outer
+    def _follow_up(self, event: Op, results: Sequence[Result], start: int) -> None:
+        storages = [self.storage(result.handle) for result in results]
+        if event.draw is not None:
+            made = reachable([storage.value for storage in storages], start)
+            for number, value in enumerate(x for x in made if x.name in ("random", "dropout")):
+                value.draw = event.draw, number
+        for result, storage in zip(results, storages, strict=True):
+            if result.edge and event.grad_enabled and storage.value.order >= start:
+                self._keep_zero_gradients(event, result, storage, start)
+            if not event.is_recomputed:
+                self._forward.append(storage.value)
+            elif result.edge:
+                self._require_as_first_computed(storage.value)
 
-    def _autocast_operands(self, op: OpOverload, operands: Any, example: Any) -> Any:
-        """Export records the types that autocast gave the results, but not its conversions."""
-        result = next(iter(tensors_in(example)), None)
-        if result is None or not result.is_floating_point():
-            return operands
-        device_type = result.device.type
-        if not self._autocasting.get(device_type) or not follows_autocast(op, device_type):
-            return operands
+    def _keep_zero_gradients(self, event: Op, result: Result, storage: Storage, start: int) -> None:
+        """Eager gives `x` a gradient from `x ** 0` or `x.sign()`, and so decays it."""
+        reached, pending = set(), [storage.value]
+        while pending:
+            value = pending.pop()
+            if value.differentiable and value not in reached:
+                reached.add(value)
+                pending += value.operands if value.order >= start or value.view else ()
+        lost = {h: x for h, x in self._before.items() if x.differentiable and x not in reached}
+        if lost and not storage.value.problem:
+            tracked = lost if event.op._schema.is_mutable else event.tracked_by(result)
+            if others := [x for h, x in lost.items() if h in tracked and self._leads_somewhere(x)]:
+                storage.value = ops.with_zero_gradient(storage.value, others)
+                storage.value.locate(event.location)
 
-        def convert(x: Tensor) -> Tensor:
-            eligible = x.is_floating_point() and x.dtype not in (torch.float64, result.dtype)
-            return self.tracer.converted(x, result.dtype) if eligible else x
+    def _leads_somewhere(self, value: Value) -> bool:
+        """A few formulas, such as that of a norm of order 0, give no gradient at all."""
+        return any(x in self._with_gradient or x.name == "intercept" for x in reachable([value]))
 
-        return tree_map_only(Tensor, convert, operands)
+    def _require_as_first_computed(self, value: Value) -> None:
+        self._first_computed.update(map(self._values_alone, self._forward))
+        self._forward = []
+        if self._values_alone(value) not in self._first_computed:
+            problem = "a checkpointed function that computes something else when it is run again"
+            self.problems.append((self.tracer.location, problem))
+
+    # Derivatives
+
+    def _intercept(self, tap: Tap) -> None:
+        lacking = [x for mark in tap.lacking if (x := self._marked.get(mark)) and x.differentiable]
+        if not (tap.is_read or lacking or (self._takes_grads and tap.kind == "whole")):
+            return
+        tensor = self._tensor(tap.tensor)
+        alias = self.tracer.alias(tensor)
+        value = self._intercepted[tap] = ops.intercept(self.tracer.value(tensor), lacking)
+        value.locate(tap.location)
+        if tap.kind == "dirty":
+            alias.write(value)
+        elif tap.kind == "whole" and alias.is_whole:
+            alias.storage.value = value
+        else:
+            storage = Storage(value, origin=alias)
+            if tap.kind == "view":
+                storage.read_only, storage.is_rigid = "a view that has a gradient hook", True
+            self._tensors[tap.tensor] = self.tracer.define(tensor, storage)
+
+    def _take_cotangents(self, intercepted: Sequence[Value], results: Sequence[Result]) -> None:
+        op, cotangents = ops.cotangents(intercepted)
+        self.backward.append(op)
+        for result, cotangent in zip(results, cotangents, strict=True):
+            cotangent.locate(self.tracer.location)
+            self._define(result, Storage(ops.cast(cotangent, result.dtype)))
+
+    def _hand_on(self, gradient: Value, target: Value) -> None:
+        self.backward.append(ops.backpropagate(gradient, target))
+        self.backward[-1].locate(self.tracer.location)
+
+    def _differentiate(self, grad: Grad) -> None:
+        """Copies the work between the inputs and the outputs, so that nothing else gets a share."""
+        inputs, outputs = (list(map(self._value, each)) for each in (grad.inputs, grad.outputs))
+        copies = {x: ops.intercept(ops.detach(x)) for x in inputs}
+        for value in reachable(outputs, min((x.order for x in inputs), default=next_order())):
+            is_between = value.differentiable and any(x in copies for x in value.operands)
+            if is_between and value not in copies:
+                operands = [copies.get(x) or ops.detach(x) for x in value.operands]
+                copies[value] = replace(value, operands=operands, view=None, order=next_order())
+        for value in copies.values():
+            for each in (value, *value.operands):
+                each.locate(grad.location)
+        for output, seed in zip(outputs, grad.seeds, strict=True):
+            if output in copies:
+                self._hand_on(self._value(seed), copies[output])
+        if inputs:
+            self._take_cotangents([copies[x] for x in inputs], grad.results)
 
 
-def _depends_on_data(example: Any) -> bool:
-    return any(
-        isinstance(size, _SYMBOLIC)
-        for leaf in tree_leaves(example)
-        for size in (leaf.shape if isinstance(leaf, Tensor) else [leaf])
-    )
+def _is_symbolic(tree: Any) -> bool:
+    return bool(leaves(_SYMBOLIC, tree))

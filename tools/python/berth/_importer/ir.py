@@ -8,10 +8,13 @@ from __future__ import annotations
 import itertools
 import math
 import struct
+from collections import Counter
 from collections.abc import Callable, Collection, Iterable, Sequence
 from dataclasses import dataclass, field
 
 import torch
+
+from .._capture.frames import Location
 
 Shape = tuple[int, ...]
 Scalar = bool | int | float
@@ -27,25 +30,15 @@ ELEMENT_TYPES = {
 }
 PRODUCT_TYPES = (torch.bfloat16, torch.float32)
 """Those that matmul, convolution, pooling and attention take."""
+EXACT = " {graph.exact}"
+"""Marks a product whose factors are never rounded."""
+
+next_order = itertools.count().__next__
+"""Values are numbered as they are made."""
 
 
 class UnsupportedError(Exception):
     """Raised by a lowering for a use of its op that the graph dialect cannot express."""
-
-
-@dataclass(frozen=True)
-class Location:
-    module: str = ""
-    file: str = ""
-    line: int = 0
-
-    def __str__(self) -> str:
-        source = f"{self.file}:{self.line}" if self.file else "<unknown line>"
-        return f"{source} (in {self.module})" if self.module else source
-
-    def mlir(self) -> str:
-        source = f"{quote(self.file)}:{self.line}:1" if self.file else "unknown"
-        return f"loc({quote(self.module)}({source}))" if self.module else f"loc({source})"
 
 
 @dataclass(frozen=True)
@@ -67,14 +60,17 @@ class Value:
     dtype: torch.dtype
     differentiable: bool = False
     """Whether a gradient could flow from it to a parameter or an input."""
-    has_result: bool = True
+    result_count: int = 1
+    """The results of an op that has several are values of their own, of the form `#0`, `#1`."""
+    draw: tuple[int, int] | None = None
+    """Equal for ops that are to get the same random numbers."""
     checks: Sequence[Value] = ()
     """Ops without a result that must be kept as long as this one is."""
     view: View | None = None
     problem: str | None = None
     """Why this value cannot be computed. That is an error only if the value is needed."""
     location: Location | None = None
-    order: int = field(default_factory=itertools.count().__next__)
+    order: int = field(default_factory=next_order)
 
     @property
     def rank(self) -> int:
@@ -83,6 +79,11 @@ class Value:
     @property
     def type(self) -> str:
         return tensor_type(self.shape, self.dtype)
+
+    @property
+    def name(self) -> str:
+        """Of the op."""
+        return self.form.partition(" ")[0]
 
     def locate(self, location: Location) -> None:
         """Gives a location to this value and to all behind it that have none yet."""
@@ -125,16 +126,37 @@ def literal(number: Scalar, dtype: torch.dtype = torch.float64) -> str:
     return f"{digits}{'' if '.' in digits else '.0'}{e}{exponent}"
 
 
-def reachable(roots: Iterable[Value]) -> list[Value]:
-    """All that the roots need, in the order in which the model computed it."""
+def reachable(roots: Iterable[Value], since: int = 0) -> list[Value]:
+    """All that the roots need, from the order `since` on, as the model computed it."""
     seen: set[Value] = set()
     pending = list(roots)
     while pending:
         value = pending.pop()
-        if value not in seen:
+        if value not in seen and value.order >= since:
             seen.add(value)
             pending += [*value.operands, *value.checks]
     return sorted(seen, key=lambda value: value.order)
+
+
+class Digests:
+    """Numbers that are equal for values which are computed alike, even by different traces."""
+
+    def __init__(self, *, with_gradients: bool) -> None:
+        self._skipped = () if with_gradients else ("detach", "intercept", "straight_through")
+        self._known: dict[Value, int] = {}
+
+    def __call__(self, root: Value) -> int:
+        pending = [root]
+        while pending:
+            value = pending[-1]
+            if unknown := [each for each in value.operands if each not in self._known]:
+                pending += unknown
+                continue
+            operands = tuple(self._known[each] for each in value.operands)
+            form = value.form.replace(EXACT, "") if self._skipped else value.form
+            what = form or value.problem or value.location, value.type, value.draw, operands
+            self._known[pending.pop()] = operands[0] if value.name in self._skipped else hash(what)
+        return self._known[root]
 
 
 @dataclass(frozen=True)
@@ -159,10 +181,15 @@ def print_module(declarations: Sequence[str], entries: Sequence[Entry]) -> str:
             "module attributes {graph.version = 1} {",
             *(f"  {line}" for line in (*declarations, *functions)),
             "}",
-            *(f"{alias} = {location.mlir()}" for location, alias in aliases.items()),
+            *(f"{alias} = {_print_location(location)}" for location, alias in aliases.items()),
             "",
         ]
     )
+
+
+def _print_location(location: Location) -> str:
+    source = f"{quote(location.file)}:{location.line}:1" if location.file else "unknown"
+    return f"loc({quote(location.module)}({source}))" if location.module else f"loc({source})"
 
 
 def _print_entry(entry: Entry, original: Entry, aliases: dict[Location, str]) -> list[str]:
@@ -175,19 +202,27 @@ def _print_entry(entry: Entry, original: Entry, aliases: dict[Location, str]) ->
     types = ", ".join(value.type for value in entry.results)
     results = types if len(entry.results) == 1 else f"({types})"
     if entry.kind == "evaluate":  # As a training entry's result is by default.
-        results = f'({types} {{graph.name = "loss"}})'
+        loss, *others = (value.type for value in entry.results)
+        results = "(" + ", ".join([loss + ' {graph.name = "loss"}', *others]) + ")"
     attributes = [] if entry.kind == "train" else [f"graph.entry = {quote(entry.kind)}"]
     if entry is not original:
         attributes.append(f"graph.variant_of = @{original.name}")
     tail = f" attributes {{{', '.join(attributes)}}}" if attributes else ""
     lines = [f"func.func @{entry.name}({arguments}) -> {results}{tail} {{"]
+    draws = Counter(value.draw for value in entry.body)
+    shared = {draw: n for n, draw in enumerate(x for x in draws if x and draws[x] > 1)}
     for value in entry.body:
+        if value.form.startswith("#"):
+            names[value] = names[value.operands[0]] + value.form
         if value in names:
             continue
         names[value] = f"%{len(names) - len(entry.inputs)}"
         head, *rest = value.form.split("$")
         text = head + "".join(_fill_operand(piece, value, names) for piece in rest)
-        result = f"{names[value]} = " if value.has_result else ""
+        if value.draw in shared:
+            text = text.replace(" : ", f" draw {shared[value.draw]} : ", 1)
+        count = f":{value.result_count}" if value.result_count > 1 else ""
+        result = f"{names[value]}{count} = " if value.result_count else ""
         alias = aliases.setdefault(value.location or Location(), f"#loc{len(aliases)}")
         lines.append(f"  {result}graph.{text} loc({alias})")
     return [*lines, f"  return {', '.join(names[v] for v in entry.results)} : {types}", "}"]

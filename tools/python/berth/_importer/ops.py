@@ -42,7 +42,7 @@ def _retype(name: str, x: Value, shape: Sequence[int], dtype: torch.dtype) -> Va
 
 
 def _effect(form: str, x: Value) -> Value:
-    return Value(f"{form} : {x.type}", [x], x.shape, x.dtype, has_result=False)
+    return Value(f"{form} : {x.type}", [x], x.shape, x.dtype, result_count=0)
 
 
 def broadcast_shapes(*shapes: Shape) -> Shape:
@@ -149,6 +149,49 @@ def reduce(name: str, x: Value, axes: Sequence[int], keep: bool = False) -> Valu
     return emit(f"{name} $0 over {sorted(axes)}{' keep' if keep else ''}", [x], shape, dtype)
 
 
+# Derivatives of the model's own.
+
+
+def straight_through(value: Value, recipient: Value) -> Value:
+    form = f"straight_through $0, $1 : {value.type}"
+    return Value(form, [value, recipient], value.shape, value.dtype, differentiable=True)
+
+
+def with_zero_gradient(x: Value, others: Sequence[Value]) -> Value:
+    """`x`, which now hands `others` a gradient of zeros."""
+    total = x
+    for other in others:
+        nothing = take_range(reshape(other, [prod(other.shape)]), 0, range(0))
+        total = add(total, cast(reduce("sum", nothing, [0]), x.dtype))
+    return straight_through(x, total)
+
+
+def intercept(x: Value, lacking: Sequence[Value] = ()) -> Value:
+    names = ", ".join(f"${position + 1}" for position in range(len(lacking)))
+    result = emit(f"intercept $0{f' lacking {names}' if lacking else ''}", [x, *lacking])
+    result.differentiable = True
+    return result
+
+
+def cotangents(intercepted: Sequence[Value]) -> tuple[Value, list[Value]]:
+    """The op, and its results."""
+    names = ", ".join(f"${position}" for position in range(len(intercepted)))
+    op = emit(f"cotangent {names}", intercepted)
+    op.result_count = len(intercepted)
+    return op, [Value(f"#{n}", [op], x.shape, x.dtype) for n, x in enumerate(intercepted)]
+
+
+def backpropagate(gradient: Value, target: Value) -> Value:
+    """As autograd does, this sums a gradient that is broadcast, and converts its type."""
+    extra = gradient.rank - target.rank
+    spread = [
+        a for a, size in enumerate(gradient.shape) if a < extra or size != target.shape[a - extra]
+    ]
+    gradient = cast(reshape(reduce("sum", gradient, spread), target.shape), target.dtype)
+    form = f"backpropagate $0 to $1 : {target.type}"
+    return Value(form, [gradient, target], target.shape, target.dtype, result_count=0)
+
+
 # Views.
 
 
@@ -170,6 +213,11 @@ def detach(x: Value) -> Value:
     result = unary("detach", x)
     result.differentiable = False
     return _viewed(result, detach, put)
+
+
+def overwrite(old: Value, new: Value) -> Value:
+    """What a write that autograd does not see makes of `old`: its gradient goes where it went."""
+    return straight_through(detach(new), old) if old.differentiable else detach(new)
 
 
 def reshape(x: Value, shape: Sequence[int]) -> Value:

@@ -11,7 +11,7 @@ from torch._ops import OpOverload
 from torch.utils._pytree import tree_leaves, tree_map_only
 
 from . import ops
-from .ir import Value
+from .ir import EXACT, Value
 from .lowerings import elementwise, layers, losses, reductions, windows
 from .registry import Call
 
@@ -22,7 +22,6 @@ _AS_THEY_ARE = {
 }
 _ONE_STEP = {"add", "sub", "mul", "neg"}
 _PRODUCTS = ("matmul", "convolution", "transposed_convolution", "attention")
-_EXACT = "{graph.exact}"
 
 
 def lower(lowering: Callable[..., Any], op: OpOverload, call: Call, args: Any, kwargs: Any) -> Any:
@@ -67,8 +66,8 @@ def keep_exact(result: Value) -> None:
     while pending:
         value = pending.pop()
         if value.location is None:
-            if value.form.startswith(_PRODUCTS) and _EXACT not in value.form:
-                value.form = value.form.replace(" : ", f" {_EXACT} : ", 1)
+            if value.form.startswith(_PRODUCTS) and EXACT not in value.form:
+                value.form = value.form.replace(" : ", f"{EXACT} : ", 1)
             pending += value.operands
 
 

@@ -1,8 +1,7 @@
 """Runs ATen ops on meta tensors, and builds the graph value that each tensor stands for.
 
 An op is lowered by our table if it is there. Otherwise a decomposition of it runs, and its
-ops come back here. Doing that on the fly is several times faster than tracing the model a second
-time with `run_decompositions`, which would also drop `detach` and `no_grad`.
+ops come back here.
 """
 
 from collections.abc import Callable, Sequence
@@ -16,9 +15,10 @@ from torch._ops import OpOverload
 from torch.utils._python_dispatch import TorchDispatchMode, _disable_current_modes
 from torch.utils._pytree import tree_leaves, tree_map, tree_map_only
 
+from .._capture.frames import Location
 from . import decompositions, lowerings, ops, precision  # noqa: F401  (the first two register ops)
 from .aliasing import Alias, Storage
-from .ir import Location, UnsupportedError, Value
+from .ir import UnsupportedError, Value
 from .registry import DECOMPOSITIONS, LOWERINGS, Call
 
 _META = torch.device("meta")
@@ -42,7 +42,6 @@ class Tracer(TorchDispatchMode):
     def __init__(self) -> None:
         super().__init__()  # type: ignore[no-untyped-call]
         self.location = Location()
-        self.grad_enabled = True
         self.exact = False
         """Whether the model has turned autocast off, which keeps products in their own type."""
         self._aliases: dict[int, tuple[Tensor, Alias]] = {}  # Holding a tensor keeps its id taken.
@@ -53,24 +52,23 @@ class Tracer(TorchDispatchMode):
         return self._bind(meta_like(like), Alias(storage))
 
     def value(self, tensor: Tensor) -> Value:
-        value = self._alias(tensor).read()
+        value = self.alias(tensor).read()
         value.locate(self.location)
         return value
 
     def run(self, op: OpOverload, args: Sequence[Any], kwargs: dict[str, Any], example: Any) -> Any:
-        """Runs one op of the exported graph, for which PyTorch got the results `example`."""
+        """Runs one op of the tape, for which PyTorch got the results `example`."""
         args, kwargs = tree_map_only(torch.device, lambda _: _META, (args, kwargs))
-        args = [list(each) if isinstance(each, list) else each for each in args]  # FX's are frozen.
         results = self._dispatch(op, args, kwargs, example)
-        given = {self._alias(tensor).storage for tensor in tensors_in((args, kwargs))}
+        given = {self.alias(tensor).storage for tensor in tensors_in((args, kwargs))}
 
         # Later views were traced against the example's strides, which a decomposition may miss.
         def restride(result: Tensor, like: Tensor) -> Any:
             if result.shape != like.shape:
                 return self.give_up(f"{op} with a result of shape {list(like.shape)}", args, like)
-            if result.stride() == like.stride() or self._alias(result).storage in given:
+            if result.stride() == like.stride() or self.alias(result).storage in given:
                 return result
-            return self._bind(meta_like(like), self._alias(result))
+            return self._bind(meta_like(like), self.alias(result))
 
         if isinstance(results, Tensor):
             return restride(results, example)
@@ -78,6 +76,12 @@ class Tracer(TorchDispatchMode):
             restride(result, like) if isinstance(result, Tensor) else result
             for result, like in zip(results, example, strict=True)
         ]
+
+    def detached(self, tensor: Tensor) -> Tensor:
+        """A tensor with the same memory, and no gradient."""
+        value = ops.detach(self.value(tensor))
+        value.locate(self.location)
+        return self.define(tensor, Storage(value, origin=self.alias(tensor)))
 
     def converted(self, tensor: Tensor, dtype: torch.dtype) -> Tensor:
         value = ops.cast(self.value(tensor), dtype)
@@ -110,7 +114,7 @@ class Tracer(TorchDispatchMode):
         if functional := _out_of_place(op):
             result = self._dispatch(functional, _with_defaults(op, args, kwargs), kwargs, None)
             if torch.Tag.inplace_view in op.tags:
-                return self._bind(op(*args, **kwargs), self._alias(result))
+                return self._bind(op(*args, **kwargs), self.alias(result))
             self._write(args[0], self.value(result))
             return args[0]
         if functional := _without_out(op):
@@ -154,11 +158,9 @@ class Tracer(TorchDispatchMode):
             value = ops.cast(value, tensor.dtype)
             if self.exact:
                 precision.keep_exact(value)
-            if not self.grad_enabled:
-                value = ops.detach(value)
             value.locate(self.location)
             if may_alias and tensor.untyped_storage() is args[0].untyped_storage():
-                alias = self._alias(args[0]).view(value)
+                alias = self.alias(args[0]).view(value)
             else:
                 alias = Alias(Storage(value))
             if args and tensor is args[0]:
@@ -183,9 +185,7 @@ class Tracer(TorchDispatchMode):
         raise UnsupportedError
 
     def _write(self, tensor: Tensor, value: Value) -> None:
-        alias = self._alias(tensor)
-        if not self.grad_enabled:
-            alias = alias.view(ops.detach(alias.read()))
+        alias = self.alias(tensor)
         alias.write(ops.cast(value, tensor.dtype))
         alias.storage.value.locate(self.location)
 
@@ -193,7 +193,7 @@ class Tracer(TorchDispatchMode):
         self._aliases[id(tensor)] = tensor, alias
         return tensor
 
-    def _alias(self, tensor: Tensor) -> Alias:
+    def alias(self, tensor: Tensor) -> Alias:
         if id(tensor) not in self._aliases:  # A literal of a decomposition.
             if tensor.is_meta:
                 raise UnsupportedError

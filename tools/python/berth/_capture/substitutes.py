@@ -1,4 +1,4 @@
-"""Stands in for common code that looks at values, and so cannot be exported."""
+"""Stands in for common code that looks at values, and so cannot be traced."""
 
 import math
 from collections.abc import Callable, Sequence
@@ -7,7 +7,6 @@ from typing import Any
 import torch
 import torch.nn.functional as F
 from torch import Tensor
-from torch.overrides import TorchFunctionMode
 
 _LOG_ZERO = -1e30  # With an infinity, the gradient of an impossible path would be NaN.
 
@@ -91,21 +90,18 @@ _SUBSTITUTES: dict[Any, Callable[..., Tensor]] = {
 }
 
 
-class Substitutes(TorchFunctionMode):
+class Substitutes:
     """Also decides `if torch.rand(1) > p` for a `p` of 0, which is how layer dropout is off."""
 
     def __init__(self) -> None:
-        super().__init__()
         self._draw: Tensor | None = None
         self._decided: tuple[Tensor, bool] | None = None
 
-    def __torch_function__(
-        self, func: Any, types: Any, args: Sequence[Any] = (), kwargs: Any = None
-    ) -> Any:
+    def call(self, func: Any, args: Sequence[Any], kwargs: dict[str, Any]) -> Any:
         draw, decided = self._draw, self._decided
         if func is Tensor.__bool__ and decided and args[0] is decided[0]:
             return decided[1]
-        result = _SUBSTITUTES.get(func, func)(*args, **kwargs or {})
+        result = _SUBSTITUTES.get(func, func)(*args, **kwargs)
 
         # Only while the three calls follow each other, so that nothing has changed the tensors.
         self._draw = result if func is torch.rand and result.numel() == 1 else None

@@ -1,0 +1,276 @@
+"""Writes a tape of the ATen ops that Python calls, while autograd runs them on fake tensors.
+
+The model is not touched. It hands ops its own, real tensors, from wherever it keeps them, and each
+is swapped for a fake twin on the way in. Ops are seen before autocast and autograd, and so whole.
+"""
+
+import sys
+from collections import defaultdict
+from collections.abc import Callable, Iterator
+from contextlib import AbstractContextManager, ExitStack, contextmanager, nullcontext
+from types import CodeType
+from typing import Any, NoReturn
+
+import torch
+from torch import Tensor
+from torch._dispatch.python import enable_python_dispatcher, no_python_dispatcher
+from torch._ops import OpOverload
+from torch._subclasses.fake_tensor import FakeTensor, FakeTensorMode, unset_fake_temporarily
+from torch._subclasses.schema_check_mode import SchemaCheckMode
+from torch.fx.experimental.symbolic_shapes import ShapeEnv
+from torch.utils._python_dispatch import TorchDispatchMode
+from torch.utils.checkpoint import _StopRecomputationError
+
+from .._errors import BerthError
+from .._inputs import TensorSpec
+from .autocasts import Autocasts
+from .draws import Draws, is_draw
+from .frames import CHECKPOINT, Location, Locator, callers
+from .tape import Edge, Handle, Op, Rebind, Result, Source, Tape, leaves, map_leaves
+
+_aten = torch.ops.aten
+_ENGINE: CodeType = torch.autograd.graph._engine_run_backward.__code__
+
+
+class _PreDispatch(SchemaCheckMode):
+    """PyTorch admits only its own kinds of mode at this level. Nothing of that kind is used."""
+
+    def __init__(self, handler: Callable[..., Any]) -> None:
+        TorchDispatchMode.__init__(self, torch._C.DispatchKey.PreDispatch)
+        self._handler = handler
+
+    def __torch_dispatch__(self, func: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
+        return self._handler(func, args, kwargs or {})
+
+
+class Recorder:
+    """One serves several runs, so that a later one knows the tensors that an earlier one left."""
+
+    def __init__(self, locator: Locator, device: torch.device) -> None:
+        self.tape = Tape()
+        self.locator = locator
+        self.draws = Draws(device)
+        self.refusal: BerthError | None = None
+        """The first, which stands even if the model catches it."""
+        self.is_in_engine = False
+        self.unwatched: Callable[[], AbstractContextManager[Any]] = nullcontext
+        self._fake_mode = FakeTensorMode(shape_env=ShapeEnv(), allow_non_fake_inputs=True)
+        self._is_muted = False
+        self._autocasts = Autocasts()
+        self._handles: dict[int, tuple[Tensor, Handle]] = {}  # Holding a tensor keeps its id taken.
+        self._by_storage: dict[int, list[Tensor]] = defaultdict(list)
+        self._positions: dict[Handle, int] = {}
+        self.twins: dict[int, tuple[Source, Tensor]] = {}
+        """By the identity of the real tensor."""
+        self._originals: dict[int, Tensor] = {}
+
+    @contextmanager
+    def recording(self) -> Iterator[Tape]:
+        self.tape, self.twins, self.refusal = Tape(), {}, None
+        with ExitStack() as stack:
+            stack.enter_context(self.draws.counting())
+            stack.enter_context(self._autocasts.following())
+            stack.enter_context(self._fake_mode)
+            stack.enter_context(enable_python_dispatcher())
+            stack.enter_context(_PreDispatch(self._dispatch))
+            yield self.tape
+
+    @contextmanager
+    def aside(self) -> Iterator[None]:
+        """For Berth's own work on fake tensors, which goes on no tape."""
+        before, self._is_muted = self._is_muted, True
+        try:
+            with self.unwatched(), torch._C.DisableTorchFunction():
+                yield
+        finally:
+            self._is_muted = before
+
+    @contextmanager
+    def in_earnest(self) -> Iterator[None]:
+        """For work on real tensors."""
+        with self.aside(), unset_fake_temporarily():
+            yield
+
+    def refuse(self, cause: str, location: Location | None = None) -> NoReturn:
+        error = (location or self.locator.here()).error(cause)
+        self.refusal = self.refusal or error
+        raise error
+
+    def make_input(self, spec: TensorSpec, requires_grad: bool) -> tuple[Source, Tensor]:
+        with self.aside():
+            tensor = spec.empty().requires_grad_(requires_grad)
+            source = Source(self.define(tensor), Location(f"input {spec.name}"), None, spec.name)
+        self.tape.events.append(source)
+        self._positions[source.result.handle] = len(self.tape.events)
+        return source, tensor
+
+    def twin_of(self, tensor: Tensor) -> Tensor:
+        """`tensor` itself if it is fake."""
+        if isinstance(tensor, FakeTensor):
+            return tensor
+        if id(tensor) not in self.twins:
+            location = self.locator.here(in_forward=True)
+            with self.aside(), torch.inference_mode(False):
+                self._require_plain(tensor)
+                twin = torch.empty_strided(
+                    tensor.shape, tensor.stride(), dtype=tensor.dtype, device=tensor.device
+                ).requires_grad_(tensor.requires_grad)
+                source = Source(self.define(twin), location, tensor)
+            self.tape.events.append(source)
+            self.twins[id(tensor)], self._originals[id(twin)] = (source, twin), tensor
+        return self.twins[id(tensor)][1]
+
+    def original_of(self, tensor: Tensor) -> Tensor:
+        """`tensor` itself if it is no twin."""
+        return self._originals.get(id(tensor), tensor)
+
+    def is_state(self, tensor: Tensor) -> bool:
+        return not isinstance(self.original_of(tensor), FakeTensor)
+
+    def define(self, tensor: Tensor) -> Result:
+        """Describes a fake tensor as it is now, and gives it a handle unless it has one."""
+        if id(tensor) not in self._handles:
+            handle = Handle(tensor.untyped_storage()._cdata)
+            self._handles[id(tensor)] = tensor, handle
+            self._by_storage[handle.storage].append(tensor)
+        handle = self._handles[id(tensor)][1]
+        return Result(handle, tuple(tensor.shape), tensor.stride(), tensor.dtype, _edge_of(tensor))
+
+    def handle_of(self, tensor: Tensor) -> Handle:
+        tensor = self.twin_of(tensor)
+        if known := self._handles.get(id(tensor)):
+            return known[1]
+        with self.aside():
+            return self._recognize(tensor)
+
+    def position_of(self, tensor: Tensor) -> int:
+        """Of the event after the one that gave the tensor its present place in autograd's graph."""
+        return self._positions.get(self.handle_of(tensor), len(self.tape.events))
+
+    def renew(self, tensor: Tensor) -> None:
+        self._positions[self.handle_of(tensor)] = len(self.tape.events)
+
+    def _require_plain(self, tensor: Tensor) -> None:
+        dispatches = type(tensor).__torch_dispatch__ is not Tensor.__torch_dispatch__
+        if dispatches or tensor.layout != torch.strided or tensor.is_quantized or tensor.is_nested:
+            kind = type(tensor).__name__ if dispatches else "sparse, nested or quantized tensor"
+            self.refuse(f"the model uses a {kind}, and a step takes only plain dense tensors")
+        if tensor.grad_fn is not None:
+            self.refuse(
+                "the model uses a tensor that was computed from parameters before this call; "
+                "compute it in forward, or detach it"
+            )
+
+    def _recognize(self, tensor: Tensor) -> Handle:
+        """Autograd makes tensors that no op returns, such as those that a Function has saved."""
+
+        def geometry(x: Tensor) -> tuple[Any, ...]:
+            return x.shape, x.stride(), x.storage_offset(), x.dtype
+
+        is_fake = not torch._C._functorch.is_functorch_wrapped_tensor(tensor)
+        sharers = self._by_storage.get(tensor.untyped_storage()._cdata, ()) if is_fake else ()
+        alike = [each for each in sharers if geometry(each) == geometry(tensor)]
+        if not alike:
+            self.refuse("the model uses a tensor that comes from no op that Berth could follow")
+        for each in alike if tensor.grad_fn else ():
+            if _edge_of(each) == _edge_of(tensor):
+                self._handles[id(tensor)] = tensor, self._handles[id(each)][1]
+                return self._handles[id(each)][1]
+        handle = self.define(tensor).handle
+        self.tape.events.append(Rebind(handle, self.handle_of(alike[0]), self.locator.here()))
+        return handle
+
+    def _caller_in_backward(self) -> str | None:
+        """Who calls an op: "engine" for autograd's own formulas, or "checkpoint"; else None."""
+        for frame in callers(sys._getframe(1)):
+            if frame.f_code.co_filename == CHECKPOINT and frame.f_code.co_name == "unpack_hook":
+                return "checkpoint"
+            if frame.f_code is _ENGINE:
+                break
+        return "engine" if self.is_in_engine else None
+
+    def _dispatch(self, op: OpOverload, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
+        if self._is_muted:
+            with no_python_dispatcher():
+                return op(*args, **kwargs)
+        with self.aside(), no_python_dispatcher():
+            caller = self._caller_in_backward() if self.tape.backward_start else None
+            if caller == "engine" or op.namespace in ("prim", "profiler"):
+                return op(*args, **kwargs)
+            if op is _aten.lift_fresh.default and not isinstance(args[0], FakeTensor):
+                return self._lift(args[0])
+            fakes = map_leaves(Tensor, self.twin_of, (args, kwargs))
+            results = self._record(op, *fakes, is_recomputed=caller == "checkpoint")
+            return map_leaves(Tensor, self.original_of, results)
+
+    def _lift(self, literal: Tensor) -> Tensor:
+        with unset_fake_temporarily():
+            values = literal.clone()
+        tensor: Tensor = _aten.lift_fresh.default(literal)
+        location = self.locator.here(in_forward=True)
+        self.tape.events.append(Source(self.define(tensor), location, values, is_literal=True))
+        return tensor
+
+    def _record(
+        self, op: OpOverload, args: tuple[Any, ...], kwargs: dict[str, Any], *, is_recomputed: bool
+    ) -> Any:
+        operands = leaves(Tensor, (args, kwargs))
+        arguments = map_leaves(Tensor, self.handle_of, (args, kwargs))
+        edges = {self.handle_of(x): edge for x in operands if (edge := _edge_of(x))}
+        grad_enabled = torch.is_grad_enabled() and not torch.is_inference_mode_enabled()
+        stop = None
+        try:
+            results = op(*args, **kwargs)
+        except _StopRecomputationError as error:
+            # Checkpointing stops when an op saves its last tensor. These have updated by then.
+            if "_norm" not in op.name():
+                raise
+            with torch.no_grad():
+                results, stop = op(*args, **kwargs), error
+
+        tensors = leaves(Tensor, results)
+        location = self.locator.here(in_forward=True)
+        device_type = (tensors or operands or [torch.empty(0)])[0].device.type
+        event = Op(
+            op,
+            args=arguments[0],
+            kwargs=arguments[1],
+            results=map_leaves(Tensor, self.define, results),
+            location=location,
+            grad_enabled=grad_enabled,
+            autocast=self._autocasts.is_on(device_type),
+            device_type=device_type,
+            edges=edges,
+            is_recomputed=is_recomputed,
+        )
+        if tensors and is_draw(op, args, kwargs):
+            place = self.locator.here()
+            event.draw = self._refusing(self.draws.note, op, arguments, tensors[0], place)
+        self.tape.events.append(event)
+        for tensor in tensors:
+            is_written = op._schema.is_mutable and grad_enabled
+            if is_written or not any(tensor is each for each in operands):
+                self.renew(tensor)
+            if is_written and tensor._base is not None and id(tensor._base) in self._handles:
+                self.renew(tensor._base)
+        if stop:
+            raise stop
+        return results
+
+    def _refusing(self, function: Callable[..., Any], *arguments: Any) -> Any:
+        try:
+            return function(*arguments)
+        except BerthError as error:
+            self.refusal = self.refusal or error
+            raise
+
+
+def _edge_of(tensor: Tensor) -> Edge | None:
+    if not tensor.requires_grad or tensor.is_inference():
+        return None
+    if tensor.grad_fn is not None:
+        return tensor.grad_fn, tensor.output_nr
+    # A view that was made under no_grad claims to require a gradient, but passes none on.
+    if tensor._is_view() and tensor._base.requires_grad:  # type: ignore[union-attr]
+        return None
+    return id(tensor), 0
