@@ -129,6 +129,14 @@ class Trial:
                 loss = self._unless_refused(self._compiled_step, x)
             yield self._state(self._finish(self.model(x)) if loss is None else loss)
 
+    def take_weights(self, state):
+        """Each step then starts where eager's did, however training magnifies rounding."""
+        for number, weight in enumerate(self.weights):
+            if momentum := self.optimizer.state.get(weight):
+                weight.data.copy_(state[f"['weights'][{number}][0]"])
+                for key, slot in momentum.items():
+                    slot.data.copy_(state[f"['weights'][{number}][1][{key!r}]"])
+
     def _compile(self):
         example = (torch.ones(4, 6),)
         if self.script.mode == "function":

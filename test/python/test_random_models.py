@@ -12,11 +12,14 @@ from random_models import Script, Trial, generate
 
 pytestmark = pytest.mark.filterwarnings("ignore::UserWarning")
 
+FOUND_FAULTS = 172, 289, 887
+"""A cache that eager fills after a step, or after a refusal; a hook after a Function on a view."""
+
 
 def pytest_generate_tests(metafunc):
     if "number" in metafunc.fixturenames:
         bounds = metafunc.config.getoption("--models").split(":")
-        metafunc.parametrize("number", range(*map(int, bounds)))
+        metafunc.parametrize("number", sorted({*range(*map(int, bounds)), *FOUND_FAULTS}))
 
 
 def in_eager(script, scale=1):
@@ -31,9 +34,10 @@ def assert_follows_eager(script):
     # What a change in the inputs' last bits does shows how far the steps magnify rounding.
     expected = zip(in_eager(script, 1 + 2**-21), in_eager(script), strict=True)
     trial = Trial(script, compiled=True)
-    for step, (ours, eager) in enumerate(zip(trial.states(), expected, strict=True)):
-        if found := mismatches(ours, *eager):
+    for step, (ours, (nearby, eager)) in enumerate(zip(trial.states(), expected, strict=True)):
+        if found := mismatches(ours, nearby, eager):
             pytest.fail(f"step {step}: {found[0]}\n{trial.refusal=}\n{script}", pytrace=False)
+        trial.take_weights(eager)
     if trial.refusal and not script.may_refuse:
         pytest.fail(f"refused: {trial.refusal}\n{script}", pytrace=False)
     return trial

@@ -175,6 +175,8 @@ class Derivatives:
                 taps[number] = Tap(handle, location, "dirty" if is_dirty else "result", lacking)
                 self._tape.events.append(taps[number])
                 recorder.renew(output)
+                if is_dirty and output._base is not None:
+                    recorder.renew(output._base)
             elif output.requires_grad and not is_dirty:
                 self._tape.events.append(Rebind(handle, handle, location))
 

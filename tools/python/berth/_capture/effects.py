@@ -2,7 +2,7 @@
 
 import copy
 from collections import deque
-from collections.abc import Container, Hashable, Mapping, Sequence
+from collections.abc import Callable, Container, Hashable, Mapping, Sequence
 from types import CellType, FunctionType
 from typing import Any
 
@@ -51,9 +51,12 @@ class Effects:
         outputs: Mapping[int, Hashable],
         counters: Mapping[SlotIdentity, Sequence[float]],
         logs: Container[int],
+        recipes: Mapping[Hashable, Callable[[], Tensor]],
     ) -> None:
-        """`outputs` names the result of the step that stands for each tensor that `run` kept.
-        `counters` has what forward adds to some slots, and `logs` the lists that it appends to."""
+        """`outputs` names the result of the step that stands for each tensor that `run` kept, or
+        else the one of `recipes` that makes it. `counters` has what forward adds to some slots, and
+        `logs` the lists that it appends to."""
+        self._recipes = recipes
         self._counts = [
             (x.slot, counters[x.slot.identity]) for x in changes if x.slot.identity in counters
         ]
@@ -64,6 +67,7 @@ class Effects:
         ]
 
     def apply(self, outputs: Mapping[Hashable, Tensor]) -> None:
+        outputs = {name: make() for name, make in self._recipes.items()} | dict(outputs)
         for (holder, key), addends in self._counts:
             holder.put(key, sum(addends, holder.get(key)))
         for (holder, key), template, is_logged in self._writes:

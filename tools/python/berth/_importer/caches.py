@@ -1,11 +1,12 @@
 """Constants that forward computes once and keeps, such as a mask or a table of angles.
 
 A step computes them in every call. That is eager's result for as long as what they were made from
-stays the same, and the cache holds nothing else.
+stays the same, and the cache holds nothing else. If they were made from the model's tensors, the
+first call also fills the cache: a later call in eager might fill it from other values.
 """
 
 import zlib
-from collections.abc import Container
+from collections.abc import Callable, Container
 
 import torch
 from torch import Tensor
@@ -44,16 +45,21 @@ class Ingredient:
         self._stamp, self._checksum = _stamp_of(tensor), checksum
 
 
-def holds_cached(first: Lowered, change: Change, used: Container[Handle]) -> Test:
-    """Whether an eager call has left in a slot what `first` did, as far as later calls use it."""
-    is_alike = has_outline_of(change.new)
-    handles = [first.run.kept.get(id(x), (x, None))[1] for x in tensors_in(change.new)]
+def recipe_for(first: Lowered, handle: Handle) -> Callable[[], Tensor]:
+    """Computes a constant of `first` in eager, from the tensors that the model holds by then."""
     entries = {id(source.real): entry for source, entry in first.state.items()}
 
     def present(tensor: Tensor) -> Tensor:
         return entries[id(tensor)].get() if id(tensor) in entries else tensor
 
-    recipes = [first.run.tape.recipe_for(x, present) if x and x in used else None for x in handles]
+    return first.run.tape.recipe_for(handle, present)
+
+
+def holds_cached(first: Lowered, change: Change, used: Container[Handle]) -> Test:
+    """Whether a call has left in a slot what `first` did, as far as later calls use it."""
+    is_alike = has_outline_of(change.new)
+    handles = [first.run.kept.get(id(x), (x, None))[1] for x in tensors_in(change.new)]
+    recipes = [recipe_for(first, x) if x and x in used else None for x in handles]
     accepted: list[tuple[int, int]] = []
 
     def test(value: object) -> bool:

@@ -5,7 +5,7 @@ stay the same, and the state must have settled. What goes on changing is replace
 a third run, which shows whether forward only adds to it.
 """
 
-from collections.abc import Callable, Hashable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Container, Hashable, Iterator, Mapping, Sequence
 from contextlib import ExitStack, contextmanager
 from dataclasses import dataclass, field
 from typing import Any, NamedTuple, NoReturn
@@ -24,7 +24,7 @@ from .._capture.watch import SlotIdentity, Test, Watch, has_outline_of
 from .._errors import BerthError
 from .._inputs import Signature
 from .._state import ModelState, StateTensor
-from .caches import holds_cached
+from .caches import holds_cached, recipe_for
 from .interpreter import Interpreter
 from .ir import Digests, Value
 from .lowered import Lowered
@@ -110,9 +110,10 @@ class _Attempt:
             self._prove_write_only(last)
         unread = [slot for slot in suspects if self._is_unread(last, [slot]) is not None]
 
-        cases = [self._case(first, last, steady, unread)]
+        ingredients = first.state_behind(last.inherited.values())
+        cases = [self._case(first, last, run.changes if ingredients else steady, unread, kept)]
         if last is not first:
-            cases.append(self._case(last, first, last.run.changes, unread))
+            cases.append(self._case(last, first, last.run.changes, unread, kept))
         self.runs.close()
         trace = Trace(
             first,
@@ -120,7 +121,7 @@ class _Attempt:
             digest=self._digest(first, kept),
             values_digest=first.digest(Digests(with_gradients=False), with_backward=False),
             cases=[make() for make in cases],
-            ingredients=first.state_behind(last.inherited.values()),
+            ingredients=ingredients,
             prints=run.reads.prints,
             may_differ_without_grad=self._may_differ_without_grad(first),
         )
@@ -174,8 +175,7 @@ class _Attempt:
         return hash((lowered.digest(self._digests), frozenset(kept)))
 
     def _steady_changes(self, first: Lowered, last: Lowered) -> list[Change]:
-        """Those that a step is to make. It leaves out a set-up that caches constants, since it
-        computes them by itself, and an eager call can still fill the cache."""
+        """Without a set-up that caches constants, since a step computes those by itself."""
         again = {_place_of(change) for change in last.run.changes}
         once = [change for change in first.run.changes if _place_of(change) not in again]
         cached = [first.kept[id(x)] for change in once for x in first.run.kept_in(change)]
@@ -239,7 +239,12 @@ class _Attempt:
     # Cases
 
     def _case(
-        self, lowered: Lowered, other: Lowered, changes: Sequence[Change], unread: Sequence[Slot]
+        self,
+        lowered: Lowered,
+        other: Lowered,
+        changes: Sequence[Change],
+        unread: Sequence[Slot],
+        returned: Container[Hashable],
     ) -> Callable[[], Case]:
         """The watch is made later, when PyTorch's own state is as it was."""
         run, state = lowered.run, self.tracing.state
@@ -257,7 +262,13 @@ class _Attempt:
             tests[identity] = lambda value: type(value) in (int, float)
 
         outputs = {key: self._digests(value) for key, value in lowered.kept.items()}
-        effects = Effects(run, changes, outputs, self.counters, self.logs)
+        recipes: dict[Hashable, Callable[[], Tensor]] = {
+            outputs[id(x)]: recipe_for(lowered, run.kept[id(x)][1])
+            for change in changes
+            for x in run.kept_in(change)
+            if id(x) in outputs and outputs[id(x)] not in returned
+        }
+        effects = Effects(run, changes, outputs, self.counters, self.logs, recipes)
         entries = {id(source.real): entry for source, entry in lowered.state.items()}
         peeks = [(entries[id(x)], x.detach().clone()) for x, _ in run.tape.peeked]
         return lambda: Case(Watch(run.reads, state.identities(), tests, self.logs), effects, peeks)
