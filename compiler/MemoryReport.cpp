@@ -110,7 +110,7 @@ public:
     report.arenaBytes = arenaBytes(entry);
     report.savedBytes = savedBytes();
     report.launches = std::ssize(launches);
-    countFlops(report);
+    countWork(report);
     listChanges(entry, symbols, report);
     if (auto seconds = entry->getAttrOfType<FloatAttr>(plan::secondsAttribute))
       report.seconds = seconds.getValueAsDouble();
@@ -180,10 +180,13 @@ private:
     return bytes;
   }
 
-  void countFlops(EntryReport &report) {
+  void countWork(EntryReport &report) {
     int64_t forward = 0;
     for (auto [index, launch] : llvm::enumerate(launches)) {
-      int64_t flops = cast<plan::KernelOpInterface>(symbols.lookup(launch.getKernel())).getFlops();
+      Operation *kernel = symbols.lookup(launch.getKernel());
+      auto routine = dyn_cast<plan::RoutineOp>(kernel);
+      report.graphNodes += routine ? routine.getNodes() : 1;
+      int64_t flops = cast<plan::KernelOpInterface>(kernel).getFlops();
       report.flops += flops;
       if (launch->hasAttr(plan::redoneAttribute)) {
         report.redoneFlops += flops;
@@ -249,6 +252,7 @@ EntryReport MemoryReport::mainStep() const {
   if (next != entries.data() + entries.size() && next->kind == "backward") {
     step.flops += next->flops;
     step.launches += next->launches;
+    step.graphNodes += next->graphNodes;
     step.redoneLaunches += next->redoneLaunches;
     step.seconds += next->seconds;
     step.redoneFlops += next->redoneFlops;

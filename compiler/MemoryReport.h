@@ -76,6 +76,7 @@ struct EntryReport {
   int64_t redoneFlops = 0;
   double extraFlops = 0;
   int64_t launches = 0;
+  int64_t graphNodes = 0; ///< About how many kernels they start on a GPU.
   int64_t redoneLaunches = 0;
   double seconds = 0;            ///< As the cost model rates it.
   std::vector<LoopReport> loops; ///< Outer loops come before those inside them.

@@ -26,6 +26,7 @@ void buildPipeline(mlir::OpPassManager &passes, const PlanOptions &options, Jour
     if (journal)
       passes.addPass(journal->watch(moment));
   };
+  TargetKind kind = options.target.kind;
   passes.addPass(createCheckModel());
   passes.addPass(createTraceGradients());
   watch(Moment::Written);
@@ -37,7 +38,7 @@ void buildPipeline(mlir::OpPassManager &passes, const PlanOptions &options, Jour
     passes.addPass(createWeighCalls());
   if (options.target.precision == Precision::Bf16)
     passes.addPass(createMixPrecision());
-  passes.addPass(createWidenBf16());
+  passes.addPass(createWidenBf16({kind}));
   passes.addPass(createFoldDequantize());
   passes.addPass(createSimplify());
   passes.addPass(createFoldIndices());
@@ -51,16 +52,20 @@ void buildPipeline(mlir::OpPassManager &passes, const PlanOptions &options, Jour
   watch(Moment::Differentiated);
   passes.addPass(createPruneFrozen());
   watch(Moment::FrozenPruned);
-  passes.addPass(createWidenBf16());
+  passes.addPass(createWidenBf16({kind}));
   passes.addPass(createSimplify({.expandLayers = true}));
   passes.addPass(createCheckTotals());
-  passes.addPass(createFoldIntoRoutines());
+  passes.addPass(createFoldIntoRoutines({kind}));
   watch(Moment::LayersExpanded);
   passes.addPass(createPruneSaved());
   watch(Moment::SavesPruned);
   addUpdate(passes, options);
   passes.addPass(createSimplify({.merge = false}));
-  passes.addPass(createFoldIntoRoutines());
+  passes.addPass(createFoldIntoRoutines({kind}));
+  if (options.target.hasTensorCores()) {
+    passes.addPass(createAllowTf32());
+    passes.addPass(createSplitFactors());
+  }
 
   passes.addPass(createBindEntries());
   watch(Moment::Bound);
@@ -68,16 +73,18 @@ void buildPipeline(mlir::OpPassManager &passes, const PlanOptions &options, Jour
   passes.addPass(createVerifyPlan());
 }
 
-void addStreaming(mlir::OpPassManager &passes, int64_t pieces, int64_t limit) {
+void addStreaming(mlir::OpPassManager &passes, TargetKind kind, int64_t pieces, int64_t limit) {
   passes.addPass(createStream({pieces, limit}));
   passes.addPass(createSimplify({.merge = false}));
-  passes.addPass(createFoldIntoRoutines());
+  passes.addPass(createFoldIntoRoutines({kind}));
 }
 
 void addLowering(mlir::OpPassManager &passes, const Target &target) {
   passes.addPass(createPackBooleans());
   passes.addPass(createSplitReductions({target.kind}));
-  passes.addPass(createFormKernels({target.kind, target.threads}));
+  if (target.hasTensorCores())
+    passes.addPass(createPadProducts({target.room, target.precision == Precision::Tf32}));
+  passes.addPass(createFormKernels({target.kind, target.threads, target.capability, target.room}));
   passes.addPass(createHoistUpdates());
 }
 

@@ -4,6 +4,7 @@
 #include "compiler/Sizes.h"
 #include "compiler/explain/Names.h"
 #include "compiler/explain/Wording.h"
+#include "passes/Gpus.h"
 
 #include "llvm/Support/FormatVariadic.h"
 
@@ -63,6 +64,8 @@ json::Array savingsJSON(const MemoryReport &report) {
   return savings;
 }
 
+bool isForGpu(const MemoryReport &report) { return report.target.kind == TargetKind::Cuda; }
+
 json::Object entryJSON(const MemoryReport &report, const EntryReport &entry) {
   int64_t totalBytes = entry.bindingBytes + entry.arenaBytes;
   return json::Object{{"persistent_bytes", report.persistentBytes},
@@ -73,6 +76,7 @@ json::Object entryJSON(const MemoryReport &report, const EntryReport &entry) {
                       {"extra_flops", entry.extraFlops},
                       {"arena_bytes", entry.arenaBytes},
                       {"launches", entry.launches},
+                      {"graph_nodes", isForGpu(report) ? entry.graphNodes : 0},
                       {"redone_launches", entry.redoneLaunches},
                       {"estimated_seconds", entry.seconds}};
 }
@@ -283,7 +287,9 @@ json::Value toJSON(const MemoryReport &report) {
 
   json::Object object = entryJSON(report, report.mainStep());
   object["version"] = MemoryReport::version;
-  object["target"] = report.target.kind == TargetKind::Cuda ? "cuda" : "cpu";
+  object["target"] = isForGpu(report) ? "cuda" : "cpu";
+  if (isForGpu(report))
+    object["gpu"] = gpuOf(report.target.capability).name;
   object["threads"] = report.target.threads;
   object["precision"] = precisionName(report.precision);
   object["entry"] = unicode(report.mainEntry().name);
@@ -329,6 +335,10 @@ void printReport(const MemoryReport &report, llvm::raw_ostream &out) {
   printSavings(report, out);
   for (const EntryReport &entry : report.entries) {
     printEntry(entry, out);
+    if (isForGpu(report))
+      out << formatv("  It has about {0}, and is rated at {1:f1} ms on an NVIDIA {2}.\n",
+                     countText(entry.graphNodes, "graph node", "graph nodes"), entry.seconds * 1e3,
+                     gpuOf(report.target.capability).name);
     printChangedBuffers(entry, out);
     if (report.entries.size() > 1)
       printInputs(entry, out);

@@ -1,6 +1,6 @@
-// Each way of streaming is lowered to kernels, and gives a frontier of schedules. What is explored
-// never depends on the size of the budget, which only picks from the merged frontiers: so a larger
-// budget cannot give a slower plan.
+// Each way of streaming is lowered to kernels, on a GPU with more or less room for its routines,
+// and gives a frontier of schedules. What is explored never depends on the size of the budget,
+// which only picks from the merged frontiers: so a larger budget cannot give a slower plan.
 
 #include "compiler/Search.h"
 
@@ -11,6 +11,7 @@
 #include "compiler/explain/Journal.h"
 #include "passes/Passes.h"
 #include "passes/kernels/Places.h"
+#include "passes/kernels/Workspace.h"
 #include "passes/schedule/CostModel.h"
 #include "passes/schedule/Rematerialize.h"
 #include "passes/stream/Cut.h"
@@ -25,7 +26,7 @@ namespace {
 constexpr int64_t mostStepPieces = 64;
 /// The limits on a routine's result that are tried, as fractions of the largest.
 constexpr std::array<int64_t, 4> resultDivisors = {4, 8, 16, 64};
-/// A finer limit is tried only if the last one brought the smallest peak down to this share.
+/// A finer limit or room is tried only if the last brought the smallest peak down to this share.
 constexpr double worthwhileShare = 0.97;
 /// Unrolled plans are tables that a C++ compiler must read.
 constexpr int64_t mostLaunches = 100'000;
@@ -65,6 +66,10 @@ int64_t largestHeavyResult(ModuleOp module) {
       largest = std::max(largest, bytesOf(op->getResult(0)));
   });
   return largest;
+}
+
+bool isWorthwhile(int64_t peak, int64_t before) {
+  return static_cast<double>(peak) <= worthwhileShare * static_cast<double>(before);
 }
 
 /// One way of streaming, lowered to kernels.
@@ -109,7 +114,7 @@ public:
 
 private:
   Finished choose() {
-    Module plain = lowered(model.clone());
+    Module plain = lowered(model, options.target);
     if (!broken && taken.bytes() > 0)
       if (Finished plan = place(plain->clone(), 1); plan.bytes <= taken.bytes())
         return plan;
@@ -179,12 +184,15 @@ private:
 
   Module streamed(ModuleOp source, int64_t pieces, int64_t resultLimit) {
     Module module = source.clone();
-    apply(*module, [&](OpPassManager &passes) { addStreaming(passes, pieces, resultLimit); });
+    apply(*module, [&](OpPassManager &passes) {
+      addStreaming(passes, options.target.kind, pieces, resultLimit);
+    });
     return module;
   }
 
-  Module lowered(Module module) {
-    apply(*module, [&](OpPassManager &passes) { addLowering(passes, options.target); });
+  Module lowered(ModuleOp source, const Target &target) {
+    Module module = source.clone();
+    apply(*module, [&](OpPassManager &passes) { addLowering(passes, target); });
     return module;
   }
 
@@ -194,8 +202,8 @@ private:
       Module step = pieces == 1 ? Module(model.clone()) : streamed(model, pieces, 0);
       if (int64_t now = countRuns<graph::Routine>(*step); std::exchange(runs, now) == now)
         return;
-      std::optional<int64_t> smallest =
-          addVariant(pieces == 1 ? std::exchange(plain, {}) : lowered(step->clone()));
+      std::optional<int64_t> smallest = exploreRooms(
+          *step, pieces == 1 ? std::exchange(plain, {}) : lowered(*step, options.target));
       if (!smallest)
         return;
       exploreLimits(*step, *smallest);
@@ -209,11 +217,25 @@ private:
       Module module = streamed(step, 1, largest / divisor);
       if (int64_t now = countRuns<graph::Routine>(*module); std::exchange(runs, now) == now)
         return;
-      std::optional<int64_t> peak = addVariant(lowered(std::move(module)));
-      if (!peak || static_cast<double>(*peak) > worthwhileShare * static_cast<double>(smallest))
+      std::optional<int64_t> peak = exploreRooms(*module, lowered(*module, options.target));
+      if (!peak || !isWorthwhile(*peak, smallest))
         return;
       smallest = *peak;
     }
+  }
+
+  /// `roomy` is the step, lowered with ample room. Returns the smallest peak, as `addVariant` does.
+  std::optional<int64_t> exploreRooms(ModuleOp step, Module roomy) {
+    std::optional<int64_t> smallest = addVariant(std::move(roomy));
+    Target target = options.target;
+    while (std::optional<int64_t> room = smallest ? tighterRoom(step, target) : std::nullopt) {
+      target.room = *room;
+      std::optional<int64_t> peak = addVariant(lowered(step, target));
+      if (!peak || !isWorthwhile(*peak, *smallest))
+        break;
+      smallest = peak;
+    }
+    return smallest;
   }
 
   /// Returns its smallest peak, unless neither it nor any finer streaming is of use.

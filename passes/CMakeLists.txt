@@ -25,9 +25,11 @@ berth_library(BerthPasses
   kernels/BodyBuilder.cpp
   kernels/FormKernels.cpp
   kernels/Fusion.cpp
+  kernels/GpuWorkspace.cpp
   kernels/KernelTable.cpp
   kernels/Layout.cpp
   kernels/LoopSpace.cpp
+  kernels/PadProducts.cpp
   kernels/SplitEntries.cpp
   kernels/SplitReductions.cpp
   kernels/Storage.cpp
@@ -43,7 +45,9 @@ berth_library(BerthPasses
   optimizer/Linearity.cpp
   optimizer/SkipNonfinite.cpp
   optimizer/WeighCalls.cpp
+  precision/AllowTf32.cpp
   precision/MixPrecision.cpp
+  precision/SplitFactors.cpp
   precision/WidenBf16.cpp
   quantize/FoldDequantize.cpp
   quantize/QuantizeWeights.cpp

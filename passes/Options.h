@@ -19,7 +19,14 @@ struct Target {
   /// The most CPU threads that the program may use; each needs its own workspace.
   int64_t threads = 1;
   Precision precision = Precision::F32;
+  /// Of the GPU: 90 for sm_90.
+  int64_t capability = 90;
+  /// On a GPU, the bytes that one routine may take only to run faster. The search tries less, too.
+  int64_t room = ampleRoom;
 
+  static constexpr int64_t ampleRoom = int64_t{512} << 20;
+
+  bool hasTensorCores() const { return kind == TargetKind::Cuda && capability >= 80; }
   /// Of every tensor and workspace, in bytes.
   int64_t alignment() const { return kind == TargetKind::Cuda ? 256 : 64; }
 };

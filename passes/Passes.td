@@ -15,6 +15,11 @@ defvar targetOption = Option<"target", "target", "::berth::TargetKind", "::berth
       clEnumValN(::berth::TargetKind::Cpu, "cpu", "CPU"),
       clEnumValN(::berth::TargetKind::Cuda, "cuda", "NVIDIA GPU"))}]>;
 
+defvar capabilityOption = Option<"capability", "capability", "int64_t", "90",
+    "The GPU's compute capability: 90 for sm_90">;
+defvar roomOption = Option<"room", "room", "int64_t", "::berth::Target::ampleRoom",
+    "The bytes that a routine on a GPU may take only to run faster">;
+
 def CheckModel : ModulePass<"check-model"> {
   let summary = "Rejects IR that is well formed, but is not a model";
 }
@@ -45,6 +50,7 @@ def MixPrecision : ModulePass<"mix-precision"> {
 
 def WidenBf16 : ModulePass<"widen-bf16"> {
   let summary = "Moves sums, norms and functions of bf16 tensors to f32, and rounds their results";
+  let options = [targetOption];
 }
 
 def FoldDequantize : ModulePass<"fold-dequantize"> {
@@ -91,6 +97,7 @@ def CheckTotals : ModulePass<"check-totals"> {
 
 def FoldIntoRoutines : ModulePass<"fold-into-routines"> {
   let summary = "Lets matmul and scatter scale, transpose and accumulate their results";
+  let options = [targetOption];
 }
 
 def PruneSaved : ModulePass<"prune-saved"> {
@@ -136,6 +143,14 @@ def SplitReductions : ModulePass<"split-reductions"> {
   let options = [targetOption];
 }
 
+def AllowTf32 : ModulePass<"allow-tf32"> {
+  let summary = "Lets f32 products of what bf16 products have rounded use a GPU's tensor cores";
+}
+
+def SplitFactors : ModulePass<"split-factors"> {
+  let summary = "Gives an adapter's large result in bf16 at once, from factors split in two bf16";
+}
+
 def BindEntries : ModulePass<"bind-entries"> {
   let summary = "Turns state, arguments, results and constants into bindings";
 }
@@ -153,11 +168,21 @@ def PackBooleans : ModulePass<"pack-booleans"> {
   let summary = "Saves booleans eight to a byte";
 }
 
+def PadProducts : ModulePass<"pad-products"> {
+  let summary = "Pads the odd sizes of large products, which a GPU's tensor cores cannot take";
+  let options = [
+    roomOption,
+    Option<"tf32", "tf32", "bool", "false", "Whether every f32 product uses tensor cores">,
+  ];
+}
+
 def FormKernels : ModulePass<"form-kernels"> {
   let summary = "Chooses what is stored and how it lies, and fuses the rest into kernels";
   let options = [
     targetOption,
     Option<"threads", "threads", "int64_t", "1", "The most CPU threads, each with its workspace">,
+    capabilityOption,
+    roomOption,
   ];
 }
 

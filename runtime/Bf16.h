@@ -23,10 +23,16 @@ BERTH_INLINE Bf16 upperHalf(float x) {
 
 /// The nearest float that holds a bf16, with ties to even.
 BERTH_INLINE float roundedToBf16(float x) {
+#if defined(__CUDA_ARCH__) && __CUDA_ARCH__ >= 800
+  uint16_t half;
+  asm("cvt.rn.bf16.f32 %0, %1;" : "=h"(half) : "f"(x));
+  return widen(static_cast<Bf16>(half));
+#else
   const auto bits = __builtin_bit_cast(uint32_t, x);
   // The carry could turn a NaN into an infinity or a zero.
   const uint32_t carried = x != x ? 0x7fc00000U : bits + 0x7fffU + ((bits >> 16) & 1U);
   return __builtin_bit_cast(float, carried & 0xffff0000U);
+#endif
 }
 
 BERTH_INLINE Bf16 toBf16(float x) { return upperHalf(roundedToBf16(x)); }

@@ -27,7 +27,8 @@ struct Call {
 /// Is told how long each call took, as soon as it has finished.
 class Stopwatch {
 public:
-  virtual void record(const Call &call, double seconds) = 0;
+  /// `way` is null, or a literal that says how a routine with several ways ran.
+  virtual void record(const Call &call, double seconds, const char *way) = 0;
 
 protected:
   ~Stopwatch() = default;
@@ -55,6 +56,8 @@ public:
 
   /// The block lives as long as the device, and is aligned to 256 bytes.
   virtual Status allocate(size_t bytes, void **outBlock) = 0;
+  /// Whether kernels can use memory at this address.
+  virtual bool reaches(const void * /*storage*/) { return true; }
   virtual Status copyFromHost(void *destination, const void *source, size_t bytes) = 0;
   /// Waits for earlier work.
   virtual Status copyToHost(void *destination, const void *source, size_t bytes) = 0;

@@ -144,6 +144,8 @@ Status Model::takeBlock(const berth_options &options) {
   if (!isAligned(block, program.alignment))
     return Status::error(BERTH_INVALID_ARGUMENT, "memory at %p is not aligned to %zu bytes", block,
                          program.alignment);
+  if (block && bytes && !device->reaches(block))
+    return Status::error(BERTH_INVALID_ARGUMENT, "memory at %p is not on the GPU", block);
   if (!block && bytes)
     BERTH_TRY(device->allocate(bytes, &block));
   arena = static_cast<char *>(block);
@@ -230,6 +232,9 @@ Status Model::bind(const char *name, void *data, size_t bytes) {
                          "the storage for '%s', at %p, is not aligned to %zu bytes", name, data,
                          alignment);
   Slot &slot = slots[indexOf(*binding)];
+  if (slot.data != data && data && bytes && !device->reaches(data))
+    return Status::error(BERTH_INVALID_ARGUMENT, "the storage for '%s', at %p, is not on the GPU",
+                         name, data);
   if (slot.data != data)
     for (Schedule &schedule : schedules)
       schedule.stale = true;

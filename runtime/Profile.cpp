@@ -90,13 +90,14 @@ void Profile::startRun(const Entry &entry, const Call *calls) {
   runs.push_back({&entry, calls, spans.size()});
 }
 
-void Profile::record(const Call &call, double seconds) {
+void Profile::record(const Call &call, double seconds, const char *way) {
   const Run &run = runs.back();
   uint32_t site = run.entry->launches[static_cast<size_t>(&call - run.calls)].site;
   if (site >= sites.size())
     return;
   ++totals[site].launches;
   totals[site].seconds += seconds;
+  totals[site].way = way;
   if (spans.size() == mostTracedLaunches)
     return;
   double end = std::chrono::duration<double>(Clock::now() - origin).count();
@@ -109,7 +110,7 @@ std::string Profile::table(const char *heading, size_t mostRows, Label label) co
   std::map<std::string, Row> byLabel;
   Row all;
   for (size_t i = 0; i < sites.size(); ++i) {
-    auto [launches, seconds] = totals[i];
+    auto [launches, seconds, way] = totals[i];
     if (launches == 0)
       continue;
     auto count = static_cast<double>(launches);
@@ -142,13 +143,18 @@ std::string Profile::table(const char *heading, size_t mostRows, Label label) co
 std::string Profile::summary() const {
   if (runs.empty())
     return "Nothing ran while the profile was open.\n";
-  auto kernel = [](const Site &site) { return std::string(site.kernel) + " " + site.shapes; };
+  auto wayOf = [&](const Site &site) {
+    const char *way = totals[static_cast<size_t>(&site - sites.data())].way;
+    return way ? std::string(" (") + way + ")" : "";
+  };
+  auto kind = [&](const Site &site) { return kindOf(site) + wayOf(site); };
+  auto kernel = [&](const Site &site) { return site.kernel + wayOf(site) + " " + site.shapes; };
   auto module = [](const Site &site) { return orUnknown(withoutIndices(site.module)); };
   return "Each figure is the mean over " + std::to_string(runs.size()) +
          (runs.size() == 1 ? " run.\n" : " runs.\n") +
          table("total", 1, [](const Site &) { return std::string("all launches"); }) +
          table("phase", 8, [](const Site &site) { return std::string(site.phase); }) +
-         table("kind", 12, kindOf) + table("kernel", 20, kernel) + table("module", 12, module) +
+         table("kind", 12, kind) + table("kernel", 20, kernel) + table("module", 12, module) +
          table("source", 12, [](const Site &site) { return orUnknown(site.source); });
 }
 

@@ -19,7 +19,7 @@ public:
 
   /// The calls that are recorded next belong to `entry`, one to each of its launches.
   void startRun(const Entry &entry, const Call *calls);
-  void record(const Call &call, double seconds) override;
+  void record(const Call &call, double seconds, const char *way) override;
 
   std::string summary() const;
   /// In the Trace Event format: each run, with its launches beneath it.
@@ -31,6 +31,7 @@ private:
   struct Total {
     int64_t launches = 0;
     double seconds = 0;
+    const char *way = nullptr;
   };
   /// Times are in seconds since the profile began.
   struct Span {

@@ -23,6 +23,7 @@ namespace berth::runtime {
 /// are bf16 or f32. Sums are in f32, and are rounded once.
 struct Matmul {
   double alpha = 1;
+  bool tf32 = false; ///< Whether a GPU may round f32 factors to TF32.
 };
 
 /// quantizedMatmul(lhs, codes, scales, addend, out): out = lhs @ w + addend, where w is the matrix
@@ -54,6 +55,7 @@ struct Attention {
   double scale = 1;
   bool causal = false; ///< Query i attends to keys 0 to i, as well as obeying the mask.
   double dropout = 0;
+  int64_t fusedHeads = 0; ///< On a GPU, the query heads for each call of cuDNN; 0 for no such call.
 };
 
 /// convolution(input, weight, addend, out)
@@ -65,7 +67,8 @@ struct Attention {
 /// Inputs and outs are row-major f32 [batch, height, width, channels], and a weight is row-major
 /// [filters, channels / groups, size...]. Tap k of the window for position i of `out` lies on
 /// position `i * stride - before + k * dilation` of the input, or else on padding. `addend` is
-/// optional, has any strides, and may be exactly the result, to which it is added.
+/// optional, has any strides, and may be exactly the result, to which it is added. On a GPU it is
+/// always absent, and a convolution's tensors may all be bf16.
 ///
 /// In a window the first largest element wins, or the last NaN; padding never does. `winners` is
 /// row-major int8_t [batch, height, width, planes, ceil(channels / 8)]: plane p holds bit p of each
@@ -76,7 +79,6 @@ struct Window {
   int64_t stride[2] = {1, 1};
   int64_t before[2] = {0, 0};
   int64_t dilation[2] = {1, 1};
-  bool wereBf16 = false; ///< Both factors of a convolution are widened bf16.
 };
 
 /// scatterAdd(base, indices, updates, out): out = base, then each update is added at its own

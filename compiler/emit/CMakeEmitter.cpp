@@ -87,24 +87,29 @@ endif()
 )";
 
 constexpr const char *cudnnLayout = R"(
-# Convolutions use cuDNN 9 if it is found, and Berth's own kernels otherwise.
-if(NOT TARGET berth_runtime_convolution)
-  berth_add_library(berth_runtime_convolution{1})
-  target_compile_options(berth_runtime_convolution PRIVATE "${{flags}")
-  target_link_libraries(berth_runtime_convolution PUBLIC berth_runtime_cuda)
+# Attention and convolutions use cuDNN 9 if it is found, and Berth's own kernels otherwise.
+if(NOT TARGET berth_runtime_cudnn)
+  berth_add_library(berth_runtime_cudnn{1})
+  target_compile_options(berth_runtime_cudnn PRIVATE "${{flags}")
+  set_source_files_properties(runtime/cuda/CudnnLibrary.cpp PROPERTIES COMPILE_OPTIONS -O0)
+  target_link_libraries(berth_runtime_cudnn PUBLIC berth_runtime_cuda)
   find_path(BERTH_CUDNN_HEADERS cudnn_graph.h
     HINTS "$ENV{{CUDNN_ROOT}/include" ${{CUDAToolkit_INCLUDE_DIRS})
+  find_path(BERTH_CUDNN_FRONTEND cudnn_frontend.h
+    HINTS "$ENV{{CUDNN_FRONTEND_ROOT}/include" ${{CUDAToolkit_INCLUDE_DIRS})
   find_library(BERTH_CUDNN_LIBRARY libcudnn.so.9
     HINTS "$ENV{{CUDNN_ROOT}/lib" ${{CUDAToolkit_LIBRARY_DIR})
-  if(BERTH_CUDNN_HEADERS AND BERTH_CUDNN_LIBRARY)
-    target_compile_definitions(berth_runtime_convolution PRIVATE BERTH_CUDNN)
-    target_include_directories(berth_runtime_convolution PRIVATE "${{BERTH_CUDNN_HEADERS}")
-    target_link_libraries(berth_runtime_convolution PUBLIC "${{BERTH_CUDNN_LIBRARY}")
+  if(BERTH_CUDNN_HEADERS AND BERTH_CUDNN_FRONTEND AND BERTH_CUDNN_LIBRARY)
+    target_compile_definitions(berth_runtime_cudnn PRIVATE BERTH_CUDNN)
+    target_include_directories(berth_runtime_cudnn SYSTEM PRIVATE
+      "${{BERTH_CUDNN_HEADERS}" "${{BERTH_CUDNN_FRONTEND}")
+    target_link_libraries(berth_runtime_cudnn PUBLIC "${{BERTH_CUDNN_LIBRARY}" CUDA::nvrtc)
   else()
-    message(WARNING "cuDNN 9 was not found, so convolutions will be slower; set CUDNN_ROOT")
+    message(WARNING "cuDNN 9 or its frontend was not found, so attention and convolutions will be "
+      "slower; set CUDNN_ROOT and CUDNN_FRONTEND_ROOT")
   endif()
 endif()
-target_link_libraries({0} PUBLIC berth_runtime_convolution)
+target_link_libraries({0} PUBLIC berth_runtime_cudnn)
 )";
 
 std::string flagsFor(llvm::StringRef language, llvm::ArrayRef<std::string> flags) {

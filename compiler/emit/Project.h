@@ -19,8 +19,10 @@ struct SourceFile {
   bool isCuda() const { return path.ends_with(".cu"); }
   /// Only a project that `mayUseCudnn` has these.
   bool goesWithCudnn() const {
-    return path == "runtime/cuda/Convolution.cu" || path == "runtime/cuda/Cudnn.cu";
+    return path == "runtime/cuda/Convolution.cu" || path == "runtime/cuda/Cudnn.cu" || readsCudnn();
   }
+  /// It runs only while a model is made, and would take minutes to optimize.
+  bool readsCudnn() const { return path == "runtime/cuda/CudnnLibrary.cpp"; }
 };
 
 struct ProjectOptions {

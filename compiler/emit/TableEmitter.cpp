@@ -106,7 +106,7 @@ public:
     StringRef name = options.name;
     StringRef space = runtimeNamespace(report.target.kind);
     StringRef factory =
-        mayUseCudnn(module, report.target.kind) ? "createConvolvingDevice" : "createDevice";
+        mayUseCudnn(module, report.target.kind) ? "createDeviceWithCudnn" : "createDevice";
     out << formatv("#include \"{0}.h\"\n\n", name) << "#include \"runtime/Instructions.h\"\n"
         << (options.poisonsArena ? "#include \"runtime/Poison.h\"\n" : "")
         << "#include \"runtime/Program.h\"\n\n"
@@ -388,7 +388,8 @@ private:
 bool mayUseCudnn(ModuleOp module, TargetKind target) {
   return target == TargetKind::Cuda &&
          llvm::any_of(module.getOps<plan::RoutineOp>(), [](plan::RoutineOp routine) {
-           return routine.getCallee().starts_with("convolution");
+           return routine.getCallee().starts_with("convolution") ||
+                  routine.getSetting("fusedHeads");
          });
 }
 

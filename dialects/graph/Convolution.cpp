@@ -116,13 +116,6 @@ AxisSignature TransposedConvolutionOp::getAxisSignature() {
 
 namespace {
 
-bool wasBf16(Value value) {
-  while (isa_and_present<ViewLike, PieceOp, CopyOp>(value.getDefiningOp()))
-    value = value.getDefiningOp()->getOperand(0);
-  auto widened = value.getDefiningOp<CastOp>();
-  return widened && isBf16(widened.getInput());
-}
-
 /// A routine's tensors by their roles. Each is operand 0, operand 1 or the result, which is 2.
 struct Product {
   Operation *op;
@@ -153,8 +146,6 @@ struct Product {
   /// FLOPs are counted as PyTorch counts them: with the products that fall on padding.
   RoutineCall call(StringRef callee) const {
     RoutineCall call = windowCall(op, callee, 2);
-    if (llvm::all_of(op->getOperands().take_front(2), wasBf16))
-      call.settings.emplace_back("wereBf16", BoolAttr::get(op->getContext(), true));
     call.operands.push_back({.use = hasAddend() ? &op->getOpOperand(addend) : nullptr,
                              .absentType = getElementTypeOrSelf(op->getResult(0)),
                              .overwritable = true});

@@ -3,6 +3,7 @@
 // A rule may compute whatever it likes from the op's operands and result. Such work does not
 // depend on the cotangent, and later passes decide whether forward or backward does it.
 
+#include "dialects/graph/Entry.h"
 #include "dialects/graph/Layers.h"
 
 #include "mlir/Dialect/Utils/IndexingUtils.h"
@@ -123,12 +124,18 @@ Expr CumsumOp::pullback(unsigned, Expr g) {
 Expr MatmulOp::pullback(unsigned operand, Expr g) {
   Expr lhs = g.of(getLhs());
   Expr rhs = g.of(getRhs());
+  auto product = [&](Expr x, Expr y) {
+    auto op = MatmulOp::create(g.getBuilder(), Value(x), Value(y));
+    if (Attribute exact = (*this)->getAttr(exactAttribute))
+      op->setAttr(exactAttribute, exact);
+    return g.of(op);
+  };
   if (operand == 0)
-    return matmul(g, rhs.transpose());
+    return product(g, rhs.transpose());
   // One product sums over the batch too, with no gradient for each sample.
   if (rhs.rank() == 2)
-    return matmul(lhs.rows().transpose(), g.rows());
-  return matmul(lhs.transpose(), g);
+    return product(lhs.rows().transpose(), g.rows());
+  return product(lhs.transpose(), g);
 }
 
 Expr EmbeddingOp::pullback(unsigned, Expr g) {

@@ -2,6 +2,8 @@
 
 #include "dialects/graph/Layers.h"
 
+#include "dialects/graph/Entry.h"
+
 #include <cmath>
 
 using namespace mlir;
@@ -58,7 +60,8 @@ Expr MatmulOp::expand(ExprBuilder &b) {
       *operand = operand->broadcast(withMatrix(Shape(batch))).reshape(withMatrix(merged));
     }
   }
-  return lhs.make<GemmOp>(Value(lhs), Value(rhs), Value(), b.getF64FloatAttr(1))
+  auto exact = (*this)->getAttrOfType<UnitAttr>(exactAttribute);
+  return lhs.make<GemmOp>(Value(lhs), Value(rhs), Value(), b.getF64FloatAttr(1), exact, UnitAttr())
       .reshape(getType().getShape());
 }
 

@@ -11,9 +11,14 @@ static OpOperand *optionalUse(MutableOperandRange range) {
 }
 
 RoutineCall GemmOp::getRoutineCall() {
+  Builder builder(*this);
+  SmallVector<NamedAttribute> settings = {
+      {"alpha", builder.getF64FloatAttr(getAlpha().convertToDouble())}};
+  if (getTf32())
+    settings.emplace_back("tf32", builder.getBoolAttr(true));
   return {.callee = "matmul",
           .settingsType = "Matmul",
-          .settings = {{"alpha", Builder(*this).getF64FloatAttr(getAlpha().convertToDouble())}},
+          .settings = settings,
           .operands = {{&getLhsMutable(), Access::Matrices},
                        {&getRhsMutable(), Access::Matrices},
                        {.use = optionalUse(getAddendMutable()),

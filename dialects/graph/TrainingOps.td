@@ -37,9 +37,12 @@ def Graph_UniformOp : Graph_Op<"uniform", [Graph_Internal, Pure,
 def Graph_GemmOp : Graph_InferredOp<"gemm", [Graph_Internal, Implements<Graph_Routine>,
                                              Graph_KeepsBf16]> {
   let summary = "Internal: alpha * lhs @ rhs + addend, on operands of one rank from 2 to 4";
-  let description = "The result has the addend's element type, which may be wider than the factors'.";
+  let description = [{
+    The result has the addend's element type, which may be wider than the factors'. With `tf32`, a
+    GPU may round f32 factors to TF32. `exact` stands for the matmul's `graph.exact`.
+  }];
   let arguments = (ins Graph_Factors:$lhs, Graph_Factors:$rhs, Optional<Graph_Factors>:$addend,
-                       DefaultValuedAttr<F64Attr, "1.0">:$alpha);
+                       DefaultValuedAttr<F64Attr, "1.0">:$alpha, UnitAttr:$exact, UnitAttr:$tf32);
   let results = (outs Graph_Factors:$result);
   let assemblyFormat = [{
     $lhs `,` $rhs (`plus` $addend^)? attr-dict `:` type($lhs) `,` type($rhs) (`,` type($addend)^)?

@@ -45,6 +45,12 @@ private:
 mlir::LogicalResult verifySpatial(std::optional<mlir::Location> loc, mlir::Value tensor,
                                   llvm::StringRef role);
 
+/// One of the two layers, or of the three routines behind them.
+inline bool isConvolution(mlir::Operation *op) {
+  return llvm::isa<ConvolutionOp, TransposedConvolutionOp, ConvolutionForwardOp,
+                   ConvolutionInputGradientOp, ConvolutionWeightGradientOp>(op);
+}
+
 /// With a height of 1, if `x` has only one spatial axis.
 Expr planar(Expr x);
 Expr channelsLast(Expr x);

@@ -73,6 +73,14 @@ bool RoutineOp::mayOverwrite(unsigned result, unsigned operand) {
 }
 
 // A routine without results can have no other purpose.
+uint64_t RoutineOp::getSetting(StringRef name) {
+  for (auto setting : getSettings().getAsRange<ArrayAttr>())
+    if (auto value = dyn_cast<IntegerAttr>(setting[1]);
+        value && cast<StringAttr>(setting[0]) == name)
+      return value.getValue().getZExtValue();
+  return 0;
+}
+
 bool RoutineOp::canFault() { return getSignature().getNumResults() == 0; }
 
 LogicalResult FusedOp::verifyRegions() {

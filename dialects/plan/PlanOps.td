@@ -112,7 +112,8 @@ def Plan_RoutineOp : Plan_Op<"routine", [Symbol,
     `views` has an entry for each tensor parameter of the routine, operands first. An absent
     optional operand is its element type instead of a view, and has no place in the signature.
     `settings` fills the struct named by `settings_type`, in order, as `[name, value]` pairs.
-    `overwrites` lists the operands that result 0 may replace.
+    `overwrites` lists the operands that result 0 may replace. On a GPU, it starts about `nodes`
+    kernels, and takes `slowdown` times as long over its FLOPs as it would with more workspace.
 
     ```mlir
     plan.routine @k0 : (tensor<8x4xf32>, tensor<2x4xf32>) -> tensor<8x2xf32>
@@ -125,10 +126,16 @@ def Plan_RoutineOp : Plan_Op<"routine", [Symbol,
                        StrAttr:$callee, StrAttr:$settings_type, ArrayAttr:$settings,
                        ArrayAttr:$views, DefaultValuedAttr<DenseI64ArrayAttr, "{}">:$overwrites,
                        DefaultValuedAttr<Berth_Int, "0">:$flops,
-                       DefaultValuedAttr<Berth_Int, "0">:$workspace_bytes);
+                       DefaultValuedAttr<Berth_Int, "0">:$workspace_bytes,
+                       DefaultValuedAttr<Berth_Int, "1">:$nodes,
+                       DefaultValuedAttr<F64Attr, "1.0">:$slowdown);
   let assemblyFormat = [{
     $sym_name `:` $signature `calls` $callee `with` $settings_type $settings `views` $views
     attr-dict
+  }];
+  let extraClassDeclaration = [{
+    /// A flag or a count among the settings; 0 if it is absent.
+    uint64_t getSetting(::llvm::StringRef name);
   }];
   let hasVerifier = 1;
 }

@@ -25,12 +25,35 @@ namespace berth {
 
 namespace {
 
+/// Whether tensors may live a little longer so that a GPU starts fewer kernels.
+bool savesLaunches(const Target &target) {
+  return target.kind == TargetKind::Cuda && target.room == Target::ampleRoom;
+}
+
+/// A GPU takes longer to start a kernel than to update a tensor of this size.
+constexpr int64_t smallOnGpu = 1 << 18;
+
+/// An adapter casts the input that the product before it has just read. Moved up past that product,
+/// the cast shares the kernel that makes the input.
+void hoistCasts(func::FuncOp entry) {
+  entry.walk([](graph::CastOp cast) {
+    Operation *source = cast.getInput().getDefiningOp<graph::Pointwise>();
+    int64_t passed = 0;
+    for (Operation *op = cast; source && op && passed <= 1; op = op->getPrevNode()) {
+      if (op == source)
+        return cast->moveAfter(source);
+      passed += isa<graph::Routine>(op) ? 1 : separatesKernels(op) ? 2 : 0;
+    }
+  });
+}
+
 class EntryLowering {
 public:
   EntryLowering(func::FuncOp entry, KernelTable &kernels, Target target)
-      : entry(entry), kernels(kernels), target(target), storage(entry), fusion(storage),
-        b(entry.getContext()), runsOnAfterFault(target.kind == TargetKind::Cuda &&
-                                                !entry.getOps<graph::CheckIndexOp>().empty()) {}
+      : entry(entry), kernels(kernels), target(target), storage(entry),
+        fusion(storage, savesLaunches(target) ? smallOnGpu : 1), b(entry.getContext()),
+        runsOnAfterFault(target.kind == TargetKind::Cuda &&
+                         !entry.getOps<graph::CheckIndexOp>().empty()) {}
 
   void run() {
     lower(entry.front());
@@ -203,6 +226,8 @@ private:
     for (const StridedView &view : resultViews)
       views.push_back(attributeOf(view));
 
+    Provision provision = provisionFor(routine, target);
+    call.settings.append(provision.settings);
     auto settings = llvm::map_to_vector(call.settings, [&](NamedAttribute setting) -> Attribute {
       return b.getArrayAttr({setting.getName(), setting.getValue()});
     });
@@ -210,7 +235,8 @@ private:
     auto kernel = plan::RoutineOp::create(
         detached, routine.getLoc(), call.callee, b.getFunctionType(inputTypes, resultTypes),
         call.callee, call.settingsType, b.getArrayAttr(settings), b.getArrayAttr(views), overwrites,
-        static_cast<int64_t>(call.flops), workspaceBytes(routine, target));
+        static_cast<int64_t>(call.flops), provision.workspaceBytes, provision.nodes,
+        APFloat(provision.slowdown));
     launch(routine.getLoc(), kernel.getOperation(), inputs, routine->getResults())
         ->setDiscardableAttrs(routine->getDiscardableAttrDictionary());
   }
@@ -233,9 +259,12 @@ struct FormKernels : impl::FormKernelsBase<FormKernels> {
 
   void runOnOperation() override {
     KernelTable kernels(getOperation());
+    Target machine = {.kind = target, .threads = threads, .capability = capability, .room = room};
     for (auto entry : getOperation().getOps<func::FuncOp>()) {
       eraseDeadOps(entry);
-      EntryLowering(entry, kernels, {target, threads}).run();
+      if (savesLaunches(machine))
+        hoistCasts(entry);
+      EntryLowering(entry, kernels, machine).run();
     }
   }
 };

@@ -17,6 +17,7 @@ using graph::Index;
 namespace {
 
 constexpr size_t mostMembers = 24;
+constexpr size_t placesKept = 6;
 /// How far back a value looks for a kernel to join.
 constexpr size_t mostCandidates = 32;
 
@@ -99,6 +100,16 @@ bool Fusion::gainsFromJoining(const Group &group, const Member &member) {
   });
 }
 
+/// It leaves places for what would gain from joining it, such as the rest of an update.
+bool Fusion::mayShareLaunch(const Group &group, const Member &member) const {
+  int64_t size = elementsOf(member.walked());
+  auto isAlike = [&](const Member &m) {
+    return !isReduction(m.op) && elementsOf(m.value()) == size;
+  };
+  return size <= sharesLaunchUpTo && group.size() + placesKept <= mostMembers && isAlike(member) &&
+         llvm::all_of(group, isAlike);
+}
+
 bool Fusion::fitsOneLoopNest(const Group &group) {
   const auto *reduction = llvm::find_if(group, [](const Member &m) { return isReduction(m.op); });
   if (reduction == group.end())
@@ -159,7 +170,7 @@ std::unique_ptr<BodyBuilder> Fusion::build(const Group &group) const {
 }
 
 bool Fusion::tryJoining(Group &group, const Member &member) const {
-  if (group.size() >= mostMembers || !gainsFromJoining(group, member))
+  if (group.size() >= mostMembers)
     return false;
   group.push_back(member);
   if (fitsOneLoopNest(group)) {
@@ -183,7 +194,10 @@ void Fusion::add(Operation *op) {
     if (llvm::any_of(groups[--earliest], feeds))
       break;
   for (Group &group : llvm::drop_begin(groups, earliest))
-    if (tryJoining(group, member))
+    if (gainsFromJoining(group, member) && tryJoining(group, member))
+      return;
+  for (Group &group : llvm::reverse(llvm::drop_begin(groups, earliest)))
+    if (mayShareLaunch(group, member) && tryJoining(group, member))
       return;
   groups.push_back({member});
 }

@@ -8,7 +8,9 @@ namespace berth {
 
 class Fusion {
 public:
-  explicit Fusion(Storage &storage) : storage(storage) {}
+  /// Values of one size, up to so many elements, share a kernel just to save launches.
+  Fusion(Storage &storage, int64_t sharesLaunchUpTo)
+      : storage(storage), sharesLaunchUpTo(sharesLaunchUpTo) {}
 
   /// Takes a pointwise op or a reduction whose result is stored, and chooses how that lies. Ops
   /// must come in order.
@@ -36,12 +38,14 @@ private:
   Member describe(mlir::Operation *op);
   AxisOrder chooseOrder(mlir::Value value, const AxisOrder &natural) const;
   static bool gainsFromJoining(const Group &group, const Member &member);
+  bool mayShareLaunch(const Group &group, const Member &member) const;
   static bool fitsOneLoopNest(const Group &group);
   bool tryJoining(Group &group, const Member &member) const;
   std::unique_ptr<BodyBuilder> build(const Group &group) const;
   bool isNeededOutside(mlir::Value value, const Group &group) const;
 
   Storage &storage;
+  int64_t sharesLaunchUpTo;
   std::vector<Group> groups;
 };
 

@@ -88,7 +88,12 @@ private:
   Expr slot(StringRef key) {
     return added.read(b, name + "." + key, weights.type(), 0, "optimizer");
   }
-  Expr narrow(Expr scalar) { return scalar.cast(weights.type().getElementType()); }
+  /// One that is costly is stored, so the group's parameters must share it.
+  Expr narrow(Expr scalar) {
+    Type type = weights.type().getElementType();
+    Expr &known = narrowed[{scalar, type}];
+    return known = known.isNull() ? scalar.cast(type) : known;
+  }
 
   Expr withMomentum(Expr gradient) {
     Expr buffer = slot("momentum_buffer");
@@ -117,6 +122,7 @@ private:
   Expr step, rate, decay;
   Expr momentum, dampening, nesterov;
   Expr beta1, beta2, epsilon, stepSize, inverseCorrection;
+  DenseMap<std::pair<Value, Type>, Expr> narrowed;
   /// The parameter being updated.
   StringRef name;
   Expr weights;

@@ -6,10 +6,12 @@
 //
 // Ensures: what is left in bf16 moves elements, rounds once, or is a product that sums in f32. The
 //   casts fuse with their neighbours, so the wide values are stored only for a routine.
+//   Only a GPU convolves bf16 as it is.
 // Order: before composites are expanded and before differentiation, so that neither rounds the
 //   steps within an op; and again after differentiation, which adds sums of its own.
 
 #include "dialects/graph/Formulas.h"
+#include "dialects/graph/Window.h"
 #include "passes/Passes.h"
 
 #include "mlir/Dialect/Utils/StructuredOpsUtils.h"
@@ -43,9 +45,12 @@ void widen(Operation *op) {
 }
 
 struct WidenBf16 : impl::WidenBf16Base<WidenBf16> {
+  using WidenBf16Base::WidenBf16Base;
+
   void runOnOperation() override {
-    getOperation().walk([](Operation *op) {
-      if (llvm::any_of(op->getOperands(), isBf16) && takesSeveralSteps(op))
+    getOperation().walk([&](Operation *op) {
+      if (llvm::any_of(op->getOperands(), isBf16) && takesSeveralSteps(op) &&
+          !(target == TargetKind::Cuda && graph::isConvolution(op)))
         widen(op);
     });
   }

@@ -1,10 +1,11 @@
 // A kernel is first described as work: arithmetic, bytes, and how finely it can be shared out. Each
-// target then prices that work. The rates are those of one typical machine, and never measured at
-// compile time, so that a model gets the same plan everywhere.
+// target then prices that work. The rates are those of a typical CPU or of a GPU's data sheet, and
+// never measured at compile time, so that a model gets the same plan everywhere.
 
 #include "passes/schedule/CostModel.h"
 
 #include "dialects/plan/PlanOps.h"
+#include "passes/Gpus.h"
 
 #include "mlir/Dialect/Math/IR/Math.h"
 
@@ -13,20 +14,16 @@ using namespace mlir;
 namespace berth {
 namespace {
 
-struct Machine {
-  double launchSeconds;
-  /// Rates of one CPU thread, or of a whole GPU.
-  double flopsPerSecond, instructionsPerSecond, bytesPerSecond;
-  /// The share of `flopsPerSecond` that attention and unknown routines reach.
-  double attentionEfficiency, otherEfficiency;
-  /// A product is computed in whole tiles of this many rows and columns.
-  int64_t tileRows, tileColumns;
-  /// How many times as fast matmul and attention are on bf16.
-  double bf16MatmulGain, bf16AttentionGain;
-};
-
 /// A server core with AVX-512.
-constexpr Machine cpu = {0.3e-6, 165e9, 40e9, 12e9, 0.7, 0.8, 6, 16, 2, 1.5};
+constexpr double cpuLaunchSeconds = 0.3e-6;
+constexpr double cpuFlopsPerSecond = 165e9;
+constexpr double cpuInstructionsPerSecond = 40e9;
+constexpr double cpuBytesPerSecond = 12e9;
+/// The shares of its FLOPs that attention and other routines reach, beside a matmul.
+constexpr double cpuAttentionEfficiency = 0.7;
+constexpr double cpuOtherEfficiency = 0.8;
+constexpr double cpuBf16MatmulGain = 2;
+constexpr double cpuBf16AttentionGain = 1.5;
 constexpr double cpuWakeSeconds = 2e-6;
 /// A matmul fetches its operands behind its arithmetic, which hides the rest of their time.
 constexpr double cpuExposedMatmulTraffic = 0.45;
@@ -35,24 +32,38 @@ constexpr double cpuSecondsPerThread = 6e-6;
 /// Beyond this many threads, memory gets no faster.
 constexpr double cpuThreadsThatFillMemory = 12;
 
-/// A data-centre GPU in plain f32.
-constexpr Machine gpu = {4e-6, 40e12, 15e12, 2e12, 0.3, 0.6, 32, 32, 10, 2};
-/// With this many independent pieces of work, it runs at half its rates.
-constexpr double gpuHalfBusy = 100e3;
+/// For each node of a graph.
+constexpr double gpuLaunchSeconds = 3e-6;
+/// The shares of a GPU's peak rates that are assumed.
+constexpr double gpuMemoryEfficiency = 0.8;
+constexpr double gpuMatmulEfficiency = 0.7;
+constexpr double gpuOtherEfficiency = 0.4;
+/// Tensor cores that must be fed an element at a time take this much longer.
+constexpr double gpuOddPitchSlowdown = 3;
+/// With this many independent pieces of work for each multiprocessor, a GPU runs at half its rates.
+constexpr double gpuHalfBusy = 768;
+constexpr double tensorCoresHalfBusy = 4096;
 /// The terms of a sum that one GPU thread takes before the sum is worth splitting.
 constexpr double gpuTermsPerThread = 512;
 /// The threads that can share one row of a fused kernel.
 constexpr double gpuThreadsPerRow = 256;
 
+enum class Kind : uint8_t { Other, Matmul, Attention };
+
 struct Work {
-  /// Including the padding of tiles and the routine's overhead.
+  Kind kind = Kind::Other;
+  /// Of the factors.
+  Precision precision = Precision::F32;
+  bool hasOddPitch = false;
+  /// Including the padding of tiles.
   double flops = 0;
   double instructions = 0;
   double bytes = 0;
   /// Into how many pieces a CPU can cut it.
   double tasks = std::numeric_limits<double>::max();
-  /// How many GPU threads it can keep busy.
+  /// How many GPU threads it can keep busy, over all its nodes.
   double width = 1;
+  double nodes = 1;
 };
 
 double padded(int64_t size, int64_t unit) {
@@ -94,40 +105,46 @@ Work describe(plan::FusedOp kernel) {
 }
 
 /// Packing `rhs` is among the bytes, so a product with few rows costs mostly that.
-void shapeMatmul(Work &work, ArrayRef<int64_t> lhs, ArrayRef<int64_t> out, const Machine &machine) {
+void shapeMatmul(Work &work, ArrayRef<int64_t> lhs, ArrayRef<int64_t> out, bool onGpu) {
   auto batches = static_cast<double>(llvm::product_of(out.drop_back(2)));
   auto depth = static_cast<double>(lhs.back());
-  double tiled = batches * padded(out[out.size() - 2], machine.tileRows) *
-                 padded(out.back(), machine.tileColumns);
+  // A product is computed in whole tiles.
+  double tiled =
+      batches * padded(out[out.size() - 2], onGpu ? 32 : 6) * padded(out.back(), onGpu ? 32 : 16);
+  work.kind = Kind::Matmul;
   work.flops = 2 * tiled * depth;
   // The CPU's threads split the result, in blocks of about this size, and never the sum.
   work.tasks = std::max(batches, tiled / (48 * 64));
   work.width = tiled * std::max(1.0, depth / gpuTermsPerThread);
 }
 
-/// Each product expands its weight again, which takes as long as moving it would.
-void shapeQuantizedMatmul(Work &work, Type factors, ArrayRef<int64_t> lhs, ArrayRef<int64_t> out,
-                          const Machine &machine) {
-  shapeMatmul(work, lhs, out, machine);
-  work.bytes += static_cast<double>(lhs.back() * out.back() * elementBytes(factors));
-}
-
 void shapeAttention(Work &work, plan::RoutineOp kernel, ArrayRef<int64_t> query,
-                    ArrayRef<int64_t> key, const Machine &machine) {
-  constexpr int64_t block = 64;
+                    ArrayRef<int64_t> key, bool onGpu) {
+  const int64_t block = onGpu ? 128 : 64;
+  auto heads = static_cast<double>(query[0] * query[1]);
   double queries = padded(query[2], block);
-  work.flops = static_cast<double>(kernel.getFlops()) / machine.attentionEfficiency;
-  bool causal = llvm::any_of(kernel.getSettings().getAsRange<ArrayAttr>(), [](ArrayAttr setting) {
-    auto flag = dyn_cast<BoolAttr>(setting[1]);
-    return cast<StringAttr>(setting[0]) == "causal" && flag && flag.getValue();
-  });
   // Blocks above the diagonal are skipped.
-  if (causal)
-    work.flops *= std::min(1.0, (queries + block) / (2 * padded(key[2], block)));
-  work.tasks = static_cast<double>(query[0] * query[1]) * queries / block;
+  double seen =
+      kernel.getSetting("causal")
+          ? std::min(1.0, (queries + static_cast<double>(block)) / (2 * padded(key[2], block)))
+          : 1;
+  work.kind = Kind::Attention;
+  work.flops *= seen;
+  work.tasks = heads * queries / static_cast<double>(block);
+  if (!onGpu)
+    return;
+  // Blocks write each score, and read it for the softmax and again for a product. Of cuDNN's
+  // kernels only backward's store anything.
+  bool isBackward = kernel.getSignature().getNumResults() == 3;
+  double scores = heads * static_cast<double>(query[2]) * static_cast<double>(key[2]) * seen;
+  double bytesOfScore = work.precision == Precision::Bf16 ? 12 : 16;
+  work.bytes += scores * (kernel.getSetting("fusedHeads") ? (isBackward ? 4 : 0)
+                                                          : bytesOfScore * (isBackward ? 2.2 : 1));
+  work.width = std::max(work.width, scores / 4);
 }
 
-Work describe(plan::RoutineOp kernel, const Machine &machine) {
+Work describe(plan::RoutineOp kernel, const Target &target) {
+  bool onGpu = target.kind == TargetKind::Cuda;
   FunctionType signature = kernel.getSignature();
   SmallVector<ArrayRef<int64_t>> shapes;
   Work work;
@@ -148,46 +165,80 @@ Work describe(plan::RoutineOp kernel, const Machine &machine) {
     work.bytes +=
         (inPlace ? 2 : 1) * std::min<double>(elements * elementBytes(type), bytesOf(type));
     work.width = std::max(work.width, elements);
+    if (view.getStrides().size() >= 2 &&
+        llvm::is_contained(view.getStrides().asArrayRef().take_back(2), 1))
+      work.hasOddPitch |=
+          llvm::any_of(view.getStrides().asArrayRef().take_back(2), [&](int64_t stride) {
+            return stride != 1 && stride * elementBytes(type) % 16 != 0;
+          });
   }
 
+  work.flops = static_cast<double>(kernel.getFlops());
+  work.nodes = static_cast<double>(kernel.getNodes());
+  if (signature.getNumInputs() > 0 && getElementTypeOrSelf(signature.getInput(0)).isBF16())
+    work.precision = Precision::Bf16;
+  else if (target.precision == Precision::Tf32 || kernel.getSetting("tf32"))
+    work.precision = Precision::Tf32;
+
   StringRef kind = kernel.getSettingsType();
-  if (kind == "Matmul" && shapes.size() >= 3 && shapes[0].size() >= 2 && shapes.back().size() >= 2)
-    shapeMatmul(work, shapes[0], shapes.back(), machine);
-  else if (kind == "QuantizedMatmul" && shapes.size() >= 4)
-    shapeQuantizedMatmul(work, signature.getInput(0), shapes[0], shapes.back(), machine);
-  else if (kind == "Attention" && shapes.size() >= 2 && shapes[0].size() == 4 &&
-           shapes[1].size() == 4)
-    shapeAttention(work, kernel, shapes[0], shapes[1], machine);
-  else
-    work.flops = static_cast<double>(kernel.getFlops()) / machine.otherEfficiency;
-  if (work.flops > 0 && signature.getNumInputs() > 0 &&
-      getElementTypeOrSelf(signature.getInput(0)).isBF16())
-    work.flops /= kind == "Attention" ? machine.bf16AttentionGain : machine.bf16MatmulGain;
+  if (kind == "Matmul" && shapes.size() >= 3 && shapes[0].size() >= 2 &&
+      shapes.back().size() >= 2) {
+    shapeMatmul(work, shapes[0], shapes.back(), onGpu);
+  } else if (kind == "QuantizedMatmul" && shapes.size() >= 4) {
+    shapeMatmul(work, shapes[0], shapes.back(), onGpu);
+    // Each product expands its weight again, which takes as long as moving it would.
+    work.bytes += static_cast<double>(shapes[0].back() * shapes.back().back() *
+                                      elementBytes(signature.getInput(0)));
+    work.hasOddPitch = false;
+  } else if (kind == "Attention" && shapes.size() >= 2 && shapes[0].size() == 4 &&
+             shapes[1].size() == 4) {
+    shapeAttention(work, kernel, shapes[0], shapes[1], onGpu);
+  }
+  work.flops *= kernel.getSlowdown().convertToDouble();
   return work;
 }
 
-double kernelSeconds(plan::KernelOpInterface kernel, Target target) {
-  bool onGpu = target.kind == TargetKind::Cuda;
-  const Machine &machine = onGpu ? gpu : cpu;
-  auto fused = dyn_cast<plan::FusedOp>(*kernel);
-  Work work = fused ? describe(fused) : describe(cast<plan::RoutineOp>(*kernel), machine);
-  double computing =
-      work.flops / machine.flopsPerSecond + work.instructions / machine.instructionsPerSecond;
-  double moving = work.bytes / machine.bytesPerSecond;
-
+double gpuSeconds(const Work &work, const Gpu &gpu) {
+  double peak = std::array{gpu.f32, gpu.tf32, gpu.bf16}[static_cast<size_t>(work.precision)];
+  bool onTensorCores = work.flops > 0 && peak > gpu.f32;
+  double rate = peak * (work.kind == Kind::Matmul ? gpuMatmulEfficiency : gpuOtherEfficiency);
+  if (onTensorCores && work.kind == Kind::Matmul && work.hasOddPitch)
+    rate /= gpuOddPitchSlowdown;
+  auto underused = [&](double halfBusy) {
+    return 1 + gpu.multiprocessors * halfBusy * work.nodes / std::max(work.nodes, work.width);
+  };
+  // The peak counts a multiply-add as two.
+  double computing = work.flops / rate + work.instructions / (gpu.f32 / 2);
+  double moving = work.bytes / (gpu.bytesPerSecond * gpuMemoryEfficiency);
   // A GPU hides one behind the other, but only with enough threads.
-  if (onGpu)
-    return machine.launchSeconds +
-           std::max(computing, moving) * (1 + gpuHalfBusy / std::max(1.0, work.width));
+  return gpuLaunchSeconds * work.nodes +
+         std::max(computing * underused(onTensorCores ? tensorCoresHalfBusy : gpuHalfBusy),
+                  moving * underused(gpuHalfBusy));
+}
 
-  if (!fused && cast<plan::RoutineOp>(*kernel).getSettingsType() == "Matmul")
-    moving *= cpuExposedMatmulTraffic;
-  double threads = std::min({static_cast<double>(target.threads), std::floor(work.tasks),
+double cpuSeconds(const Work &work, int64_t mostThreads, bool isPlainMatmul) {
+  bool attends = work.kind == Kind::Attention;
+  double flops = work.flops;
+  if (work.kind != Kind::Matmul)
+    flops /= attends ? cpuAttentionEfficiency : cpuOtherEfficiency;
+  if (work.precision == Precision::Bf16)
+    flops /= attends ? cpuBf16AttentionGain : cpuBf16MatmulGain;
+  double computing = flops / cpuFlopsPerSecond + work.instructions / cpuInstructionsPerSecond;
+  double moving = work.bytes / cpuBytesPerSecond * (isPlainMatmul ? cpuExposedMatmulTraffic : 1);
+  double threads = std::min({static_cast<double>(mostThreads), std::floor(work.tasks),
                              std::floor((computing + moving) / cpuSecondsPerThread)});
   if (threads <= 1)
-    return machine.launchSeconds + computing + moving;
-  return machine.launchSeconds + cpuWakeSeconds + computing / threads +
+    return cpuLaunchSeconds + computing + moving;
+  return cpuLaunchSeconds + cpuWakeSeconds + computing / threads +
          moving / std::min(threads, cpuThreadsThatFillMemory);
+}
+
+double kernelSeconds(plan::KernelOpInterface kernel, Target target) {
+  auto routine = dyn_cast<plan::RoutineOp>(*kernel);
+  Work work = routine ? describe(routine, target) : describe(cast<plan::FusedOp>(*kernel));
+  if (target.kind == TargetKind::Cuda)
+    return gpuSeconds(work, gpuOf(target.capability));
+  return cpuSeconds(work, target.threads, routine && routine.getSettingsType() == "Matmul");
 }
 
 double sumSeconds(Operation *op, Target target, SymbolTableCollection &symbols,
@@ -212,7 +263,7 @@ double sumSeconds(Operation *op, Target target, SymbolTableCollection &symbols,
 
 int64_t bytesMovedBy(Operation *kernel) {
   auto fused = dyn_cast<plan::FusedOp>(kernel);
-  Work work = fused ? describe(fused) : describe(cast<plan::RoutineOp>(kernel), cpu);
+  Work work = fused ? describe(fused) : describe(cast<plan::RoutineOp>(kernel), Target());
   return static_cast<int64_t>(work.bytes);
 }
 

@@ -2,10 +2,12 @@
 //
 // Expects: layers expanded, so that every product is a graph.gemm.
 // Ensures: a bias, a LoRA branch or a second contribution to a gradient costs no pass over memory,
-//   and can land in the buffer that it is added to.
+//   and can land in the buffer that it is added to. On a GPU a convolution takes no addend, since
+//   cuDNN's fastest engines have none.
 // Order: before prune-saved, which must see the values that will really be stored.
 
 #include "dialects/graph/Formulas.h"
+#include "dialects/graph/Window.h"
 #include "passes/Passes.h"
 #include "passes/Rewriting.h"
 
@@ -116,7 +118,8 @@ LogicalResult transposeOperands(graph::TransposeOp op, PatternRewriter &rewriter
   Expr lhs = b.of(gemm.getRhs()).transpose();
   Expr rhs = b.of(gemm.getLhs()).transpose();
   Value addend = gemm.getAddend() ? Value(b.of(gemm.getAddend()).transpose()) : Value();
-  auto swapped = GemmOp::create(b, lhs, rhs, addend, gemm.getAlphaAttr());
+  auto swapped = GemmOp::create(b, lhs, rhs, addend, gemm.getAlphaAttr(), gemm.getExactAttr(),
+                                gemm.getTf32Attr());
   swapped->setDiscardableAttrs(gemm->getDiscardableAttrDictionary());
   rewriter.replaceOp(op, swapped);
   rewriter.eraseOp(gemm);
@@ -136,9 +139,9 @@ bool isReadyFor(Value addend, Operation *routine, Operation *add) {
 }
 
 /// Whether the routine's last operand is an addend, and is absent.
-bool lacksAddend(Operation *op) {
+bool lacksAddend(Operation *op, TargetKind target) {
   auto routine = dyn_cast_if_present<graph::Routine>(op);
-  if (!routine)
+  if (!routine || (target == TargetKind::Cuda && graph::isConvolution(op)))
     return false;
   graph::RoutineOperand last = routine.getRoutineCall().operands.back();
   return last.overwritable && !last.use;
@@ -155,6 +158,7 @@ SmallVector<Operation *> soleRearrangements(Value value) {
   return views;
 }
 
+template <TargetKind Kind>
 LogicalResult accumulate(graph::AddOp op, PatternRewriter &rewriter) {
   for (auto [sum, addend] : {std::pair<Value, Value>(op.getLhs(), op.getRhs()),
                              std::pair<Value, Value>(op.getRhs(), op.getLhs())}) {
@@ -164,7 +168,7 @@ LogicalResult accumulate(graph::AddOp op, PatternRewriter &rewriter) {
     bool isFree = result.hasOneUse() && result.getParentBlock() == op->getBlock();
     Operation *routine = isFree ? result.getDefiningOp() : nullptr;
     auto scatter = dyn_cast_if_present<graph::ScatterAddOp>(routine);
-    if (!(scatter ? graph::splatValue(scatter.getBase()) == 0.0 : lacksAddend(routine)) ||
+    if (!(scatter ? graph::splatValue(scatter.getBase()) == 0.0 : lacksAddend(routine, Kind)) ||
         sum.getType() != op.getType() || !isReadyFor(addend, routine, op))
       continue;
     // The transpose after a convolution only stands for a layout, which the addend will share.
@@ -212,10 +216,14 @@ LogicalResult accumulateWide(graph::AddOp op, PatternRewriter &rewriter) {
 }
 
 struct FoldIntoRoutines : impl::FoldIntoRoutinesBase<FoldIntoRoutines> {
+  using FoldIntoRoutinesBase::FoldIntoRoutinesBase;
+
   void runOnOperation() override {
     for (auto entry : getOperation().getOps<func::FuncOp>()) {
       RewritePatternSet patterns(&getContext());
-      patterns.add(scaleResult).add(scaleOperand).add(transposeOperands).add(accumulate);
+      patterns.add(scaleResult).add(scaleOperand).add(transposeOperands);
+      patterns.add(target == TargetKind::Cuda ? accumulate<TargetKind::Cuda>
+                                              : accumulate<TargetKind::Cpu>);
       patterns.add(accumulateWide);
       applyPatterns(entry, std::move(patterns));
     }

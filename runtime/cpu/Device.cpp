@@ -97,7 +97,8 @@ Status Device::run(std::span<const runtime::Call> calls) {
     const Clock::time_point start = stopwatch != nullptr ? Clock::now() : Clock::time_point();
     calls[i].kernel(*this, calls[i].arguments);
     if (stopwatch != nullptr)
-      stopwatch->record(calls[i], std::chrono::duration<double>(Clock::now() - start).count());
+      stopwatch->record(calls[i], std::chrono::duration<double>(Clock::now() - start).count(),
+                        nullptr);
     if (fault)
       fault->call = static_cast<int64_t>(i);
   }

@@ -1,9 +1,10 @@
-// Attention, in blocks of queries over batched cuBLAS.
+// Attention, in blocks of queries over batched cuBLAS, where cuDNN does not take it.
 //
-// A block holds whole rows of scores for up to 128 queries, of as many heads as the workspace has
-// room for, so memory grows with the number of keys and not with its square. A causal block stops
-// at its last query's key. The backward pass recomputes probabilities from the log-sum-exp, and
-// takes each row's correction from dOut . out, as FlashAttention does (Dao et al., 2022).
+// A block holds whole rows of scores for 128 queries of as many heads as the workspace has room
+// for, or for more queries once it has all heads, so memory grows with the number of keys and not
+// with its square. A causal block stops at its last query's key. The backward pass recomputes
+// probabilities from the log-sum-exp, and takes each row's correction from dOut . out, as
+// FlashAttention does (Dao et al., 2022).
 //
 // Every tensor is seen as [batch, key head, member, position, feature], where the members are the
 // query heads that share a key head. Keys and values have a stride of 0 along members, so they are
@@ -12,6 +13,7 @@
 // Scores are f32 even for bf16 tensors. What is multiplied next then goes to a rounded copy.
 
 #include "runtime/AttentionDropout.h"
+#include "runtime/cuda/FusedAttention.h"
 #include "runtime/cuda/Gemm.h"
 #include "runtime/cuda/Routines.h"
 #include "runtime/cuda/Strided.h"
@@ -25,7 +27,7 @@ namespace {
 
 enum Axis : uint8_t { Batch, KeyHead, Member, Position, Feature };
 
-constexpr int64_t maxQueriesPerBlock = 128;
+constexpr int64_t queriesPerTile = 128;
 
 /// A warp for each row of scores.
 constexpr int rowsPerTile = 4;
@@ -76,10 +78,15 @@ public:
     // Kernels number a block's rows in 32 bits.
     auto room =
         static_cast<int64_t>(std::min<size_t>((workspace.bytes - blasBytes) / rowBytes, INT32_MAX));
+    // A causal block computes half of its last square in vain.
+    int64_t longest = causal ? std::max(2 * queriesPerTile, whole[Position] / 8) : whole[Position];
+    int64_t queries = std::min(longest, room / (whole[Batch] * whole[KeyHead] * whole[Member]));
+    if (queries < whole[Position])
+      queries = std::max(queriesPerTile, queries / queriesPerTile * queriesPerTile);
     for (Axis axis : {Position, Member, KeyHead, Batch}) {
       step[axis] = std::min(whole[axis], room);
       if (axis == Position)
-        step[axis] = std::min(step[axis], maxQueriesPerBlock);
+        step[axis] = std::min(step[axis], queries);
       room /= step[axis];
     }
   }
@@ -350,11 +357,11 @@ softmaxBackwardKernel(const FaultRecord *record, Block block, bool causal, View<
 }
 
 void clear(Device &device, const View<float> &dense) {
-  if (!device.failed())
-    device.check(
-        cudaMemsetAsync(dense.data, 0, elementCount(dense) * sizeof(float), device.stream()),
-        "cudaMemsetAsync");
+  device.fail(device.fill(dense.data, 0, elementCount(dense) * sizeof(float)));
 }
+
+template <typename Element, typename Mask>
+constexpr bool mayBeFused = std::is_same_v<Element, Bf16> && std::is_same_v<Mask, bool>;
 
 } // namespace
 
@@ -363,6 +370,11 @@ void attention(Device &device, const runtime::Attention &settings, const View<co
                const View<const Element> &key, const View<const Element> &value,
                const View<const Mask> &mask, const View<const int64_t> &seeds,
                const View<Element> &out, const View<float> &logSumExp, Workspace workspace) {
+  if constexpr (mayBeFused<Element, Mask>)
+    if (settings.fusedHeads > 0 &&
+        tryFusedAttention(device, settings, query, key, value, mask, out, logSumExp, workspace))
+      return device.note(Device::onCudnn);
+  device.note("blocks");
   Blocking<Element> blocking(device, settings, query, key, workspace, /*matrices=*/1);
   Workspace blas = blocking.blasWorkspace();
   auto scale = static_cast<float>(settings.scale);
@@ -388,6 +400,12 @@ void attentionBackward(Device &device, const runtime::Attention &settings,
                        const View<const float> &logSumExp, const View<const Element> &dOut,
                        const View<Element> &dQuery, const View<float> &dKey,
                        const View<float> &dValue, Workspace workspace) {
+  if constexpr (mayBeFused<Element, Mask>)
+    if (settings.fusedHeads > 0 &&
+        tryFusedAttentionBackward(device, settings, query, key, value, mask, out, logSumExp, dOut,
+                                  dQuery, dKey, dValue, workspace))
+      return device.note(Device::onCudnn);
+  device.note("blocks");
   Blocking<Element> blocking(device, settings, query, key, workspace, /*matrices=*/2);
   Workspace blas = blocking.blasWorkspace();
   auto scale = static_cast<float>(settings.scale);

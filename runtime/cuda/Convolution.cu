@@ -3,9 +3,10 @@
 // The matrix of patches has a row for each pixel of the features, laid out as a filter is, so
 // weights are read and written where they lie. It exists only in blocks that fill the workspace,
 // and not at all for a 1 x 1 window. Groups too narrow for a product have direct kernels. Every sum
-// has one owner and a fixed order.
+// has one owner and a fixed order. Sums are in f32; only an element of a bf16 image whose windows
+// lie in several blocks is rounded once for each.
 
-#include "runtime/cuda/Cudnn.h"
+#include "runtime/cuda/CudnnCall.h"
 #include "runtime/cuda/Gemm.h"
 #include "runtime/cuda/Routines.h"
 #include "runtime/cuda/Strided.h"
@@ -17,7 +18,7 @@
 namespace berth::cuda {
 
 using runtime::Status;
-using Result = CudnnConvolution::Result;
+using Kind = CudnnGraph::Kind;
 
 namespace {
 
@@ -59,34 +60,47 @@ struct Convolution : Windows {
 };
 
 /// Some rows of the matrix of patches.
+template <typename T>
 struct Block {
-  float *data;
+  T *data;
   int64_t first;
   int64_t pixels;
 };
 
+/// The workspace after the room for the weight.
+Workspace pastWeight(const Convolution &shape, Workspace workspace) {
+  size_t bytes = (shape.filters * shape.depth() * sizeof(float) + blasAlignment - 1) /
+                 blasAlignment * blasAlignment;
+  bytes = std::min(bytes, workspace.bytes);
+  return {static_cast<char *>(workspace.data) + bytes, workspace.bytes - bytes};
+}
+
 /// Calls `visit(block, blasWorkspace)` for each block of patches in turn.
-template <typename Visit>
-void forEachBlock(Device &device, const Convolution &shape, Workspace workspace, Visit visit) {
+template <typename T, typename Visit>
+void forEachBlock(Device &device, const Convolution &shape, Workspace whole, Visit visit) {
+  device.note("patches");
+  Workspace workspace = pastWeight(shape, whole);
   size_t forBlas =
       std::max(minimumBlasWorkspace, workspace.bytes / 8 / blasAlignment * blasAlignment);
-  size_t rowBytes = shape.groups * shape.depth() * sizeof(float);
+  size_t rowBytes = shape.groups * shape.depth() * sizeof(T);
   if (workspace.bytes < forBlas + rowBytes) {
-    device.fail(
-        Status::error(BERTH_INVALID_ARGUMENT,
-                      "a convolution needs a workspace of %zu bytes, but the plan gives %zu",
-                      forBlas + rowBytes, workspace.bytes));
+    device.fail(Status::error(
+        BERTH_INVALID_ARGUMENT,
+        "a convolution needs a workspace of %zu bytes beside its weight, but the plan gives %zu",
+        forBlas + rowBytes, workspace.bytes));
     return;
   }
-  auto *data = reinterpret_cast<float *>(static_cast<char *>(workspace.data) + forBlas);
+  auto *data = reinterpret_cast<T *>(static_cast<char *>(workspace.data) + forBlas);
   auto most = static_cast<int64_t>((workspace.bytes - forBlas) / rowBytes);
   int64_t pixels = shape.featurePixels();
   for (int64_t first = 0; first < pixels && !device.failed(); first += most)
-    visit(Block{data, first, std::min(most, pixels - first)}, Workspace{workspace.data, forBlas});
+    visit(Block<T>{data, first, std::min(most, pixels - first)},
+          Workspace{workspace.data, forBlas});
 }
 
 /// A thread for each element, so that writes coalesce; reads of a pixel are shared through caches.
-__global__ void gatherPatchesKernel(Convolution shape, const float *image, Block block) {
+template <typename T>
+__global__ void gatherPatchesKernel(Convolution shape, const T *image, Block<T> block) {
   int64_t run = threadInGrid() / shape.taps();
   int64_t tap = threadInGrid() % shape.taps();
   if (run >= block.pixels * shape.channels)
@@ -94,24 +108,24 @@ __global__ void gatherPatchesKernel(Convolution shape, const float *image, Block
   int64_t pixel = shape.under(block.first + run / shape.channels, tap / shape.columns.taps,
                               tap % shape.columns.taps);
   block.data[threadInGrid()] =
-      pixel < 0 ? 0.0F : image[pixel * shape.channels + run % shape.channels];
+      pixel < 0 ? T() : image[pixel * shape.channels + run % shape.channels];
 }
 
 /// Calls `visit(patches, first, blasWorkspace)` for blocks of patches that cover the image.
-template <typename Visit>
-void forEachPatches(Device &device, const Convolution &shape, const float *image,
-                    Workspace workspace, Visit visit) {
-  if (shape.isPointwise())
-    return visit(shape.patchMatrices(image, shape.featurePixels()), 0, workspace);
-  forEachBlock(device, shape, workspace, [&](Block block, Workspace forBlas) {
-    device.launch(gatherPatchesKernel, Grid::covering(block.pixels * shape.channels * shape.taps()),
-                  shape, image, block);
-    visit(shape.patchMatrices<const float>(block.data, block.pixels), block.first, forBlas);
+template <typename T, typename Visit>
+void forEachPatches(Device &device, const Convolution &shape, const T *image, Workspace workspace,
+                    Visit visit) {
+  forEachBlock<T>(device, shape, workspace, [&](Block<T> block, Workspace forBlas) {
+    device.launch(gatherPatchesKernel<T>,
+                  Grid::covering(block.pixels * shape.channels * shape.taps()), shape, image,
+                  block);
+    visit(shape.patchMatrices<const T>(block.data, block.pixels), block.first, forBlas);
   });
 }
 
 /// Adds a block of patches to `count` elements of the image, from `start`.
-__global__ void addPatchesKernel(Convolution shape, Block block, float *image, int64_t start,
+template <typename T>
+__global__ void addPatchesKernel(Convolution shape, Block<float> block, T *image, int64_t start,
                                  int64_t count) {
   if (threadInGrid() >= count)
     return;
@@ -122,10 +136,11 @@ __global__ void addPatchesKernel(Convolution shape, Block block, float *image, i
     if (int64_t row = feature - block.first; row >= 0 && row < block.pixels)
       sum += block.data[(row * shape.channels + channel) * shape.taps() + tap];
   });
-  image[element] += sum;
+  image[element] = narrow<T>(widen(image[element]) + sum);
 }
 
-void addPatches(Device &device, const Convolution &shape, Block block, float *image) {
+template <typename T>
+void addPatches(Device &device, const Convolution &shape, Block<float> block, T *image) {
   // The lines of the image that a line of the features reaches, with all samples in one column.
   auto reached = [&](int64_t feature, int64_t tap, int64_t past) {
     const runtime::WindowAxis &rows = shape.rows;
@@ -137,19 +152,17 @@ void addPatches(Device &device, const Convolution &shape, Block block, float *im
   int64_t end = reached(block.first + block.pixels - 1, shape.rows.taps - 1, 1);
   int64_t line = shape.columns.length * shape.channels;
   if (begin < end)
-    device.launch(addPatchesKernel, Grid::covering((end - begin) * line), shape, block, image,
+    device.launch(addPatchesKernel<T>, Grid::covering((end - begin) * line), shape, block, image,
                   begin * line, (end - begin) * line);
 }
 
-__global__ void clearKernel(float *data, int64_t count) {
+__global__ void roundKernel(const float *sums, Bf16 *out, int64_t count) {
   if (threadInGrid() < count)
-    data[threadInGrid()] = 0;
+    out[threadInGrid()] = toBf16(sums[threadInGrid()]);
 }
 
-// The direct kernels. With `adds`, the result already holds the addend.
-
-__global__ void directKernel(Convolution shape, const float *input, const float *weight, float *out,
-                             bool adds) {
+template <typename T>
+__global__ void directKernel(Convolution shape, const T *input, const T *weight, T *out) {
   int64_t feature = threadInGrid() / shape.filters;
   int64_t filter = threadInGrid() % shape.filters;
   if (feature >= shape.featurePixels())
@@ -159,13 +172,14 @@ __global__ void directKernel(Convolution shape, const float *input, const float 
   float sum = 0;
   shape.forEachTap(feature, [&](int64_t tap, int64_t pixel) {
     for (int64_t c = 0; c < shape.groupChannels; ++c)
-      sum += input[pixel * shape.channels + c] * weight[c * shape.taps() + tap];
+      sum += widen(input[pixel * shape.channels + c]) * widen(weight[c * shape.taps() + tap]);
   });
-  out[threadInGrid()] = adds ? out[threadInGrid()] + sum : sum;
+  out[threadInGrid()] = narrow<T>(sum);
 }
 
-__global__ void directInputGradientKernel(Convolution shape, const float *dOut, const float *weight,
-                                          float *out, bool adds) {
+template <typename T>
+__global__ void directInputGradientKernel(Convolution shape, const T *dOut, const T *weight,
+                                          T *out) {
   int64_t pixel = threadInGrid() / shape.channels;
   int64_t channel = threadInGrid() % shape.channels;
   if (pixel >= shape.imagePixels())
@@ -176,9 +190,9 @@ __global__ void directInputGradientKernel(Convolution shape, const float *dOut, 
   float sum = 0;
   shape.forEachWindow(pixel, [&](int64_t tap, int64_t feature) {
     for (int64_t f = 0; f < shape.groupFilters; ++f)
-      sum += dOut[feature * shape.filters + f] * weight[f * shape.depth() + tap];
+      sum += widen(dOut[feature * shape.filters + f]) * widen(weight[f * shape.depth() + tap]);
   });
-  out[threadInGrid()] = adds ? out[threadInGrid()] + sum : sum;
+  out[threadInGrid()] = narrow<T>(sum);
 }
 
 /// Eight neighbouring filters fill a sector of memory, and the rest of the block shares the pixels.
@@ -186,8 +200,9 @@ constexpr int filtersPerBlock = 8;
 constexpr int threadsPerSum = 32;
 using SumTile = Tile<filtersPerBlock, threadsPerSum, Adjacent::Rows>;
 
-__global__ void directWeightGradientKernel(Convolution shape, const float *input, const float *dOut,
-                                           float *out, bool adds) {
+template <typename T>
+__global__ void directWeightGradientKernel(Convolution shape, const T *input, const T *dOut,
+                                           T *out) {
   int64_t filter = SumTile::row<int64_t>() % shape.filters;
   int64_t element = SumTile::row<int64_t>() / shape.filters;
   bool exists = element < shape.depth();
@@ -198,106 +213,163 @@ __global__ void directWeightGradientKernel(Convolution shape, const float *input
   for (int64_t feature = SumTile::lane(); exists && feature < shape.featurePixels();
        feature += threadsPerSum)
     if (int64_t pixel = shape.under(feature, tapRow, tapColumn); pixel >= 0)
-      sum += dOut[feature * shape.filters + filter] * input[pixel * shape.channels + channel];
+      sum += widen(dOut[feature * shape.filters + filter]) *
+             widen(input[pixel * shape.channels + channel]);
   sum = SumTile::reduce(sum, [](float x, float y) { return x + y; });
   if (int64_t at = filter * shape.depth() + element; exists && SumTile::lane() == 0)
-    out[at] = adds ? out[at] + sum : sum;
+    out[at] = narrow<T>(sum);
 }
 
-/// TF32 holds a bf16 exactly, so for such factors tensor cores lose nothing.
-class TensorCoresIfExact {
-public:
-  TensorCoresIfExact(Device &device, const runtime::Window &window)
-      : device(device), allowed(device.allowsTf32()) {
-    device.setAllowsTf32(allowed || window.wereBf16);
+/// cuDNN wants a filter's channels last, as an image's are, so the weight passes through the start
+/// of the workspace. Two of the three tensors are const.
+template <typename T, typename Image, typename Weight, typename Features>
+bool tryCudnn(Device &device, Kind kind, const runtime::Window &window, const Convolution &shape,
+              Image *image, Weight *weight, Features *features, Workspace workspace) {
+  CudnnCall call(device, kind);
+  auto set = [&]<typename Element>(CudnnGraph::Port port, Element *data, int64_t count,
+                                   int64_t height, int64_t width, int64_t channels) {
+    View<Element> dense = {data,
+                           4,
+                           {count, height, width, channels},
+                           {height * width * channels, width * channels, channels, 1}};
+    call.set(port, dense, {0, 3, 1, 2});
+  };
+  auto *permuted = static_cast<T *>(workspace.data);
+  const auto &[rows, columns] = std::pair(shape.rows, shape.columns);
+  set(CudnnGraph::Image, image, shape.samples, rows.length, columns.length, shape.channels);
+  set(CudnnGraph::Weight, permuted, shape.filters, rows.taps, columns.taps, shape.groupChannels);
+  set(CudnnGraph::Features, features, shape.samples, rows.windows, columns.windows, shape.filters);
+  call.graph.allowsTf32 = device.allowsTf32();
+  for (int axis : {0, 1}) {
+    const runtime::WindowAxis &along = axis == 0 ? rows : columns;
+    // The least padding that gives so many windows; or the same as before, which more engines take.
+    int64_t least = along.position(along.windows - 1, along.taps - 1) + 1 - along.length;
+    bool isEven = least <= along.before && along.before < least + along.stride;
+    if (along.before < 0 || least + along.stride <= 0)
+      return false;
+    call.graph.before[axis] = along.before;
+    call.graph.after[axis] = isEven ? along.before : std::max<int64_t>(least, 0);
+    call.graph.stride[axis] = along.stride;
+    call.graph.dilation[axis] = window.dilation[axis];
   }
-  TensorCoresIfExact(const TensorCoresIfExact &) = delete;
-  ~TensorCoresIfExact() { device.setAllowsTf32(allowed); }
+  Workspace room = pastWeight(shape, workspace);
+  if (room.bytes == 0 || !call.isAccepted(room))
+    return false;
 
-private:
-  Device &device;
-  bool allowed;
-};
+  // Each copy goes in the order of its destination.
+  auto transpose = [&](const T *from, T *to, int64_t height, int64_t width) {
+    copyView<T>(device, {from, 3, {shape.filters, height, width}, {height * width, 1, height}},
+                {to, 3, {shape.filters, height, width}, {height * width, width, 1}});
+  };
+  if constexpr (std::is_const_v<Weight>)
+    transpose(weight, permuted, shape.taps(), shape.groupChannels);
+  if (!call.run())
+    return false;
+  if constexpr (!std::is_const_v<Weight>)
+    transpose(permuted, weight, shape.groupChannels, shape.taps());
+  device.note(Device::onCudnn);
+  return true;
+}
 
-/// Whether there is an addend, which `out` then holds.
-bool startFrom(Device &device, const View<const float> &addend, const View<float> &out) {
-  if (addend.data)
-    copyView(device, addend, out);
-  return addend.data != nullptr;
+template <typename T>
+void runDirectly(Device &device, void (*kernel)(Convolution, const T *, const T *, T *), Grid grid,
+                 const Convolution &shape, const T *first, const T *second, T *result) {
+  device.note("direct");
+  device.launch(kernel, grid, shape, first, second, result);
 }
 
 } // namespace
 
-void convolution(Device &device, const runtime::Window &window, const View<const float> &input,
-                 const View<const float> &weight, const View<const float> &addend,
-                 const View<float> &out, Workspace workspace) {
-  TensorCoresIfExact scope(device, window);
+template <typename T>
+void convolution(Device &device, const runtime::Window &window, const View<const T> &input,
+                 const View<const T> &weight, const View<const T> & /*noAddend*/,
+                 const View<T> &out, Workspace workspace) {
   Convolution shape(window, input.sizes, weight.sizes, out.sizes);
-  bool adds = startFrom(device, addend, out);
-  if (!shape.isPointwise() && CudnnConvolution(Result::Features, window, input, weight, out)
-                                  .tryRun(device, adds, workspace))
+  auto multiply = [&](const View<const T> &patches, int64_t first, Workspace forBlas) {
+    gemm(device, 1, patches, transposed(shape.weightMatrices(weight.data)), 0,
+         shape.featureMatrices(out.data, first, patches.sizes[1]), forBlas);
+  };
+  if (!shape.isPointwise() && tryCudnn<T>(device, Kind::Convolution, window, shape, input.data,
+                                          weight.data, out.data, workspace))
     return;
   if (shape.isNarrow())
-    return device.launch(directKernel, Grid::covering(elementCount(out)), shape, input.data,
-                         weight.data, out.data, adds);
-  forEachPatches(device, shape, input.data, workspace,
-                 [&](const View<const float> &patches, int64_t first, Workspace forBlas) {
-                   gemm(device, 1, patches, transposed(shape.weightMatrices(weight.data)),
-                        adds ? 1.0F : 0.0F,
-                        shape.featureMatrices(out.data, first, patches.sizes[1]), forBlas);
-                 });
+    runDirectly(device, directKernel<T>, Grid::covering(elementCount(out)), shape, input.data,
+                weight.data, out.data);
+  else if (shape.isPointwise())
+    multiply(shape.patchMatrices(input.data, shape.featurePixels()), 0, workspace);
+  else
+    forEachPatches(device, shape, input.data, workspace, multiply);
 }
 
+template <typename T>
 void convolutionInputGradient(Device &device, const runtime::Window &window,
-                              const View<const float> &dOut, const View<const float> &weight,
-                              const View<const float> &addend, const View<float> &dInput,
+                              const View<const T> &dOut, const View<const T> &weight,
+                              const View<const T> & /*noAddend*/, const View<T> &dInput,
                               Workspace workspace) {
-  TensorCoresIfExact scope(device, window);
   Convolution shape(window, dInput.sizes, weight.sizes, dOut.sizes);
-  bool adds = startFrom(device, addend, dInput);
-  if (!shape.isPointwise() &&
-      CudnnConvolution(Result::Image, window, dInput, weight, dOut).tryRun(device, adds, workspace))
-    return;
-  Grid elements = Grid::covering(elementCount(dInput));
-  if (shape.isNarrow())
-    return device.launch(directInputGradientKernel, elements, shape, dOut.data, weight.data,
-                         dInput.data, adds);
-  auto multiply = [&](Block block, float beta, Workspace forBlas) {
+  auto multiply = [&]<typename Sum>(Block<Sum> block, Workspace forBlas) {
     gemm(device, 1, shape.featureMatrices(dOut.data, block.first, block.pixels),
-         shape.weightMatrices(weight.data), beta, shape.patchMatrices(block.data, block.pixels),
+         shape.weightMatrices(weight.data), 0, shape.patchMatrices(block.data, block.pixels),
          forBlas);
   };
+  if (!shape.isPointwise() && tryCudnn<T>(device, Kind::ConvolutionInputGradient, window, shape,
+                                          dInput.data, weight.data, dOut.data, workspace))
+    return;
+  if (shape.isNarrow())
+    return runDirectly(device, directInputGradientKernel<T>, Grid::covering(elementCount(dInput)),
+                       shape, dOut.data, weight.data, dInput.data);
   if (shape.isPointwise())
-    return multiply({dInput.data, 0, shape.featurePixels()}, adds ? 1.0F : 0.0F, workspace);
-  if (!adds)
-    device.launch(clearKernel, elements, dInput.data, elementCount(dInput));
-  forEachBlock(device, shape, workspace, [&](Block block, Workspace forBlas) {
-    multiply(block, 0, forBlas);
+    return multiply(Block<T>{dInput.data, 0, shape.featurePixels()}, workspace);
+  device.fail(device.fill(dInput.data, 0, elementCount(dInput) * sizeof(T)));
+  forEachBlock<float>(device, shape, workspace, [&](Block<float> block, Workspace forBlas) {
+    multiply(block, forBlas);
     addPatches(device, shape, block, dInput.data);
   });
 }
 
+template <typename T>
 void convolutionWeightGradient(Device &device, const runtime::Window &window,
-                               const View<const float> &input, const View<const float> &dOut,
-                               const View<const float> &addend, const View<float> &dWeight,
+                               const View<const T> &input, const View<const T> &dOut,
+                               const View<const T> & /*noAddend*/, const View<T> &dWeight,
                                Workspace workspace) {
-  TensorCoresIfExact scope(device, window);
   Convolution shape(window, input.sizes, dWeight.sizes, dOut.sizes);
-  bool adds = startFrom(device, addend, dWeight);
-  if (!shape.isPointwise() && CudnnConvolution(Result::Weight, window, input, dWeight, dOut)
-                                  .tryRun(device, adds, workspace))
+  auto multiplyInto = [&](auto *sums) {
+    return [&, sums](const View<const T> &patches, int64_t first, Workspace forBlas) {
+      gemm(device, 1, transposed(shape.featureMatrices(dOut.data, first, patches.sizes[1])),
+           patches, first > 0 ? 1.0F : 0.0F, shape.weightMatrices(sums), forBlas);
+    };
+  };
+  if (!shape.isPointwise() && tryCudnn<T>(device, Kind::ConvolutionWeightGradient, window, shape,
+                                          input.data, dWeight.data, dOut.data, workspace))
     return;
+  int64_t count = elementCount(dWeight);
   if (shape.isNarrow())
-    return device.launch(
-        directWeightGradientKernel,
-        {(elementCount(dWeight) + filtersPerBlock - 1) / filtersPerBlock, SumTile::threads}, shape,
-        input.data, dOut.data, dWeight.data, adds);
-  forEachPatches(
-      device, shape, input.data, workspace,
-      [&](const View<const float> &patches, int64_t first, Workspace forBlas) {
-        gemm(device, 1, transposed(shape.featureMatrices(dOut.data, first, patches.sizes[1])),
-             patches, adds || first > 0 ? 1.0F : 0.0F, shape.weightMatrices(dWeight.data), forBlas);
-      });
+    return runDirectly(device, directWeightGradientKernel<T>,
+                       {(count + filtersPerBlock - 1) / filtersPerBlock, SumTile::threads}, shape,
+                       input.data, dOut.data, dWeight.data);
+  if (shape.isPointwise())
+    return multiplyInto(dWeight.data)(shape.patchMatrices(input.data, shape.featurePixels()), 0,
+                                      workspace);
+  if constexpr (std::is_same_v<T, Bf16>) {
+    auto *sums = static_cast<float *>(workspace.data);
+    forEachPatches(device, shape, input.data, workspace, multiplyInto(sums));
+    device.launch(roundKernel, Grid::covering(count), sums, dWeight.data, count);
+  } else {
+    forEachPatches(device, shape, input.data, workspace, multiplyInto(dWeight.data));
+  }
 }
+
+// NOLINTBEGIN(bugprone-macro-parentheses): the argument is a type.
+#define BERTH_INSTANTIATE(routine, T)                                                              \
+  template void routine(Device &, const runtime::Window &, const View<const T> &,                  \
+                        const View<const T> &, const View<const T> &, const View<T> &, Workspace);
+// NOLINTEND(bugprone-macro-parentheses)
+BERTH_INSTANTIATE(convolution, float)
+BERTH_INSTANTIATE(convolution, Bf16)
+BERTH_INSTANTIATE(convolutionInputGradient, float)
+BERTH_INSTANTIATE(convolutionInputGradient, Bf16)
+BERTH_INSTANTIATE(convolutionWeightGradient, float)
+BERTH_INSTANTIATE(convolutionWeightGradient, Bf16)
+#undef BERTH_INSTANTIATE
 
 } // namespace berth::cuda

@@ -1,42 +1,77 @@
-// Convolutions on cuDNN, for programs that were built with it (BERTH_CUDNN).
+// cuDNN, as the routines see it: it takes a graph, or declines, and they then use their own
+// kernels.
 
 #pragma once
 
-#include "runtime/Routines.h"
-#include "runtime/cuda/Device.h"
+#include "runtime/Status.h"
+
+#include <array>
+#include <compare>
+#include <cstdint>
+#include <memory>
 
 namespace berth::cuda {
 
-/// The factory of a program that has convolutions.
-runtime::Status createConvolvingDevice(const runtime::DeviceOptions &options,
-                                       std::unique_ptr<runtime::Device> &outDevice);
+/// All that cuDNN's choice of an engine depends on.
+struct CudnnGraph {
+  enum class Kind : uint8_t {
+    Attention,
+    AttentionBackward,
+    Convolution,
+    ConvolutionInputGradient,
+    ConvolutionWeightGradient,
+  };
+  enum Port : uint8_t {
+    Query,
+    Key,
+    Value,
+    Bias,
+    Out,
+    LogSumExp,
+    DOut,
+    DQuery,
+    DKey,
+    DValue,
+    Image,
+    Weight,
+    Features,
+    PortCount,
+  };
+  using Addresses = std::array<void *, PortCount>;
 
-/// A convolution or one of its gradients. The tensors lie as runtime/Routines.h says.
-struct CudnnConvolution {
-  enum class Result : uint8_t { Features, Image, Weight };
-
-  template <typename Image, typename Weight, typename Features>
-  CudnnConvolution(Result result, const runtime::Window &window, const View<Image> &image,
-                   const View<Weight> &weight, const View<Features> &features)
-      : result(result), window(window), image(image), weight(weight), features(features) {}
-
-  /// Sets the result, or `adds` to it. False, with the result as it was, if cuDNN has no algorithm
-  /// that is deterministic and fits the workspace.
-  bool tryRun(Device &device, bool adds, Workspace workspace) const;
-
+  /// With its axes in cuDNN's order. One that is absent has no elements.
   struct Tensor {
-    template <typename T>
-    explicit Tensor(const View<T> &view)
-        : data(const_cast<float *>(view.data)), sizes(view.sizes) {}
-    float *data;
-    const int64_t *sizes;
+    bool isBf16 = false;
+    std::array<int64_t, 4> sizes = {};
+    std::array<int64_t, 4> strides = {};
+
+    auto operator<=>(const Tensor &) const = default;
   };
 
-  Result result;
-  const runtime::Window &window;
-  Tensor image;
-  Tensor weight;
-  Tensor features;
+  Kind kind;
+  size_t workspaceBytes = 0;
+  std::array<Tensor, PortCount> tensors = {};
+  float scale = 1;
+  bool causal = false;
+  std::array<int64_t, 2> stride = {}, before = {}, after = {}, dilation = {};
+  bool allowsTf32 = false;
+
+  auto operator<=>(const CudnnGraph &) const = default;
 };
+
+class Cudnn {
+public:
+  virtual ~Cudnn() = default;
+
+  /// Whether an engine is deterministic and fits the workspace. The first question about a graph
+  /// may compile a kernel.
+  virtual bool accepts(const CudnnGraph &graph) = 0;
+  /// For a graph that it accepts. False if it declines after all, as it then will from now on.
+  virtual bool execute(const CudnnGraph &graph, const CudnnGraph::Addresses &addresses,
+                       void *workspace, void *stream) = 0;
+};
+
+/// Gives null in a program that was built without it.
+runtime::Status openCudnn(std::unique_ptr<Cudnn> &outLibrary);
 
 } // namespace berth::cuda

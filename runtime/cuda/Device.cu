@@ -14,6 +14,7 @@
 #include <cublas_v2.h>
 
 #include <climits>
+#include <cstring>
 #include <new>
 
 namespace berth::cuda {
@@ -32,6 +33,23 @@ Status statusOfBlas(cublasStatus_t error, const char *function) {
 }
 
 __global__ void clearFaultKernel(FaultRecord *record) { *record = {}; }
+
+/// So few bytes can travel as a kernel's argument, for which nothing waits.
+struct FewBytes {
+  unsigned char bytes[64];
+};
+
+__global__ void writeKernel(unsigned char *destination, FewBytes source, unsigned count) {
+  if (threadIdx.x < count)
+    destination[threadIdx.x] = source.bytes[threadIdx.x];
+}
+
+Status typeOf(const void *address, cudaMemoryType &outType) {
+  cudaPointerAttributes place = {};
+  BERTH_TRY_CUDA(cudaPointerGetAttributes, &place, address);
+  outType = place.type;
+  return {};
+}
 
 /// Updating is quicker than instantiating, but fails if a library has chosen other kernels.
 Status instantiate(cudaGraph_t graph, cudaGraphExec_t &executable) {
@@ -90,7 +108,7 @@ Device::~Device() {
     for (auto &[calls, table] : tables)
       if (table.graph)
         cudaGraphExecDestroy(table.graph);
-    convolutions.reset();
+    cudnn.reset();
     if (blasHandle)
       cublasDestroy(blasHandle);
     if (captureStream)
@@ -118,27 +136,45 @@ Status Device::allocate(size_t bytes, void **outBlock) {
   });
 }
 
-/// Waits even for a copy from the host, since pinned memory would be read after we return.
-Status Device::copy(void *destination, const void *source, size_t bytes, const void *callers) {
+bool Device::reaches(const void *storage) {
+  cudaMemoryType type = cudaMemoryTypeUnregistered;
+  return onOwnGpu([&] { return typeOf(storage, type); }).ok() && type != cudaMemoryTypeUnregistered;
+}
+
+Status Device::copyFromHost(void *destination, const void *source, size_t bytes) {
   return onOwnGpu([&] {
-    cudaPointerAttributes place = {};
-    BERTH_TRY_CUDA(cudaPointerGetAttributes, &place, callers);
+    cudaMemoryType type = cudaMemoryTypeUnregistered;
+    BERTH_TRY(typeOf(source, type));
+    // The GPU may yet write to memory that it knows, so the host cannot read that now.
+    if (FewBytes few = {}; type == cudaMemoryTypeUnregistered && bytes <= sizeof few) {
+      std::memcpy(few.bytes, source, bytes);
+      failure = {};
+      launch(writeKernel, {.threads = sizeof few}, static_cast<unsigned char *>(destination), few,
+             static_cast<unsigned>(bytes));
+      return failure;
+    }
     BERTH_TRY_CUDA(cudaMemcpyAsync, destination, source, bytes, cudaMemcpyDefault, callerStream);
-    if (place.type != cudaMemoryTypeDevice)
+    // Pinned memory would be read after we return.
+    if (type != cudaMemoryTypeDevice)
       BERTH_TRY_CUDA(cudaStreamSynchronize, callerStream);
     return Status();
   });
 }
 
-Status Device::copyFromHost(void *destination, const void *source, size_t bytes) {
-  return copy(destination, source, bytes, source);
-}
-
 Status Device::copyToHost(void *destination, const void *source, size_t bytes) {
-  return copy(destination, source, bytes, destination);
+  return onOwnGpu([&] {
+    cudaMemoryType type = cudaMemoryTypeUnregistered;
+    BERTH_TRY(typeOf(destination, type));
+    BERTH_TRY_CUDA(cudaMemcpyAsync, destination, source, bytes, cudaMemcpyDefault, callerStream);
+    if (type != cudaMemoryTypeDevice)
+      BERTH_TRY_CUDA(cudaStreamSynchronize, callerStream);
+    return Status();
+  });
 }
 
 Status Device::fill(void *destination, uint8_t byte, size_t bytes) {
+  if (asking)
+    return {};
   return onOwnGpu([&] {
     return statusOf(cudaMemsetAsync(destination, byte, bytes, stream()), "cudaMemsetAsync");
   });
@@ -157,11 +193,22 @@ Status Device::setStream(void *stream) {
 }
 
 Status Device::prepare(std::span<const Call> calls, size_t checkedCalls) {
-  Table &table = tables[calls.data()];
+  auto [place, isNew] = tables.try_emplace(calls.data());
+  Table &table = place->second;
   table.checkedCalls = checkedCalls;
-  if (calls.empty() || calls.size() > mostCallsInGraph)
+  if (isNew && cudnn)
+    BERTH_TRY(onOwnGpu([&] { return askLibraries(calls); }));
+  if (calls.empty() || calls.size() > mostNodesInGraph || table.isTooLong)
     return {};
   return onOwnGpu([&] { return withFreeMemory(capture(calls, table)); });
+}
+
+/// cuDNN compiles and loads kernels as it plans, which is no work for the middle of a capture.
+Status Device::askLibraries(std::span<const Call> calls) {
+  asking = true;
+  Status status = queue(calls, 0);
+  asking = false;
+  return status;
 }
 
 Status Device::capture(std::span<const Call> calls, Table &table) {
@@ -175,6 +222,11 @@ Status Device::capture(std::span<const Call> calls, Table &table) {
   std::unique_ptr<CUgraph_st, decltype(&cudaGraphDestroy)> owner(graph, cudaGraphDestroy);
   BERTH_TRY(queued);
   BERTH_TRY(ended);
+  size_t nodes = 0;
+  BERTH_TRY_CUDA(cudaGraphGetNodes, graph, nullptr, &nodes);
+  table.isTooLong = nodes > mostNodesInGraph && !table.graph;
+  if (table.isTooLong)
+    return {};
   BERTH_TRY(instantiate(graph, table.graph));
   // Now, rather than at the first launch, is when to run out of memory.
   return statusOf(cudaGraphUpload(table.graph, callerStream), "cudaGraphUpload");
@@ -185,7 +237,7 @@ Status Device::queue(std::span<const Call> calls, size_t checkedCalls) {
   BERTH_TRY(statusOfBlas(cublasSetStream(blasHandle, stream()), "cublasSetStream"));
   failure = {};
   for (callNumber = 0; callNumber < calls.size(); ++callNumber) {
-    if (stopwatch && !capturing)
+    if (stopwatch && !capturing && !asking)
       fail(time(calls[callNumber]));
     else
       calls[callNumber].kernel(*this, calls[callNumber].arguments);
@@ -204,12 +256,13 @@ Status Device::time(const Call &call) {
     if (!*event)
       BERTH_TRY_CUDA(cudaEventCreateWithFlags, event, cudaEventDefault);
   BERTH_TRY_CUDA(cudaEventRecordWithFlags, callStarted, stream(), cudaEventRecordDefault);
+  wayTaken = nullptr;
   call.kernel(*this, call.arguments);
   BERTH_TRY_CUDA(cudaEventRecordWithFlags, callEnded, stream(), cudaEventRecordDefault);
   BERTH_TRY_CUDA(cudaEventSynchronize, callEnded);
   float milliseconds = 0;
   BERTH_TRY_CUDA(cudaEventElapsedTime, &milliseconds, callStarted, callEnded);
-  stopwatch->record(call, milliseconds * 1e-3);
+  stopwatch->record(call, milliseconds * 1e-3, wayTaken);
   return {};
 }
 
@@ -268,7 +321,7 @@ bool Device::admits(Grid grid) {
   if (grid.blocks > INT_MAX)
     fail(Status::error(BERTH_DEVICE_ERROR, "a kernel needs %lld blocks, but CUDA allows %d",
                        static_cast<long long>(grid.blocks), INT_MAX));
-  return !failed();
+  return starts();
 }
 
 Status createDevice(const runtime::DeviceOptions &options,

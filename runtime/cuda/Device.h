@@ -5,6 +5,7 @@
 
 #include "runtime/Device.h"
 #include "runtime/View.h"
+#include "runtime/cuda/Cudnn.h"
 
 #include <cuda_runtime.h>
 
@@ -42,9 +43,10 @@ struct Grid {
 
 class Device final : public runtime::Device {
 public:
-  /// The driver keeps memory for each launch of a graph, outside the budget. Longer tables come of
+  /// The driver keeps memory for each node of a graph, outside the budget. Tables with more come of
   /// the tightest budgets, and are launched call by call.
-  static constexpr size_t mostCallsInGraph = size_t{1} << 15;
+  static constexpr size_t mostNodesInGraph = size_t{1} << 15;
+  static constexpr const char *onCudnn = "cuDNN";
 
   explicit Device(const runtime::DeviceOptions &options)
       : callerStream(static_cast<cudaStream_t>(options.stream)), tf32(options.allowsTf32) {}
@@ -56,6 +58,7 @@ public:
   runtime::Status open();
 
   runtime::Status allocate(size_t bytes, void **outBlock) override;
+  bool reaches(const void *storage) override;
   runtime::Status copyFromHost(void *destination, const void *source, size_t bytes) override;
   runtime::Status copyToHost(void *destination, const void *source, size_t bytes) override;
   runtime::Status fill(void *destination, uint8_t byte, size_t bytes) override;
@@ -82,31 +85,32 @@ public:
   void fail(const runtime::Status &status);
   void check(cudaError_t error, const char *function);
   bool failed() const { return !failure.ok(); }
+  /// Whether a routine is to start work. It is not after a failure, nor while it is only being
+  /// asked what it needs of cuDNN.
+  bool starts() const { return !failed() && !asking; }
+  /// For a routine with several ways to run: tells a profile which it took.
+  void note(const char *way) { wayTaken = way; }
 
   cudaStream_t stream() const { return capturing ? captureStream : callerStream; }
   bool allowsTf32() const { return tf32; }
-  void setAllowsTf32(bool allows) { tf32 = allows; }
   cublasContext *blas() const { return blasHandle; }
   FaultRecord *faultRecord() const { return record; }
   int64_t currentCall() const { return static_cast<int64_t>(callNumber); }
 
-  /// The state of a library that only some programs link.
-  struct Library {
-    virtual ~Library() = default;
-  };
-  std::unique_ptr<Library> convolutions;
+  /// Null unless the program was built with it.
+  std::unique_ptr<Cudnn> cudnn;
 
 private:
   /// What `prepare` has made of a table of calls.
   struct Table {
     size_t checkedCalls = 0;
+    bool isTooLong = false;
     cudaGraphExec_t graph = nullptr;
   };
 
   template <typename Work>
   runtime::Status onOwnGpu(Work work);
-  /// `callers` is the one of the two that may lie anywhere.
-  runtime::Status copy(void *destination, const void *source, size_t bytes, const void *callers);
+  runtime::Status askLibraries(std::span<const runtime::Call> calls);
   runtime::Status capture(std::span<const runtime::Call> calls, Table &table);
   runtime::Status queue(std::span<const runtime::Call> calls, size_t checkedCalls);
   runtime::Status time(const runtime::Call &call);
@@ -123,6 +127,7 @@ private:
 
   cudaStream_t captureStream = nullptr;
   bool capturing = false;
+  bool asking = false;
   std::map<const runtime::Call *, Table> tables;
 
   FaultRecord *record = nullptr;
@@ -134,6 +139,7 @@ private:
   cudaEvent_t callEnded = nullptr;
 
   size_t callNumber = 0;
+  const char *wayTaken = nullptr;
   runtime::Status failure;
 };
 

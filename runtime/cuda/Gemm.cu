@@ -98,6 +98,9 @@ struct Matrices {
   }
 };
 
+/// cuBLAS reads a table 16 bytes at a time, so each starts on such a boundary.
+__host__ __device__ int64_t tableLength(int64_t count) { return count + count % 2; }
+
 /// Lists the addresses of all left operands, then of all right ones, then of all results.
 template <typename Factor, typename Out>
 __global__ void listAddressesKernel(Matrices<Factor, Out> matrices, BatchAxes batches,
@@ -112,8 +115,8 @@ __global__ void listAddressesKernel(Matrices<Factor, Out> matrices, BatchAxes ba
     rest /= static_cast<uint32_t>(axis.size);
   }
   table[number] = matrices.lhs;
-  table[count + number] = matrices.rhs;
-  table[2 * count + number] = matrices.out;
+  table[tableLength(count) + number] = matrices.rhs;
+  table[2 * tableLength(count) + number] = matrices.out;
 }
 
 /// In bytes, up to the most that cuBLASLt asks about.
@@ -128,9 +131,9 @@ constexpr uint32_t vectorBytes = 16;
 template <typename T>
 constexpr cudaDataType dataType = std::is_same_v<T, Bf16> ? CUDA_R_16BF : CUDA_R_32F;
 
-/// Once the device has failed, it calls nothing more.
+/// Calls nothing unless the device starts work.
 #define BERTH_BLAS(function, ...)                                                                  \
-  if (!device.failed())                                                                            \
+  if (device.starts())                                                                             \
   check(function(__VA_ARGS__), #function)
 
 template <typename Factor, typename Out>
@@ -138,12 +141,12 @@ class Product {
   using Addresses = Matrices<Factor, Out>;
 
 public:
-  Product(Device &device, float alpha, const View<const Factor> &lhsView,
+  Product(Device &device, bool tf32, float alpha, const View<const Factor> &lhsView,
           const View<const Factor> &rhsView, const View<Out> &outView, Workspace workspace)
-      : device(device), alpha(alpha), first{lhsView.data, rhsView.data, outView.data},
-        rows(outView.sizes[outView.rank - 2]), columns(outView.sizes[outView.rank - 1]),
-        depth(lhsView.sizes[lhsView.rank - 1]), batches(batchesOf(lhsView, rhsView, outView)),
-        workspace(workspace) {
+      : device(device), tf32(tf32 || device.allowsTf32()), alpha(alpha),
+        first{lhsView.data, rhsView.data, outView.data}, rows(outView.sizes[outView.rank - 2]),
+        columns(outView.sizes[outView.rank - 1]), depth(lhsView.sizes[lhsView.rank - 1]),
+        batches(batchesOf(lhsView, rhsView, outView)), workspace(workspace) {
     std::optional<Layout> layouts[] = {layoutOf(lhsView), layoutOf(rhsView), layoutOf(outView)};
     if (!layouts[0] || !layouts[1] || !layouts[2] || layouts[2]->operation != CUBLAS_OP_N) {
       device.fail(
@@ -180,7 +183,7 @@ public:
     bool isMatrix = layout && layout->operation == CUBLAS_OP_N;
     bool isBias = !isMatrix && addend.strides[addend.rank - 2] == 0 &&
                   addend.strides[addend.rank - 1] == 1 && alignmentOf(addend.data) >= vectorBytes;
-    if (device.failed() || batches.rank > 0 || !(isMatrix || isBias))
+    if (!device.starts() || batches.rank > 0 || !(isMatrix || isBias))
       return false;
     const Out *summand = isMatrix ? addend.data : first.out;
     float beta = isMatrix ? 1 : 0;
@@ -227,10 +230,10 @@ public:
                                        &found) != CUBLAS_STATUS_SUCCESS ||
         found == 0)
       return false;
-    BERTH_BLAS(cublasLtMatmul, handle, &operation, &alpha, first.rhs, &a, first.lhs, &b, &beta,
-               summand, &c, first.out, &d, &best.algo, workspace.data, workspace.bytes,
-               device.stream());
-    return true;
+    // A heuristic is no promise. If the cause is a worse one, plain cuBLAS reports it.
+    return cublasLtMatmul(handle, &operation, &alpha, first.rhs, &a, first.lhs, &b, &beta, summand,
+                          &c, first.out, &d, &best.algo, workspace.data, workspace.bytes,
+                          device.stream()) == CUBLAS_STATUS_SUCCESS;
   }
 
 private:
@@ -242,8 +245,8 @@ private:
 
   /// CUBLAS_COMPUTE_32F, on a handle in its default math mode, does not round to TF32.
   cublasComputeType_t computeType() const {
-    return std::is_same_v<Factor, float> && device.allowsTf32() ? CUBLAS_COMPUTE_32F_FAST_TF32
-                                                                : CUBLAS_COMPUTE_32F;
+    return std::is_same_v<Factor, float> && tf32 ? CUBLAS_COMPUTE_32F_FAST_TF32
+                                                 : CUBLAS_COMPUTE_32F;
   }
 
   /// cuBLASLt wants the sizes of a matrix as it is stored, in columns.
@@ -265,8 +268,9 @@ private:
       aligned &=
           ((axis.lhs | axis.rhs) * sizeof(Factor) | axis.out * sizeof(Out)) % vectorBytes == 0;
     }
-    size_t tableBytes = (3 * simultaneous.count() * sizeof(void *) + blasAlignment - 1) /
-                        blasAlignment * blasAlignment;
+    size_t tableBytes =
+        (3 * tableLength(simultaneous.count()) * sizeof(void *) + blasAlignment - 1) /
+        blasAlignment * blasAlignment;
     if (simultaneous.rank > 1 && aligned && tableBytes <= workspace.bytes - minimumBlasWorkspace) {
       table = static_cast<const void **>(workspace.data);
       workspace = {static_cast<char *>(workspace.data) + tableBytes, workspace.bytes - tableBytes};
@@ -300,9 +304,9 @@ private:
       device.launch(listAddressesKernel<Factor, Out>, Grid::covering(count), matrices, simultaneous,
                     count, table);
       BERTH_BLAS(cublasGemmBatchedEx, device.blas(), rhs.operation, lhs.operation, m, n, k, &alpha,
-                 table + count, dataType<Factor>, lda, table, dataType<Factor>, ldb, &beta,
-                 const_cast<void *const *>(table + count + count), dataType<Out>, ldc, count,
-                 computeType(), CUBLAS_GEMM_DEFAULT);
+                 table + tableLength(count), dataType<Factor>, lda, table, dataType<Factor>, ldb,
+                 &beta, const_cast<void *const *>(table + 2 * tableLength(count)), dataType<Out>,
+                 ldc, count, computeType(), CUBLAS_GEMM_DEFAULT);
     } else if (count > 1) {
       const BatchAxis &axis = simultaneous.axes[0];
       BERTH_BLAS(cublasGemmStridedBatchedEx, device.blas(), rhs.operation, lhs.operation, m, n, k,
@@ -317,6 +321,7 @@ private:
   }
 
   Device &device;
+  bool tf32;
   float alpha;
   Addresses first;
   int64_t rows;
@@ -333,12 +338,36 @@ private:
 
 #undef BERTH_BLAS
 
+template <typename T>
+View<T> rowsOf(View<T> matrix, int64_t first, int64_t count) {
+  matrix.data += matrix.data ? first * matrix.strides[0] : 0;
+  matrix.sizes[0] = count;
+  return matrix;
+}
+
+/// Tensor cores want whole 16 bytes along a transposed factor's rows. Where only their count is
+/// odd, these last few get a call of their own.
+template <typename Factor>
+int64_t oddRowsOf(const View<const Factor> &lhs) {
+  constexpr int64_t unit = vectorBytes / sizeof(Factor);
+  constexpr int64_t fewestRows = 128;
+  bool isPadded = lhs.rank == 2 && lhs.strides[0] == 1 && lhs.strides[1] % unit == 0;
+  return isPadded && lhs.sizes[0] > fewestRows ? lhs.sizes[0] % unit : 0;
+}
+
 template <typename Factor, typename Out>
 void multiplyAndAdd(Device &device, const runtime::Matmul &settings, const View<const Factor> &lhs,
                     const View<const Factor> &rhs, const View<const Out> &addend,
                     const View<Out> &out, Workspace workspace) {
-  Product<Factor, Out> product(device, static_cast<float>(settings.alpha), lhs, rhs, out,
-                               workspace);
+  if (int64_t odd = oddRowsOf(lhs)) {
+    int64_t whole = lhs.sizes[0] - odd;
+    for (auto [first, count] : {std::pair(int64_t{0}, whole), std::pair(whole, odd)})
+      multiplyAndAdd(device, settings, rowsOf(lhs, first, count), rhs, rowsOf(addend, first, count),
+                     rowsOf(out, first, count), workspace);
+    return;
+  }
+  Product<Factor, Out> product(device, settings.tf32, static_cast<float>(settings.alpha), lhs, rhs,
+                               out, workspace);
   if (addend.data && addend.data != out.data) {
     if (product.tryAdding(addend))
       return;
@@ -353,7 +382,7 @@ void multiplyAndAdd(Device &device, const runtime::Matmul &settings, const View<
   void gemm(Device &device, float alpha, const View<const Factor> &lhs,                            \
             const View<const Factor> &rhs, float beta, const View<Out> &out,                       \
             Workspace workspace) {                                                                 \
-    Product<Factor, Out>(device, alpha, lhs, rhs, out, workspace).accumulate(beta);                \
+    Product<Factor, Out>(device, false, alpha, lhs, rhs, out, workspace).accumulate(beta);         \
   }                                                                                                \
   void matmul(Device &device, const runtime::Matmul &settings, const View<const Factor> &lhs,      \
               const View<const Factor> &rhs, const View<const Out> &addend, const View<Out> &out,  \

@@ -39,10 +39,13 @@ __global__ void expandKernel(const FaultRecord *record, Source source, T *tile,
   const int8_t *codes = source.codes + row * source.codesStride + column * Bits / 8;
   float scale = source.scales[row * source.scalesStrides[0] +
                               column / runtime::quantizationBlock * source.scalesStrides[1]];
+  // One load takes the codes of the whole pack.
+  using Word = std::conditional_t<Bits == 8, uint32_t, uint16_t>;
+  Word word = packAt<const Word>(codes);
   Pack<T> pack;
   BERTH_UNROLL
   for (int part = 0; part < partsPerPack; ++part) {
-    int8_t byte = codes[part * Bits / 8];
+    auto byte = static_cast<int8_t>(word >> (part * Bits / 8 * 8));
     float level =
         Bits == 8 ? static_cast<float>(byte) : nf4Levels.of[(byte >> (part % 2 == 0 ? 4 : 0)) & 15];
     pack.parts[part] = narrow<T>(level * scale);

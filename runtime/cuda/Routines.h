@@ -21,8 +21,8 @@ void matmul(Device &device, const runtime::Matmul &settings, const View<const Bf
             const View<const Bf16> &rhs, const View<const Bf16> &addend, const View<Bf16> &out,
             Workspace workspace);
 
-/// An eighth of the workspace (at least 16 KiB) goes to cuBLAS. The rest holds as many rows of
-/// scores as fit, and one is enough.
+/// Unless cuDNN takes it, an eighth of the workspace (at least 16 KiB) goes to cuBLAS. The rest
+/// holds as many rows of scores as fit, and one is enough.
 template <typename Element, typename Mask>
 void attention(Device &device, const runtime::Attention &settings, const View<const Element> &query,
                const View<const Element> &key, const View<const Element> &value,
@@ -47,17 +47,21 @@ void quantizedMatmul(Device &device, const runtime::QuantizedMatmul &settings,
                      const View<const float> &scales, const View<const Out> &addend,
                      const View<Out> &out, Workspace workspace);
 
-/// Convolutions divide their workspace like `attention`. A row holds one window of the image.
-void convolution(Device &device, const runtime::Window &window, const View<const float> &input,
-                 const View<const float> &weight, const View<const float> &addend,
-                 const View<float> &out, Workspace workspace);
+/// A convolution's workspace starts with room for its weight in f32. The rest is cuDNN's, or is
+/// divided like that of `attention`, where a row holds one window of the image in f32.
+template <typename T>
+void convolution(Device &device, const runtime::Window &window, const View<const T> &input,
+                 const View<const T> &weight, const View<const T> &noAddend, const View<T> &out,
+                 Workspace workspace);
+template <typename T>
 void convolutionInputGradient(Device &device, const runtime::Window &window,
-                              const View<const float> &dOut, const View<const float> &weight,
-                              const View<const float> &addend, const View<float> &dInput,
+                              const View<const T> &dOut, const View<const T> &weight,
+                              const View<const T> &noAddend, const View<T> &dInput,
                               Workspace workspace);
+template <typename T>
 void convolutionWeightGradient(Device &device, const runtime::Window &window,
-                               const View<const float> &input, const View<const float> &dOut,
-                               const View<const float> &addend, const View<float> &dWeight,
+                               const View<const T> &input, const View<const T> &dOut,
+                               const View<const T> &noAddend, const View<T> &dWeight,
                                Workspace workspace);
 
 void maxPool(Device &device, const runtime::Window &window, const View<const float> &input,

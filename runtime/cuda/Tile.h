@@ -16,6 +16,15 @@ inline constexpr unsigned wholeWarp = 0xffffffffU;
 /// What neighbouring threads take. Accesses coalesce when that is what neighbours in memory.
 enum class Adjacent : uint8_t { Lanes, Rows };
 
+/// All of a kernel's reductions of one size share this. Sizes are powers of two, so together they
+/// take less than twice the largest, however many there are.
+template <size_t Bytes>
+__device__ __forceinline__ void *sharedScratch() {
+  static_assert(2 * Bytes <= 48 << 10, "ptxas allows a kernel 48 KiB of static shared memory");
+  __shared__ uint64_t words[(Bytes + 7) / 8];
+  return words;
+}
+
 /// A block that works on `Rows` rows at once, with `Width` threads for each. Every thread of the
 /// block must reach each `reduce`, even if its row is past the end.
 template <int Rows, int Width, Adjacent Order = Adjacent::Lanes>
@@ -55,7 +64,8 @@ public:
     if constexpr (spansWarps) {
       constexpr int lanesPerPart = laneStep < threadsPerWarp ? threadsPerWarp / laneStep : 1;
       constexpr int partsPerRow = Width / lanesPerPart;
-      __shared__ T parts[partsPerRow][Count][Rows];
+      auto *parts =
+          static_cast<T(*)[Count][Rows]>(sharedScratch<sizeof(T[partsPerRow][Count][Rows])>());
       if (lane() % lanesPerPart == 0) {
         BERTH_UNROLL
         for (int i = 0; i < Count; ++i)

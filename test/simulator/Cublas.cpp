@@ -97,6 +97,8 @@ cublasStatus_t cublasGemmBatchedEx(cublasHandle_t handle, cublasOperation_t tran
   for (const auto *table : {a, b, static_cast<const void *const *>(c)}) {
     const auto *begin = reinterpret_cast<const char *>(table);
     size_t bytes = batchCount * sizeof(void *);
+    if (reinterpret_cast<uintptr_t>(begin) % 16 != 0)
+      return reject(CUBLAS_STATUS_INVALID_VALUE, "a table of addresses is not aligned to 16 bytes");
     if (!isDeviceRange(begin, bytes) ||
         (begin < product.workspace + product.workspaceBytes && product.workspace < begin + bytes))
       return reject(CUBLAS_STATUS_INVALID_VALUE,

@@ -86,6 +86,8 @@ cublasStatus_t cublasLtMatmul(cublasLtHandle_t, cublasLtMatmulDesc_t operation, 
   if (workspaceBytes < algo->needs.workspaceBytes || !isWorkspace(workspace, workspaceBytes))
     return reject(CUBLAS_STATUS_INVALID_VALUE,
                   "the workspace is misaligned, or smaller than the algorithm needs");
+  if (!machine().keepsPromises)
+    return reject(CUBLAS_STATUS_NOT_SUPPORTED, "the algorithm does not work after all");
   const void *addresses[] = {a, b, c, d};
   for (size_t i = 0; i < std::size(addresses); ++i)
     if (reinterpret_cast<uintptr_t>(addresses[i]) % algo->needs.alignments[i] != 0)

@@ -16,6 +16,10 @@
 
 dim3 threadIdx, blockIdx, blockDim, gridDim;
 
+// The linker gives the bounds of the section that holds all shared memory.
+[[gnu::weak, gnu::visibility("hidden")]] extern char sharedBegin[] asm("__start_berth_shared");
+[[gnu::weak, gnu::visibility("hidden")]] extern char sharedEnd[] asm("__stop_berth_shared");
+
 namespace berth::simulator {
 namespace {
 
@@ -49,6 +53,18 @@ dim3 unflatten(uint64_t number, dim3 extent) {
   return {static_cast<unsigned>(number % extent.x),
           static_cast<unsigned>(number / extent.x % extent.y),
           static_cast<unsigned>(number / extent.x / extent.y)};
+}
+
+/// The bytes of shared memory that were written, in whole words. Poisons them again.
+size_t takeSharedBytes() {
+  constexpr uint32_t fresh = ~0U;
+  size_t bytes = 0;
+  for (char *word = sharedBegin; sharedEnd - word >= 4; word += sizeof fresh)
+    if (std::memcmp(word, &fresh, sizeof fresh) != 0) {
+      bytes += sizeof fresh;
+      std::memcpy(word, &fresh, sizeof fresh);
+    }
+  return bytes;
 }
 
 class Executor {
@@ -89,7 +105,8 @@ Outcome Executor::run(const Launch &kernel) {
     fibers.clear();
     fresh.clear();
   }
-  launch = &kernel;
+  if (!std::exchange(launch, &kernel))
+    takeSharedBytes();
   gridDim = kernel.grid;
   blockDim = kernel.block;
   random.seed(machine().orderSeed++);
@@ -110,6 +127,8 @@ Outcome Executor::run(const Launch &kernel) {
     if (Outcome outcome = runBlock(); outcome.error != cudaSuccess)
       return outcome;
   }
+  if (takeSharedBytes() > 48 << 10)
+    return {cudaErrorLaunchFailure, "a kernel has at most 48 KiB of static shared memory"};
   return {};
 }
 

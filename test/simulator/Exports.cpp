@@ -14,4 +14,8 @@ extern "C" int berthSimulatorCopy(void *destination, const void *source, size_t 
 
 extern "C" long berthSimulatorGraphLaunches() { return berth::simulator::machine().graphLaunches; }
 
+extern "C" long berthSimulatorCapturedNodes() { return berth::simulator::machine().capturedNodes; }
+extern "C" size_t berthSimulatorFreeBytes() { return berth::simulator::freeBytes(); }
+extern "C" long berthSimulatorCudnnCalls() { return berth::simulator::machine().cudnnCalls; }
+
 #pragma GCC visibility pop

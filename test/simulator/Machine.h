@@ -19,7 +19,8 @@ struct Machine {
   size_t libraryBytes = 0;   ///< The free memory that creating a library's handle takes.
   bool hasCode = true;       ///< Whether kernels were built for this GPU, which is an sm_90.
   bool hasAlgorithms = true; ///< Whether the libraries' heuristics find any.
-  bool keepsPromises = true; ///< Whether what cuDNN's heuristics find then runs.
+  bool keepsPromises = true; ///< Whether what they find then runs.
+  size_t cudnnVersion = 91900;
   /// Chooses the order of blocks, warps and lanes, and moves on with each launch.
   uint64_t orderSeed = 0;
 
@@ -27,6 +28,7 @@ struct Machine {
   int64_t waits = 0;
   int64_t captures = 0;
   int64_t graphLaunches = 0;
+  int64_t capturedNodes = 0;
   int64_t finishedWork = 0; ///< Kernels, products, copies and fills.
   int64_t blasCalls = 0;
   int64_t cudnnCalls = 0;

@@ -15,6 +15,9 @@ using namespace berth::simulator;
 
 namespace {
 
+/// CUDA has no such limit. Berth's manual promises it.
+constexpr size_t mostNodes = size_t{1} << 15;
+
 /// Some work, or the recording of an event.
 struct Node {
   Work work;
@@ -315,7 +318,13 @@ cudaError_t cudaStreamEndCapture(cudaStream_t stream, cudaGraph_t *graph) {
   if (std::exchange(stream->invalidated, false))
     return reject(cudaErrorStreamCaptureInvalidated, "an earlier error has spoiled the capture");
   ++machine().captures;
+  machine().capturedNodes += std::ssize(captured->nodes);
   *graph = new CUgraph_st(std::move(*captured));
+  return standingError();
+}
+
+cudaError_t cudaGraphGetNodes(cudaGraph_t graph, std::nullptr_t, size_t *count) {
+  *count = graph->nodes.size();
   return standingError();
 }
 
@@ -326,6 +335,8 @@ cudaError_t cudaGraphDestroy(cudaGraph_t graph) {
 
 cudaError_t cudaGraphInstantiate(cudaGraphExec_t *executable, cudaGraph_t graph,
                                  unsigned long long /*flags*/) {
+  if (graph->nodes.size() > mostNodes)
+    return reject(cudaErrorMemoryAllocation, "so many nodes take too much memory outside the plan");
   ++machine().allocations;
   *executable = new CUgraphExec_st{graph->nodes};
   return standingError();

@@ -277,9 +277,13 @@ constexpr Flag flags[] = {
      [](StringRef text,
         Arguments &a) { return storeCount(text, a.plan.target.threads, maxThreads); }},
     {"--arch", "NAME", modelCommands, false,
-     "To build for, such as x86-64-v3 or sm_90 (default: native)",
+     "To plan and build for, such as x86-64-v3 or sm_90 (default: native)",
      "an architecture such as native, x86-64-v3 or sm_90",
-     [](StringRef text, Arguments &a) { return isValidArch(a.project.arch = text); }},
+     [](StringRef text, Arguments &a) {
+       if (StringRef digits = text; digits.consume_front("sm_") || digits.consume_front("compute_"))
+         digits.consumeInteger(10, a.plan.target.capability);
+       return isValidArch(a.project.arch = text);
+     }},
 };
 
 auto flagsOf(Command command) {

@@ -7,7 +7,7 @@
 #include "compiler/emit/OutputFolder.h"
 #include "runtime/Cores.h"
 #include "tools/berth/BuildCache.h"
-#include "tools/berth/Compiler.h"
+#include "tools/berth/CudaToolkit.h"
 #include "tools/berth/Errors.h"
 
 #include "llvm/ADT/ScopeExit.h"
@@ -75,12 +75,12 @@ llvm::Error runInParallel(size_t count, llvm::function_ref<llvm::Error(size_t)> 
 
 class Builder {
 public:
-  Builder(const Project &project, BuildCache cache, Compiler cpp, std::optional<Compiler> cuda)
+  Builder(const Project &project, BuildCache cache, Compiler cpp, std::optional<CudaToolkit> cuda)
       : project(project), cache(std::move(cache)), cpp(std::move(cpp)), cuda(std::move(cuda)) {}
 
   llvm::Expected<std::string> build() {
     if (project.mayUseCudnn)
-      findCudnn();
+      cuda->addCudnn();
     std::string inputs = hashHeaders(project.commonRuntime, "");
     addObjects(project.commonRuntime, Project::portableFlags(), inputs);
     if (project.options.arch == "native")
@@ -104,35 +104,20 @@ private:
     std::string name; ///< In the cache.
   };
 
-  /// Without it, convolutions use Berth's own kernels.
-  void findCudnn() {
-    std::vector<std::string> compiling = {"-DBERTH_CUDNN"};
-    std::vector<std::string> linking = {"-l:libcudnn.so.9"};
-    if (std::string root = StringRef(std::getenv("CUDNN_ROOT")).str(); !root.empty()) {
-      compiling.push_back("-I" + root + "/include");
-      llvm::append_values(linking, "-L" + root + "/lib", "-Xlinker=-rpath=" + root + "/lib");
-    }
-    std::vector<std::string> probe = compiling;
-    llvm::append_values(probe, "-E", "-include", "cudnn_graph.h", "-x", "c++", "/dev/null");
-    if (llvm::errorToBool(cuda->run(probe)))
-      return;
-    cudnnFlags = std::move(compiling);
-    cudnnLibrary = std::move(linking);
-  }
-
   /// `inputs` stands for all else that the objects depend on.
   void addObjects(llvm::ArrayRef<SourceFile> files, const std::vector<std::string> &cppFlags,
                   const std::string &inputs) {
     for (const SourceFile &file : files) {
       if (!file.isCpp() && !file.isCuda())
         continue;
-      const Compiler &compiler = file.isCuda() ? *cuda : cpp;
+      bool needsNvcc = file.isCuda() || file.readsCudnn();
+      const Compiler &compiler = needsNvcc ? cuda->nvcc : cpp;
       std::vector<std::string> flags = file.isCuda() ? project.cudaFlags() : cppFlags;
+      if (file.readsCudnn())
+        flags = cuda->cudnnFlags;
       flags.emplace_back("-std=c++20");
-      if (file.goesWithCudnn())
-        llvm::append_range(flags, cudnnFlags);
       for (std::string flag : {"-fPIC", "-fvisibility=hidden"})
-        flags.push_back(file.isCuda() ? "-Xcompiler=" + flag : flag);
+        flags.push_back(needsNvcc ? "-Xcompiler=" + flag : flag);
       std::string key = hashTexts({compiler.identity(), llvm::join(flags, " "), inputs, file.text});
       objects.push_back({&file, &compiler, std::move(flags), key + ".o"});
     }
@@ -142,17 +127,10 @@ private:
     std::vector<std::string> arguments = {"-shared"};
     for (const Object &object : objects)
       arguments.push_back(cache.pathOf(object.name));
-    if (!cuda) {
+    if (cuda)
+      llvm::append_range(arguments, cuda->linkFlags);
+    else
       arguments.emplace_back("-pthread");
-      return arguments;
-    }
-    llvm::append_values(arguments, "-lcublas", "-lcublasLt");
-    llvm::append_range(arguments, cudnnLibrary);
-    // The toolkit's libraries are seldom where the loader looks.
-    std::error_code error;
-    auto toolkit = std::filesystem::canonical(cuda->program(), error).parent_path().parent_path();
-    if (std::filesystem::is_directory(toolkit / "lib64", error))
-      arguments.push_back("-Xlinker=-rpath=" + (toolkit / "lib64").string());
     return arguments;
   }
 
@@ -178,7 +156,7 @@ private:
     progress.show("linking");
     std::vector<std::string> arguments = linkArguments();
     llvm::append_values(arguments, "-o", library.str());
-    return (cuda ? *cuda : cpp).run(arguments);
+    return (cuda ? cuda->nvcc : cpp).run(arguments);
   }
 
   llvm::Error compile(const Object &object, const std::string &sources) const {
@@ -219,10 +197,8 @@ private:
   const Project &project;
   BuildCache cache;
   Compiler cpp;
-  std::optional<Compiler> cuda;
+  std::optional<CudaToolkit> cuda;
   std::string hardware;
-  std::vector<std::string> cudnnFlags;
-  std::vector<std::string> cudnnLibrary;
   std::vector<Object> objects;
 };
 
@@ -235,9 +211,9 @@ llvm::Expected<std::string> buildLibrary(const Project &project) {
   llvm::Expected<Compiler> cpp = Compiler::find("CXX", {"clang++-22", "c++", "clang++"});
   if (!cpp)
     return cpp.takeError();
-  std::optional<Compiler> cuda;
+  std::optional<CudaToolkit> cuda;
   if (project.target == TargetKind::Cuda)
-    if (auto error = Compiler::find("CUDACXX", {"nvcc", "/usr/local/cuda/bin/nvcc"}).moveInto(cuda))
+    if (auto error = CudaToolkit::find().moveInto(cuda))
       return error;
   return Builder(project, std::move(*cache), std::move(*cpp), std::move(cuda)).build();
 }

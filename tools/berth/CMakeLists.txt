@@ -1,6 +1,7 @@
 berth_executable(berth
-  Arguments.cpp BufferTable.cpp Build.cpp BuildCache.cpp Compiler.cpp DataSet.cpp Hyperparameters.cpp
-  Interrupts.cpp LoadedModel.cpp Main.cpp Outputs.cpp Pack.cpp Plan.cpp StepLog.cpp Train.cpp
+  Arguments.cpp BufferTable.cpp Build.cpp BuildCache.cpp Compiler.cpp CudaToolkit.cpp DataSet.cpp
+  Hyperparameters.cpp Interrupts.cpp LoadedModel.cpp Main.cpp OlderGlibc.cpp Outputs.cpp Pack.cpp
+  Plan.cpp StepLog.cpp Train.cpp
   LINK BerthCompiler BerthRuntime ${CMAKE_DL_LIBS})
 set_property(SOURCE Main.cpp PROPERTY COMPILE_DEFINITIONS BERTH_VERSION="${PROJECT_VERSION}")
 

@@ -34,14 +34,15 @@ std::optional<std::string> findProgram(StringRef name) {
 
 } // namespace
 
-llvm::Expected<Compiler> Compiler::find(const char *variable, llvm::ArrayRef<StringRef> programs) {
+llvm::Expected<Compiler> Compiler::find(const char *variable, llvm::ArrayRef<StringRef> programs,
+                                        StringRef remedy) {
   Compiler compiler;
   compiler.command = splitCommand(std::getenv(variable));
   if (compiler.command.empty()) {
     const StringRef *found = llvm::find_if(programs, findProgram);
     if (found == programs.end())
-      return makeError("cannot find a compiler ({0}); install one, or name it in {1}",
-                       llvm::join(programs, ", "), variable);
+      return makeError("cannot find a compiler ({0}); {1}, or name it in {2}",
+                       llvm::join(programs, ", "), remedy, variable);
     compiler.command.push_back(found->str());
   }
   std::optional<std::string> path = findProgram(compiler.program());

@@ -14,7 +14,8 @@ class Compiler {
 public:
   /// The command in the environment's `variable`, or else the first of `programs` that exists.
   static llvm::Expected<Compiler> find(const char *variable,
-                                       llvm::ArrayRef<llvm::StringRef> programs);
+                                       llvm::ArrayRef<llvm::StringRef> programs,
+                                       llvm::StringRef remedy = "install one");
 
   /// Its output is shown only if it fails. Threads may call this at once.
   llvm::Error run(llvm::ArrayRef<std::string> arguments) const {

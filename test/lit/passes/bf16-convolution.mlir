@@ -1,24 +1,27 @@
-// RUN: berth-opt %s --split-input-file --widen-bf16 --simplify=expand-layers --bind-entries \
-// RUN:   --form-kernels=target=cuda | FileCheck %s
+// RUN: berth-opt %s --widen-bf16=target=cuda --simplify=expand-layers \
+// RUN:   --fold-into-routines=target=cuda | FileCheck %s --check-prefix=GPU
+// RUN: berth-opt %s --widen-bf16 --simplify=expand-layers --fold-into-routines \
+// RUN:   | FileCheck %s --check-prefix=CPU
 
-// The routine may use TF32 only where that rounds nothing.
-// CHECK:       plan.routine
-// CHECK-SAME:  wereBf16
-// CHECK-LABEL: func.func @widened
-func.func @widened(%x: tensor<1x2x8xbf16>, %w: tensor<4x2x3xbf16>) -> tensor<1x4x6xbf16>
+// GPU-LABEL: func.func @half
+// GPU-NOT:   graph.cast
+// GPU:       graph.convolution_forward {{.*}} to tensor<1x1x6x4xbf16>
+// CPU-LABEL: func.func @half
+// CPU:       graph.convolution_forward {{.*}} to tensor<1x1x6x4xf32>
+func.func @half(%x: tensor<1x2x8xbf16>, %w: tensor<4x2x3xbf16>) -> tensor<1x4x6xbf16>
     attributes {graph.entry = "evaluate"} {
   %y = graph.convolution %x, %w : tensor<1x2x8xbf16>, tensor<4x2x3xbf16>
   return %y : tensor<1x4x6xbf16>
 }
 
-// -----
-
-// CHECK-NOT:   wereBf16
-// CHECK-LABEL: func.func @half_widened
-// CHECK-NOT:   wereBf16
-func.func @half_widened(%x: tensor<1x2x8xbf16>, %w: tensor<4x2x3xf32>) -> tensor<1x4x6xf32>
-    attributes {graph.entry = "evaluate"} {
-  %wide = graph.cast %x : tensor<1x2x8xbf16> to tensor<1x2x8xf32>
-  %y = graph.convolution %wide, %w : tensor<1x2x8xf32>, tensor<4x2x3xf32>
-  return %y : tensor<1x4x6xf32>
+// Only the CPU's routine takes an addend.
+// GPU-LABEL: func.func @biased
+// GPU:       graph.add
+// CPU-LABEL: func.func @biased
+// CPU-NOT:   graph.add
+func.func @biased(%x: tensor<1x2x8xf32>, %w: tensor<4x2x3xf32>, %b: tensor<4x1xf32>)
+    -> tensor<1x4x6xf32> attributes {graph.entry = "evaluate"} {
+  %y = graph.convolution %x, %w : tensor<1x2x8xf32>, tensor<4x2x3xf32>
+  %z = graph.add %y, %b : tensor<1x4x6xf32>, tensor<4x1xf32>
+  return %z : tensor<1x4x6xf32>
 }

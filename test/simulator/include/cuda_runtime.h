@@ -22,8 +22,16 @@
 #define __host__
 #define __forceinline__ inline
 #define __launch_bounds__(...)
-// Blocks run one after another, so they can share one copy.
+// Blocks run one after another, so they can share one copy. In a section of its own, the simulator
+// sees how much a kernel uses. GCC cannot put a template's there, nor AddressSanitizer watch it.
+#ifdef __clang__
+#if !__has_feature(address_sanitizer)
+#define __shared__ static __attribute__((section("berth_shared")))
+#endif
+#endif
+#ifndef __shared__
 #define __shared__ static
+#endif
 
 enum cudaError_t {
   cudaSuccess = 0,
@@ -117,6 +125,7 @@ cudaError_t cudaEventSynchronize(cudaEvent_t event);
 cudaError_t cudaEventElapsedTime(float *milliseconds, cudaEvent_t start, cudaEvent_t end);
 cudaError_t cudaStreamBeginCapture(cudaStream_t stream, cudaStreamCaptureMode mode);
 cudaError_t cudaStreamEndCapture(cudaStream_t stream, cudaGraph_t *graph);
+cudaError_t cudaGraphGetNodes(cudaGraph_t graph, std::nullptr_t nodes, size_t *count);
 cudaError_t cudaGraphDestroy(cudaGraph_t graph);
 cudaError_t cudaGraphInstantiate(cudaGraphExec_t *executable, cudaGraph_t graph,
                                  unsigned long long flags);

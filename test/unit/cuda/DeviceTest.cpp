@@ -166,11 +166,26 @@ TEST_F(DeviceTest, AGraphThatCannotBeUpdatedIsReplaced) {
 
 TEST_F(DeviceTest, AVeryLongTableIsLaunchedCallByCall) {
   open();
-  std::vector<Call> calls(Device::mostCallsInGraph + 1, step[0]);
+  std::vector<Call> calls(Device::mostNodesInGraph + 1, step[0]);
   ASSERT_TRUE(device->prepare(calls, 0).ok());
   ASSERT_TRUE(device->run(calls).ok());
   EXPECT_EQ(machine().captures, 0);
   EXPECT_EQ(count(), std::ssize(calls));
+}
+
+TEST_F(DeviceTest, SoIsOneCallThatStartsVeryManyKernels) {
+  open();
+  void *inner = &step[0];
+  Call many = {[](runtime::Device &gpu, void *const *arguments) {
+                 const Call &call = *static_cast<const Call *>(arguments[0]);
+                 for (size_t i = 0; i <= Device::mostNodesInGraph; ++i)
+                   call.kernel(gpu, call.arguments);
+               },
+               &inner};
+  ASSERT_STREQ(device->prepare({&many, 1}, 0).message(), "");
+  ASSERT_TRUE(device->run({&many, 1}).ok());
+  EXPECT_EQ(machine().graphLaunches, 0);
+  EXPECT_EQ(count(), Device::mostNodesInGraph + 1);
 }
 
 TEST_F(DeviceTest, TheFirstBadIndexGatesAllWorkUntilItIsReported) {

@@ -118,6 +118,7 @@ TEST_F(GraphTest, EachEntryIsOneGraphThatIsCapturedAtCreation) {
 TEST_F(GraphTest, TheHostWaitsForChecksAndNothingElse) {
   create();
   write("term", 4);
+  cudaStreamSynchronize(nullptr);
   machine().finishedWork = 0;
   run("checked");
   EXPECT_EQ(machine().finishedWork, 3); // The check's two kernels, and its report.
@@ -160,6 +161,24 @@ TEST_F(GraphTest, BoundStorageMustSuitVectorAccesses) {
   create(BERTH_ROLE_INPUT);
   EXPECT_EQ(berth_model_bind(model, "term", spare + 1, 8), BERTH_INVALID_ARGUMENT);
   EXPECT_THAT(berth_last_error(), testing::HasSubstr("aligned to 16 bytes"));
+}
+
+TEST_F(GraphTest, BoundStorageMustBeOnTheGpu) {
+  create(BERTH_ROLE_INPUT);
+  alignas(16) int64_t onHost = 0;
+  EXPECT_EQ(berth_model_bind(model, "term", &onHost, 8), BERTH_INVALID_ARGUMENT);
+  EXPECT_THAT(berth_last_error(), testing::HasSubstr("is not on the GPU"));
+}
+
+TEST_F(GraphTest, WritingANumberDoesNotWaitAndKeepsItsTurn) {
+  create();
+  int64_t waits = machine().waits;
+  write("total", 3);
+  run("doubled");
+  write("term", 2);
+  EXPECT_EQ(machine().waits, waits);
+  run("checked");
+  EXPECT_EQ(total(), 8);
 }
 
 TEST_F(GraphTest, CopiesWithinTheDeviceDoNotWait) {

@@ -1,88 +1,10 @@
 // The CUDA routines in the simulator, against double-precision references.
 
-#include "runtime/cuda/Routines.h"
-
-#include "runtime/cuda/Cudnn.h"
-#include "test/simulator/Machine.h"
-#include "test/unit/support/Halves.h"
-#include "test/unit/support/References.h"
+#include "test/unit/cuda/RoutineTest.h"
 #include "test/unit/support/Windows.h"
-
-#include <gmock/gmock.h>
 
 namespace berth::cuda {
 namespace {
-
-using namespace berth::test;
-using testing::HasSubstr;
-using Floats = HostTensor<float>;
-
-constexpr double tolerance = 2e-6;
-constexpr size_t blasBytes = 16 << 10;
-
-/// Gives each tensor an allocation of its own, so that the simulator sees any overrun.
-class RoutineTest : public testing::Test {
-protected:
-  void SetUp() override {
-    simulator::reset();
-    cudaStreamCreate(&stream);
-    device = std::make_unique<Device>(runtime::DeviceOptions{.stream = stream});
-    ASSERT_TRUE(device->open().ok());
-  }
-  void TearDown() override {
-    device.reset();
-    cudaStreamDestroy(stream);
-  }
-
-  static Workspace allocate(size_t bytes) {
-    Workspace workspace{.bytes = bytes};
-    EXPECT_EQ(cudaMalloc(&workspace.data, bytes), cudaSuccess);
-    return workspace;
-  }
-
-  template <typename T>
-  static View<T> poisoned(const HostTensor<T> &layout) {
-    return layout.viewOf(static_cast<T *>(allocate(layout.storage.size() * sizeof(T)).data));
-  }
-
-  template <typename T>
-  View<const T> upload(const HostTensor<T> &tensor) {
-    if (!tensor)
-      return {};
-    T *copy = poisoned(tensor).data - tensor.offset;
-    EXPECT_TRUE(
-        device->copyFromHost(copy, &tensor.storage[0], tensor.storage.size() * sizeof(T)).ok());
-    return tensor.viewOf(static_cast<const T *>(copy));
-  }
-
-  template <typename T>
-  HostTensor<T> download(const View<T> &dense) {
-    HostTensor<T> tensor(Shape(dense.sizes, dense.sizes + dense.rank),
-                         Shape(dense.strides, dense.strides + dense.rank));
-    size_t bytes = tensor.storage.size() * sizeof(T);
-    EXPECT_STREQ(device->copyToHost(&tensor.storage[0], dense.data, bytes).message(), "");
-    return tensor;
-  }
-
-  /// Captures and runs `routine` as a step's only call, and returns the error message.
-  std::string run(std::function<void()> routine) {
-    void *argument = &routine;
-    runtime::Call call{[](runtime::Device &, void *const *arguments) {
-                         (*static_cast<std::function<void()> *>(arguments[0]))();
-                       },
-                       &argument};
-    runtime::Status status = device->prepare({&call, 1}, 1);
-    return (status.ok() ? device->run({&call, 1}) : status).message();
-  }
-
-  Floats floats(const Shape &sizes, const Shape &strides = {}) {
-    return Floats(sizes, strides).randomize(random);
-  }
-
-  cudaStream_t stream = nullptr;
-  std::unique_ptr<Device> device;
-  std::mt19937 random;
-};
 
 class MatmulTest : public RoutineTest {
 protected:
@@ -95,6 +17,7 @@ protected:
     View<float> out =
         inPlace ? addend.viewOf(const_cast<float *>(in[2].data)) : poisoned(Floats(expected.sizes));
     Workspace workspace = allocate(workspaceBytes);
+    cudaStreamSynchronize(stream);
     simulator::machine().finishedWork = 0;
     ASSERT_EQ(run([&] { matmul(*device, settings, in[0], in[1], in[2], out, workspace); }), "");
     Floats actual = download(out);
@@ -151,6 +74,19 @@ TEST_F(MatmulTest, CopiesTheAddendIfNoAlgorithmAddsIt) {
     check(floats({5, 7}), floats({7, 8}), floats({5, 8}, addend));
     EXPECT_EQ(launches, 2);
   }
+}
+
+TEST_F(MatmulTest, CopiesTheAddendIfTheAlgorithmThatWasFoundDoesNotRun) {
+  simulator::machine().keepsPromises = false;
+  check(floats({5, 7}), floats({7, 8}), floats({5, 8}, {0, 1}));
+  EXPECT_EQ(launches, 2);
+}
+
+TEST_F(MatmulTest, GivesTheOddRowsOfAPaddedTransposeACallOfTheirOwn) {
+  check(floats({131, 7}, {1, 132}), floats({7, 8}), floats({131, 8}), /*inPlace=*/true);
+  EXPECT_EQ(launches, 2);
+  check(floats({131, 7}, {1, 131}), floats({7, 8}));
+  EXPECT_EQ(launches, 1);
 }
 
 TEST_F(MatmulTest, ListsBatchesThatInterleaveIfTheyAreAligned) {
@@ -329,7 +265,7 @@ TEST_F(AttentionTest, SkipsTheBlocksThatCausalityHides) {
   settings.causal = true;
   check();
   // Forward has a product over each kind of feature; backward has three over 5, and two over 3.
-  int64_t scores = 128 * 128 + 128 * 256 + 44 * 300;
+  int64_t scores = 256 * 256 + 44 * 300;
   EXPECT_EQ(simulator::machine().multiplyAdds, scores * (5 + 3 + 3 * 5 + 2 * 3));
 }
 
@@ -401,112 +337,6 @@ TEST_F(RoutineTest, CheckIndexCountsPositionsInRowMajorOrder) {
   std::optional<runtime::IndexFault> fault;
   ASSERT_TRUE(device->finish(fault).ok());
   EXPECT_THAT(fault, testing::Optional(testing::FieldsAre(0, 2 * 30 + 29, 5, 0, 5)));
-}
-
-class ConvolutionTest : public RoutineTest {
-protected:
-  void check(const Geometry &shape, size_t workspaceBytes) {
-    SCOPED_TRACE(shape.describe());
-    Floats input = floats(shape.image);
-    Floats weight = floats(shape.weight());
-    Floats dOut = floats(shape.features());
-    Convolved exact(shape, input, weight, dOut);
-    Workspace workspace = allocate(workspaceBytes);
-    auto expect = [&](auto routine, const Floats &lhs, const Floats &rhs, const Exact &product) {
-      for (const Floats &addend : {Floats(), floats(product.sizes, {0, 0, 0, 1})}) {
-        std::array in = {upload(lhs), upload(rhs), upload(addend)};
-        View<float> out = poisoned(Floats(product.sizes));
-        ASSERT_EQ(
-            run([&] { routine(*device, shape.window(), in[0], in[1], in[2], out, workspace); }),
-            "");
-        EXPECT_TRUE(matches(download(out), plus(product, addend), tolerance));
-      }
-    };
-    expect(convolution, input, weight, exact.out);
-    expect(convolutionInputGradient, dOut, weight, exact.dInput);
-    expect(convolutionWeightGradient, input, dOut, exact.dWeight);
-  }
-};
-
-TEST_F(ConvolutionTest, TakesEveryGeometryInOneBlockOfPatches) {
-  for (const Geometry &shape : convolutionCases())
-    check(shape, 16 * blasBytes);
-}
-
-TEST_F(ConvolutionTest, TakesBlocksThatEndWithinALineOrSpanSamples) {
-  for (const Geometry &shape : convolutionCases())
-    check(shape, blasBytes + 7 * shape.image[3] * shape.size[0] * shape.size[1] * sizeof(float));
-}
-
-TEST_F(ConvolutionTest, RefusesAWorkspaceWithoutRoomForOnePatch) {
-  Geometry shape = {.image = {1, 3, 3, 2}, .filters = 2, .size = {2, 2}};
-  std::array in = {upload(floats(shape.image)), upload(floats(shape.weight()))};
-  View<float> out = poisoned(Floats(shape.features()));
-  Workspace workspace = allocate(blasBytes);
-  EXPECT_THAT(run([&] { convolution(*device, shape.window(), in[0], in[1], {}, out, workspace); }),
-              HasSubstr("needs a workspace of 16416 bytes"));
-}
-
-class CudnnTest : public ConvolutionTest {
-protected:
-  void SetUp() override {
-    ConvolutionTest::SetUp();
-    open(/*allowsTf32=*/false);
-  }
-
-  void open(bool allowsTf32) {
-    std::unique_ptr<runtime::Device> made;
-    ASSERT_TRUE(createConvolvingDevice({.stream = stream, .allowsTf32 = allowsTf32}, made).ok());
-    device.reset(static_cast<Device *>(made.release()));
-  }
-
-  /// Of the six routines that `check` runs.
-  int64_t takenByCudnn(const Geometry &shape, size_t workspaceBytes = 16 * blasBytes) {
-    simulator::machine().cudnnCalls = 0;
-    check(shape, workspaceBytes);
-    return simulator::machine().cudnnCalls;
-  }
-
-  Geometry usual = {.image = {1, 4, 4, 32}, .filters = 32, .size = {3, 3}, .before = {1, 1}};
-};
-
-TEST_F(CudnnTest, TakesEveryWindowThatIsPaddedAlikeAtBothEnds) {
-  for (const Geometry &shape : convolutionCases()) {
-    bool isMatmul =
-        shape.size == Shape{1, 1} && shape.stride == Shape{1, 1} && shape.before == Shape{0, 0};
-    EXPECT_EQ(takenByCudnn(shape), isMatmul || shape.extra != 0 ? 0 : 6) << shape.describe();
-  }
-}
-
-TEST_F(CudnnTest, GivesWayUnlessTheWeightAndAnAlgorithmFit) {
-  size_t weightBytes = sizeof(float) * 32 * 32 * 3 * 3;
-  EXPECT_EQ(takenByCudnn(usual, weightBytes - 256), 0);
-  EXPECT_EQ(takenByCudnn(usual, weightBytes + 768), 0);
-  EXPECT_EQ(takenByCudnn(usual, weightBytes + 1024), 6);
-}
-
-TEST_F(CudnnTest, GivesWayWithoutADeterministicAlgorithm) {
-  simulator::machine().hasAlgorithms = false;
-  EXPECT_EQ(takenByCudnn(usual), 0);
-}
-
-TEST_F(CudnnTest, GivesWayIfItsChoiceDoesNotRun) {
-  simulator::machine().keepsPromises = false;
-  EXPECT_EQ(takenByCudnn(usual), 0);
-}
-
-TEST_F(CudnnTest, RoundsToTf32WhenAllowed) {
-  open(/*allowsTf32=*/true);
-  Floats input = floats(usual.image);
-  Floats weight = floats(usual.weight());
-  Convolved exact(usual, input, weight, floats(usual.features()));
-  std::array in = {upload(input), upload(weight)};
-  View<float> out = poisoned(Floats(usual.features()));
-  Workspace workspace = allocate(16 * blasBytes);
-  ASSERT_EQ(run([&] { convolution(*device, usual.window(), in[0], in[1], {}, out, workspace); }),
-            "");
-  EXPECT_FALSE(matches(download(out), exact.out, tolerance));
-  EXPECT_TRUE(matches(download(out), exact.out, 2e-3));
 }
 
 using PoolingTest = RoutineTest;

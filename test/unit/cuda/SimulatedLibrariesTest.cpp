@@ -3,7 +3,7 @@
 #include "test/simulator/Machine.h"
 
 #include <cublasLt.h>
-#include <cudnn.h>
+#include <cudnn_frontend.h>
 #include <gmock/gmock.h>
 
 #include <numeric>
@@ -109,10 +109,10 @@ TEST_F(CublasTest, ChecksATableOfAddressesAndWhatItHolds) {
   float one = 1;
   auto listed = [&](void *const *table) {
     return cublasGetStatusString(cublasGemmBatchedEx(
-        handle, CUBLAS_OP_N, CUBLAS_OP_N, 2, 2, 2, &one, table, CUDA_R_32F, 2, table + 1,
-        CUDA_R_32F, 2, &one, table + 2, CUDA_R_32F, 2, 1, compute, CUBLAS_GEMM_DEFAULT));
+        handle, CUBLAS_OP_N, CUBLAS_OP_N, 2, 2, 2, &one, table, CUDA_R_32F, 2, table + 2,
+        CUDA_R_32F, 2, &one, table + 4, CUDA_R_32F, 2, 1, compute, CUBLAS_GEMM_DEFAULT));
   };
-  void *addresses[] = {a, b, c};
+  alignas(16) void *addresses[] = {a, nullptr, b, nullptr, c};
   auto **table = reinterpret_cast<void **>(c + 64);
   auto outcome = [&] {
     cudaMemcpyAsync(static_cast<void *>(table), static_cast<void *>(addresses), sizeof addresses,
@@ -123,7 +123,8 @@ TEST_F(CublasTest, ChecksATableOfAddressesAndWhatItHolds) {
   EXPECT_THAT(listed(addresses), HasSubstr("must be device memory"));
   EXPECT_THAT(listed(reinterpret_cast<void **>(workspace)), HasSubstr("apart from the workspace"));
   EXPECT_EQ(outcome(), cudaSuccess);
-  addresses[1] = b + 1;
+  EXPECT_THAT(listed(table + 1), HasSubstr("not aligned to 16 bytes"));
+  addresses[2] = b + 1;
   EXPECT_EQ(outcome(), cudaErrorMisalignedAddress);
 }
 
@@ -168,45 +169,93 @@ TEST_F(CublasLtTest, RejectsAnAttributeOfTheWrongSize) {
             CUBLAS_STATUS_INVALID_VALUE);
 }
 
-using SimulatedCudnnTest = CublasTest;
+/// Each test plants one misuse in a convolution or an attention that is otherwise sound.
+class SimulatedCudnnTest : public CublasTest {
+protected:
+  using Type = cudnn_frontend::DataType_t;
+  using Note = cudnn_frontend::NumericalNote_t;
+  using Numbers = cudnn_frontend::graph::Numbers;
 
-TEST_F(SimulatedCudnnTest, RejectsEachMisuse) {
-  cudnnHandle_t cudnn = nullptr;
-  cudnnTensorDescriptor_t image = nullptr;
-  cudnnFilterDescriptor_t filter = nullptr;
-  cudnnConvolutionDescriptor_t operation = nullptr;
-  cudnnCreate(&cudnn);
-  cudnnCreateTensorDescriptor(&image);
-  cudnnCreateFilterDescriptor(&filter);
-  cudnnCreateConvolutionDescriptor(&operation);
-  cudnnSetTensor4dDescriptor(image, CUDNN_TENSOR_NHWC, CUDNN_DATA_FLOAT, 1, 2, 4, 4);
+  cudnn_frontend::graph::Tensor tensor(Type type, Numbers dim, Numbers stride) {
+    return graph.tensor({++count, type, std::move(dim), std::move(stride)});
+  }
 
-  constexpr int racy = 1;
-  constexpr int sound = 3;
-  auto convolve = [&](int padding, int algorithm, size_t bytes,
-                      cudnnTensorFormat_t format = CUDNN_TENSOR_NHWC) {
-    float one = 1;
-    cudnnSetFilter4dDescriptor(filter, CUDNN_DATA_FLOAT, format, 2, 2, 3, 3);
-    cudnnSetConvolution2dDescriptor(operation, padding, padding, 1, 1, 1, 1,
-                                    CUDNN_CROSS_CORRELATION, CUDNN_DATA_FLOAT);
-    return std::string(cudnnGetErrorString(cudnnConvolutionForward(
-        cudnn, &one, image, a, filter, b, operation,
-        static_cast<cudnnConvolutionFwdAlgo_t>(algorithm), workspace, bytes, &one, image, c)));
-  };
-  EXPECT_EQ(convolve(1, sound, 1024), "success");
-  EXPECT_THAT(convolve(0, sound, 1024), HasSubstr("do not agree"));
-  EXPECT_THAT(convolve(1, racy, 1024), HasSubstr("not deterministic"));
-  EXPECT_THAT(convolve(1, sound, 1023), HasSubstr("smaller than the algorithm needs"));
-  EXPECT_THAT(convolve(1, sound, 1024, CUDNN_TENSOR_NCHW), HasSubstr("channels last"));
+  void convolve(int64_t padding, const Numbers &filterStrides = {18, 1, 6, 2}) {
+    auto image = [&] { return tensor(Type::FLOAT, {1, 2, 4, 4}, {32, 1, 8, 2}); };
+    auto input = image();
+    auto result = graph.conv_fprop(input, tensor(Type::FLOAT, {2, 2, 3, 3}, filterStrides),
+                                   {{padding, padding}, {padding, padding}, {1, 1}, {1, 1}});
+    *result = *image();
+  }
+
+  void attend(int64_t features, bool keepsStatistics = true) {
+    auto rows = [&] { return tensor(Type::BFLOAT16, {1, 1, 2, features}, {32, 32, features, 1}); };
+    cudnn_frontend::graph::SDPA_attributes settings;
+    auto [out, statistics] =
+        graph.sdpa(rows(), rows(), rows(), settings.set_generate_stats(keepsStatistics));
+    *out = *rows();
+    *statistics = *tensor(Type::FLOAT, {1, 1, 2, 1}, {2, 2, 1, 1});
+  }
+
+  std::string objection() {
+    graph.set_io_data_type(Type::FLOAT).set_compute_data_type(Type::FLOAT);
+    graph.set_intermediate_data_type(Type::FLOAT).deselect_numeric_notes(unwanted);
+    std::unordered_map<int64_t, void *> addresses = {
+        {1, a}, {2, b}, {3, c}, {4, c + 32}, {5, c + 64}};
+    cudnnHandle_t cudnn = nullptr;
+    cudnnCreate(&cudnn);
+    std::string reason = graph.validate().message;
+    reason = reason.empty() ? graph.check_support().message : reason;
+    reason = reason.empty() ? graph.execute(cudnn, addresses, workspace).message : reason;
+    cudnnDestroy(cudnn);
+    EXPECT_EQ(cudaStreamSynchronize(nullptr) == cudaSuccess, reason.empty());
+    breakDown({});
+    graph = {};
+    count = 0;
+    return reason;
+  }
+
+  cudnn_frontend::graph::Graph graph;
+  int64_t count = 0;
+  std::vector<Note> unwanted = {Note::DOWN_CONVERT_INPUTS, Note::REDUCED_PRECISION_REDUCTION,
+                                Note::NONDETERMINISTIC};
+};
+
+TEST_F(SimulatedCudnnTest, RejectsEachMisuseOfAConvolution) {
+  convolve(1);
+  EXPECT_EQ(objection(), "");
+  convolve(0);
+  EXPECT_THAT(objection(), HasSubstr("do not agree"));
+  convolve(1, {18, 9, 3, 1});
+  EXPECT_THAT(objection(), HasSubstr("channels last"));
   ++c;
-  EXPECT_THAT(convolve(1, sound, 1024), HasSubstr("misaligned"));
+  convolve(1);
+  EXPECT_THAT(objection(), HasSubstr("misaligned"));
   c = workspace;
-  EXPECT_THAT(convolve(1, sound, 1024), HasSubstr("overlaps the workspace"));
+  convolve(1);
+  EXPECT_THAT(objection(), HasSubstr("overlaps the workspace"));
+  unwanted.pop_back();
+  convolve(1);
+  EXPECT_THAT(objection(), HasSubstr("not deterministic"));
+}
 
-  cudnnDestroyConvolutionDescriptor(operation);
-  cudnnDestroyFilterDescriptor(filter);
-  cudnnDestroyTensorDescriptor(image);
-  cudnnDestroy(cudnn);
+TEST_F(SimulatedCudnnTest, RejectsEachMisuseOfAttention) {
+  attend(8);
+  EXPECT_EQ(objection(), "");
+  attend(12);
+  EXPECT_THAT(objection(), HasSubstr("multiples of 16 bytes"));
+  attend(8, /*keepsStatistics=*/false);
+  EXPECT_THAT(objection(), HasSubstr("must give its statistics"));
+}
+
+TEST_F(SimulatedCudnnTest, BuildingAPlanSpoilsACapture) {
+  cudaStream_t stream = nullptr;
+  cudaGraph_t captured = nullptr;
+  cudaStreamCreate(&stream);
+  cudaStreamBeginCapture(stream, cudaStreamCaptureModeRelaxed);
+  EXPECT_FALSE(graph.build_plans().is_good());
+  EXPECT_EQ(cudaStreamEndCapture(stream, &captured), cudaErrorStreamCaptureInvalidated);
+  cudaStreamDestroy(stream);
 }
 
 } // namespace

@@ -128,7 +128,21 @@ TEST_F(SimulatorTest, AMissingBarrierGivesWrongResults) {
   ASSERT_EQ(run(mirror<true>, 1, count, data), "no error");
   EXPECT_THAT(read(), Each(1));
   ASSERT_EQ(run(mirror<false>, 1, count, data), "no error");
-  EXPECT_THAT(read(), testing::Contains(0));
+  EXPECT_THAT(read(), testing::Contains(testing::Ne(1)));
+}
+
+template <int Count>
+__global__ void fillShared(int *out) {
+  __shared__ int values[Count];
+  for (unsigned i = threadIdx.x; i < Count; i += blockDim.x)
+    values[i] = 1;
+  __syncthreads();
+  out[threadIdx.x] = values[blockDim.x - 1 - threadIdx.x];
+}
+
+TEST_F(SimulatorTest, RejectsMoreStaticSharedMemoryThanPtxasAllows) {
+  EXPECT_EQ(run(fillShared<12 << 10>, 1, count, data), "no error");
+  EXPECT_THAT(run(fillShared<(12 << 10) + 1>, 1, count, data), HasSubstr("48 KiB of static"));
 }
 
 TEST_F(SimulatorTest, RejectsABarrierThatSomeThreadsSkip) {

@@ -45,7 +45,7 @@ protected:
     passes.addPass(createSimplify({.merge = false}));
     passes.addPass(createFoldIntoRoutines());
     passes.addPass(createBindEntries());
-    addStreaming(passes, GetParam().pieces, GetParam().limit);
+    addStreaming(passes, TargetKind::Cpu, GetParam().pieces, GetParam().limit);
     addLowering(passes, GetParam().target);
     ASSERT_TRUE(succeeded(passes.run(model)));
   }

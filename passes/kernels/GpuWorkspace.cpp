@@ -1,0 +1,225 @@
+// The workspace of each CUDA routine, and how it runs with that much.
+//
+// The sizes for cuDNN are what its heuristics asked for on each GPU of passes/Gpus.h, which
+// test_cudnn.py checks. Each leaves room for Berth's own kernels too, since a library can refuse on
+// the machine what it took on paper.
+
+#include "passes/kernels/PadProducts.h"
+#include "passes/kernels/Workspace.h"
+
+#include "llvm/ADT/TypeSwitch.h"
+
+using namespace mlir;
+using llvm::divideCeilSigned;
+
+namespace berth {
+namespace {
+
+constexpr int64_t kibibyte = 1 << 10;
+constexpr int64_t mebibyte = 1 << 20;
+constexpr int64_t leastForCublas = 16 * kibibyte;
+constexpr std::array rooms = {Target::ampleRoom, 128 * mebibyte, 32 * mebibyte, 8 * mebibyte};
+/// For the blocks of a routine that cuDNN is expected to take.
+constexpr int64_t spareRoom = 16 * mebibyte;
+
+int64_t roundUp(int64_t size, int64_t unit) { return divideCeilSigned(size, unit) * unit; }
+
+/// A routine that works in blocks gives an eighth of its workspace to cuBLAS.
+int64_t withCublas(int64_t held) {
+  return held + std::max(leastForCublas, held / 6) + 2 * kibibyte;
+}
+
+/// How many of `count` rows such a routine holds within `room`: at least one.
+int64_t rowsWithin(int64_t room, int64_t rowBytes, int64_t count) {
+  return std::clamp<int64_t>(room / 13 * 11 / rowBytes, 1, count);
+}
+
+/// cuBLAS takes up to the 4 MiB that NVIDIA recommends before sm_90, and up to the 32 MiB for later
+/// GPUs where that is small beside its result.
+Provision multiplying(graph::GemmOp op, const Target &target) {
+  int64_t most = std::clamp(bytesOf(op.getResult()) / 4, 4 * mebibyte,
+                            (target.capability < 90 ? 4 : 32) * mebibyte);
+  return {std::clamp(bytesOf(op.getLhs()) + bytesOf(op.getRhs()), leastForCublas, most)};
+}
+
+/// A tile of the weight, for as many of the result's columns as fit, in eights, and at most half.
+Provision multiplying(graph::QuantizedGemmOp op, const Target &target) {
+  constexpr int64_t unit = 8;
+  int64_t depth = roundUp(shapeOf(op.getLhs()).back(), unit);
+  int64_t unitBytes = unit * depth * elementBytes(op.getLhs().getType());
+  int64_t units = divideCeilSigned(op.getType().getShape().back(), unit);
+  int64_t held = rowsWithin(target.room, unitBytes, divideCeilSigned(units, 2));
+  return {withCublas(held * unitBytes), 2 * divideCeilSigned(units, held)};
+}
+
+//===----------------------------------------------------------------------===//
+// Convolution
+//===----------------------------------------------------------------------===//
+
+Provision convolving(Operation *op, Value image, Value weight, Value features,
+                     const Target &target) {
+  ArrayRef<int64_t> filter = shapeOf(weight);
+  int64_t channels = shapeOf(image).back();
+  int64_t staged = roundUp(elementsOf(weight) * 4, target.alignment());
+  int64_t row = channels * filter[2] * filter[3] * 4;
+  int64_t pixels = llvm::product_of(shapeOf(features).drop_back());
+  int64_t held = rowsWithin(std::min(target.room, spareRoom), row, pixels);
+  int64_t own = staged + withCublas(held * row);
+
+  auto pair = [&](StringRef name) {
+    return op->getAttrOfType<DenseI64ArrayAttr>(name).asArrayRef();
+  };
+  if (filter[2] * filter[3] * llvm::product_of(pair("stride")) == 1 &&
+      llvm::all_of(pair("before"), [](int64_t padding) { return padding == 0; }) &&
+      shapeOf(image).drop_back() == shapeOf(features).drop_back())
+    return {std::min(withCublas(held * row), 4 * mebibyte)}; // It is a matmul.
+
+  // Engines split sums and transform filters. Those for f32 also put the channels first, and those
+  // for bf16 pad them to eight.
+  int64_t wanted = staged + std::max(16 * bytesOf(weight), bytesOf(features) / 4) + 64 * kibibyte;
+  if (!isBf16(image) || channels % 8 != 0 || filter[0] % 8 != 0)
+    for (Value tensor : {image, features})
+      wanted += bytesOf(tensor) / shapeOf(tensor).back() * roundUp(shapeOf(tensor).back(), 8);
+  int64_t given = std::max(own, std::min(wanted, target.room));
+  constexpr double withALesserEngine = 1.5;
+  return {given, 2, given < wanted ? withALesserEngine : 1};
+}
+
+//===----------------------------------------------------------------------===//
+// Attention
+//===----------------------------------------------------------------------===//
+
+class Attending {
+public:
+  template <typename Op>
+  Attending(Op op, const Target &target)
+      : target(target), builder(op), isBackward(std::is_same_v<Op, graph::AttentionBackwardOp>),
+        causal(op.getCausal()), isHalf(isBf16(op.getQuery())), drops(op.getSeeds()),
+        mask(op.getMask()), batch(shapeOf(op.getQuery())[0]), heads(shapeOf(op.getQuery())[1]),
+        queries(shapeOf(op.getQuery())[2]), keys(shapeOf(op.getKey())[2]),
+        members(heads / shapeOf(op.getKey())[1]),
+        features{shapeOf(op.getKey())[3], shapeOf(op.getValue())[3]} {}
+
+  Provision provision() {
+    int64_t count = suitsCudnn() ? headsForCudnn() : 0;
+    if (count == 0)
+      return inBlocks(target.room);
+    // Berth's kernels make the bias, mend hidden rows, and widen the gradients of keys and values.
+    int64_t nodes = (isBackward ? 7 : 1) + (mask ? 2 : 0);
+    int64_t spare = inBlocks(std::min(target.room, spareRoom)).workspaceBytes;
+    return {.workspaceBytes = std::max(cudnnBytes(count), spare),
+            .nodes = nodes * (batch * heads / count),
+            .settings = {{"fusedHeads", builder.getI64IntegerAttr(count)}}};
+  }
+
+private:
+  /// cuDNN would draw another mask for dropout, and round an added mask to bf16.
+  bool suitsCudnn() const {
+    int64_t widest = target.capability == 90 ? 256 : 128;
+    auto fits = [&](int64_t size) { return size % 8 == 0 && size <= widest; };
+    return target.hasTensorCores() && isHalf && !drops && llvm::all_of(features, fits) &&
+           (!mask || getElementTypeOrSelf(mask).isInteger(1)) && queries > 1 && keys > 1;
+  }
+
+  /// The most that one call can take: whole samples, whole key heads, or members of one. With ample
+  /// room it is at least one head, since blocks would take several times as long.
+  int64_t headsForCudnn() const {
+    constexpr int64_t largestHead = int64_t{4} << 30;
+    int64_t room = target.room;
+    if (room == Target::ampleRoom)
+      room = std::clamp(cudnnBytes(1), room, largestHead);
+    for (auto [unit, units] :
+         {std::pair(heads, batch), {members, heads / members}, {int64_t{1}, members}})
+      for (int64_t count = std::min(units, room / kibibyte); count > 0; --count)
+        if (units % count == 0 && cudnnBytes(count * unit) <= room)
+          return count * unit;
+    return 0;
+  }
+
+  /// To be deterministic, backward stores the scores' gradients, in whole tiles.
+  int64_t cudnnBytes(int64_t count) const {
+    int64_t bytes = 16 * kibibyte;
+    if (mask) {
+      Shape sizes(shapeOf(mask));
+      sizes.insert(sizes.begin(), 4 - sizes.size(), 1);
+      bytes += std::min(sizes[0], divideCeilSigned(count, heads)) * std::min(sizes[1], count) *
+               sizes[2] * roundUp(keys, 8) * 2;
+    }
+    int64_t rows = roundUp(queries, 128);
+    if (!isBackward)
+      return bytes + count * rows * 4;
+    int64_t ofKeys = keys * (features[0] + features[1]) * 2;
+    int64_t ofHead = rows * (roundUp(keys, 128) * 2 + 8) + (members > 1 ? ofKeys : 0);
+    return bytes + count * ofHead + divideCeilSigned(count, members) * ofKeys;
+  }
+
+  /// As runtime/cuda/Attention.cu cuts them. Scores are f32, and for bf16 have a rounded copy.
+  Provision inBlocks(int64_t room) const {
+    int64_t row = (isBackward ? 2 : 1) * roundUp(keys, 8) * (isHalf ? 6 : 4);
+    int64_t longest = causal ? std::min(queries, std::max<int64_t>(256, queries / 8)) : queries;
+    int64_t held = rowsWithin(room, row, batch * heads * longest);
+
+    int64_t positions = held / (batch * heads);
+    if (positions < queries)
+      positions = std::min({std::max<int64_t>(128, positions / 128 * 128), queries, held});
+    int64_t together = std::min(held / positions, batch * heads);
+    int64_t sharing = std::min(together, members);
+    int64_t keyHeads = std::min(together / sharing, heads / members);
+    int64_t samples = together / sharing / keyHeads;
+    int64_t blocks = divideCeilSigned(queries, positions) * divideCeilSigned(members, sharing) *
+                     divideCeilSigned(heads / members, keyHeads) * divideCeilSigned(batch, samples);
+
+    // A product over several batch axes first lists its addresses.
+    auto product = [](auto... sizes) { return ((sizes > 1) + ...) > 1 ? 2 : 1; };
+    int64_t each = 1 + (isBackward ? 3 : 2) * product(samples, keyHeads, sharing) +
+                   (isBackward ? 2 * sharing * product(samples, keyHeads) : 0);
+    return {withCublas(held * row), blocks * each + (isBackward ? 2 : 0)};
+  }
+
+  const Target &target;
+  Builder builder;
+  bool isBackward, causal, isHalf, drops;
+  Value mask;
+  int64_t batch, heads, queries, keys;
+  int64_t members; ///< The query heads that share a key head.
+  std::array<int64_t, 2> features;
+};
+
+} // namespace
+
+Provision provisionOnGpu(graph::Routine routine, const Target &target) {
+  return TypeSwitch<Operation *, Provision>(routine)
+      .Case<graph::GemmOp, graph::QuantizedGemmOp>([&](auto op) { return multiplying(op, target); })
+      .Case<graph::AttentionForwardOp, graph::AttentionBackwardOp>(
+          [&](auto op) { return Attending(op, target).provision(); })
+      .Case([&](graph::ConvolutionForwardOp op) {
+        return convolving(op, op.getInput(), op.getWeight(), op, target);
+      })
+      .Case([&](graph::ConvolutionInputGradientOp op) {
+        return convolving(op, op, op.getWeight(), op.getDOut(), target);
+      })
+      .Case([&](graph::ConvolutionWeightGradientOp op) {
+        return convolving(op, op.getInput(), op, op.getDOut(), target);
+      })
+      .Default(Provision());
+}
+
+std::optional<int64_t> tighterRoom(ModuleOp module, const Target &target) {
+  if (target.kind != TargetKind::Cuda)
+    return std::nullopt;
+  Target tighter = target;
+  auto differs = [&](graph::Routine routine) {
+    auto gemm = dyn_cast<graph::GemmOp>(*routine);
+    int64_t padding = gemm ? roomToPad(gemm, target.precision == Precision::Tf32) : 0;
+    bool changes = (target.hasTensorCores() && tighter.room < padding && padding <= target.room) ||
+                   provisionOnGpu(routine, tighter).workspaceBytes !=
+                       provisionOnGpu(routine, target).workspaceBytes;
+    return changes ? WalkResult::interrupt() : WalkResult::advance();
+  };
+  for (int64_t room : rooms)
+    if (tighter.room = room; room < target.room && module.walk(differs).wasInterrupted())
+      return room;
+  return std::nullopt;
+}
+
+} // namespace berth

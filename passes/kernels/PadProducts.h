@@ -1,0 +1,12 @@
+// What the search must know of PadProducts.
+
+#pragma once
+
+#include "dialects/graph/GraphOps.h"
+
+namespace berth {
+
+/// The least room with which the product is padded; 0 if it never is.
+int64_t roomToPad(graph::GemmOp gemm, bool allInTf32);
+
+} // namespace berth

@@ -1,0 +1,44 @@
+// AllowTf32: lets f32 products of what bf16 products have rounded use a GPU's tensor cores.
+//
+// Expects: layers expanded, and no loops yet.
+// Ensures: an f32 graph.gemm is marked `tf32` if a factor comes from the result of a bf16 product,
+//   unless it is `exact`. Those are the adapters of a bf16 model. Their inputs carry the error of 8
+//   bits of mantissa already, so rounding to 11 adds an eighth of that. A product of anything else,
+//   such as the table of angles for rotary positions, stays in f32.
+
+#include "passes/Passes.h"
+
+#include "dialects/graph/GraphOps.h"
+
+using namespace mlir;
+
+namespace berth {
+#define GEN_PASS_DEF_ALLOWTF32
+#include "passes/Passes.h.inc"
+
+namespace {
+
+bool isBf16Product(Operation &op) {
+  auto routine = dyn_cast<graph::Routine>(op);
+  return routine && isBf16(op.getOperand(0)) && routine.getRoutineCall().flops > 0;
+}
+
+struct AllowTf32 : impl::AllowTf32Base<AllowTf32> {
+  void runOnOperation() override {
+    for (auto entry : getOperation().getOps<func::FuncOp>()) {
+      DenseSet<Value> rounded;
+      auto isRounded = [&](Value x) {
+        return rounded.contains(x) && isa<FloatType>(getElementTypeOrSelf(x));
+      };
+      for (Operation &op : entry.front()) {
+        if (isBf16Product(op) || llvm::any_of(op.getOperands(), isRounded))
+          rounded.insert_range(op.getResults());
+        if (auto gemm = dyn_cast<graph::GemmOp>(op); gemm && !isBf16(gemm.getLhs()))
+          gemm.setTf32(!gemm.getExact() && (isRounded(gemm.getLhs()) || isRounded(gemm.getRhs())));
+      }
+    }
+  }
+};
+
+} // namespace
+} // namespace berth

@@ -1,0 +1,245 @@
+// Attention on cuDNN's fused kernels, for as many heads at a time as the plan says.
+//
+// A mask becomes a bias that is finite, since kernels differ in what they make of a row that is all
+// minus infinity. Such a row is told by its log-sum-exp, and mended afterwards. cuDNN gives the
+// gradients of keys and values in bf16, so they pass through the workspace.
+
+#include "runtime/cuda/FusedAttention.h"
+
+#include "runtime/cuda/CudnnCall.h"
+#include "runtime/cuda/Gemm.h"
+#include "runtime/cuda/Strided.h"
+
+#include <algorithm>
+#include <cmath>
+
+namespace berth::cuda {
+namespace {
+
+enum Axis : uint8_t { Batch, Head, Position, Feature };
+
+/// Far below any score, and yet so small that rounding a multiple of it cannot overflow an `exp`.
+constexpr float hiddenBias = -0x1p26F;
+/// cuDNN reads 16 bytes at a time.
+constexpr int64_t rowUnit = 8;
+
+__global__ void biasKernel(View<const bool> mask, int64_t paddedKeys, Bf16 *bias, int64_t count) {
+  int64_t position = threadInGrid();
+  if (position >= count)
+    return;
+  int64_t key = position % paddedKeys;
+  int64_t keys = mask.sizes[Feature];
+  bool attends = key < keys && *elementAt(mask, position / paddedKeys * keys + key);
+  bias[position] = upperHalf(attends ? 0 : hiddenBias);
+}
+
+/// A thread for each row. `logSumExp` is dense.
+__global__ void mendHiddenRowsKernel(View<Bf16> out, float *logSumExp, int64_t rows) {
+  int64_t row = threadInGrid();
+  if (row >= rows || !(logSumExp[row] < hiddenBias / 2))
+    return;
+  logSumExp[row] = -INFINITY;
+  Bf16 *features = elementAt(out, row * out.sizes[Feature]);
+  for (int64_t feature = 0; feature < out.sizes[Feature]; ++feature)
+    features[feature] = Bf16();
+}
+
+/// With 0 for a hidden row, each of its weights is the `exp` of the bias, which is 0.
+__global__ void finiteKernel(const float *logSumExp, float *finite, int64_t rows) {
+  if (int64_t row = threadInGrid(); row < rows)
+    finite[row] = logSumExp[row] == -INFINITY ? 0 : logSumExp[row];
+}
+
+/// A thread for each pack of `part`, which is dense.
+__global__ void widenKernel(const Bf16 *part, View<float> total, bool adds, int64_t count) {
+  int64_t position = threadInGrid() * partsPerPack;
+  if (position >= count)
+    return;
+  float *place = elementAt(total, position);
+  Pack<Bf16> narrow = loadPack(part + position);
+  Pack<float> sum = loadPack<float>(place, adds);
+  BERTH_UNROLL
+  for (int i = 0; i < partsPerPack; ++i)
+    sum.parts[i] += widen(narrow.parts[i]);
+  storePack(place, sum);
+}
+
+/// The heads of one call: those of whole samples, or a run of one sample's.
+class Group {
+public:
+  Group(Device &device, CudnnGraph::Kind kind, const runtime::Attention &settings,
+        const View<const Bf16> &query, const View<const Bf16> &key, int64_t first,
+        Workspace workspace)
+      : call(device, kind), device(device), rest(workspace),
+        members(query.sizes[Head] / key.sizes[Head]), firstSample(first / query.sizes[Head]),
+        firstHead(first % query.sizes[Head]),
+        heads(std::min(settings.fusedHeads, query.sizes[Head])),
+        samples(settings.fusedHeads / heads) {
+    call.graph.scale = static_cast<float>(settings.scale);
+    call.graph.causal = settings.causal;
+    set(CudnnGraph::Query, ofQueries(query));
+    set(CudnnGraph::Key, ofKeys(key));
+  }
+
+  template <typename T>
+  View<T> ofQueries(const View<T> &view) const {
+    return cut(view, firstHead, heads);
+  }
+  template <typename T>
+  View<T> ofKeys(const View<T> &view) const {
+    return cut(view, firstHead / members, std::max<int64_t>(1, heads / members));
+  }
+  /// Whether an earlier group had the same keys.
+  bool continuesKeys() const { return firstHead % members != 0; }
+
+  /// A dense tensor in the workspace.
+  template <typename T>
+  View<T> take(std::array<int64_t, 4> sizes) {
+    View<T> view = {.data = static_cast<T *>(rest.data), .rank = 4};
+    int64_t count = 1;
+    for (int axis = Feature; axis >= Batch; count *= sizes[axis--]) {
+      view.sizes[axis] = sizes[axis];
+      view.strides[axis] = count;
+    }
+    size_t bytes = (count * sizeof(T) + blasAlignment - 1) / blasAlignment * blasAlignment;
+    isPossible &= bytes <= rest.bytes;
+    bytes = std::min(bytes, rest.bytes);
+    rest = {static_cast<char *>(rest.data) + bytes, rest.bytes - bytes};
+    return view;
+  }
+
+  /// cuDNN looks at the stride of an axis of size 1 too.
+  template <typename T>
+  void set(CudnnGraph::Port port, View<T> view) {
+    int64_t extent = 0;
+    for (Axis axis : {Batch, Head, Position, Feature})
+      extent = std::max(extent, view.sizes[axis] > 1 ? view.sizes[axis] * view.strides[axis] : 0);
+    for (Axis axis : {Batch, Head, Position}) {
+      if (view.sizes[axis] == 1)
+        view.strides[axis] = std::max(extent, view.strides[Position]);
+      isPossible &= view.strides[axis] % rowUnit == 0;
+    }
+    call.set(port, view);
+  }
+
+  void setLogSumExp(const float *rows, int64_t queries) {
+    call.set(
+        CudnnGraph::LogSumExp,
+        View<const float>{rows, 4, {samples, heads, queries, 1}, {heads * queries, queries, 1, 1}});
+  }
+
+  /// Comes after all else that the call takes.
+  bool isAccepted(const View<const bool> &wholeMask) {
+    if (!wholeMask.data)
+      return isPossible && call.isAccepted(rest);
+    View<const bool> mask = ofQueries(wholeMask);
+    int64_t queries = mask.sizes[Position];
+    for (Axis axis : {Batch, Head, Position})
+      mask.sizes[axis] = mask.strides[axis] == 0 ? 1 : mask.sizes[axis];
+    int64_t padded = (mask.sizes[Feature] + rowUnit - 1) / rowUnit * rowUnit;
+    View<Bf16> bias =
+        take<Bf16>({mask.sizes[Batch], mask.sizes[Head], mask.sizes[Position], padded});
+    int64_t count = elementCount(bias);
+    if (std::exchange(bias.sizes[Position], queries) == 1)
+      bias.strides[Position] = 0;
+    bias.sizes[Feature] = mask.sizes[Feature];
+    call.set(CudnnGraph::Bias, bias);
+    if (!isPossible || !call.isAccepted(rest))
+      return false;
+    device.launch(biasKernel, Grid::covering(count), mask, padded, bias.data, count);
+    return true;
+  }
+
+  CudnnCall call;
+
+private:
+  template <typename T>
+  View<T> cut(View<T> view, int64_t head, int64_t count) const {
+    view.data += firstSample * view.strides[Batch] + head * view.strides[Head];
+    view.sizes[Batch] = samples;
+    view.sizes[Head] = count;
+    return view;
+  }
+
+  Device &device;
+  Workspace rest;
+  bool isPossible = true;
+  int64_t members;
+  int64_t firstSample;
+  int64_t firstHead;
+  int64_t heads;
+  int64_t samples;
+};
+
+template <typename T>
+std::array<int64_t, 4> sizesOf(const View<T> &view) {
+  return {view.sizes[Batch], view.sizes[Head], view.sizes[Position], view.sizes[Feature]};
+}
+
+} // namespace
+
+bool tryFusedAttention(Device &device, const runtime::Attention &settings,
+                       const View<const Bf16> &query, const View<const Bf16> &key,
+                       const View<const Bf16> &value, const View<const bool> &mask,
+                       const View<Bf16> &out, const View<float> &logSumExp, Workspace workspace) {
+  int64_t queries = query.sizes[Position];
+  int64_t rows = settings.fusedHeads * queries;
+  for (int64_t first = 0; first < query.sizes[Batch] * query.sizes[Head];
+       first += settings.fusedHeads) {
+    Group group(device, CudnnGraph::Kind::Attention, settings, query, key, first, workspace);
+    group.set(CudnnGraph::Value, group.ofKeys(value));
+    group.set(CudnnGraph::Out, group.ofQueries(out));
+    float *sums = logSumExp.data + first * queries;
+    View<float> staged = startsPack(sums) ? View<float>{sums} : group.take<float>({1, 1, 1, rows});
+    group.setLogSumExp(staged.data, queries);
+    if (!group.isAccepted(mask) || !group.call.run())
+      return false;
+    copyView<float>(device, {staged.data, 1, {rows}, {1}}, {sums, 1, {rows}, {1}});
+    if (mask.data)
+      device.launch(mendHiddenRowsKernel, Grid::covering(rows), group.ofQueries(out), sums, rows);
+  }
+  return true;
+}
+
+bool tryFusedAttentionBackward(Device &device, const runtime::Attention &settings,
+                               const View<const Bf16> &query, const View<const Bf16> &key,
+                               const View<const Bf16> &value, const View<const bool> &mask,
+                               const View<const Bf16> &out, const View<const float> &logSumExp,
+                               const View<const Bf16> &dOut, const View<Bf16> &dQuery,
+                               const View<float> &dKey, const View<float> &dValue,
+                               Workspace workspace) {
+  int64_t queries = query.sizes[Position];
+  int64_t rows = settings.fusedHeads * queries;
+  for (int64_t first = 0; first < query.sizes[Batch] * query.sizes[Head];
+       first += settings.fusedHeads) {
+    Group group(device, CudnnGraph::Kind::AttentionBackward, settings, query, key, first,
+                workspace);
+    group.set(CudnnGraph::Value, group.ofKeys(value));
+    group.set(CudnnGraph::Out, group.ofQueries(out));
+    group.set(CudnnGraph::DOut, group.ofQueries(dOut));
+    group.set(CudnnGraph::DQuery, group.ofQueries(dQuery));
+    std::array totals = {group.ofKeys(dKey), group.ofKeys(dValue)};
+    std::array parts = {group.take<Bf16>(sizesOf(totals[0])), group.take<Bf16>(sizesOf(totals[1]))};
+    group.set(CudnnGraph::DKey, parts[0]);
+    group.set(CudnnGraph::DValue, parts[1]);
+    const float *sums = logSumExp.data + first * queries;
+    float *staged =
+        mask.data || !startsPack(sums) ? group.take<float>({1, 1, 1, rows}).data : nullptr;
+    group.setLogSumExp(staged ? staged : sums, queries);
+    if (!liesInPacks(dKey) || !liesInPacks(dValue) || !group.isAccepted(mask))
+      return false;
+
+    if (staged)
+      device.launch(finiteKernel, Grid::covering(rows), sums, staged, rows);
+    if (!group.call.run())
+      return false;
+    for (int i : {0, 1}) {
+      int64_t count = elementCount(totals[i]);
+      device.launch(widenKernel, Grid::covering(count / partsPerPack), parts[i].data, totals[i],
+                    group.continuesKeys(), count);
+    }
+  }
+  return true;
+}
+
+} // namespace berth::cuda
