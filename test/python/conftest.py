@@ -1,67 +1,43 @@
-"""Fixtures: a fixed seed, and a `target` that runs a test on the CPU and in the CUDA simulator."""
+"""Fixtures: a fixed seed, and a `target` that runs a test on the CPU and on CUDA.
 
-import dataclasses
-from contextlib import contextmanager
+CUDA is the simulator, or with `--gpu` this machine's GPU; only the tests that use it then run.
+"""
+
 from pathlib import Path
 
 import pytest
 import torch
 
-import berth
-from berth import _api, _driver, _runtime
+from gpucheck.copying import copying_to_cuda
 
 SIMULATOR = Path(__file__).parents[1] / "simulator" / "nvcc"
-
-
-class SimulatedInstance(_runtime.Instance):
-    """PyTorch cannot reach the simulator's device memory, so tensors are copied in and out."""
-
-    external_roles = 0
-
-    @contextmanager
-    def _lending(self, tensors):
-        for name, tensor in tensors.items():
-            self._call("write", name, tensor.data_ptr(), tensor.nbytes)
-        yield
-        for name, tensor in tensors.items():
-            self._call("read", name, tensor.data_ptr(), tensor.nbytes)
-
-    def _run_on(self, entry, tensors):
-        for name, tensor in tensors.items():
-            if name != f"{entry}.loss":
-                self._call("write", name, tensor.data_ptr(), tensor.nbytes)
-        try:
-            self._execute(entry)
-        except berth.BerthError:
-            tensors = {
-                name: x for name, x in tensors.items() if not name.endswith((".loss", ".saved"))
-            }
-            raise
-        finally:
-            for name, tensor in tensors.items():
-                self._call("read", name, tensor.data_ptr(), tensor.nbytes)
 
 
 @pytest.fixture
 def simulator(monkeypatch):
     """Makes `berth.compile` build for CUDA and run in the simulator, for a model on the CPU."""
-    build = _driver.build
-
-    def build_for_cuda(ir, options):
-        return build(ir, dataclasses.replace(options, target="cuda"))
-
     monkeypatch.setenv("CUDACXX", str(SIMULATOR))
     monkeypatch.setenv("BERTH_POISON_ARENA", "1")
-    monkeypatch.setattr(_driver, "build", build_for_cuda)
-    monkeypatch.setattr(_api, "Instance", SimulatedInstance)
-    return SIMULATOR
+    with copying_to_cuda():
+        yield SIMULATOR
 
 
-@pytest.fixture(params=["cpu", "cuda-simulator"])
+@pytest.fixture
+def cuda(request, monkeypatch):
+    """The same in the simulator, or on the GPU."""
+    if not request.config.getoption("--gpu"):
+        yield request.getfixturevalue("simulator")
+        return
+    monkeypatch.setenv("BERTH_POISON_ARENA", "1")
+    with copying_to_cuda():
+        yield
+
+
+@pytest.fixture(params=["cpu", "cuda"])
 def target(request):
     """Runs a test for each target in turn."""
-    if request.param == "cuda-simulator":
-        request.getfixturevalue("simulator")
+    if request.param == "cuda":
+        request.getfixturevalue("cuda")
     return request.param
 
 
@@ -70,8 +46,21 @@ def seed():
     torch.manual_seed(0)
 
 
+def pytest_collection_modifyitems(config, items):
+    def uses_cuda(item):
+        target = getattr(item, "callspec", None) and item.callspec.params.get("target")
+        return "cuda" in item.fixturenames or target == "cuda" or item.get_closest_marker("cuda")
+
+    if config.getoption("--gpu"):
+        config.hook.pytest_deselected(items=[item for item in items if not uses_cuda(item)])
+        items[:] = filter(uses_cuda, items)
+
+
 def pytest_addoption(parser):
+    parser.addoption("--gpu", action="store_true", help="runs the tests of CUDA on the GPU")
     parser.addoption("--samples", default="1", help="OpInfo samples for each function, or all")
     parser.addoption("--sanitize", choices=["all"], help="also sanitizes the workloads")
     parser.addoption("--programs", default="0:12", help="the seeds of random programs, as FROM:TO")
     parser.addoption("--models", default="0:30", help="the seeds of random Python models, alike")
+    parser.addoption("--ptxas", default="0:10", help="the seeds of programs for ptxas, alike")
+    parser.addoption("--cudnn", choices=["all"], help="asks cuDNN about more graphs and GPUs")

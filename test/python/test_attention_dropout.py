@@ -63,9 +63,9 @@ def test_one_mask_gives_eagers_gradients_at_any_budget_and_on_any_target(request
         same = (kept == other)[..., :-1, 1:][..., visible[:-1, 1:]]
         assert abs(same.float().mean() - agreement) < 0.01
 
-    for target in ("cpu", "cuda-simulator"):
+    for target in ("cpu", "cuda"):
         if target != "cpu":
-            request.getfixturevalue("simulator")
+            request.getfixturevalue("cuda")
         model, small, found = run(budget="min", threads=2)
         assert small.memory.step_bytes < step.memory.step_bytes
         assert torch.equal(model.kept, kept)

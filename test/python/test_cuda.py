@@ -1,9 +1,11 @@
-"""What the Python package does only for CUDA, as far as that can be run without a GPU."""
+"""What the Python package and the driver do only for CUDA, as far as that needs no GPU."""
 
 import copy
-import shutil
+import os
 import subprocess
+import sysconfig
 from contextlib import nullcontext
+from pathlib import Path
 from types import SimpleNamespace
 
 import pytest
@@ -12,8 +14,12 @@ from torch import nn
 
 import berth
 from berth import _driver, _runtime
-from support import Classifier, Formula
+from berth._slots import FixedSlots
+from gpucheck.copying import copying_to_cuda
+from support import Classifier, Formula, assert_step_matches_eager
 from workloads import build
+
+NVCC = Path(sysconfig.get_path("purelib"), "nvidia/cu13/bin/nvcc")
 
 
 @pytest.fixture
@@ -71,6 +77,44 @@ def test_addresses_settle_and_the_stream_follows_pytorch(pretend_gpu):
     assert calls[-1]["head.weight"] == models[1].head.weight.data_ptr()
 
 
+def test_a_steady_step_binds_and_makes_only_what_is_new(pretend_gpu, monkeypatch):
+    pretend_gpu.start()
+    model, batch = Classifier(), Classifier.batch()
+    optimizer = torch.optim.AdamW(model.parameters(), fused=True)
+    step = berth.compile(model, batch, optimizer=optimizer)
+    step(*batch)
+    pretend_gpu.calls.clear()
+    for name in ("full", "zeros_like"):
+        monkeypatch.delattr(torch, name)
+    monkeypatch.setattr(torch.Tensor, "__float__", None)
+    optimizer.param_groups[0]["lr"] /= 2
+    step(*batch)
+    monkeypatch.undo()
+    assert {name for name, _ in pretend_gpu.calls} == {
+        "on",
+        "train.input0",
+        "train.input1",
+        "train.loss",
+    }
+    assert {state["step"].item() for state in optimizer.state.values()} == {2}
+
+
+def test_a_tensor_of_the_host_passes_through_a_slot():
+    class Elsewhere(torch.Tensor):
+        device = torch.device("meta")
+
+    scale, count = (torch.full((5,), x).as_subclass(Elsewhere) for x in (2.0, 0.0))
+    tensors = {"scale": scale, "count": count, "weight": torch.ones(5)}
+    slots = FixedSlots(torch.device("cpu"), None)
+    for number in (1, 2):
+        scale.fill_(number)
+        with slots.holding(tensors, written={"count"}) as bound:
+            assert [name for name in bound if bound[name] is tensors[name]] == ["weight"]
+            bound["count"] += bound["scale"]
+            bound["scale"].zero_()
+    assert (scale[0], count[0]) == (2, 3)
+
+
 def test_too_little_memory_is_an_error_with_the_numbers(monkeypatch):
     def refuse(*args, **kwargs):
         raise torch.OutOfMemoryError
@@ -95,14 +139,47 @@ def test_products_are_rounded_to_tf32_only_on_request(simulator):
         berth.compile(model, (x,), precision="f16")
 
 
-@pytest.mark.skipif(not shutil.which("nvcc"), reason="needs nvcc")
-def test_convolutions_link_with_cudnn_and_do_not_spill(tmp_path, monkeypatch):
+@pytest.fixture
+def without_toolkit(monkeypatch, tmp_path):
+    folders = os.environ["PATH"].split(os.pathsep)
+    monkeypatch.setenv("PATH", os.pathsep.join(x for x in folders if not Path(x, "nvcc").exists()))
+    monkeypatch.setenv("CUDA_HOME", str(tmp_path))
+
+
+def export_resnet(folder):
     workload = build("resnet50-full", small=True)
-    berth.export(workload.model, workload.inputs, tmp_path)
+    berth.export(workload.model, workload.inputs, folder)
+    return (folder / "model.mlir").read_text(), _driver.Options(
+        "adamw", None, "cuda", None, "sm_90"
+    )
+
+
+def test_without_nvcc_the_error_says_what_to_install(without_toolkit, tmp_path, monkeypatch):
+    monkeypatch.setenv("BERTH_PYTHON_PACKAGES", "")
+    with pytest.raises(berth.BerthError, match=r"pip install 'berth-compiler\[cuda\]'.*CUDACXX"):
+        _driver.build(*export_resnet(tmp_path))
+
+
+def test_without_cudnn_a_model_builds_and_says_so(tmp_path, monkeypatch):
+    compiler = tmp_path / "nvcc"
+    simulator = Path(__file__).parents[1] / "simulator/nvcc"
+    compiler.write_text(f'#!/bin/sh\ncase "$*" in *" -E "*) exit 1;; esac\nexec {simulator} "$@"\n')
+    compiler.chmod(0o755)
+    monkeypatch.setenv("CUDACXX", str(compiler))
+    model = Formula(lambda self, x: self.layer(x).square().sum(), layer=nn.Conv2d(2, 3, 3))
+    with pytest.warns(match=r"cuDNN 9 or its frontend was not found.*\[cuda\]"), copying_to_cuda():
+        step = assert_step_matches_eager(model, (x := torch.randn(2, 2, 5, 5),))
+    with berth.profile(step) as profile:
+        step(x)
+    assert "convolution (patches)" in str(profile)
+
+
+@pytest.mark.skipif(not NVCC.exists(), reason="needs berth-compiler[cuda]")
+def test_the_wheels_alone_build_a_model_with_cudnn(without_toolkit, tmp_path, monkeypatch):
     strict = "-gencode=arch=compute_80,code=sm_80 -Xptxas=--warn-on-spills,-Werror"
-    monkeypatch.setenv("CUDACXX", f"nvcc {strict} -Xlinker=--no-undefined")
-    options = _driver.Options("adamw", None, "cuda", None, "sm_90")
-    library, _ = _driver.build((tmp_path / "model.mlir").read_text(), options)
+    monkeypatch.setenv("NVCC_APPEND_FLAGS", f"{strict} -Xlinker=--no-undefined")
+    library, _ = _driver.build(*export_resnet(tmp_path))
+    assert str(NVCC.parents[1]) in subprocess.check_output(["ldd", library], text=True)
     assert "libcudnn.so.9" in subprocess.check_output(["readelf", "-d", library], text=True)
 
     # The real runtime finds no GPU, and says so.

@@ -5,6 +5,7 @@ PyTorch, so nothing is downloaded.
 """
 
 import os
+import platform
 import re
 import shutil
 import site
@@ -77,6 +78,12 @@ def assert_needs_no_llvm(driver):
     assert needed <= {"c", "m", "dl", "pthread", "rt", "ld", "gcc_s", "stdc++"}
 
 
+def assert_loads_on_glibc_2_34(driver):
+    versions = subprocess.check_output(["readelf", "--version-info", driver], text=True)
+    if platform.libc_ver()[1] <= "2.36":  # A later one has newer versions of more functions.
+        assert max(map(int, re.findall(r"GLIBC_2\.(\d+)", versions))) <= 34
+
+
 def test_the_readme(clone, tmp_path):
     demo, *_, python = Reader(clone, new_python(tmp_path)).read("README.md").printed
     assert re.search(r"step 200/200 +loss 0\.", demo)
@@ -91,7 +98,9 @@ def test_the_wheel_is_small_and_needs_no_llvm(clone, installed):
     names = zipfile.ZipFile(wheel).namelist()
     assert [name for name in names if not re.match(r"berth(/|_compiler-)", name)] == []
     assert [name for name in names if "__pycache__" in name] == []
-    assert_needs_no_llvm(*installed.glob("lib/python*/site-packages/berth/bin/berth"))
+    (driver,) = installed.glob("lib/python*/site-packages/berth/bin/berth")
+    assert_needs_no_llvm(driver)
+    assert_loads_on_glibc_2_34(driver)
 
 
 def test_the_wheel_works_outside_the_checkout_without_being_activated(installed, tmp_path):

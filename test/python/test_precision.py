@@ -316,31 +316,6 @@ def test_masters_and_converted_copies_count():
     assert memory.persistent_bytes == pytest.approx((2 + 3 * 4) * count, rel=0.01)
 
 
-def test_llama_3_8b_with_lora_plans_for_cuda_in_17_gib():
-    from transformers import LlamaConfig, LlamaForCausalLM
-
-    config = LlamaConfig(
-        vocab_size=128256,
-        hidden_size=4096,
-        intermediate_size=14336,
-        num_hidden_layers=32,
-        num_attention_heads=32,
-        num_key_value_heads=8,
-        use_cache=False,
-    )
-    with torch.device("meta"):
-        model = with_lora(LlamaForCausalLM(config).to(BF16), r=16, target_modules="all-linear")
-        tokens = torch.empty(1, 2048, dtype=torch.int64)
-    memory = berth.plan(
-        model,
-        {"input_ids": tokens, "labels": tokens},
-        optimizer=torch.optim.AdamW(model.parameters()),
-        target="cuda",
-        budget="17GiB",
-    )
-    assert 2 * 8e9 < memory.persistent_bytes < memory.total_bytes <= 17 << 30
-
-
 def test_the_driver_trains_an_exported_model(tmp_path):
     model, x = linear_loss(), torch.ones(1, 70, dtype=BF16)
     berth.export(model, (x,), tmp_path)

@@ -162,6 +162,7 @@ def assert_matches_eager(program, training):
     pytest.fail(f"{fault_in(program, training)}\n{training}\n{program}", pytrace=False)
 
 
+@pytest.mark.cuda
 def test_a_random_program_matches_eager(number, request, monkeypatch):
     monkeypatch.setenv("BERTH_POISON_ARENA", "1")
     training = Training.drawn(number)
@@ -169,7 +170,7 @@ def test_a_random_program_matches_eager(number, request, monkeypatch):
     programs = (generate(100 * number + attempt, bf16) for attempt in itertools.count())
     program = next(x for x in programs if references_of(x, training))
     assert_matches_eager(program, training)
-    request.getfixturevalue("simulator")
+    request.getfixturevalue("cuda")
     assert_matches_eager(program, replace(training, target="cuda"))
 
 

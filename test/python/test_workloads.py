@@ -11,7 +11,7 @@ from workloads import WORKLOADS, build
 
 
 @pytest.mark.parametrize("name", WORKLOADS)
-def test_matches_eager_with_no_budget_and_with_the_least(name, simulator):
+def test_matches_eager_with_no_budget_and_with_the_least(name, cuda):
     workload = build(name, small=True)
     model, inputs = workload.model, workload.inputs
     eager, exact = references(model)

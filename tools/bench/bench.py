@@ -1,7 +1,8 @@
-"""Measures Berth's training step beside its peers' on the CPU. docs/benchmarks.md has the method.
+"""Measures Berth's training step beside its peers'. docs/benchmarks.md has the method.
 
 ./dev bench --quick                     the small workloads and a ResNet, in a few minutes
 ./dev bench --json all.json             every workload, in about an hour on two cores
+./dev bench --target cuda               on the GPU, beside eager and torch.compile
 ./dev bench --load all.json --plot all.png
 """
 
@@ -30,9 +31,13 @@ def restart_with_best_allocator() -> None:
         os.execve(sys.executable, sys.orig_argv, settings | dict(os.environ))
 
 
-def describe_machine() -> dict[str, Any]:
+def describe_machine(target: str) -> dict[str, Any]:
     import torch
 
+    if target == "cuda":
+        if not torch.cuda.is_available():
+            sys.exit("PyTorch finds no GPU")
+        return {"gpu": torch.cuda.get_device_name(), "torch": torch.__version__}
     model = re.search(r"model name\s*: (.*)", Path("/proc/cpuinfo").read_text())
     return {
         "cpu": model[1] if model else os.uname().machine,
@@ -51,12 +56,13 @@ def measure(args: argparse.Namespace) -> list[summaries.Result]:
     import contest
     from onednn import ceiling
 
-    machine = describe_machine()
+    machine = describe_machine(args.target)
     print(", ".join(f"{key} {value}" for key, value in machine.items()), end="\n\n", flush=True)
     quick = [name for name, case in CASES.items() if case.is_small]
     quick.append("resnet50-frozen-middle")  # The quickest that has budgets.
     names = args.workloads or (quick if args.quick else list(CASES))
-    if not args.workloads and not args.quick and not ceiling(machine["threads"])["bf16"]:
+    is_all_on_cpu = not args.workloads and not args.quick and args.target == "cpu"
+    if is_all_on_cpu and not ceiling(machine["threads"])["bf16"]:
         print("Leaving out bf16: on this CPU, PyTorch would take many minutes for each step.\n")
         names = [name for name in names if not CASES[name].bf16]
     rounds = args.rounds or (1 if args.quick else 3)
@@ -64,9 +70,8 @@ def measure(args: argparse.Namespace) -> list[summaries.Result]:
     for name in names:
         with TemporaryDirectory(prefix="berth-bench-") as scratch:
             try:
-                results.append(
-                    contest.run(CASES[name], rounds, Path(scratch), compilers=not args.quick)
-                )
+                setting = contest.Setting(args.target, compilers=not args.quick)
+                results.append(contest.run(CASES[name], rounds, Path(scratch), setting))
             except berth.BerthError as error:
                 sys.exit(f"{name}: {error}")
         gc.collect()
@@ -81,6 +86,7 @@ def main() -> None:
         description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter
     )
     parser.add_argument("workloads", nargs="*", metavar="WORKLOAD", help=", ".join(CASES))
+    parser.add_argument("--target", choices=("cpu", "cuda"), default="cpu")
     parser.add_argument("--quick", action="store_true", help="one round, and no torch.compile")
     parser.add_argument("--rounds", type=int, help="timed turns of each (default: 3)")
     parser.add_argument("--json", type=Path, metavar="FILE", help="write all figures here")

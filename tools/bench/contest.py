@@ -22,6 +22,18 @@ MIB = 1 << 20
 SHORTEST_TURN_SECONDS = 1.0
 
 
+@dataclass(frozen=True)
+class Setting:
+    target: str = "cpu"
+    compilers: bool = True
+    is_rehearsal: bool = False
+    """Small models on the CPU stand in for those on a GPU. The figures then mean nothing."""
+
+    @property
+    def device(self) -> torch.device:
+        return torch.device("cpu" if self.is_rehearsal else self.target)
+
+
 @dataclass
 class Contestant:
     label: str
@@ -40,10 +52,8 @@ class Contestant:
         self.seconds.append(median(times))
 
 
-def _berth(case: Case, scratch: Path, stack: ExitStack) -> Iterator[Contestant]:
-    workload = build(case.workload)
-    if case.bf16:
-        workload.model.bfloat16()
+def _berth(case: Case, setting: Setting, scratch: Path, stack: ExitStack) -> Iterator[Contestant]:
+    workload = build(case.workload, small=setting.is_rehearsal).to(setting.device, bf16=case.bf16)
     optimizer = torch.optim.AdamW([p for p in workload.model.parameters() if p.requires_grad], 1e-4)
     facts = {}
     for name in ("compile_s", "cached_compile_s"):
@@ -51,7 +61,7 @@ def _berth(case: Case, scratch: Path, stack: ExitStack) -> Iterator[Contestant]:
         compiled = berth.compile(workload.model, workload.inputs, optimizer=optimizer)
         facts[name] = perf_counter() - start
     facts |= {name: x for name, x in asdict(compiled.memory).items() if isinstance(x, int | float)}
-    programs = None if case.bf16 else Programs(workload, scratch)
+    programs = None if case.bf16 or setting.target == "cuda" else Programs(workload, scratch)
 
     def step() -> tuple[float, float]:
         start = perf_counter()
@@ -73,39 +83,48 @@ def _berth(case: Case, scratch: Path, stack: ExitStack) -> Iterator[Contestant]:
         yield Contestant(label, program.step, program.facts).warm_up()
 
 
-def _peers(case: Case, compilers: bool) -> Iterator[Contestant]:
+def _peers(case: Case, setting: Setting) -> Iterator[Contestant]:
     modes = {"eager": "eager"}
-    if not case.bf16:
+    if not case.bf16 and setting.target == "cpu":
         modes["by hand"] = case.by_hand
-    if compilers:
+    if setting.compilers:
         modes["torch.compile"] = "compile"
     if case.family in ("cnn", "resnet"):
         modes = {label: f"channels_last+{mode}" for label, mode in modes.items()}
         modes = {"channels last": modes["eager"], **modes, "eager": "eager"}
+    shared = {
+        "bf16": case.bf16,
+        "cuda": setting.device.type == "cuda",
+        "small": setting.is_rehearsal,
+    }
     for label, mode in modes.items():
-        trainer = Trainer(case.workload, ("bf16+" if case.bf16 else "") + mode)
+        trainer = Trainer(case.workload, "+".join([*filter(shared.get, shared), mode]))
         contestant = Contestant(label, trainer.step, {"mode": mode}).warm_up()
         contestant.facts["step_bytes"] = profile_step(trainer)["peak_step_bytes"]
         if label == "torch.compile":
             contestant.facts["compile_s"] = contestant.facts["first_step_s"]
         yield contestant
-    if case.is_small:
+    if case.is_small and setting.target == "cpu":
         from measure_jax import JaxTrainer
 
         jax = JaxTrainer(case.workload)
         yield Contestant("JAX", jax.step, jax.facts).warm_up()
 
 
-def run(case: Case, rounds: int, scratch: Path, *, compilers: bool) -> dict[str, Any]:
-    """`scratch` is an empty folder, and holds the compilers' caches so that they start cold."""
-    os.environ["BERTH_CACHE_DIR"] = str(scratch / "berth")
-    os.environ["TORCHINDUCTOR_CACHE_DIR"] = str(scratch / "inductor")
+def run(case: Case, rounds: int, scratch: Path, setting: Setting) -> dict[str, Any]:
+    """`scratch` is an empty folder. For the CPU it holds the compilers' caches, so that they start
+    cold; time on a GPU is too scarce for that."""
+    if setting.target == "cpu":
+        os.environ["BERTH_CACHE_DIR"] = str(scratch / "berth")
+        os.environ["TORCHINDUCTOR_CACHE_DIR"] = str(scratch / "inductor")
+    torch.backends.cudnn.allow_tf32 = False  # Berth convolves f32 in f32, so PyTorch must too.
     torch.compiler.reset()
     ceilings = []
     with ExitStack() as stack:
-        contestants = [*_berth(case, scratch, stack), *_peers(case, compilers)]
+        contestants = [*_berth(case, setting, scratch, stack), *_peers(case, setting)]
         for _ in range(rounds):
-            ceilings.append(ceiling(torch.get_num_threads())["bf16" if case.bf16 else "f32"])
+            if setting.target == "cpu":
+                ceilings.append(ceiling(torch.get_num_threads())["bf16" if case.bf16 else "f32"])
             for contestant in contestants:
                 contestant.take_turn()
     return {

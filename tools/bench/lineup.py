@@ -44,5 +44,6 @@ CASES = {
         Case("resnet50-full", "resnet", "checkpoint", (800, 350)),
         Case("gpt2-lora", "transformer", bf16=True),
         Case("smollm-lora", "transformer", bf16=True),
+        Case("resnet50-full", "resnet", bf16=True),
     )
 }

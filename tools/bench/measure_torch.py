@@ -1,4 +1,4 @@
-"""Measure one PyTorch training step (fused AdamW, CPU); print one JSON line per mode.
+"""Measure one PyTorch training step (fused AdamW); print one JSON line per mode.
 
     python measure_torch.py gpt2-lora eager checkpoint compile budget=0.5
 
@@ -9,6 +9,8 @@ A mode is one or more of these, joined with "+":
     accumulate  one sample at a time (equivalent only if the loss is a mean over independent
                 samples: not for one-row or resnet50-full)
     bf16        the whole model in bf16
+    cuda        on the GPU
+    small       the workload's version for tests
     channels_last   images and convolutions' weights in that layout
     compile     torch.compile with Inductor
     budget=X    the same with activation_memory_budget=X
@@ -72,12 +74,14 @@ def compile_with_budget(model: nn.Module, budget: float) -> Callable[..., Tensor
 
 class Trainer:
     def __init__(self, name: str, mode: str) -> None:
-        workload = build(name)
+        options = mode.split("+")
+        self.device = torch.device("cuda" if "cuda" in options else "cpu")
+        workload = build(name, small="small" in options).to(self.device, bf16="bf16" in options)
         self.model = workload.model
         self.forward: Callable[..., Tensor] = workload.model
         self.inputs = workload.inputs
         self.batches = [self.inputs]
-        for option in mode.split("+"):
+        for option in options:
             if option == "checkpoint":
                 for block in workload.blocks:
                     block.forward = partial(checkpoint, block.forward, use_reentrant=False)
@@ -85,8 +89,6 @@ class Trainer:
                 chunk_lm_loss(self.model.net)
             elif option == "accumulate":
                 self.batches = list(zip(*(x.split(1) for x in self.inputs), strict=True))
-            elif option == "bf16":
-                self.model.bfloat16()
             elif option == "channels_last":
                 for tensor in (*self.model.parameters(), *self.inputs):
                     if tensor.dim() == 4:
@@ -95,21 +97,22 @@ class Trainer:
                 self.forward = compile_with_budget(self.model, 1.0)
             elif option.startswith("budget="):
                 self.forward = compile_with_budget(self.model, float(option.split("=")[1]))
-            elif option != "eager":
+            elif option not in ("eager", "bf16", "cuda", "small"):
                 raise ValueError(f"unknown mode {option!r}")
         self.trainable = [p for p in self.model.parameters() if p.requires_grad]
         self.optimizer = torch.optim.AdamW(self.trainable, lr=1e-4, fused=True)
 
     def step(self) -> tuple[float, float]:
         """Run one step; return its loss and its seconds."""
-        start, total = perf_counter(), 0.0
+        start, losses = perf_counter(), []
         for batch in self.batches:
             with record_function("forward"):
                 loss = self.forward(*batch) / len(self.batches)
             loss.backward()
-            total += loss.item()
+            losses.append(loss.detach())
         self.optimizer.step()
         self.optimizer.zero_grad(set_to_none=True)
+        total = torch.stack(losses).sum().item()  # On a GPU, this waits for the update too.
         return total, perf_counter() - start
 
 
@@ -140,6 +143,11 @@ def event_flops(event: Any) -> int:
 
 
 def profile_step(trainer: Trainer) -> dict[str, Any]:
+    if trainer.device.type == "cuda":
+        before = torch.cuda.memory_allocated()
+        torch.cuda.reset_peak_memory_stats()
+        trainer.step()
+        return {"peak_step_bytes": torch.cuda.max_memory_allocated() - before}
     with profile(profile_memory=True, record_shapes=True) as profiler:
         trainer.step()
     events = sorted(profiler.profiler.kineto_results.events(), key=lambda e: e.start_ns())

@@ -68,12 +68,13 @@ def compile(
             for the smallest plan found.
         target: By default, the model's device.
         threads: For the CPU target; by default `torch.get_num_threads()`.
-        arch: The architecture to build for; by default this machine's.
+        arch: The architecture to plan and build for; by default that of the model's device.
         precision: To what the factors of f32 products are rounded: "bf16", as autocast would, or
             "tf32", on a GPU only. By default every op works in the type that the model gives it.
     """
     state, signatures = ModelState(model), Signatures(inputs, shapes)
     device = _device_to_run_on(state, signatures, target)
+    arch = arch or _arch_of(device)
     options = _driver.Options(kind_of(optimizer), budget, device.type, threads, arch, precision)
     options = _with_update_options(options, clip_norm, accumulate, skip_nonfinite, data_parallel)
     group = group_of(data_parallel)
@@ -124,6 +125,7 @@ def function(
     groups = updates_for(state, None).groups
     ir = imported.ir(groups)
     state.current(allow_hooks=True)
+    arch = arch or _arch_of(device)
     options = _driver.Options("none", budget, device.type, threads, arch, precision)
     library, memory = _driver.build(ir, options)
     imported.accept(memory, groups)
@@ -146,6 +148,13 @@ def _with_update_options(
         skip_nonfinite=bool(skip_nonfinite),
         data_parallel=is_parallel(data_parallel),
     )
+
+
+def _arch_of(device: torch.device) -> str | None:
+    """A plan for a GPU depends on which it is."""
+    if device.type != "cuda" or not torch.cuda.is_available():
+        return None
+    return "sm_{}{}".format(*torch.cuda.get_device_capability(device))
 
 
 def _device_to_run_on(
@@ -180,7 +189,9 @@ def plan(
 ) -> Memory:
     """The memory that `compile` would plan. Builds nothing, and takes models on `meta` too."""
     state, signatures = ModelState(model), Signatures(inputs, shapes)
-    target = target or ("cuda" if state.device_with(signatures).type == "cuda" else "cpu")
+    device = state.device_with(signatures)
+    target = target or ("cuda" if device.type == "cuda" else "cpu")
+    arch = arch or (_arch_of(device) if target == "cuda" else None)
     options = _driver.Options(kind_of(optimizer), budget, target, threads, arch, precision)
     options = _with_update_options(options, clip_norm, accumulate, skip_nonfinite, data_parallel)
     imported = Imported(state, signatures).add_training(evaluate=evaluate)

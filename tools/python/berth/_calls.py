@@ -1,12 +1,12 @@
 """Runs an entry of a program on a model's own tensors."""
 
 from collections.abc import Mapping, Sequence
+from itertools import compress
 
 import torch
 from torch import Tensor
 
 from ._capture.effects import Effects
-from ._errors import BerthError
 from ._importer import Traced
 from ._inputs import readable
 from ._runtime import Instance
@@ -32,7 +32,7 @@ def gather(
     draws: bool,
 ) -> dict[str, Tensor]:
     """What any call of the model reads, by the names that the program gives it."""
-    tensors = {name: tensor for name, tensor in state.items() if instance.has(name)}
+    tensors = dict(compress(state.items(), map(instance.has, state)))
     tensors |= {f"{prefix}.{name}": readable(tensor) for name, tensor in inputs.items()}
     if instance.has("random.state"):
         random = tensors["random.state"] = torch.zeros(2, dtype=torch.int64, device=instance.device)
@@ -49,20 +49,5 @@ def run(
     numbers: Mapping[str, float] | None = None,
 ) -> None:
     """`written` holds the tensors that the entry changes, and that others may know of."""
-    tensors = {**tensors, **written}
-    _refuse_overlap(tensors, written)
-    instance.run(entry, tensors, numbers or {})
+    instance.run(entry, {**tensors, **written}, written.keys(), numbers or {})
     torch.autograd.graph.increment_version(list(written.values()))
-
-
-def _refuse_overlap(tensors: Mapping[str, Tensor], written: Mapping[str, Tensor]) -> None:
-    """The plan orders reads and writes by name, so two names may not share what is written."""
-    end, last = 0, ""
-    for start, size, name in sorted((x.data_ptr(), x.nbytes, n) for n, x in tensors.items()):
-        if size and start < end and (name in written or last in written):
-            raise BerthError(
-                f"'{last}' and '{name}' share memory, and the step writes to it; to tie weights, "
-                "make them the same Parameter"
-            )
-        if start + size > end:
-            end, last = start + size, name

@@ -5,6 +5,7 @@ import os
 import shutil
 import subprocess
 import sys
+import warnings
 from collections.abc import Iterator
 from contextlib import contextmanager
 from dataclasses import asdict, dataclass
@@ -15,6 +16,8 @@ import torch
 
 from ._errors import BerthError
 from ._memory import Memory
+
+_WARNING = "berth: warning: "
 
 
 @dataclass(frozen=True)
@@ -68,12 +71,6 @@ def build(ir: str, options: Options) -> tuple[Path, Memory]:
     return Path(answer["library"]), Memory._from_report(answer["report"], planner)
 
 
-def build_environment() -> dict[str, str]:
-    """Points builds at the cuDNN that came with PyTorch, since a process can load only one."""
-    cudnn = Path(torch.__file__).parents[1] / "nvidia" / "cudnn"
-    return ({"CUDNN_ROOT": str(cudnn)} if cudnn.is_dir() else {}) | dict(os.environ)
-
-
 def _find_driver() -> str:
     """A wheel brings its own, which must win over one of another version on PATH."""
     driver = shutil.which(Path(__file__).with_name("bin") / "berth") or shutil.which("berth")
@@ -101,6 +98,7 @@ def _terminal() -> Iterator[list[int]]:
 
 def _run(command: str, ir: str, flags: list[str]) -> str:
     driver = _find_driver()
+    packages = {"BERTH_PYTHON_PACKAGES": os.pathsep.join(map(str, sys.path))}  # NVIDIA's wheels.
     try:
         with TemporaryDirectory(prefix="berth-") as folder, _terminal() as terminal:
             model = Path(folder, "model.mlir")
@@ -108,7 +106,7 @@ def _run(command: str, ir: str, flags: list[str]) -> str:
             progress = {"BERTH_PROGRESS_FD": str(terminal[0])} if terminal else {}
             done = subprocess.run(
                 [driver, command, model, *flags],
-                env=build_environment() | progress,
+                env=packages | dict(os.environ) | progress,
                 pass_fds=terminal,
                 capture_output=True,
                 encoding="utf-8",
@@ -120,4 +118,7 @@ def _run(command: str, ir: str, flags: list[str]) -> str:
         raise BerthError(f"berth {command} was ended by signal {-done.returncode}\n{done.stderr}")
     if done.returncode:
         raise BerthError(done.stderr.strip())
+    for line in done.stderr.splitlines():
+        if line.startswith(_WARNING):
+            warnings.warn(line.removeprefix(_WARNING), stacklevel=5)
     return done.stdout

@@ -36,6 +36,8 @@ class Memory:
     """Of those products: "f32", "tf32" or "bf16"."""
     estimated_seconds: float
     """The cost model's rating of a step: good for comparing plans, not for predicting a machine."""
+    graph_nodes: int
+    """About how many kernels a step starts on a GPU; 0 for the CPU."""
     entries: Mapping[str, "Memory"] = field(default_factory=dict, hash=False, repr=False)
     """The same figures for each entry alone, such as "train" and "evaluate"."""
 

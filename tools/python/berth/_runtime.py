@@ -4,10 +4,13 @@ import ctypes
 import enum
 import os
 import weakref
-from collections.abc import Callable, Iterator, Mapping
+from collections import defaultdict
+from collections.abc import Callable, Collection, Container, Iterator, Mapping
 from contextlib import AbstractContextManager, contextmanager, nullcontext
 from ctypes import POINTER, byref, c_char_p, c_int, c_size_t, c_uint32, c_void_p
-from itertools import starmap
+from functools import cache, partial
+from itertools import compress, starmap
+from operator import ne
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -15,6 +18,7 @@ import torch
 from torch import Tensor
 
 from ._errors import BerthError
+from ._overlaps import Overlaps
 from ._slots import FixedSlots
 
 _API_VERSION = 1
@@ -35,6 +39,7 @@ class Role(enum.IntFlag):
     SAVED = 1 << 9
     ACCUMULATOR = 1 << 10
     CHECKPOINT = TRAINABLE | BUFFER | OPTIMIZER | HYPERPARAMETER | GRADIENT | ACCUMULATOR
+    LASTING = FROZEN | TRAINABLE | BUFFER | OPTIMIZER | GRADIENT
 
 
 class _Options(ctypes.Structure):
@@ -166,7 +171,12 @@ class Instance:
         self.device = device
         self._api = _load(library)
         self._program = self._api.model_program()
+        self._find = cache(partial(_find, self._api, self._program))
+        self.has: Callable[[str], bool] = cache(partial(_has, self._find))
         self._numbers: dict[str, float] = {}
+        self._bound: dict[str, int] = {}
+        """The addresses that lasting tensors are bound to."""
+        self._overlaps: dict[str, Overlaps] = defaultdict(Overlaps)
         options = _Options(ctypes.sizeof(_Options), external_roles=self.external_roles)
         self._slots: FixedSlots | None = None
         self._block: Tensor | None = None
@@ -177,16 +187,13 @@ class Instance:
             options.memory, options.memory_bytes = self._block.data_ptr(), size
             options.stream = torch.cuda.current_stream(device).cuda_stream
             # A function's results and saved block move with its inputs, so slots would not help.
-            if self.has("train.loss"):
-                inputs = {name for entry in self.entries() for name in entry.inputs}
-                self._slots = FixedSlots({name: self._find(name).contents.bytes for name in inputs})
+            inputs = {name for entry in self.entries() for name in entry.inputs}
+            sizes = {name: self._find(name).contents.bytes for name in inputs}
+            self._slots = FixedSlots(self._block.device, sizes if self.has("train.loss") else None)
         self._model = c_void_p()
         with self._on_device():
             self._check(self._api.berth_model_create(self._program, options, byref(self._model)))
         weakref.finalize(self, self._api.berth_model_destroy, self._model)
-
-    def has(self, name: str) -> bool:
-        return bool(self._find(name))
 
     def entries(self) -> list[EntryInfo]:
         found: list[EntryInfo] = []
@@ -197,12 +204,24 @@ class Instance:
             found.append(EntryInfo(entry.name.decode(), inputs, outputs))
         return found
 
-    def run(self, entry: str, tensors: Mapping[str, Tensor], numbers: Mapping[str, float]) -> None:
-        """Runs an entry on contiguous tensors, and with these values of its hyperparameters."""
+    def run(
+        self,
+        entry: str,
+        tensors: Mapping[str, Tensor],
+        written: Collection[str],
+        numbers: Mapping[str, float],
+    ) -> None:
+        """Runs an entry on contiguous tensors, and with these values of its hyperparameters.
+
+        `written` names those that it changes, and that others may know of.
+        """
+        addresses = list(map(Tensor.data_ptr, tensors.values()))
+        self._overlaps[entry].refuse(tensors, addresses, written)
+        moved = dict(compress(tensors.items(), map(ne, map(self._bound.get, tensors), addresses)))
         with self._on_device():
             self._begin_call(numbers)
-            with self._slots.holding(tensors) if self._slots else nullcontext(tensors) as bound:
-                self._run_on(entry, bound)
+            with self._in_slots(moved, written) as bound:
+                self._run_on(entry, bound, moved)
 
     def pending(self) -> int:
         """How many training calls have accumulated since the last update."""
@@ -252,7 +271,7 @@ class Instance:
             self._check(self._api.berth_model_set_metadata(self._model, None, None))
             for key, text in metadata.items():
                 self._call("set_metadata", key, text.encode(errors="replace"))
-            with self._lending(tensors):
+            with self._lending(tensors, written=()):
                 self._check(self._api.berth_model_save_with(self._model, path, options))
 
     def load(
@@ -262,7 +281,7 @@ class Instance:
         mode = _LOAD_PARTIAL | (_LOAD_IGNORE_EXTRA if ignore_extra else 0)
         with self._on_device():
             self._begin_call({})
-            with self._lending(tensors):
+            with self._lending(tensors, written=tensors):
                 self._check(self._api.berth_model_load(self._model, path, roles, mode))
 
     def resume(
@@ -272,7 +291,7 @@ class Instance:
         with self._on_device():
             self._begin_call(numbers)
             self._numbers = {}
-            with self._lending(tensors):
+            with self._lending(tensors, written=tensors):
                 self._check(self._api.berth_model_resume(self._model, path))
             for name in numbers:
                 number = ctypes.c_double()
@@ -289,15 +308,26 @@ class Instance:
                 self._call("write", name, byref(ctypes.c_double(number)), 8)
                 self._numbers[name] = number
 
-    @contextmanager
-    def _lending(self, tensors: Mapping[str, Tensor]) -> Iterator[None]:
-        for name, tensor in tensors.items():
-            self._call("bind", name, tensor.data_ptr(), tensor.nbytes)
-        yield
+    def _in_slots(
+        self, tensors: Mapping[str, Tensor], written: Container[str]
+    ) -> AbstractContextManager[Mapping[str, Tensor]]:
+        return self._slots.holding(tensors, written) if self._slots else nullcontext(tensors)
 
-    def _run_on(self, entry: str, tensors: Mapping[str, Tensor]) -> None:
-        for name, tensor in tensors.items():
+    @contextmanager
+    def _lending(self, tensors: Mapping[str, Tensor], written: Container[str]) -> Iterator[None]:
+        self._bound.clear()  # A load that fails leaves a tensor without a value.
+        with self._in_slots(tensors, written) as bound:
+            for name, tensor in bound.items():
+                self._call("bind", name, tensor.data_ptr(), tensor.nbytes)
+            yield
+
+    def _run_on(self, entry: str, bound: Mapping[str, Tensor], given: Mapping[str, Tensor]) -> None:
+        """`bound` has each of the `given` tensors, or its slot."""
+        for name, tensor in bound.items():
+            self._bound.pop(name, None)
             self._call("bind", name, tensor.data_ptr(), tensor.nbytes)
+            if tensor is given[name] and self._find(name).contents.role & Role.LASTING.value:
+                self._bound[name] = tensor.data_ptr()
         self._execute(entry)
 
     def _execute(self, entry: str) -> None:
@@ -305,9 +335,6 @@ class Instance:
             self._check(self._api.berth_model_update(self._model, byref(self._updated)))
         else:
             self._call("run", entry)
-
-    def _find(self, name: str) -> Any:
-        return self._api.berth_program_find_tensor(self._program, name.encode())
 
     def _call(self, verb: str, name: str, *arguments: Any) -> None:
         function = getattr(self._api, f"berth_model_{verb}")
@@ -319,6 +346,14 @@ class Instance:
 
     def _on_device(self) -> AbstractContextManager[Any]:
         return torch.cuda.device(self.device) if self.device.type == "cuda" else nullcontext()
+
+
+def _find(api: ctypes.CDLL, program: int, name: str) -> Any:
+    return api.berth_program_find_tensor(program, name.encode())
+
+
+def _has(find: Callable[[str], Any], name: str) -> bool:
+    return bool(find(name))
 
 
 def _describe(name: str, extra: Extra | None) -> _ExtraTensor:

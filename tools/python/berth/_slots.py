@@ -1,6 +1,6 @@
-"""Fixed addresses for the tensors that are new with each call."""
+"""Places on the GPU for the tensors that cannot be bound where they lie."""
 
-from collections.abc import Iterator, Mapping
+from collections.abc import Container, Iterator, Mapping
 from contextlib import contextmanager
 
 import torch
@@ -13,42 +13,52 @@ class FixedSlots:
     """A CUDA graph freezes addresses, and is captured again whenever one changes.
 
     So once an input or a small tensor has moved, it passes through a slot that stays where it is.
-    Anything else is too large to hold twice, and seldom moves.
+    Anything else is too large to hold twice, and seldom moves. A tensor of the host always passes
+    through one: PyTorch lets a model on the GPU use such scalars and indices.
     """
 
-    def __init__(self, input_bytes: Mapping[str, int]) -> None:
-        self._input_bytes = input_bytes
+    def __init__(self, device: torch.device, input_bytes: Mapping[str, int] | None) -> None:
+        """With None for the inputs, only tensors of the host get a slot."""
+        self._device = device
+        self._input_bytes = input_bytes or {}
+        self._follows_moves = input_bytes is not None
         self._places: dict[str, Tensor] = {}
         self._first_addresses: dict[str, int] = {}
         self._slots: dict[str, Tensor] = {}
 
     @contextmanager
-    def holding(self, tensors: Mapping[str, Tensor]) -> Iterator[Mapping[str, Tensor]]:
+    def holding(
+        self, tensors: Mapping[str, Tensor], written: Container[str]
+    ) -> Iterator[Mapping[str, Tensor]]:
         """Gives the tensors to bind, and copies results back unless the call fails."""
         with torch.inference_mode():
             slots = {
-                name: self._slots[name].copy_(tensor)
-                for name, tensor in tensors.items()
-                if name in self._slots or self._make_slot(name, tensor)
+                # The host may change pinned memory before a copy that it has not waited for.
+                name: self._slots[name].copy_(x, non_blocking=not (x.is_cpu and x.is_pinned()))
+                for name, x in tensors.items()
+                if name in self._slots or self._make_slot(name, x)
             }
             yield {**tensors, **slots}
             for name, slot in slots.items():
-                if name not in self._input_bytes:
+                is_guest = tensors[name].device != self._device
+                if name in written or not (is_guest or name in self._input_bytes):
                     tensors[name].data.copy_(slot)
 
     def _make_slot(self, name: str, tensor: Tensor) -> bool:
         moved = self._first_addresses.setdefault(name, tensor.data_ptr()) != tensor.data_ptr()
         if moved and name in self._input_bytes:
-            place = self._place_of(name, tensor.device)
+            place = self._place_of(name)
             self._slots[name] = place[: tensor.nbytes].view(tensor.dtype).view(tensor.shape)
-        elif moved and tensor.nbytes <= _SMALL_BYTES:
-            self._slots[name] = torch.empty_like(tensor)
+        elif tensor.device != self._device or (
+            moved and self._follows_moves and tensor.nbytes <= _SMALL_BYTES
+        ):
+            self._slots[name] = torch.empty(tensor.shape, dtype=tensor.dtype, device=self._device)
         return name in self._slots
 
-    def _place_of(self, name: str, device: torch.device) -> Tensor:
+    def _place_of(self, name: str) -> Tensor:
         """Inputs named ENTRY.NAME take turns in one place for each NAME."""
         _, _, short = name.partition(".")
         if short not in self._places:
             sizes = (n for each, n in self._input_bytes.items() if each.partition(".")[2] == short)
-            self._places[short] = torch.empty(max(sizes), dtype=torch.uint8, device=device)
+            self._places[short] = torch.empty(max(sizes), dtype=torch.uint8, device=self._device)
         return self._places[short]

@@ -47,6 +47,7 @@ class Step:
         self._state = state
         self._signatures = signatures
         self._updates = updates
+        self._updated = list(filter(instance.has, updates.groups if updates.optimizer else ()))
         self._memory = memory
         self._entries = entries
         self._settings = {} if clip_norm is None else {_CLIP_NORM: clip_norm}
@@ -76,7 +77,7 @@ class Step:
     def call_weight(self) -> float | None:
         """What later calls count for in the mean over calls and ranks.
 
-        With None, that is the count of labels if the loss is a lone mean cross-entropy, or else 1.
+        With None, that is what the loss divides its sum over samples by.
         """
         return self._weight
 
@@ -163,7 +164,7 @@ class Step:
         Args:
             path: A safetensors file, which is replaced whole or not at all.
             metadata: Text that `load` returns, such as a position in the data.
-            frozen: Also writes the frozen weights, and not only their fingerprints.
+            frozen: Also writes the frozen weights, and not only their checksums.
         """
         with self._lock, torch.inference_mode(False), torch.no_grad():
             self._checkpoints.save(path, metadata or {}, frozen=frozen)
@@ -197,13 +198,13 @@ class Step:
     def _prepare_update(self, state: Mapping[str, Tensor]) -> tuple[Update, dict[str, Tensor]]:
         """Also returns all the tensors that the update writes."""
         has = self._instance.has
-        update = self._updates.prepare(state, has)
+        update = self._updates.prepare_step(state, has)
         for key, dtype in _REPORTS.items():
             if has(name := f"optimizer.{key}"):
                 update.tensors[name] = torch.zeros((), dtype=dtype, device=self._instance.device)
         update.numbers |= self._settings
-        trained = self._updates.groups if self._updates.kind != "none" else ()
-        return update, update.tensors | {name: state[name] for name in trained if has(name)}
+        weights = map(state.__getitem__, self._updated)
+        return update, update.tensors | dict(zip(self._updated, weights, strict=True))
 
     def _finish_update(self, update: Update) -> None:
         names = {key: f"optimizer.{key}" for key in _REPORTS}

@@ -9,6 +9,7 @@ from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field, replace
 from functools import partial
 from itertools import chain
+from operator import attrgetter
 from typing import Any, Protocol
 
 import torch
@@ -21,6 +22,7 @@ from ._errors import COMPILE_AGAIN, BerthError
 from ._inputs import TensorSpec, readable
 from ._masters import keep_state_wide
 from ._state import ModelState
+from ._steady import Placed, SteadyOptimizer, are_same
 
 _GLOBAL_HOOKS = _global_optimizer_pre_hooks, _global_optimizer_post_hooks
 _USE_GRAD = (
@@ -38,6 +40,8 @@ class Update:
     on_success: list[Callable[[], object]] = field(default_factory=list)
     """New state is handed over only then, so that a failed step leaves no trace."""
     even_if_skipped: list[Callable[[], object]] = field(default_factory=list)
+    counts: list[Tensor] = field(default_factory=list)
+    """For each group, the `step` of all its parameters."""
 
 
 class Updates(Protocol):
@@ -51,6 +55,9 @@ class Updates(Protocol):
 
     def prepare(self, state: Mapping[str, Tensor], has: Callable[[str], bool]) -> Update:
         """`has` says which tensors the program has: none for what the loss does not reach."""
+
+    def prepare_step(self, state: Mapping[str, Tensor], has: Callable[[str], bool]) -> Update:
+        """The same for a step, which can mostly use again what the one before it did."""
 
     def restore(self, state: Mapping[str, Tensor], update: Update) -> None:
         """Takes over what `prepare` gave, once a checkpoint has filled it in place of a step."""
@@ -89,6 +96,18 @@ class _AccumulateGradients:
     def __init__(self, trainable: Mapping[str, Tensor]) -> None:
         self.kind = "none"
         self.groups = dict.fromkeys(trainable, 0)
+        self._owners: list[str] = []
+        self._last: dict[str, Tensor] = {}
+        self._placed = Placed(())
+
+    def prepare_step(self, state: Mapping[str, Tensor], has: Callable[[str], bool]) -> Update:
+        gradients = map(attrgetter("grad"), map(state.__getitem__, self._owners))
+        if self._last and are_same(gradients, self._placed.tensors) and self._placed.have_stayed():
+            return Update(dict(self._last))
+        update = self.prepare(state, has)
+        self._owners = [name.removesuffix(".grad") for name in update.tensors]
+        self._last, self._placed = dict(update.tensors), Placed(update.tensors.values())
+        return update
 
     def prepare(self, state: Mapping[str, Tensor], has: Callable[[str], bool]) -> Update:
         update = Update()
@@ -116,36 +135,67 @@ class _ApplyOptimizer:
             raise BerthError("the optimizer holds none of the model's trainable parameters")
         if any(trainable[name].dtype == torch.bfloat16 for name in self.groups):
             keep_state_wide(optimizer)
+        self._steady: SteadyOptimizer | None = None
+        self._trained: list[Tensor] = []
+        self._strangers: list[Tensor] = []
+
+    def prepare_step(self, state: Mapping[str, Tensor], has: Callable[[str], bool]) -> Update:
+        trained = list(map(state.__getitem__, self._trainable))
+        steady = self._steady
+        # Without momentum a group has no state, and starts afresh once it is given some.
+        groups = self.optimizer.param_groups
+        is_paused = self.kind == "momentum" and not all(group["momentum"] for group in groups)
+        if steady and not is_paused and are_same(trained, self._trained) and steady.holds():
+            update = self._begin(has)
+            update.tensors, update.on_success = dict(steady.tensors), [steady.count_update]
+            return update
+
+        self._steady, self._trained = None, trained
+        update = self.prepare(state, has)
+        tensors = dict(update.tensors)
+
+        def settle() -> None:
+            self._steady = SteadyOptimizer(self.optimizer, tensors, update.counts)
+
+        update.on_success += [] if is_paused else [settle]
+        return update
 
     def prepare(self, state: Mapping[str, Tensor], has: Callable[[str], bool]) -> Update:
+        if self._groups_of({name: state[name] for name in self._trainable}) != self.groups:
+            raise BerthError(f"the parameters that the optimizer holds changed {COMPILE_AGAIN}")
+        own = set(map(id, state.values()))
+        groups = self.optimizer.param_groups
+        self._strangers = [x for group in groups for x in group["params"] if id(x) not in own]
+        update = self._begin(has)
+        for index, group in enumerate(groups):
+            members = {name: state[name] for name, own in self.groups.items() if own == index}
+            reached = {
+                name: parameter
+                for name, parameter in members.items()
+                if any(has(f"{name}.{slot}") for slot in _SLOTS[self.kind])
+            }
+            steps = self._lend_states(update, reached, group)
+            for name, parameter in members.items():
+                if has(f"{name}.master"):
+                    self._lend_master(update, name, parameter)
+            if has(name := f"optimizer.{index}.step"):
+                device = state[self._trainable[0]].device
+                update.tensors[name] = torch.full((), steps, dtype=torch.float64, device=device)
+        return update
+
+    def _begin(self, has: Callable[[str], bool]) -> Update:
+        """With the hyperparameters as they are now."""
         kind = kind_of(self.optimizer)
         if kind != self.kind and (kind, self.kind) != ("sgd", "momentum"):
             raise BerthError(f"the optimizer changed from {self.kind} to {kind} {COMPILE_AGAIN}")
-        if self._groups_of({name: state[name] for name in self._trainable}) != self.groups:
-            raise BerthError(f"the parameters that the optimizer holds changed {COMPILE_AGAIN}")
-        self._refuse_strangers(state)
-
+        self._refuse_strangers()
         update = Update()
         # A learning-rate scheduler warns unless it has seen the optimizer take a step.
         update.even_if_skipped.append(partial(setattr, self.optimizer, "_opt_called", True))
         for index, group in enumerate(self.optimizer.param_groups):
-            members = {name: state[name] for name, own in self.groups.items() if own == index}
-            steps = {
-                name: self._lend_state(update, name, parameter, group)
-                for name, parameter in members.items()
-                if any(has(f"{name}.{slot}") for slot in _SLOTS[self.kind])
-            }
-            for name, parameter in members.items():
-                if has(f"{name}.master"):
-                    self._lend_master(update, name, parameter)
             for key, number in hyperparameters(group).items():
                 if has(f"optimizer.{index}.{key}"):
                     update.numbers[f"optimizer.{index}.{key}"] = float(number)
-            if has(name := f"optimizer.{index}.step"):
-                device = next(iter(state.values())).device
-                update.tensors[name] = torch.full(
-                    (), _common_step(steps), dtype=torch.float64, device=device
-                )
         return update
 
     def restore(self, state: Mapping[str, Tensor], update: Update) -> None:
@@ -173,14 +223,10 @@ class _ApplyOptimizer:
                 slots = {"step": _step_count(steps, parameter, group), **slots}
             self.optimizer.state[parameter].update(slots)
 
-    def _refuse_strangers(self, state: Mapping[str, Tensor]) -> None:
+    def _refuse_strangers(self) -> None:
         """Eager would update a parameter that the model does not use, if it has a gradient."""
-        held = [x for group in self.optimizer.param_groups for x in group["params"]]
-        if len(held) == len(self.groups):
-            return
-        own = set(map(id, state.values()))
-        for parameter in held:
-            if id(parameter) not in own and parameter.grad is not None:
+        for parameter in self._strangers:
+            if parameter.grad is not None:
                 raise BerthError(
                     f"the optimizer holds a parameter of shape {list(parameter.shape)} that has a "
                     f"gradient, but is not the model's, and a step would not update it; {_USE_GRAD}"
@@ -196,22 +242,35 @@ class _ApplyOptimizer:
         master = update.tensors[f"{name}.master"] = _slot(f"{name}.master", old, parameter)
         update.on_success.append(lambda: self.optimizer.state[parameter].update(master=master))
 
-    def _lend_state(
-        self, update: Update, name: str, parameter: Tensor, group: Mapping[str, Any]
+    def _lend_states(
+        self, update: Update, members: Mapping[str, Tensor], group: Mapping[str, Any]
     ) -> float:
-        """Adds a parameter's optimizer state to `update`, and returns its count of steps."""
-        old = self.optimizer.state.get(parameter, {})
+        """Adds the optimizer state of a group to `update`, and returns its count of steps."""
         if self.kind == "momentum" and not group["momentum"]:
-            update.tensors[f"{name}.momentum_buffer"] = _slot(name, None, parameter)
+            for name, parameter in members.items():
+                update.tensors[f"{name}.momentum_buffer"] = _slot(name, None, parameter)
             return 0
-        new = {s: _slot(f"{name}.{s}", old.get(s), parameter) for s in _SLOTS[self.kind]}
-        update.tensors |= {f"{name}.{slot}": tensor for slot, tensor in new.items()}
+        old = {name: self.optimizer.state.get(x, {}) for name, x in members.items()}
+        new: dict[str, dict[str, Tensor]] = {name: {} for name in members}
         if self.kind == "momentum":  # Only the first step is special.
-            steps = float(old.get("momentum_buffer") is not None)
+            steps = _common_step({n: x.get("momentum_buffer") is not None for n, x in old.items()})
         else:
-            steps = float(old.get("step", 0))
-            new = {"step": _step_count(steps + 1, parameter, group), **new}
-        update.on_success.append(lambda: self.optimizer.state[parameter].update(new))
+            steps = _common_step({name: slots.get("step", 0) for name, slots in old.items()})
+            for parameter in list(members.values())[:1]:
+                # As views of one tensor, they all advance at once.
+                counts = _step_count(steps + 1, parameter, group).repeat(len(members))
+                new = {name: {"step": x} for name, x in zip(members, counts, strict=True)}
+                update.counts.append(counts)
+        for name, parameter in members.items():
+            for slot in _SLOTS[self.kind]:
+                tensor = _slot(f"{name}.{slot}", old[name].get(slot), parameter)
+                update.tensors[f"{name}.{slot}"] = new[name][slot] = tensor
+
+        def hand_over() -> None:
+            for name, parameter in members.items():
+                self.optimizer.state[parameter].update(new[name])
+
+        update.on_success.append(hand_over)
         return steps
 
 
@@ -282,7 +341,12 @@ def _step_count(steps: float, parameter: Tensor, group: Mapping[str, Any]) -> Te
     return torch.full((), steps, dtype=torch.float32, device=device)
 
 
-def _common_step(steps: Mapping[str, float]) -> float:
+def _common_step(counts: Mapping[str, Any]) -> float:
+    on_gpu = {name: x for name, x in counts.items() if isinstance(x, Tensor) and not x.is_cpu}
+    read = torch.stack(list(on_gpu.values())).tolist() if on_gpu else []  # With one wait for all.
+    steps = {
+        name: float(x) for name, x in {**counts, **dict(zip(on_gpu, read, strict=True))}.items()
+    }
     if len(set(steps.values())) > 1:
         behind, ahead = min(steps, key=steps.__getitem__), max(steps, key=steps.__getitem__)
         raise BerthError(
