@@ -10,7 +10,7 @@ using namespace mlir;
 namespace berth {
 
 void eraseDeadOps(func::FuncOp entry) {
-  entry.getBody().walk<WalkOrder::PostOrder, ReverseIterator>([](Operation *op) {
+  entry.walk<WalkOrder::PostOrder, ReverseIterator>([](Operation *op) {
     if (isOpTriviallyDead(op))
       op->erase();
   });

@@ -95,7 +95,8 @@ public:
   Attending(Op op, const Target &target)
       : target(target), builder(op), isBackward(std::is_same_v<Op, graph::AttentionBackwardOp>),
         causal(op.getCausal()), isHalf(isBf16(op.getQuery())), drops(op.getSeeds()),
-        mask(op.getMask()), batch(shapeOf(op.getQuery())[0]), heads(shapeOf(op.getQuery())[1]),
+        dropsAll(drops && op.getDropoutAttr().getValueAsDouble() >= 1), mask(op.getMask()),
+        batch(shapeOf(op.getQuery())[0]), heads(shapeOf(op.getQuery())[1]),
         queries(shapeOf(op.getQuery())[2]), keys(shapeOf(op.getKey())[2]),
         members(heads / shapeOf(op.getKey())[1]),
         features{shapeOf(op.getKey())[3], shapeOf(op.getValue())[3]} {}
@@ -104,8 +105,8 @@ public:
     int64_t count = suitsCudnn() ? headsForCudnn() : 0;
     if (count == 0)
       return inBlocks(target.room);
-    // Berth's kernels make the bias, mend hidden rows, and widen the gradients of keys and values.
-    int64_t nodes = (isBackward ? 7 : 1) + (mask ? 2 : 0);
+    // Berth's kernels make the masks, mend hidden rows, and widen the gradients of keys and values.
+    int64_t nodes = (isBackward ? 7 : 1) + (mask ? 2 : 0) + (drops ? 1 : 0);
     int64_t spare = inBlocks(std::min(target.room, spareRoom)).workspaceBytes;
     return {.workspaceBytes = std::max(cudnnBytes(count), spare),
             .nodes = nodes * (batch * heads / count),
@@ -113,11 +114,11 @@ public:
   }
 
 private:
-  /// cuDNN would draw another mask for dropout, and round an added mask to bf16.
+  /// cuDNN would round an added mask to bf16.
   bool suitsCudnn() const {
     int64_t widest = target.capability == 90 ? 256 : 128;
     auto fits = [&](int64_t size) { return size % 8 == 0 && size <= widest; };
-    return target.hasTensorCores() && isHalf && !drops && llvm::all_of(features, fits) &&
+    return target.hasTensorCores() && isHalf && !dropsAll && llvm::all_of(features, fits) &&
            (!mask || getElementTypeOrSelf(mask).isInteger(1)) && queries > 1 && keys > 1;
   }
 
@@ -146,6 +147,8 @@ private:
                sizes[2] * roundUp(keys, 8) * 2;
     }
     int64_t rows = roundUp(queries, 128);
+    if (drops)
+      bytes += count * queries * roundUp(keys, 8) * 2;
     if (!isBackward)
       return bytes + count * rows * 4;
     int64_t ofKeys = keys * (features[0] + features[1]) * 2;
@@ -178,7 +181,7 @@ private:
 
   const Target &target;
   Builder builder;
-  bool isBackward, causal, isHalf, drops;
+  bool isBackward, causal, isHalf, drops, dropsAll;
   Value mask;
   int64_t batch, heads, queries, keys;
   int64_t members; ///< The query heads that share a key head.

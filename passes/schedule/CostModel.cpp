@@ -134,12 +134,15 @@ void shapeAttention(Work &work, plan::RoutineOp kernel, ArrayRef<int64_t> query,
   if (!onGpu)
     return;
   // Blocks write each score, and read it for the softmax and again for a product. Of cuDNN's
-  // kernels only backward's store anything.
+  // kernels only backward's store anything, but a mask of dropout is stored for them.
   bool isBackward = kernel.getSignature().getNumResults() == 3;
   double scores = heads * static_cast<double>(query[2]) * static_cast<double>(key[2]) * seen;
-  double bytesOfScore = work.precision == Precision::Bf16 ? 12 : 16;
-  work.bytes += scores * (kernel.getSetting("fusedHeads") ? (isBackward ? 4 : 0)
-                                                          : bytesOfScore * (isBackward ? 2.2 : 1));
+  double bytesOfScore = (work.precision == Precision::Bf16 ? 12 : 16) * (isBackward ? 2.2 : 1);
+  if (kernel.getSetting("fusedHeads")) {
+    bool drops = isa<plan::ViewAttr>(kernel.getViews()[4]);
+    bytesOfScore = (isBackward ? 4 : 0) + (drops ? 2 + 2 / seen : 0);
+  }
+  work.bytes += scores * bytesOfScore;
   work.width = std::max(work.width, scores / 4);
 }
 

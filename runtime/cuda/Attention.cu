@@ -371,8 +371,8 @@ void attention(Device &device, const runtime::Attention &settings, const View<co
                const View<const Mask> &mask, const View<const int64_t> &seeds,
                const View<Element> &out, const View<float> &logSumExp, Workspace workspace) {
   if constexpr (mayBeFused<Element, Mask>)
-    if (settings.fusedHeads > 0 &&
-        tryFusedAttention(device, settings, query, key, value, mask, out, logSumExp, workspace))
+    if (settings.fusedHeads > 0 && tryFusedAttention(device, settings, query, key, value, mask,
+                                                     seeds, out, logSumExp, workspace))
       return device.note(Device::onCudnn);
   device.note("blocks");
   Blocking<Element> blocking(device, settings, query, key, workspace, /*matrices=*/1);
@@ -402,8 +402,8 @@ void attentionBackward(Device &device, const runtime::Attention &settings,
                        const View<float> &dValue, Workspace workspace) {
   if constexpr (mayBeFused<Element, Mask>)
     if (settings.fusedHeads > 0 &&
-        tryFusedAttentionBackward(device, settings, query, key, value, mask, out, logSumExp, dOut,
-                                  dQuery, dKey, dValue, workspace))
+        tryFusedAttentionBackward(device, settings, query, key, value, mask, seeds, out, logSumExp,
+                                  dOut, dQuery, dKey, dValue, workspace))
       return device.note(Device::onCudnn);
   device.note("blocks");
   Blocking<Element> blocking(device, settings, query, key, workspace, /*matrices=*/2);

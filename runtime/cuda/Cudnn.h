@@ -26,6 +26,7 @@ struct CudnnGraph {
     Key,
     Value,
     Bias,
+    Kept, ///< 1 for each weight that dropout keeps, and 0 for the others.
     Out,
     LogSumExp,
     DOut,
@@ -52,6 +53,7 @@ struct CudnnGraph {
   size_t workspaceBytes = 0;
   std::array<Tensor, PortCount> tensors = {};
   float scale = 1;
+  float gain = 1; ///< Of the weights that are kept.
   bool causal = false;
   std::array<int64_t, 2> stride = {}, before = {}, after = {}, dilation = {};
   bool allowsTf32 = false;

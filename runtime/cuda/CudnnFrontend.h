@@ -89,28 +89,35 @@ private:
 
   void output(const Tensor &tensor, Port port) const { shape(*tensor, port).set_output(true); }
 
-  template <typename Attributes>
-  Attributes attending() {
+  bool has(Port port) const { return wanted.tensors[port].sizes[0] > 0; }
+
+  /// `scales` are the constants of dropout.
+  template <typename Attributes, typename... Scales>
+  Attributes attending(Scales... scales) {
     Attributes attributes;
     attributes.set_attn_scale(wanted.scale).set_causal_mask(wanted.causal);
-    if (wanted.tensors[Port::Bias].sizes[0] > 0)
+    if (has(Port::Bias))
       attributes.set_bias(input(Port::Bias));
+    if (has(Port::Kept))
+      attributes.set_dropout(input(Port::Kept),
+                             std::make_shared<frontend::graph::Tensor_attributes>(scales)...);
     return attributes;
   }
 
   void describeAttention() {
     Tensor query = input(Port::Query), key = input(Port::Key), value = input(Port::Value);
     if (wanted.kind == Kind::Attention) {
-      auto [out, logSumExp] =
-          graph.sdpa(query, key, value,
-                     attending<frontend::graph::SDPA_attributes>().set_generate_stats(true));
+      auto [out, logSumExp] = graph.sdpa(
+          query, key, value,
+          attending<frontend::graph::SDPA_attributes>(wanted.gain).set_generate_stats(true));
       output(out, Port::Out);
       output(logSumExp, Port::LogSumExp);
       return;
     }
     auto [dQuery, dKey, dValue] = graph.sdpa_backward(
         query, key, value, input(Port::Out), input(Port::DOut), input(Port::LogSumExp),
-        attending<frontend::graph::SDPA_backward_attributes>().set_deterministic_algorithm(true));
+        attending<frontend::graph::SDPA_backward_attributes>(wanted.gain, 1 / wanted.gain)
+            .set_deterministic_algorithm(true));
     output(dQuery, Port::DQuery);
     output(dKey, Port::DKey);
     output(dValue, Port::DValue);

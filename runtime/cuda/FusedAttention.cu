@@ -2,10 +2,12 @@
 //
 // A mask becomes a bias that is finite, since kernels differ in what they make of a row that is all
 // minus infinity. Such a row is told by its log-sum-exp, and mended afterwards. cuDNN gives the
-// gradients of keys and values in bf16, so they pass through the workspace.
+// gradients of keys and values in bf16, so they pass through the workspace. So does the mask of
+// dropout, which is Berth's own and not one that cuDNN draws.
 
 #include "runtime/cuda/FusedAttention.h"
 
+#include "runtime/AttentionDropout.h"
 #include "runtime/cuda/CudnnCall.h"
 #include "runtime/cuda/Gemm.h"
 #include "runtime/cuda/Strided.h"
@@ -31,6 +33,20 @@ __global__ void biasKernel(View<const bool> mask, int64_t paddedKeys, Bf16 *bias
   int64_t keys = mask.sizes[Feature];
   bool attends = key < keys && *elementAt(mask, position / paddedKeys * keys + key);
   bias[position] = upperHalf(attends ? 0 : hiddenBias);
+}
+
+/// A thread for each pack of `kept`, which is dense.
+__global__ void keptKernel(runtime::AttentionDropout rule, View<const int64_t> seeds,
+                           int64_t paddedKeys, Bf16 *kept, int64_t count) {
+  int64_t position = threadInGrid() * partsPerPack;
+  if (position >= count)
+    return;
+  int64_t seed = *elementAt(seeds, position / paddedKeys);
+  Pack<Bf16> pack;
+  BERTH_UNROLL
+  for (int i = 0; i < partsPerPack; ++i)
+    pack.parts[i] = upperHalf(rule.factor(seed, position % paddedKeys + i) == 0 ? 0 : 1);
+  storePack(kept + position, pack);
 }
 
 /// A thread for each row. `logSumExp` is dense.
@@ -70,7 +86,8 @@ public:
   Group(Device &device, CudnnGraph::Kind kind, const runtime::Attention &settings,
         const View<const Bf16> &query, const View<const Bf16> &key, int64_t first,
         Workspace workspace)
-      : call(device, kind), device(device), rest(workspace),
+      : call(device, kind), device(device), rest(workspace), dropout(settings.dropout),
+        queries(query.sizes[Position]), keys(key.sizes[Position]),
         members(query.sizes[Head] / key.sizes[Head]), firstSample(first / query.sizes[Head]),
         firstHead(first % query.sizes[Head]),
         heads(std::min(settings.fusedHeads, query.sizes[Head])),
@@ -122,37 +139,50 @@ public:
     call.set(port, view);
   }
 
-  void setLogSumExp(const float *rows, int64_t queries) {
+  void setLogSumExp(const float *rows) {
     call.set(
         CudnnGraph::LogSumExp,
         View<const float>{rows, 4, {samples, heads, queries, 1}, {heads * queries, queries, 1, 1}});
   }
 
-  /// Comes after all else that the call takes.
-  bool isAccepted(const View<const bool> &wholeMask) {
-    if (!wholeMask.data)
-      return isPossible && call.isAccepted(rest);
-    View<const bool> mask = ofQueries(wholeMask);
-    int64_t queries = mask.sizes[Position];
-    for (Axis axis : {Batch, Head, Position})
-      mask.sizes[axis] = mask.strides[axis] == 0 ? 1 : mask.sizes[axis];
-    int64_t padded = (mask.sizes[Feature] + rowUnit - 1) / rowUnit * rowUnit;
-    View<Bf16> bias =
-        take<Bf16>({mask.sizes[Batch], mask.sizes[Head], mask.sizes[Position], padded});
-    int64_t count = elementCount(bias);
-    if (std::exchange(bias.sizes[Position], queries) == 1)
-      bias.strides[Position] = 0;
-    bias.sizes[Feature] = mask.sizes[Feature];
-    call.set(CudnnGraph::Bias, bias);
+  /// Comes after all else that the call takes. If cuDNN accepts it, the masks are then made.
+  bool prepare(View<const bool> mask, const View<const int64_t> &seeds) {
+    int64_t padded = (keys + rowUnit - 1) / rowUnit * rowUnit;
+    View<Bf16> bias, kept;
+    if (mask.data) {
+      mask = ofQueries(mask);
+      for (Axis axis : {Batch, Head, Position})
+        mask.sizes[axis] = mask.strides[axis] == 0 ? 1 : mask.sizes[axis];
+      bias = take<Bf16>({mask.sizes[Batch], mask.sizes[Head], mask.sizes[Position], padded});
+      setScores(CudnnGraph::Bias, bias);
+    }
+    if (seeds.data) {
+      kept = take<Bf16>({samples, heads, queries, padded});
+      setScores(CudnnGraph::Kept, kept);
+      call.graph.gain = dropout.gain;
+    }
     if (!isPossible || !call.isAccepted(rest))
       return false;
-    device.launch(biasKernel, Grid::covering(count), mask, padded, bias.data, count);
+    if (mask.data)
+      device.launch(biasKernel, Grid::covering(elementCount(bias)), mask, padded, bias.data,
+                    elementCount(bias));
+    if (seeds.data)
+      device.launch(keptKernel, Grid::covering(elementCount(kept) / partsPerPack), dropout,
+                    ofQueries(seeds), padded, kept.data, elementCount(kept));
     return true;
   }
 
   CudnnCall call;
 
 private:
+  /// `padded` may have one row for all queries.
+  void setScores(CudnnGraph::Port port, View<Bf16> padded) {
+    if (std::exchange(padded.sizes[Position], queries) == 1)
+      padded.strides[Position] = 0;
+    padded.sizes[Feature] = keys;
+    call.set(port, padded);
+  }
+
   template <typename T>
   View<T> cut(View<T> view, int64_t head, int64_t count) const {
     view.data += firstSample * view.strides[Batch] + head * view.strides[Head];
@@ -164,6 +194,9 @@ private:
   Device &device;
   Workspace rest;
   bool isPossible = true;
+  runtime::AttentionDropout dropout;
+  int64_t queries;
+  int64_t keys;
   int64_t members;
   int64_t firstSample;
   int64_t firstHead;
@@ -181,7 +214,8 @@ std::array<int64_t, 4> sizesOf(const View<T> &view) {
 bool tryFusedAttention(Device &device, const runtime::Attention &settings,
                        const View<const Bf16> &query, const View<const Bf16> &key,
                        const View<const Bf16> &value, const View<const bool> &mask,
-                       const View<Bf16> &out, const View<float> &logSumExp, Workspace workspace) {
+                       const View<const int64_t> &seeds, const View<Bf16> &out,
+                       const View<float> &logSumExp, Workspace workspace) {
   int64_t queries = query.sizes[Position];
   int64_t rows = settings.fusedHeads * queries;
   for (int64_t first = 0; first < query.sizes[Batch] * query.sizes[Head];
@@ -191,8 +225,8 @@ bool tryFusedAttention(Device &device, const runtime::Attention &settings,
     group.set(CudnnGraph::Out, group.ofQueries(out));
     float *sums = logSumExp.data + first * queries;
     View<float> staged = startsPack(sums) ? View<float>{sums} : group.take<float>({1, 1, 1, rows});
-    group.setLogSumExp(staged.data, queries);
-    if (!group.isAccepted(mask) || !group.call.run())
+    group.setLogSumExp(staged.data);
+    if (!group.prepare(mask, seeds) || !group.call.run())
       return false;
     copyView<float>(device, {staged.data, 1, {rows}, {1}}, {sums, 1, {rows}, {1}});
     if (mask.data)
@@ -204,10 +238,10 @@ bool tryFusedAttention(Device &device, const runtime::Attention &settings,
 bool tryFusedAttentionBackward(Device &device, const runtime::Attention &settings,
                                const View<const Bf16> &query, const View<const Bf16> &key,
                                const View<const Bf16> &value, const View<const bool> &mask,
-                               const View<const Bf16> &out, const View<const float> &logSumExp,
-                               const View<const Bf16> &dOut, const View<Bf16> &dQuery,
-                               const View<float> &dKey, const View<float> &dValue,
-                               Workspace workspace) {
+                               const View<const int64_t> &seeds, const View<const Bf16> &out,
+                               const View<const float> &logSumExp, const View<const Bf16> &dOut,
+                               const View<Bf16> &dQuery, const View<float> &dKey,
+                               const View<float> &dValue, Workspace workspace) {
   int64_t queries = query.sizes[Position];
   int64_t rows = settings.fusedHeads * queries;
   for (int64_t first = 0; first < query.sizes[Batch] * query.sizes[Head];
@@ -225,8 +259,8 @@ bool tryFusedAttentionBackward(Device &device, const runtime::Attention &setting
     const float *sums = logSumExp.data + first * queries;
     float *staged =
         mask.data || !startsPack(sums) ? group.take<float>({1, 1, 1, rows}).data : nullptr;
-    group.setLogSumExp(staged ? staged : sums, queries);
-    if (!liesInPacks(dKey) || !liesInPacks(dValue) || !group.isAccepted(mask))
+    group.setLogSumExp(staged ? staged : sums);
+    if (!liesInPacks(dKey) || !liesInPacks(dValue) || !group.prepare(mask, seeds))
       return false;
 
     if (staged)

@@ -12,14 +12,15 @@ namespace berth::cuda {
 bool tryFusedAttention(Device &device, const runtime::Attention &settings,
                        const View<const Bf16> &query, const View<const Bf16> &key,
                        const View<const Bf16> &value, const View<const bool> &mask,
-                       const View<Bf16> &out, const View<float> &logSumExp, Workspace workspace);
+                       const View<const int64_t> &seeds, const View<Bf16> &out,
+                       const View<float> &logSumExp, Workspace workspace);
 
 bool tryFusedAttentionBackward(Device &device, const runtime::Attention &settings,
                                const View<const Bf16> &query, const View<const Bf16> &key,
                                const View<const Bf16> &value, const View<const bool> &mask,
-                               const View<const Bf16> &out, const View<const float> &logSumExp,
-                               const View<const Bf16> &dOut, const View<Bf16> &dQuery,
-                               const View<float> &dKey, const View<float> &dValue,
-                               Workspace workspace);
+                               const View<const int64_t> &seeds, const View<const Bf16> &out,
+                               const View<const float> &logSumExp, const View<const Bf16> &dOut,
+                               const View<Bf16> &dQuery, const View<float> &dKey,
+                               const View<float> &dValue, Workspace workspace);
 
 } // namespace berth::cuda

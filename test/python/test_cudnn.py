@@ -30,7 +30,7 @@ pytestmark = pytest.mark.skipif(
 )
 
 
-def attention(batch, heads, key_heads, length, features, *, mask=None, causal=True):
+def attention(batch, heads, key_heads, length, features, *, mask=None, causal=True, dropout=0.0):
     def loss(self, visible):
         q, k, v = (x.transpose(1, 2) for x in (self.q, self.k, self.v))
         if mask:
@@ -39,7 +39,13 @@ def attention(batch, heads, key_heads, length, features, *, mask=None, causal=Tr
                 visible & torch.ones(length, length, dtype=torch.bool).tril() if causal else visible
             )
         out = F.scaled_dot_product_attention(
-            q, k, v, visible if mask else None, is_causal=causal and not mask, enable_gqa=True
+            q,
+            k,
+            v,
+            visible if mask else None,
+            dropout,
+            is_causal=causal and not mask,
+            enable_gqa=True,
         )
         return out.float().square().sum()
 
@@ -65,11 +71,12 @@ def whole(name, *, bf16):
 
 QUICK = {
     "llama-3-8b": lambda: attention(1, 32, 8, 2048, 128),
-    "padded": lambda: attention(3, 6, 2, 333, 72, mask="padding"),
+    "padded": lambda: attention(3, 6, 2, 333, 72, mask="padding", dropout=0.1),
     "bf16 convolutions": lambda: convolutions(torch.bfloat16),
 }
 OTHERS = {
     "encoder": lambda: attention(8, 12, 12, 128, 64, mask="padding", causal=False),
+    "gpt2": lambda: attention(4, 12, 12, 512, 64, dropout=0.1),
     "any mask": lambda: attention(2, 4, 1, 197, 64, mask="whole", causal=False),
     "long": lambda: attention(1, 4, 1, 16384, 128),
     "wide": lambda: attention(2, 8, 4, 1024, 256),

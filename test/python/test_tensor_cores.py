@@ -47,6 +47,31 @@ def test_a_llama_attends_on_cudnn(padding, cuda):
     assert "attentionBackward (cuDNN)" in profile
 
 
+@pytest.mark.cuda
+def test_cudnn_drops_the_weights_that_the_cpu_does(request):
+    def attend(self):
+        self.out = F.scaled_dot_product_attention(self.q, self.q, self.v, None, 0.25).detach()
+        return (
+            F.scaled_dot_product_attention(self.q, self.q, self.v, None, 0.25).float().sin().sum()
+        )
+
+    found = []
+    for target in ("cpu", "cuda"):
+        if target == "cuda":
+            request.getfixturevalue("cuda")
+        torch.manual_seed(0)
+        q, v = torch.randn(2, 3, 16, 16, dtype=BF16), torch.eye(16, dtype=BF16).repeat(2, 3, 1, 1)
+        step = berth.compile(model := Formula(attend, q=q / 2, v=v), ())
+        with berth.profile(step) as profile:
+            step()
+        found.append((model.out == 0, model.q.grad.float(), model.v.grad.float()))
+    assert "attentionBackward (cuDNN)" in str(profile)
+    (dropped, *on_cpu), (dropped_too, *on_cuda) = found
+    assert torch.equal(dropped, dropped_too)
+    assert 0.2 < dropped.float().mean() < 0.3
+    assert all((a - b).norm() < 2**-6 * a.norm() for a, b in zip(on_cpu, on_cuda, strict=True))
+
+
 def test_bf16_is_convolved_as_it_is(cuda):
     layers = nn.Sequential(nn.Conv2d(3, 8, 3, 2, 1), nn.Tanh(), nn.Conv2d(8, 8, 3, groups=2))
     model = Formula(lambda self, x: self.layers(x).float().square().mean(), layers=layers.to(BF16))

@@ -94,8 +94,9 @@ error_t Graph::execute(cudnnHandle_t handle, std::unordered_map<int64_t, void *>
   if (!isWorkspace(workspace, bytes))
     return misuse("the workspace is misaligned, or smaller than the engine needs");
   std::vector<Tensor> all = tensors;
-  if (attention.bias)
-    all.push_back(attention.bias);
+  for (const Tensor &mask : {attention.bias, attention.kept})
+    if (mask)
+      all.push_back(mask);
   std::vector<Operand> operands;
   for (const Tensor &tensor : all) {
     operands.push_back(

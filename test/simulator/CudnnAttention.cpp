@@ -22,7 +22,7 @@ public:
   Attention(const Graph &graph, const std::vector<Operand> &operands)
       : settings(graph.attention), x(operands), sizes(x[Query].layout.dim),
         members(sizes[1] / x[Key].layout.dim[1]), keys(x[Key].layout.dim[2]),
-        valueFeatures(x[Value].layout.dim[3]) {}
+        valueFeatures(x[Value].layout.dim[3]), count(graph.tensors.size()) {}
 
   void forward() const {
     Totals out(x[Out]);
@@ -34,8 +34,8 @@ public:
       x[Stats].set({b, h, q, 0}, largest + std::log(total));
       for (int64_t k = 0; k < std::ssize(scores); ++k)
         for (int64_t d = 0; d < valueFeatures; ++d)
-          out[{b, h, q, d}] +=
-              rounded(std::exp(scores[k] - largest)) / total * x[Value].at({b, h / members, k, d});
+          out[{b, h, q, d}] += rounded(std::exp(scores[k] - largest)) * kept({b, h, q, k}) *
+                               settings.gain / total * x[Value].at({b, h / members, k, d});
     });
     out.store();
   }
@@ -45,13 +45,15 @@ public:
     forEachRow([&](int64_t b, int64_t h, int64_t q, const std::vector<double> &scores) {
       for (int64_t k = 0; k < std::ssize(scores); ++k) {
         double weight = std::exp(scores[k] - x[Stats].at({b, h, q, 0}));
+        double stays = kept({b, h, q, k});
         double dScore = 0;
         for (int64_t d = 0; d < valueFeatures; ++d) {
           double dOut = x[DOut].at({b, h, q, d});
-          dValue[{b, h / members, k, d}] += rounded(weight) * dOut;
-          dScore += dOut * (x[Value].at({b, h / members, k, d}) - x[Out].at({b, h, q, d}));
+          dValue[{b, h / members, k, d}] += rounded(weight * stays * settings.gain) * dOut;
+          dScore += dOut * (x[Value].at({b, h / members, k, d}) * stays -
+                            x[Out].at({b, h, q, d}) * settings.inverseGain);
         }
-        dScore = rounded(dScore * weight * settings.attn_scale);
+        dScore = rounded(dScore * weight * settings.gain * settings.attn_scale);
         for (int64_t d = 0; d < sizes[3]; ++d) {
           dQuery[{b, h, q, d}] += dScore * x[Key].at({b, h / members, k, d});
           dKey[{b, h / members, k, d}] += dScore * x[Query].at({b, h, q, d});
@@ -65,6 +67,8 @@ public:
 private:
   static double rounded(double factor) { return roundedToBf16(static_cast<float>(factor)); }
 
+  double kept(Operand::Place place) const { return settings.kept ? x.back().at(place) : 1; }
+
   template <typename Visit>
   void forEachRow(Visit visit) const {
     for (int64_t row = 0; row < sizes[0] * sizes[1] * sizes[2]; ++row) {
@@ -74,7 +78,7 @@ private:
         for (int64_t d = 0; d < sizes[3]; ++d)
           scores[k] += double{x[Query].at({b, h, q, d})} * x[Key].at({b, h / members, k, d});
         scores[k] = static_cast<float>(scores[k] * settings.attn_scale +
-                                       (settings.bias ? x.back().at({b, h, q, k}) : 0));
+                                       (settings.bias ? x[count].at({b, h, q, k}) : 0));
       }
       visit(b, h, q, scores);
     }
@@ -84,6 +88,7 @@ private:
   const std::vector<Operand> &x;
   const Numbers &sizes;
   int64_t members, keys, valueFeatures;
+  size_t count; ///< Of the operands before the masks.
 };
 
 } // namespace
@@ -102,6 +107,10 @@ const char *objectionToAttention(const Graph &graph) {
              (bias->dim[1] == 1 || bias->dim[1] == q[1]) && bias->dim[2] == q[2] &&
              bias->dim[3] == k[2];
     all.push_back(bias);
+  }
+  if (const auto &kept = graph.attention.kept) {
+    agree &= kept->dim == Numbers{q[0], q[1], q[2], k[2]};
+    all.push_back(kept);
   }
   if (!agree)
     return "the sizes of the tensors do not agree";

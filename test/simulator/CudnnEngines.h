@@ -66,7 +66,7 @@ const char *objectionToConvolution(const Graph &graph);
 /// What cuDNN 9.19 and 9.28 ask for on sm_80 and sm_90.
 int64_t attentionWorkspace(const Graph &graph);
 
-/// `operands` follow the graph's tensors, and end with the bias if there is one.
+/// `operands` follow the graph's tensors, and end with any bias and mask of dropout.
 void attend(const Graph &graph, const std::vector<Operand> &operands);
 void convolve(const Graph &graph, const std::vector<Operand> &operands);
 

@@ -37,16 +37,6 @@ struct Machine {
 
 Machine &machine();
 
-/// While one lives, the host memory that is allocated is the simulator's own.
-struct Bookkeeping {
-  Bookkeeping() { ++depth; }
-  Bookkeeping(const Bookkeeping &) = delete;
-  Bookkeeping &operator=(const Bookkeeping &) = delete;
-  ~Bookkeeping() { --depth; }
-
-  static inline int depth = 0;
-};
-
 /// Frees all memory, drops all work and errors, and restores `machine()`.
 void reset();
 

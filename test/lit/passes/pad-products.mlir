@@ -19,11 +19,11 @@
 // CHECK:       graph.gemm {{.*}} : tensor<1001x256xbf16>, tensor<256x128xbf16>
 func.func @vocabulary(%x: !hidden, %w: !table, %g: !logits, %b: tensor<1001xbf16>)
     -> (!logits, !hidden, !table) attributes {graph.entry = "evaluate"} {
-  %wt = graph.transpose %w order [1, 0] : !table
+  %wt = graph.transpose %w [1, 0] : !table
   %bias = graph.broadcast %b : tensor<1001xbf16> to !logits
   %y = graph.gemm %x, %wt plus %bias : !hidden, tensor<128x1001xbf16>, !logits
   %dx = graph.gemm %g, %w : !logits, !table
-  %gt = graph.transpose %g order [1, 0] : !logits
+  %gt = graph.transpose %g [1, 0] : !logits
   %dw = graph.gemm %gt, %x : tensor<1001x256xbf16>, !hidden
   return %y, %dx, %dw : !logits, !hidden, !table
 }

@@ -153,6 +153,16 @@ namespace berth::simulator {
 
 using Site = std::source_location;
 
+/// While one lives, the host memory that is allocated is the simulator's own.
+struct Bookkeeping {
+  Bookkeeping() { ++depth; }
+  Bookkeeping(const Bookkeeping &) = delete;
+  Bookkeeping &operator=(const Bookkeeping &) = delete;
+  ~Bookkeeping() { --depth; }
+
+  static inline int depth = 0;
+};
+
 struct PointerArgument {
   const void *address;
   size_t alignment;
@@ -209,6 +219,7 @@ template <typename... Parameters>
 cudaError_t cudaLaunchKernel(void (*kernel)(Parameters...), dim3 grid, dim3 block, void **arguments,
                              size_t sharedBytes = 0, cudaStream_t stream = nullptr) {
   static_assert((std::is_trivially_copyable_v<Parameters> && ...));
+  berth::simulator::Bookkeeping own;
   berth::simulator::Launch launch{grid, block, sharedBytes, (sizeof(Parameters) + ... + 0), {}, {}};
   [&]<size_t... I>(std::index_sequence<I...>) {
     (berth::simulator::collectPointers(*static_cast<Parameters *>(arguments[I]), launch.pointers),

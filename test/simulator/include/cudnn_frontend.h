@@ -42,6 +42,10 @@ using Numbers = std::vector<int64_t>;
   }
 
 struct Tensor_attributes {
+  Tensor_attributes() = default;
+  Tensor_attributes(float scalar) : scalar(scalar) {}
+
+  float scalar = 0;
   BERTH_SETTING(Tensor_attributes, int64_t, uid)
   BERTH_SETTING(Tensor_attributes, DataType_t, data_type)
   BERTH_SETTING(Tensor_attributes, Numbers, dim)
@@ -56,6 +60,15 @@ struct SDPA_attributes {
   BERTH_SETTING(SDPA_attributes, Tensor, bias)
   BERTH_SETTING(SDPA_attributes, bool, generate_stats)
   BERTH_SETTING(SDPA_attributes, bool, deterministic_algorithm)
+
+  SDPA_attributes &set_dropout(Tensor mask, Tensor scale, Tensor scale_inv = {}) {
+    kept = mask;
+    gain = scale->scalar;
+    inverseGain = scale_inv ? scale_inv->scalar : 0;
+    return *this;
+  }
+  Tensor kept;
+  float gain = 1, inverseGain = 1;
 };
 using SDPA_backward_attributes = SDPA_attributes;
 

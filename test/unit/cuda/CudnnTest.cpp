@@ -134,16 +134,18 @@ protected:
     Floats key = tensor(keyHeads, keys, 16);
     Floats value = tensor(keyHeads, keys, 8);
     Floats dOut = tensor(heads, queries, 8);
-    ReferenceAttention expected(settings, query, key, value, mask, HostTensor<int64_t>(), dOut);
+    HostTensor<int64_t> seeds = dropoutSeeds(settings, {batch, heads, queries}, random);
+    ReferenceAttention expected(settings, query, key, value, mask, seeds, dOut);
 
     auto halves = [&](const Floats &x) { return upload(converted<Bf16>(x)); };
     std::array in = {halves(query), halves(key), halves(value), halves(dOut)};
     View<const bool> maskIn = upload(mask);
+    View<const int64_t> seedsIn = upload(seeds);
     View<Bf16> out = poisoned(converted<Bf16>(dOut));
     View<float> logSumExp = poisoned(Floats({batch, heads, queries}));
     Workspace workspace = allocate(workspaceBytes);
     EXPECT_EQ(run([&] {
-                attention(*device, settings, in[0], in[1], in[2], maskIn, {}, out, logSumExp,
+                attention(*device, settings, in[0], in[1], in[2], maskIn, seedsIn, out, logSumExp,
                           workspace);
               }),
               "");
@@ -155,7 +157,7 @@ protected:
     View<Bf16> dQuery = poisoned(converted<Bf16>(query));
     std::array totals = {poisoned(key), poisoned(value)};
     EXPECT_EQ(run([&] {
-                attentionBackward(*device, settings, in[0], in[1], in[2], maskIn, {}, savedOut,
+                attentionBackward(*device, settings, in[0], in[1], in[2], maskIn, seedsIn, savedOut,
                                   savedSums, in[3], dQuery, totals[0], totals[1], workspace);
               }),
               "");
@@ -204,6 +206,13 @@ TEST_F(FusedAttentionTest, ARowThatPaddingHidesGivesZerosAndNoGradient) {
                                          : strides)),
           2 * batch * heads / together);
   }
+}
+
+TEST_F(FusedAttentionTest, DropsTheWeightsThatEveryTargetDoes) {
+  settings.dropout = 0.3;
+  EXPECT_EQ(check(), 2);
+  settings.fusedHeads = 2;
+  EXPECT_EQ(check(maskWith({keys, 0, 0, 1})), 8);
 }
 
 TEST_F(FusedAttentionTest, GivesWayToBlocksWhereCudnnDeclines) {

@@ -177,7 +177,11 @@ protected:
   using Numbers = cudnn_frontend::graph::Numbers;
 
   cudnn_frontend::graph::Tensor tensor(Type type, Numbers dim, Numbers stride) {
-    return graph.tensor({++count, type, std::move(dim), std::move(stride)});
+    return graph.tensor(cudnn_frontend::graph::Tensor_attributes()
+                            .set_uid(++count)
+                            .set_data_type(type)
+                            .set_dim(std::move(dim))
+                            .set_stride(std::move(stride)));
   }
 
   void convolve(int64_t padding, const Numbers &filterStrides = {18, 1, 6, 2}) {
