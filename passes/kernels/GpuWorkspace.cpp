@@ -116,6 +116,8 @@ public:
 private:
   /// cuDNN would round an added mask to bf16.
   bool suitsCudnn() const {
+    if (isBackward && drops && target.capability / 10 == 10)
+      return false; // It has no deterministic kernel for that.
     int64_t widest = target.capability == 90 ? 256 : 128;
     auto fits = [&](int64_t size) { return size % 8 == 0 && size <= widest; };
     return target.hasTensorCores() && isHalf && !dropsAll && llvm::all_of(features, fits) &&

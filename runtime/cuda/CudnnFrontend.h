@@ -17,19 +17,19 @@ namespace frontend = cudnn_frontend;
 
 class FrontendGraph {
 public:
-  explicit FrontendGraph(const CudnnGraph &wanted) : wanted(wanted) {
-    graph.set_intermediate_data_type(frontend::DataType_t::FLOAT)
-        .set_compute_data_type(frontend::DataType_t::FLOAT);
-    bool attends = wanted.kind <= Kind::AttentionBackward;
-    graph.set_io_data_type(typeOf(attends ? Port::Query : Port::Image));
-    attends ? describeAttention() : describeConvolution();
-  }
+  explicit FrontendGraph(const CudnnGraph &wanted) : wanted(wanted) {}
 
   static int64_t identifierOf(int port) { return port + 1; }
 
   /// `handle` is left out for a graph that has been told the properties of a device.
   template <typename... Handle>
   frontend::error_t build(Handle... handle) {
+    bool attends = wanted.kind <= Kind::AttentionBackward;
+    graph.set_io_data_type(typeOf(attends ? Port::Query : Port::Image))
+        .set_intermediate_data_type(frontend::DataType_t::FLOAT)
+        .set_compute_data_type(frontend::DataType_t::FLOAT);
+    attends ? describeAttention() : describeConvolution();
+
     using Note = frontend::NumericalNote_t;
     std::vector<Note> unwanted = {Note::NONDETERMINISTIC, Note::DOWN_CONVERT_INPUTS,
                                   Note::REDUCED_PRECISION_REDUCTION};

@@ -144,10 +144,10 @@ def test_accumulating_over_shapes_equals_one_joined_batch():
 
 
 def test_inputs_that_move_pass_through_one_slot_for_all_shapes():
-    slots, addresses = FixedSlots({"train.x": 24, "train_1.x": 40}), set()
+    slots, addresses = FixedSlots(torch.device("cpu"), {"train.x": 24, "train_1.x": 40}), set()
     batches = [(name, torch.randn(n, 2)) for name, n in [("train.x", 3), ("train_1.x", 5)] * 3]
     for number, (name, x) in enumerate(batches):
-        with slots.holding({name: x}) as bound:
+        with slots.holding({name: x}, ()) as bound:
             assert torch.equal(bound[name], x)
             if number >= 2:
                 addresses.add(bound[name].data_ptr())

@@ -92,9 +92,9 @@ def test_an_odd_vocabulary_is_padded(cuda):
 def test_a_large_adapter_is_added_in_bf16_and_keeps_its_bits(cuda):
     def loss(self, x):
         h = self.first(x)
-        y = (self.base(h) + 2 * (h.float() @ self.down @ self.up)).to(BF16)
+        y = (self.base(h) + 2 * (h.to(self.up.dtype) @ self.down @ self.up)).to(h.dtype)
         self.last = y.detach()[:8].clone()
-        return y.float().sin().mean()
+        return y.to(self.up.dtype).sin().mean()
 
     first, base = nn.Linear(8, 8, dtype=BF16), nn.Linear(8, 2048, dtype=BF16)
     model = Formula(loss, first=first, base=base, down=torch.randn(8, 4), up=torch.randn(4, 2048))
