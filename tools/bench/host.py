@@ -1,11 +1,13 @@
 """Measures what a step from Python takes beside the compiled program, with a new rate each time.
 
-`smollm-lora` runs at full size, so each step leaves the CPU's caches cold. Llama-3-8B has its own
-modules and adapters on every linear layer, but is narrow, since only the counts matter here.
+A program that runs on the CPU leaves its caches cold. One that is skipped leaves them as a GPU
+would. Llama-3-8B has its own modules and adapters on every linear layer, but is narrow, since only
+the counts matter here.
 """
 
 from collections import defaultdict
 from collections.abc import Callable
+from contextlib import ExitStack
 from statistics import median
 from time import perf_counter
 from typing import Any
@@ -26,9 +28,7 @@ PARTS = {
 }
 
 
-def measure(name: str, workload: Workload, steps: int) -> None:
-    optimizer = torch.optim.AdamW(workload.model.parameters(), 1e-4, fused=True)
-    step = berth.compile(workload.model, workload.inputs, optimizer=optimizer)
+def measure(step: berth.Step, workload: Workload, group: dict[str, Any], steps: int) -> str:
     times: dict[str, list[float]] = defaultdict(list)
 
     def timed(part: str, function: Callable[..., Any]) -> Callable[..., Any]:
@@ -40,17 +40,28 @@ def measure(name: str, workload: Workload, steps: int) -> None:
 
         return call
 
-    for part, (owner, method) in PARTS.items():
-        mock.patch.object(owner, method, timed(part, getattr(owner, method))).start()
-    for _ in range(steps):
-        optimizer.param_groups[0]["lr"] *= 0.99
-        timed("step", step)(*workload.inputs)
-    mock.patch.stopall()
+    with ExitStack() as stack:
+        for part, (owner, method) in PARTS.items():
+            stack.enter_context(
+                mock.patch.object(owner, method, timed(part, getattr(owner, method)))
+            )
+        for _ in range(steps):
+            group["lr"] *= 0.99
+            timed("step", step)(*workload.inputs)
     host = median(a - b for a, b in zip(times["step"], times["program"], strict=True))
     checks = median(map(sum, zip(times["python"], times["tensors"], strict=True)))
-    print(f"{name}: {host:.2f} ms a step, of which {checks:.2f} ms check that nothing changed")
+    return f"{host:.2f} ms a step, of which {checks:.2f} ms check that nothing changed"
+
+
+def report(name: str, workload: Workload, steps: int) -> None:
+    optimizer = torch.optim.AdamW(workload.model.parameters(), 1e-4, fused=True)
+    step = berth.compile(workload.model, workload.inputs, optimizer=optimizer)
+    [group] = optimizer.param_groups
+    print(f"{name}, run: {measure(step, workload, group, steps)}")
+    with mock.patch.object(Instance, "_execute", lambda *_: None):
+        print(f"{name}, skipped: {measure(step, workload, group, 201)}")
 
 
 if __name__ == "__main__":
-    measure("smollm-lora", build("smollm-lora"), 7)
-    measure("llama-3-8b, narrow", llama_8b_lora(narrow=True), 51)
+    report("smollm-lora", build("smollm-lora"), 9)
+    report("llama-3-8b, narrow", llama_8b_lora(narrow=True), 51)

@@ -3,21 +3,19 @@
 from collections.abc import Callable, Collection, Container, Hashable, Sequence
 from dataclasses import dataclass, field
 from itertools import chain
-from operator import attrgetter, is_not
+from operator import attrgetter, call, is_
 from typing import Any
 
 import torch
 from torch import Tensor, nn
+from torch._C._dynamo.guards import TensorGuards
 
 from . import _origins
 from ._capture.holders import Slot, Table
 from ._errors import COMPILE_AGAIN, BerthError
 from ._inputs import TensorSpec, is_aligned
 from ._shapes import Signatures
-
-_facts_of = attrgetter(
-    "shape", "dtype", "device", "requires_grad", "_backward_hooks", "_post_accumulate_grad_hooks"
-)
+from ._steady import Placed
 
 
 @dataclass(eq=False)
@@ -201,21 +199,25 @@ class _Seen:
         self.tensors = tensors
         places = [(slot, tensors[x.name]) for x in entries for slot in x.places.values()]
         self._getters = [
-            (holder.target.get if type(holder.target) is dict else holder.get, key)
-            for (holder, key), _ in places
+            holder.target.get if type(holder.target) is dict else holder.get
+            for (holder, _), _ in places
         ]
+        self._keys = [slot.key for slot, _ in places]
         self._held = [tensor for _, tensor in places]
-        self._all = list(tensors.values())
-        self._facts = list(map(_facts_of, self._all))
-        self._addresses = list(map(Tensor.data_ptr, self._all))
+        self._placed = Placed(tensors.values())
+        self._trainable = [tensor for tensor in tensors.values() if tensor.requires_grad]
+        # Of types, devices, shapes, strides and requires_grad.
+        self._guards = TensorGuards(
+            *tensors.values(), dynamic_dims_sizes=None, dynamic_dims_strides=None
+        )
 
     def still_holds(self) -> bool:
         return (
-            not any(map(is_not, [get(key) for get, key in self._getters], self._held))
-            and list(map(_facts_of, self._all)) == self._facts
-            and not any(facts[-2] or facts[-1] for facts in self._facts)
-            and list(map(Tensor.data_ptr, self._all)) == self._addresses
-            and all(map(Tensor.is_contiguous, self._all))
+            all(map(is_, map(call, self._getters, self._keys), self._held))
+            and self._guards.check(*self._placed.tensors)
+            and self._placed.have_stayed()
+            and not any(map(attrgetter("_backward_hooks"), self._trainable))
+            and not any(map(attrgetter("_post_accumulate_grad_hooks"), self._trainable))
         )
 
 

@@ -13,7 +13,7 @@ import logging
 import random
 import sys
 import weakref
-from collections import defaultdict, deque
+from collections import OrderedDict, defaultdict, deque
 from collections.abc import Callable, Iterable, Iterator
 from contextlib import contextmanager
 from contextvars import ContextVar
@@ -434,6 +434,7 @@ class Reads:
             self._pending.append((kind, None))
         table = _attributes_of(value)  # type: ignore[assignment]
         is_idle = kind is FunctionType and (not table or (slot and slot.holder.is_foreign))
+        is_idle = is_idle or (kind is OrderedDict and not table)  # Each module has a dozen.
         if table is not None and not is_idle:
             self._reach_attributes(table, value, slot, path, is_foreign=False)
 

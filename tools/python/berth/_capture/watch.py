@@ -1,16 +1,24 @@
-"""Tells quickly whether the Python state that a run read is still as that run found it."""
+"""Tells quickly whether the Python state that a run read is still as that run found it.
 
-from collections.abc import Callable, Container, Hashable, Iterable, Iterator, Mapping
-from itertools import chain, compress, count, repeat
-from operator import is_not, ne
-from types import ModuleType
+A large model has tens of thousands of dicts. Most are empty, and the others have a version, so a few
+passes in C find those that must be looked into.
+"""
+
+import gc
+from collections import OrderedDict
+from collections.abc import Callable, Container, Hashable, Iterator, Mapping
+from itertools import compress, count
+from operator import ne
+from types import CellType, FunctionType, ModuleType
 from typing import Any
 
 from torch import Tensor
+from torch._C._dynamo.guards import dict_version
 
+from .._steady import are_same, fetched
 from . import holders
 from .contents import outline
-from .holders import ABSENT, GENERATORS, Change, Holder, Namespace, Slot, same
+from .holders import ABSENT, GENERATORS, Change, Holder, Namespace, Slot, Table, same
 from .reads import Reads
 
 Test = Callable[[Any], bool]
@@ -25,30 +33,39 @@ def has_outline_of(value: Any) -> Test:
     return lambda now: outline(now) == wanted
 
 
-class _Column:
-    """Slots that one call of `map` reads. Only one that holds another object is looked into."""
+class _Record:
+    """What one holder had."""
 
-    def __init__(self, read: Callable[[list[Any], list[Any]], Iterable[Any]]) -> None:
-        self._read = read
-        self._slots: list[Slot] = []
-        self._targets: list[Any] = []
-        self._keys: list[Any] = []
-        self._values: list[Any] = []
+    def __init__(self, holder: Holder, keys: list[Any], names: Container[str]) -> None:
+        self.holder = holder
+        self.keys = keys
+        self.values: dict[Hashable, Any] = {}
+        self._names = names
+        self.has_size = isinstance(holder, Table | holders.Sequence | holders.Members)
+        if isinstance(holder, Namespace):
+            self.has_size = holder.owner is not None and not isinstance(holder.owner, ModuleType)
 
-    def add(self, slot: Slot, value: Any) -> None:
-        self._slots.append(slot)
-        self._targets.append(slot.holder.target)
-        self._keys.append(slot.key)
-        self._values.append(value)
+    def changes(self) -> list[Change]:
+        holder = self.holder
+        found = self._new_keys() if self.has_size else []
+        for key, old in self.values.items():
+            if (new := holder.get(key)) is not old and not same(old, new):
+                found.append(Change(Slot(holder, key), old, new))
+        if not found and type(holder) is Table and not same(tuple(holder.target), tuple(self.keys)):
+            found.append(Change(Slot(holder, self.keys[0]), UNKNOWN, UNKNOWN))
+        return found
 
-    def changes(self) -> Iterator[Change]:
-        differing = map(is_not, self._read(self._targets, self._keys), self._values)
-        for index in list(compress(count(), differing)):
-            slot, old = self._slots[index], self._values[index]
-            if same(old, new := slot.holder.get(slot.key)):
-                self._values[index] = new
-            else:
-                yield Change(slot, old, new)
+    def _new_keys(self) -> list[Change]:
+        holder = self.holder
+        if isinstance(holder, Namespace):  # An attribute that is new may hide one of the class.
+            new = holder.target.keys() - self.keys
+            named = (key for key in new if key in self._names or key == "__call__")
+            return [Change(Slot(holder, key), ABSENT, holder.get(key)) for key in named]
+        if len(holder.target) == len(self.keys):
+            return []
+        key = next(iter(holder.items().keys() ^ set(self.keys)), None)
+        whole = None if isinstance(holder, Table) else holder.reached_by
+        return [Change(whole or Slot(holder, key), UNKNOWN, UNKNOWN)]
 
 
 class Watch:
@@ -61,14 +78,11 @@ class Watch:
     ) -> None:
         """`state` has the tensors that a step finds anew by itself, and `logs` the lists that it
         only appends to. `tests` says which values will do for some slots."""
-        self._names = reads.names
-        self._entries = _Column(lambda tables, keys: map(dict.get, tables, keys, repeat(ABSENT)))
-        self._others = _Column(lambda _, keys: map(_get, self._getters, keys))
-        self._getters: list[Callable[[Any], Any]] = []
+        self._empty: list[_Record] = []
+        self._versioned: list[_Record] = []
+        self._traversed: list[_Record] = []
+        self._others: list[_Record] = []
         self._tested: list[tuple[Slot, Test]] = []
-        self._sized: list[tuple[Holder, list[Any]]] = []
-        """With the keys that each had."""
-        self._ordered: list[tuple[Holder, list[Any]]] = []
         self._typed: list[Namespace] = []
 
         dropped: set[Holder] = set()
@@ -77,73 +91,67 @@ class Watch:
             if id(holder.target) in logs or (by and (by.holder in dropped or by.identity in tests)):
                 dropped.add(holder)
             elif not isinstance(holder.target, GENERATORS):
-                self._add(holder, state, tests)
+                self._add(holder, reads.names, state, tests)
 
-        self._containers = [holder.target for holder, _ in self._sized]
-        self._sizes = [len(keys) for _, keys in self._sized]
-        self._dicts = [holder.target for holder, _ in self._ordered]
-        self._order = [key for _, keys in self._ordered for key in keys]
+        self._containers = [record.holder.target for record in self._empty]
+        self._dicts = [record.holder.target for record in self._versioned]
+        self._versions: list[int | None] = [None] * len(self._dicts)
+        # The tuples keep the referents of neighbours apart.
+        self._referrers = [x for each in self._traversed for x in (each.holder.target, (UNKNOWN,))]
+        self._referents: list[Any] = []
         self._owners = [holder.owner for holder in self._typed]
         self._types = list(map(type, self._owners))
 
     def changes(self) -> Iterator[Change]:
-        if (sizes := list(map(len, self._containers))) != self._sizes:
-            for index in list(compress(count(), map(ne, sizes, self._sizes))):
-                yield from self._resized(index)
-        yield from self._entries.changes()
-        yield from self._others.changes()
+        if any(fetched(self._containers)):
+            for record in compress(self._empty, self._containers):
+                yield from record.changes()
+        if (versions := list(map(dict_version, fetched(self._dicts)))) != self._versions:
+            for index in list(compress(count(), map(ne, versions, self._versions))):
+                found = self._versioned[index].changes()
+                self._versions[index] = None if found else versions[index]
+                yield from found
+        if not are_same(referents := gc.get_referents(*self._referrers), self._referents):
+            found = [change for record in self._traversed for change in record.changes()]
+            self._referents = [] if found else referents
+            yield from found
+        for record in self._others:
+            yield from record.changes()
         for slot, test in self._tested:
             if not test(slot.holder.get(slot.key)):
                 yield Change(slot, UNKNOWN, UNKNOWN)
-        if (types := list(map(type, self._owners))) != self._types:
-            for namespace, old, new in zip(self._typed, self._types, types, strict=True):
-                if old is not new:
+        if list(map(type, fetched(self._owners))) != self._types:
+            for namespace, old in zip(self._typed, self._types, strict=True):
+                if (new := type(namespace.owner)) is not old:
                     yield Change(Slot(namespace, "__class__"), old, new)
-        if any(map(is_not, chain.from_iterable(self._dicts), self._order)):
-            for holder, keys in self._ordered:
-                if not same(tuple(holder.target), tuple(keys)):
-                    yield Change(Slot(holder, keys[0]), UNKNOWN, UNKNOWN)
 
     def _add(
-        self, holder: Holder, state: Container[int], tests: Mapping[SlotIdentity, Test]
+        self,
+        holder: Holder,
+        names: Container[str],
+        state: Container[int],
+        tests: Mapping[SlotIdentity, Test],
     ) -> None:
         before = holder.items() if holder.is_foreign else holder.before
-        if isinstance(holder, Namespace):
-            if holder.owner is not None and not isinstance(holder.owner, ModuleType):
-                self._sized.append((holder, list(before)))
-                self._typed += [] if isinstance(holder.owner, type) else [holder]
-        elif isinstance(holder, holders.Table | holders.Sequence | holders.Members):
-            self._sized.append((holder, list(before)))
-            if isinstance(holder, holders.Table) and len(before) > 1:
-                self._ordered.append(self._sized[-1])
-
+        record = _Record(holder, list(before), names)
+        if isinstance(holder, Namespace) and record.has_size and not isinstance(holder.owner, type):
+            self._typed.append(holder)
         for key in holder.named if isinstance(holder, Namespace) else before:
             slot, value = Slot(holder, key), before.get(key, ABSENT)
             if slot.identity in tests:
                 self._tested.append((slot, tests[slot.identity]))
             elif isinstance(value, Tensor):
                 self._tested += [] if id(value) in state else [(slot, has_outline_of(value))]
-            elif isinstance(holder, holders.Table):
-                self._entries.add(slot, value)
             else:
-                self._others.add(slot, value)
-                self._getters.append(holder.get)
+                record.values[key] = value
 
-    def _resized(self, index: int) -> Iterator[Change]:
-        holder, keys = self._sized[index]
-        now = holder.items()
-        if not isinstance(holder, Namespace):
-            key = next(iter(now.keys() ^ set(keys)), None)
-            whole = None if isinstance(holder, holders.Table) else holder.reached_by
-            yield Change(whole or Slot(holder, key), UNKNOWN, UNKNOWN)
-            return
-        # An attribute that is new may hide one of the class.
-        named = [key for key in now.keys() - set(keys) if key in self._names or key == "__call__"]
-        for key in named:
-            yield Change(Slot(holder, key), ABSENT, now[key])
-        if not named:
-            self._sized[index], self._sizes[index] = (holder, list(now)), len(now)
-
-
-def _get(getter: Callable[[Any], Any], key: Any) -> Any:
-    return getter(key)
+        # An OrderedDict keeps its version when a key moves.
+        may_reorder = isinstance(holder.target, OrderedDict) and len(before) > 1
+        if record.has_size and not before:
+            self._empty.append(record)
+        elif isinstance(holder, Table) and not may_reorder:
+            self._versioned.append(record)
+        elif type(holder.target) in (CellType, FunctionType, list, set):
+            self._traversed.append(record)
+        elif record.has_size or record.values:
+            self._others.append(record)

@@ -5,7 +5,7 @@ is accepted if the trace is the same. So a change costs time, and only one that 
 """
 
 import warnings
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import AbstractContextManager, nullcontext
 from dataclasses import replace
 from typing import Any
@@ -74,13 +74,13 @@ class Guard:
 
     def _find_case(self) -> Case | None:
         for position, case in enumerate(self._cases):
-            if not _changes_since(case):
+            if next(_changes_since(case), None) is None:
                 self._cases.insert(0, self._cases.pop(position))
                 return case
         return None
 
     def _trace_again(self) -> Case:
-        changes = min(map(_changes_since, self._cases), key=len)
+        changes = min((list(_changes_since(case)) for case in self._cases), key=len)
         numbers = [x.slot for x in changes if isinstance(x, Change) and type(x.new) in (int, float)]
         suspects = [slot for slot in numbers if slot.identity in self._changed_before]
         self._changed_before.update(slot.identity for slot in numbers)
@@ -125,10 +125,10 @@ class Guard:
         ).error(message)
 
 
-def _changes_since(case: Case) -> list[Change | str]:
+def _changes_since(case: Case) -> Iterator[Change | str]:
     """A name stands for a tensor whose values have changed."""
-    peeked = (entry.name for entry, values in case.peeks if not torch.equal(entry.get(), values))
-    return [*case.watch.changes(), *peeked]
+    yield from case.watch.changes()
+    yield from (entry.name for entry, values in case.peeks if not torch.equal(entry.get(), values))
 
 
 def _describe(change: Change | str) -> str:
