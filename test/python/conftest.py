@@ -46,6 +46,12 @@ def seed():
     torch.manual_seed(0)
 
 
+def pytest_ignore_collect(collection_path, config):
+    """These need packages that a machine with a GPU may lack, and have no test for it."""
+    needs_opinfo = collection_path.name in ("test_edges.py", "test_opinfo.py")
+    return (needs_opinfo and config.getoption("--gpu")) or None
+
+
 def pytest_collection_modifyitems(config, items):
     def uses_cuda(item):
         target = getattr(item, "callspec", None) and item.callspec.params.get("target")

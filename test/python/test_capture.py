@@ -137,6 +137,22 @@ def test_a_zero_gradient_decays_and_none_does_not():
     assert [p[0].item() for p in model.parameters()] == [-0.25, 0.75, 0.75, 1]
 
 
+@pytest.mark.parametrize(
+    "drop",
+    [
+        lambda old, new: old.copy_(new),
+        lambda old, new: old[0:].copy_(new),
+        lambda old, new: old.zero_() + new,
+        lambda old, new: torch.cat([new, old[:0]]),
+        lambda old, new: old.slice_scatter(new),
+    ],
+)
+def test_what_is_overwritten_or_left_out_gets_a_gradient_of_zeros(drop):
+    model = Formula(lambda m: drop(2 * m.old, m.new).sum(), old=torch.ones(2), new=torch.ones(2))
+    berth.compile(model, ())()
+    assert [p.grad.tolist() for p in model.parameters()] == [[0, 0], [1, 1]]
+
+
 def test_hooks_that_transformers_installs_late_are_no_change():
     model, batch = llama(), token_batch() | {"output_hidden_states": True}
     eager, step = copy.deepcopy(model), berth.compile(model, batch)

@@ -1,6 +1,7 @@
 """After a change to what forward reads, or around the call, a step follows eager or refuses."""
 
 import sys
+from collections import OrderedDict
 
 import pytest
 import torch
@@ -90,6 +91,31 @@ def test_a_later_hook_is_refused_until_it_is_removed(compiled, register):
     with register(model), pytest.raises(berth.BerthError, match="hooks"):
         step(X)
     assert_follows_eager(model, step)
+
+
+@pytest.mark.parametrize(
+    "change",
+    [
+        lambda m: m.terms.move_to_end("a"),
+        lambda m: m.later.insert(0, m.first.pop()),
+        lambda m: m.none.update(a=2.0),
+        lambda m: (delattr(m, "unused"), setattr(m, "gain", 3.0)),
+    ],
+)
+def test_a_change_that_keeps_a_version_or_a_size(change):
+    def loss(self, x):
+        for factor in (*self.terms.values(), *self.first, 0.5, *self.later, *self.none.values()):
+            x = (x * factor + self.w).sin()
+        return x.sum() * getattr(self, "gain", 1.0)
+
+    model = Formula(loss, w=torch.ones(3))
+    model.terms, model.none, model.unused = OrderedDict(a=2.0, b=3.0), {}, None
+    model.first, model.later = [4.0, 5.0], [6.0]
+    step = berth.compile(model, (X,))
+    step(X)
+    change(model)
+    with pytest.raises(berth.BerthError, match="changed"):
+        step(X)
 
 
 def test_a_change_that_makes_no_difference_is_accepted(compiled, monkeypatch):

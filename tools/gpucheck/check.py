@@ -22,14 +22,18 @@ HERE = Path(__file__).resolve().parent
 MOST_SECONDS = {"tests": 3600, "time": 900}
 USUAL_SECONDS = 300
 
-_SMALL = "lora-mlp", "smollm-lora", "bert-base-full", "resnet50-full"
+_SMALL = "lora-mlp", "smollm-lora", "bert-base-full"
 _TIMED = "smollm-lora-bf16", "gpt2-lora-bf16", "resnet50-full-bf16", "gpt2-lora", "gpt2-full"
 CHECKS = [
     "kernel",
     *(f"gradients {name} {kind} small" for name in _SMALL for kind in ("f32", "bf16")),
+    "gradients resnet50-full f32 small",
+    # In bf16, batch statistics or 50 layers of kinks leave eager's own gradients mostly noise.
+    "gradients resnet50-frozen-middle bf16 small thawed",
     "gradients gpt2-full f32 small min",
     "binding",
-    *(f"gradients {name} bf16" for name in ("smollm-lora", "gpt2-lora", "resnet50-full")),
+    *(f"gradients {name} bf16" for name in ("smollm-lora", "gpt2-lora")),
+    "gradients frozen-middle-cnn bf16 thawed",
     "gradients bert-base-full f32",
     *("memory smollm-lora bf16", "memory resnet50-full bf16", "memory gpt2-lora f32 min"),
     *("sanitizers smollm-lora bf16", "sanitizers resnet50-full bf16"),
@@ -84,7 +88,7 @@ def run(check: str, out: Path, seconds: float, *, simulate: bool) -> dict[str, A
 
 def show(check: str, result: dict[str, Any]) -> None:
     figures = (f"{key} {value}" for key, value in result.items() if key not in ("status", "log"))
-    print(f"{result['status']:<8} {check:<37} {', '.join(figures)}", flush=True)
+    print(f"{result['status']:<8} {check:<50} {', '.join(figures)}", flush=True)
     if result["status"] == "failed":
         print(*result["log"].splitlines()[-12:], sep="\n", flush=True)
 

@@ -47,7 +47,10 @@ def require_match(what: str, *tensors: dict[str, Tensor]) -> None:
 
 
 def workload_of(name: str, kind: str, options: tuple[str, ...], device: torch.device) -> Workload:
-    return build(name, small=IS_REHEARSAL or "small" in options).to(device, bf16=kind == "bf16")
+    workload = build(name, small=IS_REHEARSAL or "small" in options)
+    if "thawed" in options:
+        workload.model.requires_grad_(True)
+    return workload.to(device, bf16=kind == "bf16")
 
 
 def trainable(model: nn.Module) -> dict[str, nn.Parameter]:

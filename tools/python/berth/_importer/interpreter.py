@@ -160,7 +160,7 @@ class Interpreter:
         elif op._schema.is_mutable or any(each.handle not in operands for each in results):
             start = next_order()
             self._bind(results, self._lower(event, example), operands)
-            self._follow_up(event, results, start)
+            self._follow_up(event, results, operands, start)
 
     def _bind(self, results: Sequence[Result], tensors: Any, operands: Sequence[Handle]) -> None:
         """An op that returns its operand changes nothing about that operand's gradient."""
@@ -197,14 +197,17 @@ class Interpreter:
                 self.problems.append((event.location, problem))
             return tracer.give_up(problem, (args, kwargs), example)
 
-    def _follow_up(self, event: Op, results: Sequence[Result], start: int) -> None:
+    def _follow_up(
+        self, event: Op, results: Sequence[Result], operands: Sequence[Handle], start: int
+    ) -> None:
         storages = [self.storage(result.handle) for result in results]
         if event.draw is not None:
             made = reachable([storage.value for storage in storages], start)
             for number, value in enumerate(x for x in made if x.name in ("random", "dropout")):
                 value.draw = event.draw, number
         for result, storage in zip(results, storages, strict=True):
-            if result.edge and event.grad_enabled and storage.value.order >= start:
+            is_view = not event.op._schema.is_mutable and storage in map(self.storage, operands)
+            if result.edge and event.grad_enabled and not is_view:
                 self._keep_zero_gradients(event, result, storage, start)
             if not event.is_recomputed:
                 self._forward.append(storage.value)
