@@ -134,7 +134,7 @@ def binding() -> Figures:
         model.scale, model.calls = model.scale.cpu(), model.calls.cpu()
     ours, theirs = (torch.optim.AdamW(model.parameters(), fused=True) for model in models)
     step = berth.compile(models[0], (torch.ones(1000, device=DEVICE),), optimizer=ours)
-    with nullcontext() if IS_REHEARSAL else torch.cuda.stream(torch.cuda.Stream()):  # type: ignore[no-untyped-call]
+    with nullcontext() if IS_REHEARSAL else torch.cuda.stream(torch.cuda.Stream()):
         for number in range(1, 6):
             x = torch.randn(1000, device=DEVICE)
             for model, optimizer in zip(models, (ours, theirs), strict=True):
@@ -157,12 +157,12 @@ def _time_beside_a_busy_gpu() -> Figures:
     times = []
     for number in range(20):
         if number == 10:
-            torch.cuda._sleep(1 << 31)  # type: ignore[no-untyped-call]
+            torch.cuda._sleep(1 << 31)
         optimizer.param_groups[0]["lr"] *= 0.9
         start = perf_counter()
         step(*workload.inputs)
         times.append(perf_counter() - start)
-    require(not torch.cuda.current_stream().query(), "a step waited for the GPU")  # type: ignore[no-untyped-call]
+    require(not torch.cuda.current_stream().query(), "a step waited for the GPU")
     return {"host_ms": round(1e3 * median(times[10:]), 2)}
 
 

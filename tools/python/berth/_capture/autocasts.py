@@ -19,7 +19,8 @@ class Autocasts:
 
     @contextmanager
     def following(self) -> Iterator[None]:
-        enter, leave = torch.autocast.__enter__, torch.autocast.__exit__
+        enter: Any = torch.autocast.__enter__
+        leave = torch.autocast.__exit__
 
         def on_enter(region: torch.autocast) -> Any:
             if is_tracing():

@@ -1,7 +1,7 @@
 """Tells quickly whether the Python state that a run read is still as that run found it.
 
-A large model has tens of thousands of dicts. Most are empty, and the others have a version, so a few
-passes in C find those that must be looked into.
+A large model has tens of thousands of dicts. Most are empty, and the others have a version, so a
+few passes in C find those that must be looked into.
 """
 
 import gc

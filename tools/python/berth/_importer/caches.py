@@ -36,7 +36,7 @@ class Ingredient:
         tensor = self._entry.get()
         if _stamp_of(tensor) == self._stamp and tensor.numel() > _ALWAYS_COMPARED:
             return
-        checksum = zlib.crc32(tensor.detach().cpu().reshape(-1).view(torch.uint8).numpy())
+        checksum = zlib.crc32(tensor.detach().cpu().reshape(-1).view(torch.uint8).numpy().data)
         if self._checksum not in (None, checksum):
             raise BerthError(
                 f"forward keeps what it first computed from '{self._entry.name}', which changed "

@@ -19,6 +19,13 @@ def with_slope(value: Tensor, x: Tensor, slope: Tensor) -> Tensor:
     return value + (x - x.detach()) * slope.detach()
 
 
+@decomposes("lstm.input")
+def lstm(x: Tensor, state: Sequence[Tensor], *args: Any) -> tuple[Tensor, ...]:
+    """Up to PyTorch 2.11, its own decomposition leaves the final state an extra axis."""
+    out, *final = torch.ops.aten.lstm.input.decompose(x, state, *args)
+    return out, *(last.reshape(first.shape) for last, first in zip(final, state, strict=True))
+
+
 @decomposes("addbmm")
 def addbmm(base: Tensor, x: Tensor, y: Tensor, beta: float = 1, alpha: float = 1) -> Tensor:
     return torch.addmm(base, x.transpose(0, 1).flatten(1), y.flatten(0, 1), beta=beta, alpha=alpha)
