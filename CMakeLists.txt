@@ -76,7 +76,7 @@ endif()
 find_package(MLIR CONFIG)
 if(NOT MLIR_FOUND)
   message(FATAL_ERROR "Berth needs MLIR 21 or 22, and found none. Run `./dev demo` first, which "
-    "installs one, or set MLIR_DIR; docs/install.md lists the ways.")
+    "installs one, or set MLIR_DIR; docs/guide/install.md lists the ways.")
 elseif(NOT LLVM_VERSION_MAJOR MATCHES "^(21|22)$")
   message(FATAL_ERROR "Berth needs MLIR 21 or 22, but ${MLIR_DIR} holds ${LLVM_PACKAGE_VERSION}")
 endif()

@@ -1,5 +1,5 @@
 # What it takes to build and test Berth, for Linux systems without Debian's MLIR 22.
-# docs/install.md shows how to use it.
+# docs/guide/install.md shows how to use it.
 name: berth
 channels:
   - conda-forge

@@ -6,6 +6,7 @@ add_public_tablegen_target(BerthPassesGenerated)
 
 berth_library(BerthPasses
   Rewriting.cpp
+  Stage.cpp
   State.cpp
   autodiff/Differentiate.cpp
   autodiff/GradientFlow.cpp
@@ -34,15 +35,19 @@ berth_library(BerthPasses
   kernels/SplitReductions.cpp
   kernels/Storage.cpp
   kernels/Workspace.cpp
+  model/AddEvaluation.cpp
   model/CheckModel.cpp
   model/CheckTotals.cpp
+  model/ChooseTraining.cpp
   model/GuardIndices.cpp
+  model/ResizeBatch.cpp
   model/SeedRandom.cpp
   optimizer/AccumulateGradients.cpp
   optimizer/AttachOptimizer.cpp
   optimizer/BatchDependence.cpp
   optimizer/ClipGradients.cpp
   optimizer/Linearity.cpp
+  optimizer/SetHyperparameters.cpp
   optimizer/SkipNonfinite.cpp
   optimizer/WeighCalls.cpp
   precision/AllowTf32.cpp
@@ -65,9 +70,9 @@ berth_library(BerthPasses
   simplify/Selection.cpp
   simplify/Simplify.cpp
   simplify/SimplifyAttention.cpp
+  stream/Cluster.cpp
+  stream/ClusterLoops.cpp
   stream/Cut.cpp
-  stream/Slab.cpp
-  stream/SlabLoops.cpp
   stream/Stream.cpp
   stream/UnrollLoops.cpp
   LINK BerthDialects BerthSolvers

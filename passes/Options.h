@@ -2,41 +2,27 @@
 
 #pragma once
 
-#include <cstdint>
+#include "passes/Target.h"
+
 #include <optional>
 #include <string>
 #include <vector>
 
 namespace berth {
 
-enum class TargetKind : uint8_t { Cpu, Cuda };
-
-/// To what the factors of f32 products may be rounded.
-enum class Precision : uint8_t { F32, Tf32, Bf16 };
-
-struct Target {
-  TargetKind kind = TargetKind::Cpu;
-  /// The most CPU threads that the program may use; each needs its own workspace.
-  int64_t threads = 1;
-  Precision precision = Precision::F32;
-  /// Of the GPU: 90 for sm_90.
-  int64_t capability = 90;
-  /// On a GPU, the bytes that one routine may take only to run faster. The search tries less, too.
-  int64_t room = ampleRoom;
-
-  static constexpr int64_t ampleRoom = int64_t{512} << 20;
-
-  bool hasTensorCores() const { return kind == TargetKind::Cuda && capability >= 80; }
-  /// Of every tensor and workspace, in bytes.
-  int64_t alignment() const { return kind == TargetKind::Cuda ? 256 : 64; }
-};
-
 /// With `None`, gradients are added to `NAME.grad` and parameters stay as they are.
 enum class Optimizer : uint8_t { None, Sgd, Momentum, Adam, AdamW };
 
 struct PlanOptions {
   Target target;
+  /// Patterns for the only parameters that train, and for those that do not.
+  std::vector<std::string> train = {};
+  std::vector<std::string> freeze = {};
+  /// In place of the model's own. Good only for a plan that is not run.
+  std::optional<int64_t> batch = {};
   Optimizer optimizer = Optimizer::AdamW;
+  /// The first values of some, each as NAME=NUMBER.
+  std::vector<std::string> hyperparameters = {};
   /// The first value of the threshold on the norm of all gradients.
   std::optional<double> clipNorm;
   /// How many training calls make an update.
@@ -53,6 +39,7 @@ struct PlanOptions {
   /// In place of a budget: the smallest plan found, however slow.
   bool smallest = false;
 
+  bool choosesTraining() const { return !train.empty() || !freeze.empty(); }
   /// Whether gradients are summed in accumulators, for an entry of its own to apply.
   bool accumulates() const { return accumulate > 1 || dataParallel; }
 };

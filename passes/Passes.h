@@ -5,6 +5,7 @@
 #include "dialects/graph/GraphOps.h"
 #include "dialects/plan/PlanOps.h"
 #include "passes/Options.h"
+#include "passes/Stage.h"
 
 #include "mlir/Dialect/Arith/IR/Arith.h"
 #include "mlir/Dialect/Func/IR/FuncOps.h"

@@ -5,7 +5,10 @@
 
 include "mlir/Pass/PassBase.td"
 
-class ModulePass<string flag> : Pass<flag, "::mlir::ModuleOp"> {
+// `needs` is the Stage of IR that the pass takes. On any other, it gives an error.
+class ModulePass<string flag, string needs> : Pass<flag, "::mlir::ModuleOp"> {
+  string stage = needs;
+  let baseClass = "::berth::StagedPass<::berth::Stage::" # needs # ">";
   let dependentDialects = ["::berth::graph::GraphDialect", "::berth::plan::PlanDialect",
                            "::mlir::arith::ArithDialect", "::mlir::math::MathDialect"];
 }
@@ -20,15 +23,32 @@ defvar capabilityOption = Option<"capability", "capability", "int64_t", "90",
 defvar roomOption = Option<"room", "room", "int64_t", "::berth::Target::ampleRoom",
     "The bytes that a routine on a GPU may take only to run faster">;
 
-def CheckModel : ModulePass<"check-model"> {
+def CheckModel : ModulePass<"check-model", "Any"> {
   let summary = "Rejects IR that is well formed, but is not a model";
 }
 
-def TraceGradients : ModulePass<"trace-gradients"> {
+def ChooseTraining : ModulePass<"choose-training", "Model"> {
+  let summary = "Changes which parameters train";
+  let options = [
+    ListOption<"train", "train", "std::string", "Patterns for the only ones that do">,
+    ListOption<"freeze", "freeze", "std::string", "Patterns for those that do not">,
+  ];
+}
+
+def ResizeBatch : ModulePass<"resize-batch", "Model"> {
+  let summary = "Gives the model another batch size, to plan with";
+  let options = [Option<"batch", "batch", "int64_t", "1", "The new size">];
+}
+
+def AddEvaluation : ModulePass<"add-evaluation", "Model"> {
+  let summary = "Derives an entry that evaluates from one that trains";
+}
+
+def TraceGradients : ModulePass<"trace-gradients", "Model"> {
   let summary = "Finds which parameters get a gradient, and refuses a path that lacks a derivative";
 }
 
-def QuantizeWeights : ModulePass<"quantize-weights"> {
+def QuantizeWeights : ModulePass<"quantize-weights", "Model"> {
   let summary = "Replaces the frozen weights of matmuls by codes and scales";
   let options = [
     Option<"format", "format", "std::string", [{"nf4"}], "int8 or nf4">,
@@ -36,28 +56,28 @@ def QuantizeWeights : ModulePass<"quantize-weights"> {
   ];
 }
 
-def GuardIndices : ModulePass<"guard-indices"> {
+def GuardIndices : ModulePass<"guard-indices", "Model"> {
   let summary = "Adds a range check before each lookup by run-time indices";
 }
 
-def WeighCalls : ModulePass<"weigh-calls"> {
+def WeighCalls : ModulePass<"weigh-calls", "Model"> {
   let summary = "Finds the weight with which training calls add up to their joined batch";
 }
 
-def MixPrecision : ModulePass<"mix-precision"> {
+def MixPrecision : ModulePass<"mix-precision", "Model"> {
   let summary = "Rounds the factors of f32 products to bf16, as autocast does";
 }
 
-def WidenBf16 : ModulePass<"widen-bf16"> {
+def WidenBf16 : ModulePass<"widen-bf16", "Unbound"> {
   let summary = "Moves sums, norms and functions of bf16 tensors to f32, and rounds their results";
   let options = [targetOption];
 }
 
-def FoldDequantize : ModulePass<"fold-dequantize"> {
+def FoldDequantize : ModulePass<"fold-dequantize", "Model"> {
   let summary = "Lets products and embeddings read a quantized matrix without expanding it";
 }
 
-def Simplify : ModulePass<"simplify"> {
+def Simplify : ModulePass<"simplify", "Any"> {
   let summary = "Folds constants and identities, and merges equal values";
   let options = [
     Option<"merge", "merge", "bool", "true",
@@ -67,44 +87,44 @@ def Simplify : ModulePass<"simplify"> {
   ];
 }
 
-def FoldIndices : ModulePass<"fold-indices"> {
+def FoldIndices : ModulePass<"fold-indices", "Model"> {
   let summary = "Does index arithmetic that needs no input, and drops checks that cannot fail";
 }
 
-def SimplifyAttention : ModulePass<"simplify-attention"> {
+def SimplifyAttention : ModulePass<"simplify-attention", "Model"> {
   let summary = "Folds computed causal masks and expanded grouped keys back into attention";
 }
 
-def SeedRandom : ModulePass<"seed-random"> {
+def SeedRandom : ModulePass<"seed-random", "Model"> {
   let summary = "Makes random numbers a pure function of a state buffer, so that they can be redone";
 }
 
-def PushSlices : ModulePass<"push-slices"> {
+def PushSlices : ModulePass<"push-slices", "Model"> {
   let summary = "Moves slices towards their producers, so that unused rows are never computed";
 }
 
-def Differentiate : ModulePass<"differentiate"> {
+def Differentiate : ModulePass<"differentiate", "Model"> {
   let summary = "Appends backward to each entry that trains, saving every value that crosses";
 }
 
-def PruneFrozen : ModulePass<"prune-frozen"> {
+def PruneFrozen : ModulePass<"prune-frozen", "Differentiated"> {
   let summary = "Drops gradient work that reaches no trainable parameter";
 }
 
-def CheckTotals : ModulePass<"check-totals"> {
+def CheckTotals : ModulePass<"check-totals", "Unbound"> {
   let summary = "Rejects a model whose bytes or FLOPs could overflow 64 bits";
 }
 
-def FoldIntoRoutines : ModulePass<"fold-into-routines"> {
+def FoldIntoRoutines : ModulePass<"fold-into-routines", "Graph"> {
   let summary = "Lets matmul and scatter scale, transpose and accumulate their results";
   let options = [targetOption];
 }
 
-def PruneSaved : ModulePass<"prune-saved"> {
+def PruneSaved : ModulePass<"prune-saved", "Differentiated"> {
   let summary = "Saves the fewest bytes from which backward can cheaply redo what it reads";
 }
 
-def AccumulateGradients : ModulePass<"accumulate-gradients"> {
+def AccumulateGradients : ModulePass<"accumulate-gradients", "Differentiated"> {
   let summary = "Sums weighted gradients over calls and ranks, for an entry that applies their mean";
   let options = [
     Option<"calls", "calls", "int64_t", "1", "How many training calls make an update">,
@@ -112,7 +132,7 @@ def AccumulateGradients : ModulePass<"accumulate-gradients"> {
   ];
 }
 
-def ClipGradients : ModulePass<"clip-gradients"> {
+def ClipGradients : ModulePass<"clip-gradients", "Differentiated"> {
   let summary = "Measures the norm of all gradients together, and scales them down to a threshold";
   let options = [
     Option<"maxNorm", "max-norm", "double", "0", "The threshold's first value; 0 only measures">,
@@ -121,7 +141,7 @@ def ClipGradients : ModulePass<"clip-gradients"> {
   ];
 }
 
-def AttachOptimizer : ModulePass<"attach-optimizer"> {
+def AttachOptimizer : ModulePass<"attach-optimizer", "Differentiated"> {
   let summary = "Turns gradients into updates, as ordinary ops";
   let options = [
     Option<"optimizer", "optimizer", "::berth::Optimizer", "::berth::Optimizer::AdamW",
@@ -134,28 +154,28 @@ def AttachOptimizer : ModulePass<"attach-optimizer"> {
   ];
 }
 
-def SkipNonfinite : ModulePass<"skip-nonfinite"> {
+def SkipNonfinite : ModulePass<"skip-nonfinite", "Updated"> {
   let summary = "Leaves the state as it was when the gradients are not finite";
 }
 
-def SplitReductions : ModulePass<"split-reductions"> {
-  let summary = "Reduces over leading axes in two stages, so that threads can share the first";
-  let options = [targetOption];
+def SetHyperparameters : ModulePass<"set-hyperparameters", "Updated"> {
+  let summary = "Changes the first values of hyperparameters";
+  let options = [ListOption<"settings", "settings", "std::string", "Each as NAME=NUMBER">];
 }
 
-def AllowTf32 : ModulePass<"allow-tf32"> {
+def AllowTf32 : ModulePass<"allow-tf32", "Unbound"> {
   let summary = "Lets f32 products of what bf16 products have rounded use a GPU's tensor cores";
 }
 
-def SplitFactors : ModulePass<"split-factors"> {
+def SplitFactors : ModulePass<"split-factors", "Unbound"> {
   let summary = "Gives an adapter's large result in bf16 at once, from factors split in two bf16";
 }
 
-def BindEntries : ModulePass<"bind-entries"> {
+def BindEntries : ModulePass<"bind-entries", "Updated"> {
   let summary = "Turns state, arguments, results and constants into bindings";
 }
 
-def Stream : ModulePass<"stream"> {
+def Stream : ModulePass<"stream", "Bound"> {
   let summary = "Runs work that is independent along an axis as a loop over pieces";
   let options = [
     Option<"pieces", "pieces", "int64_t", "1", "How many pieces the largest region runs in">,
@@ -164,11 +184,16 @@ def Stream : ModulePass<"stream"> {
   ];
 }
 
-def PackBooleans : ModulePass<"pack-booleans"> {
+def PackBooleans : ModulePass<"pack-booleans", "Graph"> {
   let summary = "Saves booleans eight to a byte";
 }
 
-def PadProducts : ModulePass<"pad-products"> {
+def SplitReductions : ModulePass<"split-reductions", "Graph"> {
+  let summary = "Reduces over leading axes in two stages, so that threads can share the first";
+  let options = [targetOption];
+}
+
+def PadProducts : ModulePass<"pad-products", "Graph"> {
   let summary = "Pads the odd sizes of large products, which a GPU's tensor cores cannot take";
   let options = [
     roomOption,
@@ -176,7 +201,7 @@ def PadProducts : ModulePass<"pad-products"> {
   ];
 }
 
-def FormKernels : ModulePass<"form-kernels"> {
+def FormKernels : ModulePass<"form-kernels", "Expanded"> {
   let summary = "Chooses what is stored and how it lies, and fuses the rest into kernels";
   let options = [
     targetOption,
@@ -186,16 +211,11 @@ def FormKernels : ModulePass<"form-kernels"> {
   ];
 }
 
-def SplitEntries : ModulePass<"split-entries"> {
-  let summary = "Makes forward and backward separate entries, joined by a block of saved tensors";
-  let options = [targetOption];
-}
-
-def HoistUpdates : ModulePass<"hoist-updates"> {
+def HoistUpdates : ModulePass<"hoist-updates", "Kernels"> {
   let summary = "Moves each update of state up into backward, so that its gradient dies early";
 }
 
-def Rematerialize : ModulePass<"rematerialize"> {
+def Rematerialize : ModulePass<"rematerialize", "Kernels"> {
   let summary = "Drops tensors and computes them again, until at most `limit` bytes are live";
   let options = [
     targetOption,
@@ -203,24 +223,29 @@ def Rematerialize : ModulePass<"rematerialize"> {
   ];
 }
 
-def UnrollLoops : ModulePass<"unroll-loops"> {
-  let summary = "Writes out each turn of each loop, as launches of the same kernels";
+def UnrollLoops : ModulePass<"unroll-loops", "Kernels"> {
+  let summary = "Writes out each iteration of each loop, as launches of the same kernels";
 }
 
-def AssignBuffers : ModulePass<"assign-buffers"> {
+def SplitEntries : ModulePass<"split-entries", "Unrolled"> {
+  let summary = "Makes forward and backward separate entries, joined by a block of saved tensors";
+  let options = [targetOption];
+}
+
+def AssignBuffers : ModulePass<"assign-buffers", "Unrolled"> {
   let summary = "Gives each result a buffer: a binding, a dying operand's, or a new one";
 }
 
-def ComputeLiveness : ModulePass<"compute-liveness"> {
+def ComputeLiveness : ModulePass<"compute-liveness", "Buffers"> {
   let summary = "Finds the launches during which each buffer is in use";
 }
 
-def PackArena : ModulePass<"pack-arena"> {
+def PackArena : ModulePass<"pack-arena", "Buffers"> {
   let summary = "Gives each buffer an offset in the arena";
   let options = [targetOption];
 }
 
-def VerifyPlan : ModulePass<"verify-plan"> {
+def VerifyPlan : ModulePass<"verify-plan", "Any"> {
   let summary = "Replays the plan over bytes, and checks that every read finds its value";
 }
 

@@ -1,5 +1,7 @@
 #include "passes/Rewriting.h"
 
+#include "dialects/plan/PlanOps.h"
+
 #include "mlir/IR/Dominance.h"
 #include "mlir/IR/Iterators.h"
 #include "mlir/Transforms/CSE.h"
@@ -9,8 +11,13 @@ using namespace mlir;
 
 namespace berth {
 
-void eraseDeadOps(func::FuncOp entry) {
-  entry.walk<WalkOrder::PostOrder, ReverseIterator>([](Operation *op) {
+SmallVector<Operation *> entriesOf(ModuleOp module) {
+  return llvm::filter_to_vector(llvm::make_pointer_range(*module.getBody()),
+                                llvm::IsaPred<func::FuncOp, plan::EntryOp>);
+}
+
+void eraseDeadOps(Operation *entry) {
+  entry->walk<WalkOrder::PostOrder, ReverseIterator>([](Operation *op) {
     if (isOpTriviallyDead(op))
       op->erase();
   });

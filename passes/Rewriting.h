@@ -5,12 +5,16 @@
 #include "dialects/graph/GraphOps.h"
 
 #include "mlir/Dialect/Func/IR/FuncOps.h"
+#include "mlir/IR/BuiltinOps.h"
 #include "mlir/IR/PatternMatch.h"
 
 namespace berth {
 
+/// Functions, or once they are bound, each plan.entry.
+llvm::SmallVector<mlir::Operation *> entriesOf(mlir::ModuleOp module);
+
 /// Erases every op whose results nothing needs.
-void eraseDeadOps(mlir::func::FuncOp entry);
+void eraseDeadOps(mlir::Operation *entry);
 
 void mergeEqualValues(mlir::Operation *root);
 

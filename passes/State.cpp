@@ -6,15 +6,21 @@ using namespace mlir;
 
 namespace berth {
 
+std::string Purpose::name() const {
+  if (group)
+    return (scope + "." + Twine(*group) + "." + slot).str();
+  return ((owner.empty() ? scope : owner) + "." + slot).str();
+}
+
 AddedState::AddedState(ModuleOp model) : symbols(model) {
   for (Operation &op : *model.getBody())
     for (StringRef name : namesOf(&op))
       owners[name] = &op;
 }
 
-graph::Expr AddedState::read(graph::ExprBuilder &b, const Twine &name, RankedTensorType type,
-                             double initial, StringRef role) {
-  StringAttr symbol = b.getStringAttr(name);
+graph::Expr AddedState::read(graph::ExprBuilder &b, const Purpose &purpose, RankedTensorType type,
+                             double initial) {
+  StringAttr symbol = b.getStringAttr(purpose.name());
   if (Operation *owner = owners.lookup(symbol)) {
     emitError(owner->getLoc()) << "the name " << symbol << " is reserved for Berth's own state";
     owners.erase(symbol);
@@ -23,9 +29,12 @@ graph::Expr AddedState::read(graph::ExprBuilder &b, const Twine &name, RankedTen
   if (!symbols.lookup(symbol)) {
     Attribute element = graph::scalarAttribute(type.getElementType(), initial);
     OpBuilder detached(b.getContext());
-    auto buffer = graph::BufferOp::create(detached, b.getLoc(), symbol, TypeAttr::get(type),
-                                          DenseElementsAttr::get(type, element), ArrayAttr(),
-                                          role.empty() ? StringAttr() : b.getStringAttr(role));
+    auto buffer = graph::BufferOp::create(
+        detached, b.getLoc(), symbol, TypeAttr::get(type), DenseElementsAttr::get(type, element),
+        ArrayAttr(), b.getStringAttr(plan::stringifyRole(purpose.role)),
+        purpose.owner.empty() ? StringAttr() : b.getStringAttr(purpose.owner),
+        b.getStringAttr(purpose.slot),
+        purpose.group ? b.getI64IntegerAttr(*purpose.group) : IntegerAttr());
     symbols.insert(buffer);
   }
   return b.of(graph::ReadOp::create(b, type, symbol));

@@ -1,9 +1,9 @@
 // The C API's boundary: checks pointers, and turns every failure into a status and a message.
 
-#include "runtime/Checkpoint.h"
-#include "runtime/EntryLookup.h"
-#include "runtime/Model.h"
 #include "runtime/berth.h"
+#include "runtime/checkpoints/Checkpoint.h"
+#include "runtime/model/EntryLookup.h"
+#include "runtime/model/Model.h"
 
 #include <algorithm>
 #include <cstring>
@@ -93,7 +93,7 @@ const berth_entry_info *berth_program_entry(const berth_program *program, size_t
 }
 
 const berth_tensor_info *berth_program_find_tensor(const berth_program *program, const char *name) {
-  const Binding *binding = program && name ? program->find(name) : nullptr;
+  const Binding *binding = program && name ? berth::runtime::findBinding(*program, name) : nullptr;
   return binding ? &binding->info : nullptr;
 }
 

@@ -1,9 +1,22 @@
-# These libraries serve the driver and the tests. A generated model builds its own copy of the
-# same sources, which compiler/emit embeds.
+# The driver holds these libraries, and links each model that it builds against them. A generated
+# folder builds its own from the same sources, which compiler/emit embeds.
 
-berth_library(BerthRuntime PLAIN
-  Api.cpp CallGroup.cpp Checkpoint.cpp Checksums.cpp Cores.cpp EntryLookup.cpp File.cpp
-  Initializers.cpp JsonReader.cpp Model.cpp Profile.cpp Program.cpp Quantizer.cpp Safetensors.cpp
-  SafetensorsHeader.cpp Save.cpp Shards.cpp Spelling.cpp TensorInfo.cpp)
+function(berth_runtime_library name)
+  berth_library(${name} PLAIN ${ARGN})
+  set_target_properties(${name} PROPERTIES POSITION_INDEPENDENT_CODE ON CXX_VISIBILITY_PRESET hidden)
+endfunction()
+
+berth_runtime_library(BerthRuntime
+  Api.cpp
+  checkpoints/Checkpoint.cpp checkpoints/Checksums.cpp checkpoints/Save.cpp
+  files/File.cpp files/JsonReader.cpp files/Safetensors.cpp files/SafetensorsHeader.cpp
+  files/Shards.cpp files/TensorInfo.cpp
+  model/CallGroup.cpp model/Cores.cpp model/EntryLookup.cpp model/Initializers.cpp model/Model.cpp
+  model/Poison.cpp model/Profile.cpp model/Program.cpp model/Quantizer.cpp)
+target_compile_options(BerthRuntime PRIVATE -O2)
+
+# No contraction into FMAs, so that a value which is computed twice has the same bits twice.
+set(BERTH_KERNEL_FLAGS -O3 -DNDEBUG -ffp-contract=off -fno-math-errno -fno-trapping-math
+  CACHE INTERNAL "")
 
 add_subdirectory(cpu)

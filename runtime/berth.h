@@ -114,6 +114,13 @@ typedef struct berth_tensor_info {
   /* The other names of a tied weight; they work wherever `name` does. */
   const char *const *aliases;
   int has_initializer;
+  /* The name of the tensor whose gradient or optimizer state this is, or NULL. */
+  const char *owner;
+  /* What it is to its owner, its group, its entry or the whole, such as "exp_avg", "lr", "tokens"
+   * or "clip_norm". NULL for the model's own parameters, buffers and constants. */
+  const char *slot;
+  /* Of a trainable parameter, or of a hyperparameter or count that such a group shares; else -1. */
+  int32_t group;
 } berth_tensor_info;
 
 typedef enum berth_entry_kind {

@@ -1,4 +1,4 @@
-# Registers every test but pytest's with ctest. A folder of test/ or test/unit/ is picked up if it
+# Registers every test but pytest's with ctest. A folder is picked up if it
 # has a CMakeLists.txt.
 
 find_package(GTest REQUIRED)
@@ -17,7 +17,7 @@ function(berth_unit_test name)
 endfunction()
 
 file(GLOB_RECURSE lists CONFIGURE_DEPENDS RELATIVE ${CMAKE_CURRENT_SOURCE_DIR} */CMakeLists.txt)
-list(FILTER lists INCLUDE REGEX "^(unit/)?[^/]+/CMakeLists.txt$")
+list(FILTER lists EXCLUDE REGEX "^lit/.+/")
 foreach(list ${lists})
   cmake_path(GET list PARENT_PATH folder)
   add_subdirectory(${folder})

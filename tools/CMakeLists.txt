@@ -1,4 +1,4 @@
 add_subdirectory(berth)
 add_subdirectory(berth-opt)
 add_subdirectory(package)
-add_subdirectory(reference)
+add_subdirectory(dev/reference)

@@ -1,10 +1,10 @@
 #include "compiler/emit/Buckets.h"
 
-#include "compiler/PlanQueries.h"
+#include "dialects/plan/PlanQueries.h"
 
 using namespace mlir;
 
-namespace berth {
+namespace berth::emit {
 namespace {
 
 /// Null for a place in the arena.
@@ -17,9 +17,10 @@ StringAttr bindingOf(Value operand) {
 
 } // namespace
 
-SmallVector<size_t> findBucketsReady(func::FuncOp entry, const SymbolTable &symbols) {
-  func::FuncOp update = updateEntry(entry->getParentOfType<ModuleOp>());
-  if (!update || !update->hasAttr(plan::dataParallelAttribute) || entryKind(entry) != "train")
+SmallVector<size_t> findBucketsReady(plan::EntryOp entry, const SymbolTable &symbols) {
+  plan::EntryOp update = updateEntry(entry->getParentOfType<ModuleOp>());
+  if (!update || !update.getAccumulationAttr().getDataParallel() ||
+      entry.getKind() != plan::EntryKind::train)
     return {};
 
   // A call that rejects an index must have started nothing, even if it leaves a bucket alone.
@@ -32,11 +33,11 @@ SmallVector<size_t> findBucketsReady(func::FuncOp entry, const SymbolTable &symb
       if (StringAttr name = bindingOf(operand))
         lastUses[name] = time + 1;
   }
-  return llvm::map_to_vector(bucketsOf(update), [&](Attribute bucket) {
+  return llvm::map_to_vector(update.getAccumulationAttr().getBuckets(), [&](Attribute bucket) {
     for (Attribute name : cast<ArrayAttr>(bucket))
       ready = std::max(ready, lastUses.lookup(name));
     return ready;
   });
 }
 
-} // namespace berth
+} // namespace berth::emit

@@ -2,13 +2,12 @@
 
 #pragma once
 
-#include "mlir/Dialect/Func/IR/FuncOps.h"
+#include "dialects/plan/PlanOps.h"
 
-namespace berth {
+namespace berth::emit {
 
 /// For each bucket, how many launches must have run. Ranks start buckets in one order, so the
 /// counts never fall. Empty unless the entry trains, in a plan that is data-parallel.
-llvm::SmallVector<size_t> findBucketsReady(mlir::func::FuncOp entry,
-                                           const mlir::SymbolTable &symbols);
+llvm::SmallVector<size_t> findBucketsReady(plan::EntryOp entry, const mlir::SymbolTable &symbols);
 
-} // namespace berth
+} // namespace berth::emit

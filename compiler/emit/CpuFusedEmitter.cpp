@@ -10,7 +10,7 @@
 using namespace mlir;
 using llvm::formatv;
 
-namespace berth {
+namespace berth::emit {
 namespace {
 
 /// Scalar operations below which a thread is not worth waking.
@@ -34,10 +34,9 @@ class CpuEmitter {
 public:
   CpuEmitter(plan::FusedOp op, raw_ostream &out) : op(op), kernel(op), printer(op, out) {}
 
-  void emit() {
+  void emit(StringRef name) {
     printer.block(
-        formatv("void {0}(berth::runtime::Device &device, void *const *arguments)", op.getSymName())
-            .str(),
+        formatv("void {0}(berth::runtime::Device &device, void *const *arguments)", name).str(),
         [&] { kernel.acrossRows &&kernel.rowLoops > 0 ? emitAcrossRows() : emitRowByRow(); });
   }
 
@@ -48,7 +47,7 @@ private:
   void emitTasks(int64_t count, Body body) {
     auto operations = static_cast<int64_t>(op.getBody()->getOperations().size());
     int64_t work = std::max<int64_t>(1, kernel.rowCount * kernel.laneCount / count * operations);
-    std::string header = formatv("static_cast<berth::cpu::Device &>(device).parallelFor({0}, {1}, "
+    std::string header = formatv("berth::cpu::parallelFor(device, {0}, {1}, "
                                  "[=](int64_t begin, int64_t end)",
                                  count, llvm::divideCeilSigned(workPerTask, work));
     auto lambda = [&] {
@@ -215,6 +214,8 @@ private:
 
 } // namespace
 
-void emitCpuFused(plan::FusedOp kernel, raw_ostream &out) { CpuEmitter(kernel, out).emit(); }
+void emitCpuFused(plan::FusedOp kernel, StringRef name, raw_ostream &out) {
+  CpuEmitter(kernel, out).emit(name);
+}
 
-} // namespace berth
+} // namespace berth::emit

@@ -13,7 +13,7 @@
 using namespace mlir;
 using llvm::formatv;
 
-namespace berth {
+namespace berth::emit {
 namespace {
 
 class CudaEmitter {
@@ -22,19 +22,18 @@ public:
       : op(op), kernel(op), mapping(op, kernel), tile(mapping.tile), printer(op, out),
         index(mapping.fitsInt32 ? "int32_t" : "int64_t") {}
 
-  void emit() {
+  void emit(StringRef name) {
     SmallVector<std::string> parameters = {"const berth::cuda::FaultRecord *record"};
     for (auto [number, pointer] : llvm::enumerate(printer.pointers()))
       parameters.push_back(pointer.type + (mayAlias(number) ? "" : "__restrict__ ") + pointer.name);
     // Told that one block is enough, ptxas never spills in order to fit more.
     printer.line("static __global__ void __launch_bounds__({0}, 1)", tile.threads());
-    printer.block(formatv("{0}Kernel({1})", op.getSymName(), llvm::join(parameters, ", ")).str(),
+    printer.block(formatv("{0}Kernel({1})", name, llvm::join(parameters, ", ")).str(),
                   [&] { emitBody(); });
     printer.line("");
     printer.block(
-        formatv("void {0}(berth::runtime::Device &device, void *const *arguments)", op.getSymName())
-            .str(),
-        [&] { emitLaunch(); });
+        formatv("void {0}(berth::runtime::Device &device, void *const *arguments)", name).str(),
+        [&] { emitLaunch(name); });
   }
 
 private:
@@ -49,11 +48,11 @@ private:
     });
   }
 
-  void emitLaunch() {
-    printer.line("auto &gpu = static_cast<berth::cuda::Device &>(device);");
-    std::string call = formatv(
-        "gpu.launch({0}Kernel, {{.blocks = {1}, .threads = {2}}, gpu.faultRecord()",
-        op.getSymName(), llvm::divideCeilSigned(mapping.rowCount, tile.rows), tile.threads());
+  void emitLaunch(StringRef name) {
+    printer.line("auto &gpu = berth::cuda::deviceOf(device);");
+    std::string call =
+        formatv("gpu.launch({0}Kernel, {{.blocks = {1}, .threads = {2}}, gpu.faultRecord()", name,
+                llvm::divideCeilSigned(mapping.rowCount, tile.rows), tile.threads());
     for (auto [number, pointer] : llvm::enumerate(printer.pointers()))
       call += formatv(",\n           static_cast<{0}>(arguments[{1}])", pointer.type, number);
     printer.line("{0});", call);
@@ -223,6 +222,8 @@ private:
 
 } // namespace
 
-void emitCudaFused(plan::FusedOp kernel, raw_ostream &out) { CudaEmitter(kernel, out).emit(); }
+void emitCudaFused(plan::FusedOp kernel, StringRef name, raw_ostream &out) {
+  CudaEmitter(kernel, out).emit(name);
+}
 
-} // namespace berth
+} // namespace berth::emit

@@ -14,7 +14,7 @@
 
 using namespace mlir;
 
-namespace berth {
+namespace berth::emit {
 namespace {
 
 constexpr int64_t threadsPerWarp = 32;
@@ -22,14 +22,14 @@ constexpr int64_t usualBlock = 256;
 /// Leaves each thread 128 registers.
 constexpr int64_t largestBlock = 512;
 /// A kernel that would fill more than half of those with packs takes single elements.
-constexpr int64_t mostPackRegisters = 64;
+constexpr int64_t maxPackRegisters = 64;
 /// About what keeps a large GPU busy.
 constexpr int64_t enoughBlocks = 128;
 constexpr int64_t enoughThreads = enoughBlocks * 1024;
 /// With fewer lanes than this, a thread spends more on combining than on reading.
 constexpr int64_t fewestLanesPerThread = 4;
 /// With more, a row may leave the cache between one sweep and the next.
-constexpr int64_t mostLanesPerThread = 32;
+constexpr int64_t maxLanesPerThread = 32;
 /// The floats in the 32-byte sector that memory serves at least.
 constexpr int64_t floatsPerSector = 8;
 
@@ -138,7 +138,7 @@ void CudaMapping::choosePacks(plan::FusedOp op, const KernelSweeps &kernel) {
   for (plan::StoreOp store : op.getOps<plan::StoreOp>())
     if (analysis.walksPacks(store.getStrides()))
       packedAccesses.insert(store);
-  if (registers > mostPackRegisters)
+  if (registers > maxPackRegisters)
     packedAccesses.clear();
   if (!packedAccesses.empty())
     packedLoop = end - 1;
@@ -152,8 +152,8 @@ void CudaMapping::choosePatches(plan::FusedOp op) {
     const int64_t *unit = llvm::find(strides, 1);
     if (std::abs(strides.back()) < floatsPerSector || unit == strides.end())
       continue;
-    auto split = [](Digit &high, int64_t most) {
-      Digit low = {high.loop, std::gcd(high.size, most), high.step};
+    auto split = [](Digit &high, int64_t maximum) {
+      Digit low = {high.loop, std::gcd(high.size, maximum), high.step};
       high = {high.loop, high.size / low.size, high.step * low.size};
       return low;
     };
@@ -182,7 +182,7 @@ void CudaMapping::chooseTile(const KernelSweeps &kernel) {
     if (rowCount * tile.width < enoughThreads)
       return true;
     return !tile.acrossRows &&
-           (tile.width < threadsPerWarp || kernel.laneCount > tile.width * mostLanesPerThread);
+           (tile.width < threadsPerWarp || kernel.laneCount > tile.width * maxLanesPerThread);
   };
   while (tile.threads() < largestBlock && worthWidening())
     tile.width *= 2;
@@ -190,4 +190,4 @@ void CudaMapping::chooseTile(const KernelSweeps &kernel) {
     tile.rows *= 2;
 }
 
-} // namespace berth
+} // namespace berth::emit

@@ -6,14 +6,14 @@
 
 #include <optional>
 
-namespace berth {
+namespace berth::emit {
 
 class CudaMapping {
 public:
-  /// As in runtime/cuda/Pack.h.
+  /// As in runtime/abi/cuda/Pack.h.
   static constexpr int64_t partsPerPack = 4;
 
-  /// As in runtime/cuda/Tile.h.
+  /// As in runtime/abi/cuda/Tile.h.
   struct Tile {
     int64_t rows = 1;
     int64_t width = 1; ///< Threads for each row.
@@ -35,7 +35,7 @@ public:
   /// Whether a load or store can move a whole pack at once.
   bool movesPack(mlir::Operation *access) const { return packedAccesses.contains(access); }
 
-  /// A thread takes a pack of neighbouring turns of this loop.
+  /// A thread takes a pack of neighbouring iterations of this loop.
   std::optional<unsigned> packedLoop;
   /// What threads count through, in packs where they take those. Digits go from the highest down.
   int64_t rowCount;
@@ -54,4 +54,4 @@ private:
   llvm::DenseSet<mlir::Operation *> packedAccesses;
 };
 
-} // namespace berth
+} // namespace berth::emit

@@ -12,9 +12,9 @@ file(WRITE "${OUTPUT}" "#include \"compiler/emit/RuntimeSources.h\"
 
 using namespace std::string_view_literals;
 
-static constexpr berth::EmbeddedFile files[] = {
+static constexpr berth::emit::EmbeddedFile files[] = {
 ${rows}};
 
-std::span<const berth::EmbeddedFile> berth::runtimeSources() { return files; }
-int berth::runtimeApiVersion() { return BERTH_API_VERSION; }
+std::span<const berth::emit::EmbeddedFile> berth::emit::runtimeSources() { return files; }
+int berth::emit::runtimeApiVersion() { return BERTH_API_VERSION; }
 ")

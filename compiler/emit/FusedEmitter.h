@@ -1,12 +1,12 @@
-// Prints a fused kernel as a function of type runtime::Kernel, named by its symbol.
+// Prints a fused kernel as a function of type runtime::Kernel.
 
 #pragma once
 
 #include "dialects/plan/PlanOps.h"
 
-namespace berth {
+namespace berth::emit {
 
-void emitCpuFused(plan::FusedOp kernel, llvm::raw_ostream &out);
-void emitCudaFused(plan::FusedOp kernel, llvm::raw_ostream &out);
+void emitCpuFused(plan::FusedOp kernel, llvm::StringRef name, llvm::raw_ostream &out);
+void emitCudaFused(plan::FusedOp kernel, llvm::StringRef name, llvm::raw_ostream &out);
 
-} // namespace berth
+} // namespace berth::emit

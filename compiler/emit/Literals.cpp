@@ -9,7 +9,7 @@
 #include <charconv>
 #include <cmath>
 
-namespace berth {
+namespace berth::emit {
 
 std::string stringLiteral(llvm::StringRef bytes) {
   std::string text = "\"";
@@ -42,4 +42,4 @@ std::string integerList(llvm::ArrayRef<int64_t> values) {
   return "{" + llvm::join(llvm::map_range(values, integerLiteral), ", ") + "}";
 }
 
-} // namespace berth
+} // namespace berth::emit

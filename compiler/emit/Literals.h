@@ -7,7 +7,7 @@
 
 #include <string>
 
-namespace berth {
+namespace berth::emit {
 
 /// In quotes, in ASCII and on one line, whatever the bytes. It is safe in a `//` comment too.
 std::string stringLiteral(llvm::StringRef bytes);
@@ -20,4 +20,4 @@ std::string integerLiteral(int64_t value);
 /// "{8, 4}"
 std::string integerList(llvm::ArrayRef<int64_t> values);
 
-} // namespace berth
+} // namespace berth::emit

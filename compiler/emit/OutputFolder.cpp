@@ -11,7 +11,7 @@
 
 namespace fs = std::filesystem;
 
-namespace berth {
+namespace berth::emit {
 namespace {
 
 llvm::Error cannotWrite(const fs::path &path, std::error_code error) {
@@ -74,8 +74,8 @@ llvm::Error writeFiles(llvm::StringRef folder, llvm::ArrayRef<SourceFile> files)
 
 llvm::Error writeProject(llvm::StringRef folderName, const Project &project) {
   std::vector<SourceFile> files = {emitCMakeLists(project)};
-  for (const auto *group : {&project.model, &project.commonRuntime, &project.targetRuntime})
-    llvm::append_range(files, *group);
+  llvm::append_range(files, project.model);
+  llvm::append_range(files, project.runtime());
   fs::path folder = folderName.str();
   if (llvm::Error error = checkReplaceable(folder, files))
     return error;
@@ -109,4 +109,4 @@ llvm::Error writeProject(llvm::StringRef folderName, const Project &project) {
   return llvm::Error::success();
 }
 
-} // namespace berth
+} // namespace berth::emit

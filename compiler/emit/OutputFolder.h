@@ -6,7 +6,7 @@
 
 #include "llvm/Support/Error.h"
 
-namespace berth {
+namespace berth::emit {
 
 /// Creates folders as they are needed. A failure may leave some of the files behind.
 llvm::Error writeFiles(llvm::StringRef folder, llvm::ArrayRef<SourceFile> files);
@@ -15,4 +15,4 @@ llvm::Error writeFiles(llvm::StringRef folder, llvm::ArrayRef<SourceFile> files)
 /// in place, and those whose text is unchanged keep their times, so that they are not rebuilt.
 llvm::Error writeProject(llvm::StringRef folder, const Project &project);
 
-} // namespace berth
+} // namespace berth::emit

@@ -2,26 +2,22 @@
 
 #include "compiler/emit/Project.h"
 
-#include "compiler/PlanQueries.h"
 #include "compiler/emit/FusedEmitter.h"
+#include "compiler/emit/KernelNames.h"
 #include "compiler/emit/RoutineEmitter.h"
 #include "compiler/emit/RuntimeSources.h"
 #include "compiler/emit/TableEmitter.h"
+#include "dialects/plan/PlanQueries.h"
 
 #include "llvm/ADT/StringExtras.h"
 #include "llvm/ADT/StringSet.h"
 #include "llvm/Support/FormatVariadic.h"
-#include "llvm/Support/Path.h"
 
 using namespace mlir;
 using llvm::formatv;
 
-namespace berth {
+namespace berth::emit {
 namespace {
-
-StringRef runtimeFolder(TargetKind target) {
-  return target == TargetKind::Cuda ? "runtime/cuda" : "runtime/cpu";
-}
 
 /// The sizes of inputs, outputs and saved blocks, as MODEL_TRAIN_TOKENS_BYTES and _DIM0, ...
 std::string tensorConstants(ModuleOp module, StringRef prefix) {
@@ -43,7 +39,7 @@ std::string tensorConstants(ModuleOp module, StringRef prefix) {
   return text;
 }
 
-SourceFile emitHeader(ModuleOp module, const MemoryReport &report, StringRef name) {
+SourceFile emitHeader(ModuleOp module, const report::MemoryReport &report, StringRef name) {
   constexpr const char *layout = R"(/* {0} */
 
 #ifndef BERTH_GENERATED_{2}_H
@@ -85,25 +81,28 @@ BERTH_API const berth_program *{1}_program(void);
 }
 
 /// Kernels are spread over files that compile in parallel. Each file pays for its headers, which
-/// is most of what a small one costs.
+/// for nvcc is seconds.
 std::vector<SourceFile> emitKernels(ModuleOp module, TargetKind target, StringRef name) {
   bool isCuda = target == TargetKind::Cuda;
-  size_t fileBytes = (isCuda ? 256 : 96) << 10;
+  size_t fileBytes = (isCuda ? 256 : 24) << 10;
+  KernelNames names(module);
   std::vector<std::string> bodies;
   for (auto kernel : module.getOps<plan::KernelOpInterface>()) {
     if (bodies.empty() || bodies.back().size() > fileBytes)
       bodies.emplace_back();
     llvm::raw_string_ostream out(bodies.back());
-    out << "\n";
+    StringAttr symbol = SymbolTable::getSymbolName(kernel);
+    std::string function = names.functionOf(symbol);
+    out << "\n" << names.commentOn(symbol);
     if (auto routine = dyn_cast<plan::RoutineOp>(*kernel))
-      emitRoutine(routine, runtimeNamespace(target), out);
+      emitRoutine(routine, function, runtimeNamespace(target), out);
     else
-      (isCuda ? emitCudaFused : emitCpuFused)(cast<plan::FusedOp>(*kernel), out);
+      (isCuda ? emitCudaFused : emitCpuFused)(cast<plan::FusedOp>(*kernel), function, out);
   }
 
   constexpr const char *layout = R"(// {0}
 
-#include "{1}/Kernels.h"
+#include "runtime/abi/{1}/Kernels.h"
 
 #include <cstdint>
 #include <limits>
@@ -118,16 +117,14 @@ using berth::runtime::Workspace;
   std::vector<SourceFile> files;
   for (auto [index, body] : llvm::enumerate(bodies))
     files.push_back({formatv("{0}_kernels{1}.{2}", name, index, isCuda ? "cu" : "cpp"),
-                     formatv(layout, generatedMark, runtimeFolder(target), name, body)});
+                     formatv(layout, generatedMark, nameOf(target), name, body)});
   return files;
 }
 
 } // namespace
 
-// No contraction into FMAs, so that a value which is computed twice has the same bits twice.
 std::vector<std::string> Project::cppFlags() const {
-  std::vector<std::string> flags = {"-O3", "-DNDEBUG", "-ffp-contract=off", "-fno-math-errno",
-                                    "-fno-trapping-math"};
+  std::vector<std::string> flags = {BERTH_KERNEL_FLAGS};
   if (target == TargetKind::Cpu)
     flags.push_back("-march=" + options.arch);
 #ifdef __x86_64__
@@ -142,6 +139,17 @@ std::vector<std::string> Project::cudaFlags() const {
   return {"-O3", "-DNDEBUG", "--fmad=false", "-arch=" + options.arch};
 }
 
+std::vector<SourceFile> Project::runtime() const {
+  std::vector<SourceFile> files;
+  for (auto [path, text] : runtimeSources()) {
+    SourceFile file = {std::string(path), std::string(text)};
+    bool isForAnother = file.isFor(target == TargetKind::Cpu ? TargetKind::Cuda : TargetKind::Cpu);
+    if (!isForAnother && (mayUseCudnn || !file.goesWithCudnn()))
+      files.push_back(std::move(file));
+  }
+  return files;
+}
+
 bool isValidName(StringRef name) {
   return !name.empty() && llvm::isAlpha(name[0]) && !name.starts_with_insensitive("berth") &&
          llvm::all_of(name, [](char c) { return llvm::isAlnum(c) || c == '_'; });
@@ -153,7 +161,8 @@ bool isValidArch(StringRef arch) {
   });
 }
 
-Project emitProject(ModuleOp module, const MemoryReport &report, const ProjectOptions &options) {
+Project emitProject(ModuleOp module, const report::MemoryReport &report,
+                    const ProjectOptions &options) {
   Project project;
   project.target = report.target.kind;
   project.options = options;
@@ -165,16 +174,7 @@ Project emitProject(ModuleOp module, const MemoryReport &report, const ProjectOp
   project.model = emitKernels(module, project.target, options.name);
   project.model.push_back(std::move(tables));
   project.model.push_back(emitHeader(module, report, options.name));
-
-  for (auto [path, text] : runtimeSources()) {
-    if (llvm::sys::path::parent_path(path) == "runtime")
-      project.commonRuntime.push_back({std::string(path), std::string(text)});
-    else if (path.starts_with((runtimeFolder(project.target) + "/").str()))
-      project.targetRuntime.push_back({std::string(path), std::string(text)});
-  }
-  if (!project.mayUseCudnn)
-    std::erase_if(project.targetRuntime, std::mem_fn(&SourceFile::goesWithCudnn));
   return project;
 }
 
-} // namespace berth
+} // namespace berth::emit

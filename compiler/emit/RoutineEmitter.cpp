@@ -3,24 +3,16 @@
 #include "compiler/emit/RoutineEmitter.h"
 
 #include "compiler/emit/Literals.h"
+#include "dialects/ElementTypes.h"
 
-#include "mlir/IR/TypeUtilities.h"
 #include "llvm/ADT/StringExtras.h"
 #include "llvm/Support/FormatVariadic.h"
 
 using namespace mlir;
 using llvm::formatv;
 
-namespace berth {
+namespace berth::emit {
 namespace {
-
-std::string elementName(Type type) {
-  if (type.isBF16())
-    return "berth::Bf16";
-  if (isa<FloatType>(type))
-    return type.isF64() ? "double" : "float";
-  return type.isInteger(1) ? "bool" : formatv("int{0}_t", type.getIntOrFloatBitWidth()).str();
-}
 
 std::string settingValue(Attribute value) {
   if (auto flag = dyn_cast<BoolAttr>(value))
@@ -51,22 +43,22 @@ std::string viewText(StringRef element, size_t argument, plan::ViewAttr view) {
 
 } // namespace
 
-void emitRoutine(plan::RoutineOp routine, StringRef space, raw_ostream &out) {
+void emitRoutine(plan::RoutineOp routine, StringRef name, StringRef space, raw_ostream &out) {
   FunctionType signature = routine.getSignature();
   auto types =
       llvm::to_vector(llvm::concat<const Type>(signature.getInputs(), signature.getResults()));
   size_t operandCount = routine.getViews().size() - signature.getNumResults();
 
-  SmallVector<std::string> arguments = {formatv("static_cast<{0}::Device &>(device)", space),
+  SmallVector<std::string> arguments = {formatv("{0}::deviceOf(device)", space),
                                         settingsText(routine)};
   size_t next = 0;
   for (auto [index, entry] : llvm::enumerate(routine.getViews())) {
     std::string element = index < operandCount ? "const " : "";
     if (auto absent = dyn_cast<TypeAttr>(entry)) {
-      arguments.push_back("View<" + element + elementName(absent.getValue()) + ">{}");
+      arguments.push_back("View<" + element + findElementType(absent.getValue())->inCpp + ">{}");
       continue;
     }
-    element += elementName(getElementTypeOrSelf(types[next]));
+    element += findElementType(types[next])->inCpp;
     arguments.push_back(viewText(element, next++, cast<plan::ViewAttr>(entry)));
   }
   int64_t workspaceBytes = routine.getWorkspaceBytes();
@@ -74,10 +66,9 @@ void emitRoutine(plan::RoutineOp routine, StringRef space, raw_ostream &out) {
                           ? "Workspace{}"
                           : formatv("Workspace{{arguments[{0}], {1}}", next, workspaceBytes).str());
 
-  out << formatv("void {0}(berth::runtime::Device &device, void *const *arguments) {{\n",
-                 routine.getSymName())
+  out << formatv("void {0}(berth::runtime::Device &device, void *const *arguments) {{\n", name)
       << formatv("  {0}::{1}(\n      {2});\n}\n", space, routine.getCallee(),
                  llvm::join(arguments, ",\n      "));
 }
 
-} // namespace berth
+} // namespace berth::emit

@@ -5,7 +5,7 @@
 #include <span>
 #include <string_view>
 
-namespace berth {
+namespace berth::emit {
 
 struct EmbeddedFile {
   std::string_view path; ///< "runtime/cpu/Device.h"
@@ -17,4 +17,4 @@ std::span<const EmbeddedFile> runtimeSources();
 /// The BERTH_API_VERSION of those sources.
 int runtimeApiVersion();
 
-} // namespace berth
+} // namespace berth::emit

@@ -1,5 +1,6 @@
 #include "compiler/emit/ScalarPrinter.h"
 
+#include "dialects/ElementTypes.h"
 #include "mlir/Dialect/Arith/IR/Arith.h"
 #include "llvm/ADT/StringExtras.h"
 #include "llvm/ADT/StringSwitch.h"
@@ -10,7 +11,7 @@
 using namespace mlir;
 using llvm::formatv;
 
-namespace berth {
+namespace berth::emit {
 
 ScalarPrinter::ScalarPrinter(plan::FusedOp kernel, raw_ostream &out) : kernel(kernel), out(out) {
   for (Operation &op : *kernel.getBody()) {
@@ -26,27 +27,13 @@ ScalarPrinter::ScalarPrinter(plan::FusedOp kernel, raw_ostream &out) : kernel(ke
 }
 
 StringRef ScalarPrinter::typeName(Type scalar) {
-  if (isa<FloatType>(scalar))
-    return scalar.isF64() ? "double" : "float";
-  switch (scalar.getIntOrFloatBitWidth()) {
-  case 1:
-    return "bool";
-  case 8:
-    return "int8_t";
-  case 32:
-    return "int32_t";
-  default:
-    return "int64_t";
-  }
+  return scalar.isBF16() ? "float" : findElementType(scalar)->inCpp;
 }
 
 SmallVector<ScalarPrinter::Pointer> ScalarPrinter::pointers() {
   // Compilers vectorize loads of bytes more readily than loads of bools.
   auto stored = [](Type tensor) -> StringRef {
-    Type scalar = getElementTypeOrSelf(tensor);
-    if (scalar.isBF16())
-      return "berth::Bf16";
-    return scalar.isInteger(1) ? "uint8_t" : typeName(scalar);
+    return getElementTypeOrSelf(tensor).isInteger(1) ? "uint8_t" : findElementType(tensor)->inCpp;
   };
   SmallVector<Pointer> pointers;
   for (auto [number, type] : llvm::enumerate(kernel.getSignature().getInputs()))
@@ -97,7 +84,7 @@ std::string ScalarPrinter::identity(plan::ReduceOp reduction) {
   return literal(type, cast<IntegerAttr>(value).getValue());
 }
 
-/// The operator that is exactly this arith op. The rest are functions of runtime/Math.h.
+/// The operator that is exactly this arith op. The rest are functions of runtime/abi/Math.h.
 static StringRef infix(StringRef op) {
   return llvm::StringSwitch<StringRef>(op)
       .Case("addf", "+")
@@ -257,4 +244,4 @@ void ScalarPrinter::counters(StringRef type, StringRef flat, unsigned firstLoop,
   }
 }
 
-} // namespace berth
+} // namespace berth::emit

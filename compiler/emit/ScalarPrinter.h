@@ -13,7 +13,7 @@
 
 #include <string>
 
-namespace berth {
+namespace berth::emit {
 
 class ScalarPrinter {
 public:
@@ -73,4 +73,4 @@ private:
   unsigned nextName = 0;
 };
 
-} // namespace berth
+} // namespace berth::emit

@@ -1,14 +1,14 @@
 #include "compiler/emit/Sites.h"
 
-#include "compiler/PlanQueries.h"
 #include "compiler/emit/Literals.h"
 #include "dialects/Origin.h"
+#include "dialects/plan/PlanQueries.h"
 #include "passes/schedule/CostModel.h"
 
 using namespace mlir;
 using llvm::formatv;
 
-namespace berth {
+namespace berth::emit {
 namespace {
 
 std::string shapeText(ArrayRef<int64_t> sizes) {
@@ -27,40 +27,42 @@ std::string shapesOf(Operation *kernel) {
   return llvm::join(shapes, " ");
 }
 
-StringRef phaseOf(plan::LaunchOp launch, bool afterTurn) {
+StringRef phaseOf(plan::LaunchOp launch, bool afterBoundary) {
   if (launch->hasAttr(plan::redoneAttribute))
     return "recomputed";
-  return afterTurn && !launch->hasAttr(plan::forwardAttribute) ? "backward and update" : "forward";
+  return afterBoundary && !launch->hasAttr(plan::forwardAttribute) ? "backward and update"
+                                                                   : "forward";
 }
 
 } // namespace
 
-SmallVector<size_t> Sites::add(func::FuncOp entry) {
+SmallVector<size_t> Sites::add(plan::EntryOp entry) {
   SmallVector<size_t> found;
-  bool afterTurn = entryKind(entry) == "backward";
+  bool afterBoundary = entry.getKind() == plan::EntryKind::backward;
   for (Operation &op : entry.getOps()) {
-    afterTurn |= isa<plan::TurnOp>(op);
+    afterBoundary |= isa<plan::BoundaryOp>(op);
     if (auto launch = dyn_cast<plan::LaunchOp>(op))
-      found.push_back(numberOf(launch, afterTurn));
+      found.push_back(numberOf(launch, afterBoundary));
   }
   return found;
 }
 
-size_t Sites::numberOf(plan::LaunchOp launch, bool afterTurn) {
+size_t Sites::numberOf(plan::LaunchOp launch, bool afterBoundary) {
   std::string &kernelText = kernelTexts[launch.getKernelAttr()];
   if (kernelText.empty()) {
     auto kernel = symbols.lookup<plan::KernelOpInterface>(launch.getKernel());
-    kernelText = formatv("{0}, {1}, {2}, {3}", stringLiteral(launch.getKernel()),
-                         stringLiteral(shapesOf(kernel)), kernel.getFlops(), bytesMovedBy(kernel));
+    kernelText =
+        formatv("{0}, {1}, {2}, {3}", stringLiteral(launch.getKernel()),
+                stringLiteral(shapesOf(kernel)), kernel.getFlops(), schedule::bytesMovedBy(kernel));
   }
   Origin origin = describe(launch.getLoc());
   std::string row =
       formatv("{{{0}, {1}, {2}, {3}},", kernelText, stringLiteral(origin.module),
-              stringLiteral(origin.source), stringLiteral(phaseOf(launch, afterTurn)));
+              stringLiteral(origin.source), stringLiteral(phaseOf(launch, afterBoundary)));
   auto [found, isNew] = numbers.try_emplace(row, table.size());
   if (isNew)
     table.push_back(row);
   return found->second;
 }
 
-} // namespace berth
+} // namespace berth::emit

@@ -4,10 +4,9 @@
 
 #include "dialects/plan/PlanOps.h"
 
-#include "mlir/Dialect/Func/IR/FuncOps.h"
 #include "llvm/ADT/StringMap.h"
 
-namespace berth {
+namespace berth::emit {
 
 /// The pieces of a loop differ only in their addresses, and share a row.
 class Sites {
@@ -15,11 +14,11 @@ public:
   explicit Sites(mlir::SymbolTable &symbols) : symbols(symbols) {}
 
   /// The row of each launch of the entry, in order.
-  llvm::SmallVector<size_t> add(mlir::func::FuncOp entry);
+  llvm::SmallVector<size_t> add(plan::EntryOp entry);
   llvm::ArrayRef<std::string> rows() const { return table; }
 
 private:
-  size_t numberOf(plan::LaunchOp launch, bool afterTurn);
+  size_t numberOf(plan::LaunchOp launch, bool afterBoundary);
 
   mlir::SymbolTable &symbols;
   llvm::DenseMap<mlir::Attribute, std::string> kernelTexts;
@@ -27,4 +26,4 @@ private:
   llvm::SmallVector<std::string> table;
 };
 
-} // namespace berth
+} // namespace berth::emit

@@ -2,7 +2,7 @@
 
 using namespace mlir;
 
-namespace berth {
+namespace berth::emit {
 
 SmallVector<Value> Sweep::values() const {
   SmallVector<Value> values;
@@ -60,4 +60,4 @@ KernelSweeps::KernelSweeps(plan::FusedOp kernel)
                                              contiguousBytes(kernel, loops, loops.size() - 1);
 }
 
-} // namespace berth
+} // namespace berth::emit

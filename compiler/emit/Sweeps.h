@@ -7,7 +7,7 @@
 
 #include "dialects/plan/PlanOps.h"
 
-namespace berth {
+namespace berth::emit {
 
 struct Sweep {
   llvm::SmallVector<plan::ReduceOp> reductions;
@@ -36,4 +36,4 @@ struct KernelSweeps {
   bool acrossRows = false;
 };
 
-} // namespace berth
+} // namespace berth::emit

@@ -1,16 +1,17 @@
-// Prints a plan's bindings and entries as the tables of runtime/Program.h. They are constant data,
-// with no code for any launch, so that the time to compile them stays small as models grow.
+// Prints a plan's bindings and entries as the tables of runtime/abi/Program.h. They are constant
+// data, with no code for any launch, so that the time to compile them stays small as models grow.
 
 #include "compiler/emit/TableEmitter.h"
 
-#include "compiler/PlanQueries.h"
 #include "compiler/emit/Buckets.h"
+#include "compiler/emit/KernelNames.h"
 #include "compiler/emit/Literals.h"
 #include "compiler/emit/Sites.h"
+#include "dialects/ElementTypes.h"
 #include "dialects/Names.h"
 #include "dialects/graph/GraphOps.h"
+#include "dialects/plan/PlanQueries.h"
 #include "passes/kernels/Places.h"
-#include "passes/optimizer/Updates.h"
 #include "passes/quantize/WeightView.h"
 
 #include "llvm/ADT/StringExtras.h"
@@ -22,16 +23,8 @@
 using namespace mlir;
 using llvm::formatv;
 
-namespace berth {
+namespace berth::emit {
 namespace {
-
-std::string dtypeConstant(Type type) {
-  if (type.isInteger(1))
-    return "BERTH_BOOL";
-  if (type.isBF16())
-    return "BERTH_BF16";
-  return formatv("BERTH_{0}{1}", isa<FloatType>(type) ? "F" : "I", type.getIntOrFloatBitWidth());
-}
 
 /// The one element of a splat, or all of them, as the runtime stores them.
 std::string elementBytes(DenseElementsAttr dense) {
@@ -64,7 +57,13 @@ std::string initializerText(Attribute initializer) {
   return text + "}";
 }
 
-/// A call of a kernel of runtime/Poison.h.
+std::string purposeText(plan::BindingOp binding) {
+  auto text = [](StringAttr name) { return name ? stringLiteral(name) : "nullptr"; };
+  return formatv("{0}, {1}, {2}", text(binding.getOwnerAttr()), text(binding.getSlotAttr()),
+                 binding.getGroup().value_or(-1));
+}
+
+/// A call of a kernel of runtime/abi/Poison.h.
 struct PoisonCall {
   StringRef kernel;
   int64_t begin;
@@ -74,7 +73,7 @@ struct PoisonCall {
 using Poisoning = std::multimap<size_t, PoisonCall>;
 
 /// The arena starts dead, lest fresh memory's zeros hide a read of what nothing wrote.
-Poisoning poisoningOf(func::FuncOp entry, TargetKind target) {
+Poisoning poisoningOf(plan::EntryOp entry, TargetKind target) {
   bool isCpu = target == TargetKind::Cpu;
   StringRef kill = isCpu ? "poisonAndForbid" : "poison";
   Poisoning calls = {{0, {kill, 0, arenaBytes(entry)}}};
@@ -97,28 +96,26 @@ Poisoning poisoningOf(func::FuncOp entry, TargetKind target) {
 class TableEmitter {
 public:
   TableEmitter(ModuleOp module, const ProjectOptions &options, raw_ostream &out)
-      : module(module), symbols(module), sites(symbols), options(options), out(out) {
+      : module(module), symbols(module), sites(symbols), kernelNames(module), options(options),
+        out(out) {
     for (auto [index, binding] : llvm::enumerate(module.getOps<plan::BindingOp>()))
       bindingNumbers[binding.getSymNameAttr()] = index;
   }
 
-  void emit(const MemoryReport &report) {
+  void emit(const report::MemoryReport &report) {
     StringRef name = options.name;
     StringRef space = runtimeNamespace(report.target.kind);
-    StringRef factory =
-        mayUseCudnn(module, report.target.kind) ? "createDeviceWithCudnn" : "createDevice";
-    out << formatv("#include \"{0}.h\"\n\n", name) << "#include \"runtime/Instructions.h\"\n"
-        << (options.poisonsArena ? "#include \"runtime/Poison.h\"\n" : "")
-        << "#include \"runtime/Program.h\"\n\n"
+    StringRef backend = mayUseCudnn(module, report.target.kind) ? "backendWithCudnn" : "backend";
+    out << formatv("#include \"{0}.h\"\n\n", name) << "#include \"runtime/abi/Instructions.h\"\n"
+        << (options.poisonsArena ? "#include \"runtime/abi/Poison.h\"\n" : "")
+        << "#include \"runtime/abi/Program.h\"\n\n"
         << "#include <limits>\n\n"
         << "using namespace berth::runtime;\n\n"
-        << formatv("namespace {0} {{\nStatus {1}(const DeviceOptions &, "
-                   "std::unique_ptr<runtime::Device> &);\n}\n\n",
-                   space, factory)
+        << formatv("namespace {0} {{\nextern const Backend {1};\n}\n\n", space, backend)
         << formatv("namespace {0}_kernels {{\n", name);
     for (auto kernel : module.getOps<plan::KernelOpInterface>())
       out << formatv("void {0}(Device &, void *const *);\n",
-                     SymbolTable::getSymbolName(kernel).getValue());
+                     kernelNames.functionOf(SymbolTable::getSymbolName(kernel)));
     out << formatv("}\n\nnamespace {{\n\nnamespace kernels = {0}_kernels;\n", name)
         << "[[maybe_unused]] constexpr int32_t arena = Address::arena;\n\n";
 
@@ -126,7 +123,7 @@ public:
     std::string bindings = emitBindings();
     std::string names = emitNames();
     SmallVector<std::string> rows;
-    for (auto entry : module.getOps<func::FuncOp>())
+    for (auto entry : module.getOps<plan::EntryOp>())
       rows.push_back(emitEntry(entry, std::to_string(rows.size()), report.target.kind));
     std::string entries = emitTable("Entry", "entries", rows);
     std::string accumulation = emitAccumulation(report);
@@ -135,7 +132,7 @@ public:
     bool isCuda = report.target.kind == TargetKind::Cuda;
     out << "constexpr berth_program program = {\n"
         << formatv("    .target = BERTH_TARGET_{0},\n", isCuda ? "CUDA" : "CPU")
-        << formatv("    .createDevice = {0}::{1},\n", space, factory)
+        << formatv("    .backend = &{0}::{1},\n", space, backend)
         << formatv("    .threads = {0},\n", report.target.threads)
         << (report.target.precision == Precision::Tf32 ? "    .allowsTf32 = true,\n" : "")
         << "    .instructions = instructionsOfThisFile,\n"
@@ -145,7 +142,7 @@ public:
                    names, entries)
         << formatv("    .sites = {0},\n", siteTable) << accumulation
         << formatv("    .quantizedWeights = {0},\n", quantized)
-        << formatv("    .optimizer = {0},\n", module->getAttr(updates::optimizerAttribute))
+        << formatv("    .optimizer = {0},\n", module->getAttr(plan::optimizerAttribute))
         << "};\n\n} // namespace\n\n"
         << formatv("const berth_program *{0}_program(void) {{ return &program; }\n", name);
   }
@@ -174,23 +171,23 @@ private:
 
   /// A binding's description and initializer. `label` makes the names of its tables unique.
   std::string bindingText(const Twine &label, StringRef name, plan::Role role, ShapedType type,
-                          ArrayRef<StringRef> otherNames, Attribute initializer,
-                          bool isInitialized) {
+                          ArrayRef<StringRef> otherNames, Attribute initializer, bool isInitialized,
+                          StringRef purpose = "nullptr, nullptr, -1") {
     auto aliases =
         llvm::map_to_vector(otherNames, [](StringRef alias) { return stringLiteral(alias) + ","; });
     std::string aliasTable = emitTable("const char *", "aliases" + label, aliases);
-    return formatv("{{{0}, BERTH_ROLE_{1}, {2}, {3}, {4}, {5}, {6}, {7}, {8}}, {9}",
+    return formatv("{{{0}, BERTH_ROLE_{1}, BERTH_{2}, {3}, {4}, {5}, {6}, {7}, {8}, {10}}, {9}",
                    stringLiteral(name), plan::stringifyRole(role).upper(),
-                   dtypeConstant(type.getElementType()), type.getRank(), emitShape(type.getShape()),
+                   findElementType(type)->inFiles, type.getRank(), emitShape(type.getShape()),
                    bytesOf(type), aliases.size(), aliasTable, isInitialized ? 1 : 0,
-                   initializerText(initializer));
+                   initializerText(initializer), purpose);
   }
 
   /// Also finds the codes and scales that their weight's initializer gives values.
   std::string emitQuantizedWeights() {
     SmallVector<std::string> rows;
     for (auto codes : module.getOps<plan::BindingOp>()) {
-      auto source = codes->getAttrOfType<DictionaryAttr>(quantizedFromAttribute);
+      auto source = codes->getAttrOfType<DictionaryAttr>(quantize::quantizedFromAttribute);
       if (!source)
         continue;
       auto scales = source.getAs<StringAttr>("scales");
@@ -213,7 +210,7 @@ private:
 
   std::string emitBindings() {
     SmallVector<std::string> rows;
-    Places places(module);
+    kernels::Places places(module);
     for (auto binding : module.getOps<plan::BindingOp>()) {
       Attribute initializer = binding.getInitializerAttr();
       std::string host;
@@ -222,11 +219,10 @@ private:
       bool isInitialized = initializer || initializedParts.contains(binding.getSymNameAttr());
       std::string text = bindingText(Twine(rows.size()), binding.getSymName(), binding.getRole(),
                                      binding.getType(), ArrayRef(namesOf(binding)).drop_front(),
-                                     initializer, isInitialized);
+                                     initializer, isInitialized, purposeText(binding));
       rows.push_back(formatv("/* {0} */ {{{1}{2}},", rows.size(), text, host));
     }
-    out << "\n// {name, role, type, rank, shape, bytes, aliases, is initialized}, initializer, "
-           "host\n";
+    out << "\n// berth_tensor_info, initializer, host\n";
     return emitTable("Binding", "bindings", rows);
   }
 
@@ -244,17 +240,18 @@ private:
   }
 
   /// Returns the program's field, if it has one.
-  std::string emitAccumulation(const MemoryReport &report) {
+  std::string emitAccumulation(const report::MemoryReport &report) {
     if (!report.accumulation)
       return "";
-    func::FuncOp update = updateEntry(module);
-    auto rows = llvm::map_to_vector(bucketsOf(update), [&](Attribute bucket) {
-      ArrayRef<Attribute> names = cast<ArrayAttr>(bucket).getValue();
-      return formatv("{{{0}, {1}},", bindingNumbers.at(cast<StringAttr>(names.front())),
-                     bindingNumbers.at(cast<StringAttr>(names.back())))
-          .str();
-    });
-    auto entries = module.getOps<func::FuncOp>();
+    plan::EntryOp update = updateEntry(module);
+    auto rows =
+        llvm::map_to_vector(update.getAccumulationAttr().getBuckets(), [&](Attribute bucket) {
+          ArrayRef<Attribute> names = cast<ArrayAttr>(bucket).getValue();
+          return formatv("{{{0}, {1}},", bindingNumbers.at(cast<StringAttr>(names.front())),
+                         bindingNumbers.at(cast<StringAttr>(names.back())))
+              .str();
+        });
+    auto entries = module.getOps<plan::EntryOp>();
     return formatv("    .accumulation = {{{0}, {1}, {2}, {3}},\n", report.accumulation->calls,
                    report.accumulation->isDataParallel,
                    std::distance(entries.begin(), llvm::find(entries, update)),
@@ -301,16 +298,15 @@ private:
   }
 
   /// Returns "count, table".
-  std::string emitSignature(func::FuncOp entry, StringRef side, StringRef suffix) {
+  std::string emitSignature(ArrayRef<StringAttr> names, const Twine &table) {
     SmallVector<std::string> rows;
-    for (StringAttr name : entryBindings(entry, ("plan." + side).str()))
+    for (StringAttr name : names)
       rows.push_back(formatv("&bindings[{0}].info,", bindingNumbers.at(name)));
-    return formatv("{0}, {1}", rows.size(),
-                   emitTable("const berth_tensor_info *", side + suffix, rows));
+    return formatv("{0}, {1}", rows.size(), emitTable("const berth_tensor_info *", table, rows));
   }
 
   template <typename... Users>
-  std::string emitUses(func::FuncOp entry, const Twine &name) {
+  std::string emitUses(plan::EntryOp entry, const Twine &name) {
     std::set<size_t> used;
     auto add = [&](auto users) {
       for (auto user : users)
@@ -324,7 +320,7 @@ private:
     return name.str();
   }
 
-  std::string emitEntry(func::FuncOp entry, const std::string &suffix, TargetKind target) {
+  std::string emitEntry(plan::EntryOp entry, const std::string &suffix, TargetKind target) {
     out << "// Entry " << stringLiteral(entry.getName()) << "\n\n";
     SmallVector<std::string> launches;
     SmallVector<std::string> arguments;
@@ -342,10 +338,10 @@ private:
     for (auto [time, launch] : llvm::enumerate(entry.getOps<plan::LaunchOp>())) {
       size_t index = launches.size();
       Origin origin = describe(launch.getLoc());
-      launches.push_back(
-          formatv("/* {0} */ {{kernels::{1}, {2}, {3}}, // {4}", index, launch.getKernel(),
-                  launch.getNumOperands(), siteNumbers[time],
-                  stringLiteral(origin.module.empty() ? origin.source : origin.module)));
+      launches.push_back(formatv(
+          "/* {0} */ {{kernels::{1}, {2}, {3}}, // {4}", index,
+          kernelNames.functionOf(launch.getKernelAttr().getAttr()), launch.getNumOperands(),
+          siteNumbers[time], stringLiteral(origin.module.empty() ? origin.source : origin.module)));
       // A launch's operands are its inputs, destinations and workspace, as kernels take them.
       std::string &row = arguments.emplace_back(formatv("/* {0} */", index));
       for (Value operand : launch.getOperands())
@@ -362,9 +358,9 @@ private:
 
     // One statement each, since each prints a table and the order must not vary.
     std::string row = formatv("{{{{{0}, BERTH_ENTRY_{1}, ", stringLiteral(entry.getName()),
-                              entryKind(entry).upper());
-    row += emitSignature(entry, "inputs", suffix) + ", ";
-    row += emitSignature(entry, "outputs", suffix) + "},\n     ";
+                              plan::stringifyEntryKind(entry.getKind()).upper());
+    row += emitSignature(entry.getInputNames(), "inputs" + suffix) + ", ";
+    row += emitSignature(entry.getOutputNames(), "outputs" + suffix) + "},\n     ";
     row += emitTable("Launch", "launches" + suffix, launches) + ", ";
     row += emitTable("Address", "arguments" + suffix, arguments) + ", ";
     row += emitTable("Check", "checks" + suffix, checks) + ", ";
@@ -376,6 +372,7 @@ private:
   ModuleOp module;
   SymbolTable symbols;
   Sites sites;
+  KernelNames kernelNames;
   const ProjectOptions &options;
   raw_ostream &out;
   DenseMap<StringAttr, size_t> bindingNumbers;
@@ -388,7 +385,7 @@ private:
 bool mayUseCudnn(ModuleOp module, TargetKind target) {
   return target == TargetKind::Cuda &&
          llvm::any_of(module.getOps<plan::RoutineOp>(), [](plan::RoutineOp routine) {
-           return routine.getCallee().starts_with("convolution") ||
+           return routine.getFamily() == plan::Family::convolution ||
                   routine.getSetting("fusedHeads");
          });
 }
@@ -397,9 +394,9 @@ StringRef runtimeNamespace(TargetKind target) {
   return target == TargetKind::Cuda ? "berth::cuda" : "berth::cpu";
 }
 
-void emitTables(ModuleOp module, const MemoryReport &report, const ProjectOptions &options,
+void emitTables(ModuleOp module, const report::MemoryReport &report, const ProjectOptions &options,
                 raw_ostream &out) {
   TableEmitter(module, options, out).emit(report);
 }
 
-} // namespace berth
+} // namespace berth::emit

@@ -146,6 +146,7 @@ struct Product {
   /// FLOPs are counted as PyTorch counts them: with the products that fall on padding.
   RoutineCall call(StringRef callee) const {
     RoutineCall call = windowCall(op, callee, 2);
+    call.family = plan::Family::convolution;
     call.operands.push_back({.use = hasAddend() ? &op->getOpOperand(addend) : nullptr,
                              .absentType = getElementTypeOrSelf(op->getResult(0)),
                              .overwritable = true});

@@ -176,7 +176,7 @@ Expr CrossEntropyOp::pullback(unsigned, Expr g) {
   return error * unlessIgnored(*this, g).unsqueeze(g.rank());
 }
 
-/// Attention's dropout of [batch, heads, queries, keys], as in runtime/AttentionDropout.h.
+/// Attention's dropout of [batch, heads, queries, keys], as in runtime/abi/AttentionDropout.h.
 static Expr dropWeights(AttentionOp op, Expr weights) {
   constexpr double words = 0x1p32;
   auto wrapped = [](Expr x) { return x & (words - 1); };

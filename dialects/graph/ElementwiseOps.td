@@ -44,7 +44,7 @@ class Graph_UnaryOp<string mnemonic, string what, Type type, string scalar, stri
   }]);
 }
 
-// A float function that the math dialect has, and runtime/Math.h under the same name.
+// A float function that the math dialect has, and runtime/abi/Math.h under the same name.
 class Graph_MathOp<string mnemonic, string what, string mathOp, string derivative, int cost = 16>
     : Graph_UnaryOp<mnemonic, what, Graph_Floats,
                     "b.make<mlir::math::" # mathOp # ">(x)", derivative, cost>;

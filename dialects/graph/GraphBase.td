@@ -35,10 +35,10 @@ def Graph_Dialect : Dialect {
     | `graph.entry = "train"` | a function | The default: a training step. The first result is the scalar loss, and others are only returned. |
     | `graph.entry = "evaluate"` | a function | Forward only; nothing is saved. |
     | `graph.entry = "split"` | a function | Forward and backward as separate calls, for any results. |
-    | `graph.variant_of = @train` | a function | The same entry as that one, for [other shapes](shapes.md). |
+    | `graph.variant_of = @train` | a function | The same entry as that one, for [other shapes](../guide/shapes.md). |
     | `graph.name = "x"` | an argument or result | Its name in data files and the C API. The defaults are `input0`, `input1`, ... and `loss` or `output0`, `output1`, ... |
     | `graph.wrt` | an argument | Its gradient is an output too. |
-    | `graph.exact` | an op | [Mixed precision](precision.md) leaves it in `f32`. |
+    | `graph.exact` | an op | [Mixed precision](../guide/precision.md) leaves it in `f32`. |
 
     Any other attribute is an error, as is one that an op does not have.
 

@@ -106,6 +106,7 @@ RoutineCall QuantizedGemmOp::getRoutineCall() {
   int64_t bits = 8 * bytesPerBlock(getFormat()) / quantizationBlock;
   return {.callee = "quantizedMatmul",
           .settingsType = "QuantizedMatmul",
+          .family = plan::Family::quantized_matmul,
           .settings = {{"bits", builder.getI64IntegerAttr(bits)},
                        {"transposed", builder.getBoolAttr(getTransposed())}},
           .operands = {{&getLhsMutable(), Access::Matrices},

@@ -9,7 +9,7 @@ def Graph_DequantizeOp : Graph_InferredOp<"dequantize", [Implements<Graph_Compos
     Each row is made of blocks of 64 elements, and `scales` is [rows, blocks]. An element is its
     code's level times its block's scale. With `int8` a code is a byte, and is its own level. With
     `nf4` a byte holds two codes, the first in its upper half, which number the 16
-    [NF4 levels](quantization.md#formats). Slice the result if a row ends inside a block.
+    [NF4 levels](../guide/quantization.md#formats). Slice the result if a row ends inside a block.
 
     It has no derivative, so the scales cannot train. A matmul or an embedding reads the codes where
     they lie, through any transposes, slices and casts, and the matrix is never stored.
@@ -26,7 +26,7 @@ def Graph_DequantizeOp : Graph_InferredOp<"dequantize", [Implements<Graph_Compos
 def Graph_QuantizedGemmOp : Graph_Op<"quantized_gemm", [Graph_Internal, Pure, Graph_KeepsBf16,
     Implements<Graph_HasAxes>, Implements<Graph_Differentiable, ["passesGradient"]>,
     Implements<Graph_Routine>]> {
-  let summary = "Internal: lhs @ w + addend, where w is a quantized matrix or its transpose";
+  let summary = "`lhs @ w + addend`, where w is a quantized matrix or its transpose";
   let description = "`lhs` or the result says how much of the last block of each row is used.";
   let arguments = !con((ins Graph_Quantization:$format, Graph_Floats:$lhs), Graph_QuantizedMatrix,
                        (ins Optional<Graph_Floats>:$addend, UnitAttr:$transposed));

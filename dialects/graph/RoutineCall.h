@@ -1,8 +1,9 @@
-// RoutineCall: how an op maps onto a routine of runtime/Routines.h.
+// RoutineCall: how an op maps onto a routine of runtime/abi/Routines.h.
 
 #pragma once
 
 #include "dialects/Tensors.h"
+#include "dialects/plan/PlanEnums.h"
 
 #include "mlir/IR/Attributes.h"
 
@@ -31,6 +32,7 @@ struct RoutineOperand {
 struct RoutineCall {
   llvm::StringRef callee;
   llvm::StringRef settingsType;
+  plan::Family family = plan::Family::other;
   llvm::SmallVector<mlir::NamedAttribute> settings;
   llvm::SmallVector<RoutineOperand> operands;
   /// For each result, the operand whose order of axes it follows, with the last axis kept

@@ -18,6 +18,7 @@ RoutineCall GemmOp::getRoutineCall() {
     settings.emplace_back("tf32", builder.getBoolAttr(true));
   return {.callee = "matmul",
           .settingsType = "Matmul",
+          .family = plan::Family::matmul,
           .settings = settings,
           .operands = {{&getLhsMutable(), Access::Matrices},
                        {&getRhsMutable(), Access::Matrices},
@@ -40,6 +41,7 @@ static RoutineCall attentionCall(Op op, StringRef callee, int64_t keyProducts,
   return {
       .callee = callee,
       .settingsType = "Attention",
+      .family = plan::Family::attention,
       .settings = {{"scale", op.getScaleAttr()},
                    {"causal", builder.getBoolAttr(op.getCausal())},
                    {"dropout", op.getSeeds() ? op.getDropoutAttr() : builder.getF64FloatAttr(0)}},

@@ -30,7 +30,9 @@ def Graph_BufferOp : Graph_Op<"buffer", [Symbol, HasParent<"::mlir::ModuleOp">]>
   }];
   let arguments = (ins SymbolNameAttr:$sym_name, TypeAttrOf<Graph_Tensor>:$type,
                        OptionalAttr<AnyAttr>:$initializer, OptionalAttr<StrArrayAttr>:$aliases,
-                       OptionalAttr<StrAttr>:$role);
+                       // Those of a plan.binding, for state that a pass has added.
+                       OptionalAttr<StrAttr>:$role, OptionalAttr<StrAttr>:$owner,
+                       OptionalAttr<StrAttr>:$slot, OptionalAttr<Berth_Int>:$group);
   let assemblyFormat = "$sym_name `:` custom<StateType>($type, $initializer) attr-dict";
   let hasVerifier = 1;
 }

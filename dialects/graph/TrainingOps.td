@@ -6,14 +6,14 @@ def Graph_Internal : NativeOpTrait<"Internal"> {
 
 def Graph_SaveOp : Graph_Op<"save", [Graph_Internal, Pure, SameOperandsAndResultType,
                                      Implements<Graph_HasAxes>]> {
-  let summary = "Internal: keeps a forward value for backward";
+  let summary = "Keeps a forward value for backward";
   let arguments = (ins Graph_Tensor:$input);
   let results = (outs Graph_Tensor:$result);
   let assemblyFormat = "$input attr-dict `:` type($input)";
 }
 
 def Graph_BackwardOp : Graph_Op<"backward", [Graph_Internal]> {
-  let summary = "Internal: begins backward, and gives the cotangents of the entry's results";
+  let summary = "Begins backward, and gives the cotangents of the entry's results";
   let description = "`of` lists the results that they belong to. Later ops are all backward.";
   let arguments = (ins DenseI64ArrayAttr:$of);
   let results = (outs Variadic<Graph_Floats>:$cotangents);
@@ -21,14 +21,14 @@ def Graph_BackwardOp : Graph_Op<"backward", [Graph_Internal]> {
 }
 
 def Graph_GradientOp : Graph_Op<"gradient", [Graph_Internal]> {
-  let summary = "Internal: the whole gradient of a parameter, or of an argument given by number";
+  let summary = "The whole gradient of a parameter, or of an argument given by number";
   let arguments = (ins AnyAttrOf<[FlatSymbolRefAttr, I64Attr]>:$of, Graph_Floats:$value);
   let assemblyFormat = "$of `,` $value attr-dict `:` type($value)";
 }
 
 def Graph_UniformOp : Graph_Op<"uniform", [Graph_Internal, Pure,
                                            Implements<Graph_Pointwise, ["getElementCost"]>]> {
-  let summary = "Internal: `graph.random`, as a function of the random state and a site number";
+  let summary = "`graph.random`, as a function of the random state and a site number";
   let arguments = (ins Graph_Indices:$state, Berth_Int:$site);
   let results = (outs Graph_Draws:$result);
   let assemblyFormat = "$state `site` $site attr-dict `:` type($state) `to` type($result)";
@@ -36,7 +36,7 @@ def Graph_UniformOp : Graph_Op<"uniform", [Graph_Internal, Pure,
 
 def Graph_GemmOp : Graph_InferredOp<"gemm", [Graph_Internal, Implements<Graph_Routine>,
                                              Graph_KeepsBf16]> {
-  let summary = "Internal: alpha * lhs @ rhs + addend, on operands of one rank from 2 to 4";
+  let summary = "`alpha * lhs @ rhs + addend`, on operands of one rank from 2 to 4";
   let description = [{
     The result has the addend's element type, which may be wider than the factors'. With `tf32`, a
     GPU may round f32 factors to TF32. `exact` stands for the matmul's `graph.exact`.
@@ -58,14 +58,14 @@ defvar Graph_AttentionTraits = [Graph_Internal, AttrSizedOperandSegments, Graph_
 defvar Graph_AttentionFormat = "$query `,` $key `,` $value (`mask` $mask^)? (`seeds` $seeds^)? ";
 
 def Graph_AttentionForwardOp : Graph_InferredOp<"attention_forward", Graph_AttentionTraits> {
-  let summary = "Internal: attention, and the log-sum-exp of each row of scores";
+  let summary = "Attention, and the log-sum-exp of each row of scores";
   let arguments = !con(Graph_AttentionInputs, Graph_AttentionSettings);
   let results = (outs Graph_Factors:$out, Graph_F32s:$log_sum_exp);
   let assemblyFormat = Graph_AttentionFormat # "attr-dict `:` type(operands)";
 }
 
 def Graph_AttentionBackwardOp : Graph_InferredOp<"attention_backward", Graph_AttentionTraits> {
-  let summary = "Internal: the cotangents of attention's query, key and value";
+  let summary = "The cotangents of attention's query, key and value";
   let arguments = !con(Graph_AttentionInputs,
                        (ins Graph_Factors:$out, Graph_F32s:$log_sum_exp, Graph_Factors:$d_out),
                        Graph_AttentionSettings);
@@ -75,7 +75,7 @@ def Graph_AttentionBackwardOp : Graph_InferredOp<"attention_backward", Graph_Att
 }
 
 def Graph_PieceOp : Graph_Op<"piece", [Graph_Internal, Pure, Implements<Graph_Pointwise>]> {
-  let summary = "Internal: one of the equal pieces that follow `start` along an axis";
+  let summary = "One of the equal pieces that follow `start` along an axis";
   let description = "`number` is a scalar that a loop carries, and that counts pieces from 0.";
   let arguments = (ins Graph_Tensor:$input, Graph_Indices:$number, Berth_Int:$axis,
                        Berth_Int:$start);
@@ -88,7 +88,7 @@ def Graph_PieceOp : Graph_Op<"piece", [Graph_Internal, Pure, Implements<Graph_Po
 
 def Graph_CopyOp : Graph_Op<"copy", [Graph_Internal, Pure, SameOperandsAndResultType,
                                      Implements<Graph_Pointwise>]> {
-  let summary = "Internal: the same value, stored row-major in memory of its own";
+  let summary = "The same value, stored row-major in memory of its own";
   let arguments = (ins Graph_Tensor:$input);
   let results = (outs Graph_Tensor:$result);
   let assemblyFormat = "$input attr-dict `:` type($input)";

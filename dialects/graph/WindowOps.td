@@ -83,35 +83,35 @@ def Graph_Images : Type<And<[Graph_Factors.predicate, HasAnyRankOfPred<[4]>]>,
 class Graph_WindowRoutineOp<string mnemonic, string what, dag inputs>
     : Graph_Op<mnemonic, [Graph_Internal, Pure, Implements<Graph_HasAxes>,
                           Implements<Graph_Routine>]> {
-  let summary = "Internal: " # what;
+  let summary = what;
   let arguments = !con(inputs, Graph_Window);
   let results = (outs Graph_Images:$result);
   let assemblyFormat = "operands attr-dict `:` type(operands) `to` type(results)";
 }
 
 def Graph_ConvolutionForwardOp : Graph_WindowRoutineOp<"convolution_forward",
-    "a convolution with channels last, plus an addend",
+    "A convolution with channels last, plus an addend",
     (ins Graph_Images:$input, Graph_Images:$weight, Optional<Graph_Images>:$addend)>;
 
 def Graph_ConvolutionInputGradientOp : Graph_WindowRoutineOp<"convolution_input_gradient",
-    "the cotangent of a convolution's input, plus an addend",
+    "The cotangent of a convolution's input, plus an addend",
     (ins Graph_Images:$d_out, Graph_Images:$weight, Optional<Graph_Images>:$addend)>;
 
 def Graph_ConvolutionWeightGradientOp : Graph_WindowRoutineOp<"convolution_weight_gradient",
-    "the cotangent of a convolution's weight, plus an addend",
+    "The cotangent of a convolution's weight, plus an addend",
     (ins Graph_Images:$input, Graph_Images:$d_out, Optional<Graph_Images>:$addend)>;
 
 def Graph_MaxPoolForwardOp : Graph_WindowRoutineOp<"max_pool_forward",
-    "max pooling with channels last, and each winner's place as packed bits",
+    "Max pooling with channels last, and each winner's place as packed bits",
     (ins Graph_Images:$input)> {
   let results = (outs Graph_Images:$result, Graph_Bits:$winners);
 }
 
 def Graph_MaxPoolBackwardOp : Graph_WindowRoutineOp<"max_pool_backward",
-    "the cotangent of max pooling's input", (ins Graph_Images:$d_out, Graph_Bits:$winners)>;
+    "The cotangent of max pooling's input", (ins Graph_Images:$d_out, Graph_Bits:$winners)>;
 
 def Graph_AveragePoolForwardOp : Graph_WindowRoutineOp<"average_pool_forward",
-    "average pooling with channels last", (ins Graph_Images:$input)>;
+    "Average pooling with channels last", (ins Graph_Images:$input)>;
 
 def Graph_AveragePoolBackwardOp : Graph_WindowRoutineOp<"average_pool_backward",
-    "the cotangent of average pooling's input", (ins Graph_Images:$d_out)>;
+    "The cotangent of average pooling's input", (ins Graph_Images:$d_out)>;

@@ -24,7 +24,7 @@ namespace berth::plan {
 
 void PlanDialect::initialize() {
   addTypes<BufferType>();
-  addAttributes<ViewAttr>();
+  addAttributes<AccumulationAttr, ViewAttr>();
   addOperations<
 #define GET_OP_LIST
 #include "dialects/plan/PlanOps.cpp.inc"
@@ -72,7 +72,6 @@ bool RoutineOp::mayOverwrite(unsigned result, unsigned operand) {
   return result == 0 && llvm::is_contained(getOverwrites(), operand);
 }
 
-// A routine without results can have no other purpose.
 uint64_t RoutineOp::getSetting(StringRef name) {
   for (auto setting : getSettings().getAsRange<ArrayAttr>())
     if (auto value = dyn_cast<IntegerAttr>(setting[1]);
@@ -81,6 +80,7 @@ uint64_t RoutineOp::getSetting(StringRef name) {
   return 0;
 }
 
+// A routine without results can have no other purpose.
 bool RoutineOp::canFault() { return getSignature().getNumResults() == 0; }
 
 LogicalResult FusedOp::verifyRegions() {
@@ -120,6 +120,39 @@ bool FusedOp::mayOverwrite(unsigned result, unsigned operand) {
     return load.getSource() != operand || (load.getStrides() == (*store).getStrides() &&
                                            load.getOffset() == 0 && !load.getShift());
   });
+}
+
+void EntryOp::build(OpBuilder &b, OperationState &state, StringRef name, EntryKind kind) {
+  Properties &properties = state.getOrAddProperties<Properties>();
+  properties.sym_name = b.getStringAttr(name);
+  properties.kind = EntryKindAttr::get(b.getContext(), kind);
+  state.addRegion()->emplaceBlock();
+}
+
+static SmallVector<StringAttr> namesIn(ArrayAttr symbols) {
+  if (!symbols)
+    return {};
+  return llvm::map_to_vector(symbols.getAsRange<FlatSymbolRefAttr>(),
+                             [](FlatSymbolRefAttr symbol) { return symbol.getAttr(); });
+}
+
+SmallVector<StringAttr> EntryOp::getInputNames() { return namesIn(getInputsAttr()); }
+SmallVector<StringAttr> EntryOp::getOutputNames() { return namesIn(getOutputsAttr()); }
+
+LogicalResult EntryOp::verify() {
+  if ((getKind() == EntryKind::update) != getAccumulation().has_value())
+    return emitOpError("needs an accumulation if it is the update, and otherwise none");
+  bool isSplit = getKind() == EntryKind::split;
+  if (isSplit != getSaved().has_value() || isSplit != getBackwards().has_value())
+    return emitOpError("needs a saved block and backwards if it is split, and otherwise neither");
+  return success();
+}
+
+LogicalResult EntryOp::verifySymbolUses(SymbolTableCollection &symbols) {
+  for (StringAttr name : llvm::concat<StringAttr>(getInputNames(), getOutputNames()))
+    if (!symbols.lookupNearestSymbolFrom<BindingOp>(*this, name))
+      return emitOpError("finds no binding named ") << name;
+  return success();
 }
 
 LogicalResult LoopOp::verifyRegions() {

@@ -3,6 +3,7 @@
 #pragma once
 
 #include "dialects/Tensors.h"
+#include "dialects/plan/PlanEnums.h"
 
 #include "mlir/Bytecode/BytecodeOpInterface.h"
 #include "mlir/IR/Builders.h"
@@ -13,7 +14,6 @@
 #include "mlir/Interfaces/SideEffectInterfaces.h"
 
 #include "dialects/plan/PlanDialect.h.inc"
-#include "dialects/plan/PlanEnums.h.inc"
 #include "dialects/plan/PlanInterfaces.h.inc"
 
 #define GET_TYPEDEF_CLASSES
@@ -28,19 +28,16 @@
 namespace berth::plan {
 
 inline constexpr llvm::StringLiteral alignmentAttribute = "plan.alignment";
-inline constexpr llvm::StringLiteral kindAttribute = "plan.kind";
-inline constexpr llvm::StringLiteral inputsAttribute = "plan.inputs";
-inline constexpr llvm::StringLiteral outputsAttribute = "plan.outputs";
-inline constexpr llvm::StringLiteral accumulateAttribute = "plan.accumulate";
-inline constexpr llvm::StringLiteral bucketsAttribute = "plan.buckets";
-inline constexpr llvm::StringLiteral dataParallelAttribute = "plan.data_parallel";
+/// On the module: the name of the update's rule, which checkpoints record.
+inline constexpr llvm::StringLiteral optimizerAttribute = "plan.optimizer";
+/// On the function that becomes the update's entry.
+inline constexpr llvm::StringLiteral accumulationAttribute = "plan.accumulation";
 inline constexpr llvm::StringLiteral redoneAttribute = "plan.redone";
 inline constexpr llvm::StringLiteral forwardAttribute = "plan.forward";
 /// On a check: what its failure means, if that is not an index out of range.
 inline constexpr llvm::StringLiteral messageAttribute = "plan.message";
+/// On a boundary of a split entry: the `loops` of the backward that starts there.
 inline constexpr llvm::StringLiteral loopsAttribute = "plan.loops";
-inline constexpr llvm::StringLiteral secondsAttribute = "plan.seconds";
-inline constexpr llvm::StringLiteral arenaBytesAttribute = "plan.arena_bytes";
 
 /// Whether a view covers `tensor` exactly, in row-major order.
 bool isWhole(ViewAttr view, mlir::Type tensor);

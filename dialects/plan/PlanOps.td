@@ -16,7 +16,7 @@ def Plan_Dialect : Dialect {
   let cppNamespace = "::berth::plan";
   let summary = "Kernels, buffers and offsets; internal, and free to change";
   let description = [{
-    A planned module holds bindings, kernels, and a `func.func` without arguments for each entry.
+    A planned module holds bindings, kernels, and entries.
     Every tensor is dense and row-major: views exist only as the strides with which kernels read.
 
     Tensors stay SSA values to the end. Buffers are added beside them, as the places where
@@ -25,16 +25,8 @@ def Plan_Dialect : Dialect {
 
     | attribute | on | meaning |
     |---|---|---|
-    | `plan.kind` | an entry | `"train"`, `"evaluate"`, `"update"`, `"forward"` or `"backward"`; until `split-entries`, `"split"` for the last two together |
-    | `plan.inputs`, `plan.outputs` | an entry | Its bindings, in the order of the model's signature. |
-    | `plan.accumulate` | the update | How many training calls it follows. |
-    | `plan.buckets` | the update | The names of the accumulators, in lists that are added up over ranks at once. |
-    | `plan.data_parallel` | the update | Training entries pause wherever a bucket is complete. |
     | `plan.redone` | a launch or loop | It repeats work that forward has done. |
-    | `plan.forward` | a launch | It belongs to forward, though a loop has put it after the turn. |
-    | `plan.loops` | an entry | For each loop that was unrolled, its count of pieces and its location. |
-    | `plan.seconds` | an entry | The cost model's estimate of one call. |
-    | `plan.arena_bytes` | an entry | The end of its highest allocation. |
+    | `plan.forward` | a launch | It belongs to forward, though a loop has put it after the boundary. |
   }];
   let useDefaultAttributePrinterParser = 1;
   let useDefaultTypePrinterParser = 1;
@@ -53,6 +45,14 @@ def Plan_ViewAttr : AttrDef<Plan_Dialect, "View"> {
   let assemblyFormat = "`<` $sizes `by` $strides `at` $offset `>`";
 }
 
+def Plan_AccumulationAttr : AttrDef<Plan_Dialect, "Accumulation"> {
+  let mnemonic = "accumulation";
+  let summary = "The training calls that an update follows, whether they also sum over ranks, and "
+                "their accumulators' names, in the lists that are summed over ranks at once";
+  let parameters = (ins "int64_t":$calls, "bool":$dataParallel, "::mlir::ArrayAttr":$buckets);
+  let assemblyFormat = "`<` struct(params) `>`";
+}
+
 class Plan_Enum<string name, string summary, list<string> cases>
     : I32EnumAttr<name, summary,
                   !foreach(i, !range(cases), I32EnumAttrCase<cases[i], i>)> {
@@ -62,6 +62,12 @@ class Plan_Enum<string name, string summary, list<string> cases>
 def Plan_Role : Plan_Enum<"Role", "what a binding holds", [
     "frozen", "trainable", "buffer", "constant", "optimizer", "hyperparameter",
     "input", "output", "gradient", "saved", "accumulator"]>;
+
+def Plan_EntryKind : Plan_Enum<"EntryKind", "what an entry does", [
+    "train", "evaluate", "forward", "backward", "update", "split"]>;
+
+def Plan_Family : Plan_Enum<"Family", "the kind of arithmetic that a routine does", [
+    "other", "matmul", "quantized_matmul", "attention", "convolution"]>;
 
 def Plan_Combiner : Plan_Enum<"Combiner", "how a reduction combines elements", [
     "sum", "product", "max", "min"]>;
@@ -93,7 +99,8 @@ def Plan_BindingOp : Plan_Op<"binding", [Symbol]> {
   let summary = "A tensor outside the arena, reached through the table of bindings";
   let description = [{
     The symbol is the name that users see. The initializer is a dense value, `#graph.normal` or
-    `#graph.uniform`. A `saved` binding is a block of bytes, whose tensors lie at offsets.
+    `#graph.uniform`. A `saved` binding is a block of bytes, whose tensors lie at offsets. `owner`,
+    `slot` and `group` are as in `berth_tensor_info`, so that nothing need be read from a name.
 
     ```mlir
     plan.binding @w frozen : tensor<4x2xf32> = #graph.normal<0.02> {aliases = ["head.w"]}
@@ -101,7 +108,8 @@ def Plan_BindingOp : Plan_Op<"binding", [Symbol]> {
   }];
   let arguments = (ins SymbolNameAttr:$sym_name, Plan_Role:$role,
                        TypeAttrOf<AnyStaticShapeTensor>:$type, OptionalAttr<AnyAttr>:$initializer,
-                       OptionalAttr<StrArrayAttr>:$aliases);
+                       OptionalAttr<StrArrayAttr>:$aliases, OptionalAttr<StrAttr>:$owner,
+                       OptionalAttr<StrAttr>:$slot, OptionalAttr<Berth_Int>:$group);
   let assemblyFormat = "$sym_name $role `:` $type (`=` $initializer^)? attr-dict";
 }
 
@@ -113,13 +121,15 @@ def Plan_RoutineOp : Plan_Op<"routine", [Symbol,
     optional operand is its element type instead of a view, and has no place in the signature.
     `settings` fills the struct named by `settings_type`, in order, as `[name, value]` pairs.
     `overwrites` lists the operands that result 0 may replace. On a GPU, it starts about `nodes`
-    kernels, and takes `slowdown` times as long over its FLOPs as it would with more workspace.
+    kernels, and takes `slowdown` times as long over its FLOPs as it would with more workspace. Its
+    `family` says how the cost model reads its views.
 
     ```mlir
     plan.routine @k0 : (tensor<8x4xf32>, tensor<2x4xf32>) -> tensor<8x2xf32>
         calls "matmul" with "Matmul" [["alpha", 1.0]]
         views [#plan.view<[8, 4] by [4, 1] at 0>, #plan.view<[4, 2] by [1, 4] at 0>, f32,
-               #plan.view<[8, 2] by [2, 1] at 0>] {flops = 128, workspace_bytes = 65536}
+               #plan.view<[8, 2] by [2, 1] at 0>]
+        as matmul {flops = 128, workspace_bytes = 65536}
     ```
   }];
   let arguments = (ins SymbolNameAttr:$sym_name, TypeAttrOf<FunctionType>:$signature,
@@ -128,10 +138,11 @@ def Plan_RoutineOp : Plan_Op<"routine", [Symbol,
                        DefaultValuedAttr<Berth_Int, "0">:$flops,
                        DefaultValuedAttr<Berth_Int, "0">:$workspace_bytes,
                        DefaultValuedAttr<Berth_Int, "1">:$nodes,
-                       DefaultValuedAttr<F64Attr, "1.0">:$slowdown);
+                       DefaultValuedAttr<F64Attr, "1.0">:$slowdown,
+                       DefaultValuedAttr<Plan_Family, "Family::other">:$family);
   let assemblyFormat = [{
     $sym_name `:` $signature `calls` $callee `with` $settings_type $settings `views` $views
-    attr-dict
+    (`as` $family^)? attr-dict
   }];
   let extraClassDeclaration = [{
     /// A flag or a count among the settings; 0 if it is absent.
@@ -207,8 +218,52 @@ def Plan_ReduceOp : Plan_BodyOp<"reduce", [Pure, SameOperandsAndResultType]> {
 }
 
 //===----------------------------------------------------------------------===//
-// Inside an entry
+// Entries
 //===----------------------------------------------------------------------===//
+
+def Plan_EntryOp : Plan_Op<"entry", [Symbol, IsolatedFromAbove, NoRegionArguments,
+    DeclareOpInterfaceMethods<SymbolUserOpInterface>]> {
+  let summary = "Something that a model can run";
+  let description = [{
+    | field | meaning |
+    |---|---|
+    | `inputs`, `outputs` | Its bindings, in the order of the model's signature |
+    | `accumulation` | Of the update, and of no other entry |
+    | `saved`, `backwards` | Of a `split` entry, which is forward and its backwards until `split-entries`: its block, and the name and the cotangents of each backward |
+    | `loops` | For each loop that was unrolled, its count of pieces and its location |
+    | `seconds` | The cost model's estimate of one call |
+    | `arena_bytes` | The end of its highest allocation, once it is packed |
+
+    ```mlir
+    plan.entry @train train attributes {inputs = [@train.x], outputs = [@train.loss]} {
+      ...
+      plan.return
+    }
+    ```
+  }];
+  let arguments = (ins SymbolNameAttr:$sym_name, Plan_EntryKind:$kind,
+                       OptionalAttr<FlatSymbolRefArrayAttr>:$inputs,
+                       OptionalAttr<FlatSymbolRefArrayAttr>:$outputs,
+                       OptionalAttr<Plan_AccumulationAttr>:$accumulation,
+                       OptionalAttr<FlatSymbolRefAttr>:$saved, OptionalAttr<ArrayAttr>:$backwards,
+                       OptionalAttr<ArrayAttr>:$loops, OptionalAttr<F64Attr>:$seconds,
+                       OptionalAttr<ConfinedAttr<Berth_Int, [IntNonNegative]>>:$arena_bytes);
+  let regions = (region SizedRegion<1>:$body);
+  let assemblyFormat = "$sym_name $kind attr-dict-with-keyword $body";
+  let skipDefaultBuilders = 1;
+  let builders = [OpBuilder<(ins "::llvm::StringRef":$name, "EntryKind":$kind)>];
+  let extraClassDeclaration = [{
+    ::mlir::Block &front() { return getBody().front(); }
+    ::llvm::SmallVector<::mlir::StringAttr> getInputNames();
+    ::llvm::SmallVector<::mlir::StringAttr> getOutputNames();
+  }];
+  let hasVerifier = 1;
+}
+
+def Plan_ReturnOp : Plan_Op<"return", [Pure, Terminator, HasParent<"EntryOp">]> {
+  let summary = "Ends an entry";
+  let assemblyFormat = "attr-dict";
+}
 
 class Plan_BindingUser<string mnemonic, list<Trait> traits = []>
     : Plan_Op<mnemonic, traits # [DeclareOpInterfaceMethods<SymbolUserOpInterface>]>;
@@ -273,7 +328,7 @@ def Plan_LaunchOp : Plan_Op<"launch", [AttrSizedOperandSegments,
 
 def Plan_LoopOp : Plan_Op<"loop", [RecursiveMemoryEffects, SingleBlock,
                                    AllTypesMatch<["initial", "results"]>]> {
-  let summary = "Runs its body `count` times, carrying tensors from each turn to the next";
+  let summary = "Runs its body `count` times, carrying tensors from each iteration to the next";
   let description = [{
     The body may use any tensor from outside. Loops are unrolled before buffers are assigned, so
     each carried tensor replaces its predecessor as any other result would.
@@ -297,12 +352,12 @@ def Plan_LoopOp : Plan_Op<"loop", [RecursiveMemoryEffects, SingleBlock,
 }
 
 def Plan_YieldOp : Plan_Op<"yield", [Pure, Terminator, HasParent<"LoopOp">]> {
-  let summary = "What a loop carries into its next turn, or returns after its last";
+  let summary = "What a loop carries into its next iteration, or returns after its last";
   let arguments = (ins Variadic<AnyStaticShapeTensor>:$carried);
   let assemblyFormat = "$carried attr-dict `:` type($carried)";
 }
 
-def Plan_TurnOp : Plan_Op<"turn"> {
+def Plan_BoundaryOp : Plan_Op<"boundary"> {
   let summary = "Where forward ends and backward begins; it runs nothing";
   let assemblyFormat = "attr-dict";
 }

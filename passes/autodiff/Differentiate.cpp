@@ -31,7 +31,9 @@ using namespace mlir;
 namespace berth {
 #define GEN_PASS_DEF_DIFFERENTIATE
 #include "passes/Passes.h.inc"
+} // namespace berth
 
+namespace berth::autodiff {
 namespace {
 
 using graph::Expr;
@@ -174,10 +176,10 @@ private:
         numbers, [&](int64_t number) { return results->getOperand(number).getType(); });
     b.setInsertionPoint(results);
     b.setLoc(results->getLoc());
-    auto turn = graph::BackwardOp::create(b, types, numbers);
-    lastSorted = turn;
+    auto boundary = graph::BackwardOp::create(b, types, numbers);
+    lastSorted = boundary;
     cotangents.clear();
-    for (auto [number, cotangent] : llvm::zip_equal(numbers, turn.getCotangents())) {
+    for (auto [number, cotangent] : llvm::zip_equal(numbers, boundary.getCotangents())) {
       linear.insert(cotangent);
       accumulate(results->getOperand(number), b.of(cotangent));
     }
@@ -227,13 +229,13 @@ private:
 
   void saveCrossingValues() {
     StableValues stable(entry);
-    Operation *turn = *entry.getOps<graph::BackwardOp>().begin();
+    Operation *boundary = *entry.getOps<graph::BackwardOp>().begin();
     DenseSet<Operation *> backward;
-    for (Operation *op = turn; op != results; op = op->getNextNode())
+    for (Operation *op = boundary; op != results; op = op->getNextNode())
       backward.insert(op);
     DenseMap<Value, Value> saves;
-    b.setInsertionPoint(turn);
-    for (Operation *op = turn; op != results; op = op->getNextNode())
+    b.setInsertionPoint(boundary);
+    for (Operation *op = boundary; op != results; op = op->getNextNode())
       for (OpOperand &operand : op->getOpOperands()) {
         Value value = operand.get();
         if (backward.contains(value.getDefiningOp()) || stable.contains(value))
@@ -263,7 +265,7 @@ private:
 };
 
 struct Differentiate : impl::DifferentiateBase<Differentiate> {
-  void runOnOperation() override {
+  void transform() override {
     SymbolTable symbols(getOperation());
     for (auto entry : getOperation().getOps<func::FuncOp>()) {
       if (graph::entryKind(entry) == graph::EntryKind::Evaluate)
@@ -280,4 +282,4 @@ struct Differentiate : impl::DifferentiateBase<Differentiate> {
 };
 
 } // namespace
-} // namespace berth
+} // namespace berth::autodiff

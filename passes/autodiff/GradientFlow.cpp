@@ -4,7 +4,7 @@
 
 using namespace mlir;
 
-namespace berth {
+namespace berth::autodiff {
 namespace {
 
 bool hasDerivative(Operation *op) {
@@ -83,4 +83,4 @@ llvm::SetVector<Value> GradientFlow::upstreamOf(Value value) const {
   return reached;
 }
 
-} // namespace berth
+} // namespace berth::autodiff

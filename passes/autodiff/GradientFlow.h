@@ -7,7 +7,7 @@
 #include "mlir/Dialect/Func/IR/FuncOps.h"
 #include "llvm/ADT/SetVector.h"
 
-namespace berth {
+namespace berth::autodiff {
 
 /// On a result: the trainable parameters and graph.wrt arguments that its cotangent reached in the
 /// model as it was written, named as graph.gradient names them.
@@ -40,4 +40,4 @@ private:
   llvm::DenseMap<mlir::Value, llvm::SmallVector<mlir::Value, 2>> targets;
 };
 
-} // namespace berth
+} // namespace berth::autodiff

@@ -13,7 +13,9 @@ using namespace mlir;
 namespace berth {
 #define GEN_PASS_DEF_PACKBOOLEANS
 #include "passes/Passes.h.inc"
+} // namespace berth
 
+namespace berth::autodiff {
 namespace {
 
 bool isStoredAnyway(Value value) {
@@ -21,7 +23,7 @@ bool isStoredAnyway(Value value) {
 }
 
 struct PackBooleans : impl::PackBooleansBase<PackBooleans> {
-  void runOnOperation() override {
+  void transform() override {
     SmallVector<graph::SaveOp> saves;
     getOperation().walk([&](graph::SaveOp save) {
       if (isWorthPacking(save) && !isStoredAnyway(save.getInput()))
@@ -40,4 +42,4 @@ struct PackBooleans : impl::PackBooleansBase<PackBooleans> {
 };
 
 } // namespace
-} // namespace berth
+} // namespace berth::autodiff

@@ -4,7 +4,7 @@
 
 using namespace mlir;
 
-namespace berth {
+namespace berth::autodiff {
 
 using graph::Expr;
 
@@ -68,4 +68,4 @@ Expr unpackBits(Expr bytes, ArrayRef<int64_t> shape) {
   return booleans.reshape(shape);
 }
 
-} // namespace berth
+} // namespace berth::autodiff

@@ -7,7 +7,7 @@
 
 #include "dialects/graph/GraphOps.h"
 
-namespace berth {
+namespace berth::autodiff {
 
 /// Whether `value` is booleans, and enough of them to repay a kernel.
 bool isWorthPacking(mlir::Value value);
@@ -15,4 +15,4 @@ bool isWorthPacking(mlir::Value value);
 graph::Expr packBits(graph::Expr booleans);
 graph::Expr unpackBits(graph::Expr bytes, llvm::ArrayRef<int64_t> shape);
 
-} // namespace berth
+} // namespace berth::autodiff

@@ -4,7 +4,7 @@
 
 using namespace mlir;
 
-namespace berth {
+namespace berth::autodiff {
 
 StableValues::StableValues(func::FuncOp entry) {
   // Writes take effect when a call ends, which only for a split entry is before backward.
@@ -19,4 +19,4 @@ bool StableValues::contains(Value value) const {
   return value.getDefiningOp<graph::ConstantOp>() != nullptr;
 }
 
-} // namespace berth
+} // namespace berth::autodiff

@@ -6,7 +6,7 @@
 
 #include "mlir/Dialect/Func/IR/FuncOps.h"
 
-namespace berth {
+namespace berth::autodiff {
 
 /// Says which forward values backward can have without anything being kept for it.
 class StableValues {
@@ -20,4 +20,4 @@ private:
   llvm::DenseSet<mlir::Attribute> changedByForward;
 };
 
-} // namespace berth
+} // namespace berth::autodiff

@@ -11,11 +11,13 @@ using namespace mlir;
 namespace berth {
 #define GEN_PASS_DEF_PRUNEFROZEN
 #include "passes/Passes.h.inc"
+} // namespace berth
 
+namespace berth::autodiff {
 namespace {
 
 struct PruneFrozen : impl::PruneFrozenBase<PruneFrozen> {
-  void runOnOperation() override {
+  void transform() override {
     SymbolTable symbols(getOperation());
     auto isFrozenGradient = [&](Operation &op) {
       auto gradient = dyn_cast<graph::GradientOp>(op);
@@ -37,4 +39,4 @@ struct PruneFrozen : impl::PruneFrozenBase<PruneFrozen> {
 };
 
 } // namespace
-} // namespace berth
+} // namespace berth::autodiff

@@ -19,13 +19,15 @@ using namespace mlir;
 namespace berth {
 #define GEN_PASS_DEF_PRUNESAVED
 #include "passes/Passes.h.inc"
+} // namespace berth
 
+namespace berth::autodiff {
 namespace {
 
 class SavePlanner {
 public:
-  SavePlanner(func::FuncOp entry, graph::BackwardOp turn)
-      : entry(entry), turn(turn), stable(entry), b(turn) {}
+  SavePlanner(func::FuncOp entry, graph::BackwardOp boundary)
+      : entry(entry), boundary(boundary), stable(entry), b(boundary) {}
 
   void run() {
     for (Value value : chooseSavedValues(entry, stable)) {
@@ -33,7 +35,7 @@ public:
       b.setLoc(value.getLoc());
       saves[value] = graph::SaveOp::create(b, value);
     }
-    for (Operation *op = turn; op; op = op->getNextNode()) {
+    for (Operation *op = boundary; op; op = op->getNextNode()) {
       b.setInsertionPoint(op);
       for (OpOperand &operand : op->getOpOperands())
         if (auto save = operand.get().getDefiningOp<graph::SaveOp>())
@@ -61,7 +63,7 @@ private:
   }
 
   func::FuncOp entry;
-  graph::BackwardOp turn;
+  graph::BackwardOp boundary;
   StableValues stable;
   graph::ExprBuilder b;
   DenseMap<Value, Value> saves;
@@ -69,17 +71,17 @@ private:
 };
 
 struct PruneSaved : impl::PruneSavedBase<PruneSaved> {
-  void runOnOperation() override {
+  void transform() override {
     for (auto entry : getOperation().getOps<func::FuncOp>()) {
-      auto turns = entry.getOps<graph::BackwardOp>();
-      if (turns.empty())
+      auto boundaries = entry.getOps<graph::BackwardOp>();
+      if (boundaries.empty())
         continue;
       eraseDeadOps(entry);
-      SavePlanner(entry, *turns.begin()).run();
+      SavePlanner(entry, *boundaries.begin()).run();
       eraseDeadOps(entry);
     }
   }
 };
 
 } // namespace
-} // namespace berth
+} // namespace berth::autodiff

@@ -2,9 +2,9 @@
 
 using namespace mlir;
 
-namespace berth {
+namespace berth::autodiff {
 
-static constexpr size_t mostResultsForEverySubset = 3;
+static constexpr size_t maxResultsForEverySubset = 3;
 
 SmallVector<Shape> chooseResultSets(func::FuncOp entry, const GradientFlow &flow,
                                     const GradientSources &sources) {
@@ -28,7 +28,7 @@ SmallVector<Shape> chooseResultSets(func::FuncOp entry, const GradientFlow &flow
     if (!llvm::is_contained(sets, set))
       sets.push_back(set);
   };
-  if (all.size() <= mostResultsForEverySubset) {
+  if (all.size() <= maxResultsForEverySubset) {
     for (unsigned bits = 1; bits < 1U << all.size(); ++bits)
       addWhere([&](size_t position) { return (bits >> position & 1) != 0; });
     return sets;
@@ -40,4 +40,4 @@ SmallVector<Shape> chooseResultSets(func::FuncOp entry, const GradientFlow &flow
   return sets;
 }
 
-} // namespace berth
+} // namespace berth::autodiff

@@ -4,7 +4,7 @@
 
 #include "passes/autodiff/GradientFlow.h"
 
-namespace berth {
+namespace berth::autodiff {
 
 /// Each set lists numbers of results whose cotangents reach one of `sources`. The first has all.
 ///
@@ -14,4 +14,4 @@ namespace berth {
 llvm::SmallVector<Shape> chooseResultSets(mlir::func::FuncOp entry, const GradientFlow &flow,
                                           const GradientSources &sources);
 
-} // namespace berth
+} // namespace berth::autodiff

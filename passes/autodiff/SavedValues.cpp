@@ -12,14 +12,14 @@
 
 using namespace mlir;
 
-namespace berth {
+namespace berth::autodiff {
 namespace {
 
 /// Redoing a value may take this many values and read this many large tensors. Without a bound, a
 /// long elementwise recurrence would be redone from its start at every step.
-constexpr size_t mostRedoneValues = 96;
-constexpr size_t mostRedoneReads = 4;
-constexpr int mostCuts = 4;
+constexpr size_t maxRedoneValues = 96;
+constexpr size_t maxRedoneReads = 4;
+constexpr int maxCuts = 4;
 
 bool isLargeBeside(Value value, Value other) { return 2 * elementsOf(value) > elementsOf(other); }
 
@@ -44,7 +44,7 @@ public:
       llvm::SetVector<Value> kept = cut();
       DenseSet<Value> costly = keepCostlyValues(kept);
       longToRedo.insert_range(costly);
-      if (costly.empty() || round == mostCuts)
+      if (costly.empty() || round == maxCuts)
         return kept.takeVector();
       redoable.remove_if([&](Value value) { return costly.contains(value); });
     }
@@ -104,7 +104,7 @@ private:
     DenseMap<Value, unsigned> numbers;
     for (auto [number, value] : llvm::enumerate(values))
       numbers[value] = number;
-    std::vector<CutNode> nodes;
+    std::vector<solvers::CutNode> nodes;
     for (auto [number, value] : llvm::enumerate(values)) {
       bool isSource = !redoable.contains(value) && !stable.contains(value);
       nodes.push_back({savingCost(value), isSource, number < sinks, {}});
@@ -113,7 +113,7 @@ private:
           nodes.back().inputs.push_back(numbers.at(operand));
     }
     llvm::SetVector<Value> kept;
-    for (unsigned node : minimumVertexCut(nodes))
+    for (unsigned node : solvers::minimumVertexCut(nodes))
       kept.insert(values[node]);
     return kept;
   }
@@ -133,13 +133,13 @@ private:
       llvm::SmallSetVector<Value, 16> cone;
       cone.insert(value);
       size_t reads = 0;
-      for (size_t next = 0; next < cone.size() && cone.size() <= mostRedoneValues; ++next) {
+      for (size_t next = 0; next < cone.size() && cone.size() <= maxRedoneValues; ++next) {
         if (Value part = cone[next]; isRedone(part))
           cone.insert_range(part.getDefiningOp()->getOperands());
         else if (!stable.contains(part) && isLargeBeside(part, value))
           ++reads;
       }
-      if (cone.size() > mostRedoneValues || reads > mostRedoneReads) {
+      if (cone.size() > maxRedoneValues || reads > maxRedoneReads) {
         kept.insert(value);
         costly.insert(value);
       }
@@ -179,4 +179,4 @@ DenseMap<Value, KeptFor> explainSavedValues(func::FuncOp entry, const StableValu
   return reasons;
 }
 
-} // namespace berth
+} // namespace berth::autodiff

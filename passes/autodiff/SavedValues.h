@@ -4,7 +4,7 @@
 
 #include "passes/autodiff/Phases.h"
 
-namespace berth {
+namespace berth::autodiff {
 
 /// What to keep instead of the operands of the entry's saves. Only pointwise ops and views lie
 /// between these values and those.
@@ -31,4 +31,4 @@ llvm::DenseMap<mlir::Value, KeptFor> explainSavedValues(mlir::func::FuncOp entry
 /// its last bits.
 bool comparesFloatTensors(mlir::Operation *op);
 
-} // namespace berth
+} // namespace berth::autodiff

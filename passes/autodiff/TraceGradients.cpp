@@ -15,7 +15,9 @@ using namespace mlir;
 namespace berth {
 #define GEN_PASS_DEF_TRACEGRADIENTS
 #include "passes/Passes.h.inc"
+} // namespace berth
 
+namespace berth::autodiff {
 namespace {
 
 class Tracer {
@@ -119,7 +121,7 @@ private:
 };
 
 struct TraceGradients : impl::TraceGradientsBase<TraceGradients> {
-  void runOnOperation() override {
+  void transform() override {
     SymbolTable symbols(getOperation());
     for (auto entry : getOperation().getOps<func::FuncOp>())
       if (failed(Tracer(entry, symbols).run()))
@@ -128,4 +130,4 @@ struct TraceGradients : impl::TraceGradientsBase<TraceGradients> {
 };
 
 } // namespace
-} // namespace berth
+} // namespace berth::autodiff

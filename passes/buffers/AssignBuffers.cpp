@@ -16,7 +16,9 @@ using namespace mlir;
 namespace berth {
 #define GEN_PASS_DEF_ASSIGNBUFFERS
 #include "passes/Passes.h.inc"
+} // namespace berth
 
+namespace berth::buffers {
 namespace {
 
 OwningOpRef<Operation *> copyKernel(Location loc, RankedTensorType type) {
@@ -31,7 +33,8 @@ OwningOpRef<Operation *> copyKernel(Location loc, RankedTensorType type) {
 
 class BufferAssigner {
 public:
-  BufferAssigner(func::FuncOp entry, KernelTable &kernels) : entry(entry), kernels(kernels) {
+  BufferAssigner(plan::EntryOp entry, kernels::KernelTable &kernels)
+      : entry(entry), kernels(kernels) {
     for (auto read : entry.getOps<plan::ReadOp>())
       readsOf[read.getBindingAttr()].push_back(read);
     for (auto launch : entry.getOps<plan::LaunchOp>())
@@ -126,8 +129,8 @@ private:
       launch.getWorkspaceMutable().assign(allocate(bytes));
   }
 
-  func::FuncOp entry;
-  KernelTable &kernels;
+  plan::EntryOp entry;
+  kernels::KernelTable &kernels;
   plan::LaunchOp lastCheck;
   DenseMap<Attribute, SmallVector<Value, 1>> readsOf;
   DenseMap<Value, plan::WriteOp> homes;
@@ -136,12 +139,12 @@ private:
 };
 
 struct AssignBuffers : impl::AssignBuffersBase<AssignBuffers> {
-  void runOnOperation() override {
-    KernelTable kernels(getOperation());
-    for (auto entry : getOperation().getOps<func::FuncOp>())
+  void transform() override {
+    kernels::KernelTable kernels(getOperation());
+    for (auto entry : getOperation().getOps<plan::EntryOp>())
       BufferAssigner(entry, kernels).run();
   }
 };
 
 } // namespace
-} // namespace berth
+} // namespace berth::buffers

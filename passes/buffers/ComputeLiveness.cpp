@@ -11,7 +11,9 @@ using namespace mlir;
 namespace berth {
 #define GEN_PASS_DEF_COMPUTELIVENESS
 #include "passes/Passes.h.inc"
+} // namespace berth
 
+namespace berth::buffers {
 namespace {
 
 Value bufferOf(Value tensor) {
@@ -20,15 +22,11 @@ Value bufferOf(Value tensor) {
 }
 
 struct ComputeLiveness : impl::ComputeLivenessBase<ComputeLiveness> {
-  void runOnOperation() override {
-    for (auto entry : getOperation().getOps<func::FuncOp>()) {
+  void transform() override {
+    for (auto entry : getOperation().getOps<plan::EntryOp>()) {
       DenseMap<Value, std::array<int64_t, 2>> ranges;
       int64_t now = 0;
       for (auto launch : entry.getOps<plan::LaunchOp>()) {
-        if (launch.getDestinations().size() != launch.getNumResults()) {
-          launch.emitOpError("has no buffers yet: run assign-buffers first");
-          return signalPassFailure();
-        }
         for (Value operand : launch.getOperands()) {
           Value buffer = isa<plan::BufferType>(operand.getType()) ? operand : bufferOf(operand);
           if (buffer)
@@ -43,4 +41,4 @@ struct ComputeLiveness : impl::ComputeLivenessBase<ComputeLiveness> {
 };
 
 } // namespace
-} // namespace berth
+} // namespace berth::buffers

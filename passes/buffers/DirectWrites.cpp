@@ -2,7 +2,7 @@
 
 using namespace mlir;
 
-namespace berth {
+namespace berth::buffers {
 namespace {
 
 /// The values that could take the place of `value`, where its only use is.
@@ -66,4 +66,4 @@ SmallVector<Value> findPartialSums(plan::WriteOp write, plan::Role role, ArrayRe
   return sums;
 }
 
-} // namespace berth
+} // namespace berth::buffers

@@ -5,7 +5,7 @@
 
 #include "dialects/plan/PlanOps.h"
 
-namespace berth {
+namespace berth::buffers {
 
 /// Whether the launch that makes a result is done with an input wherever it writes.
 using MayReplace = llvm::function_ref<bool(mlir::OpResult result, mlir::Value input)>;
@@ -22,4 +22,4 @@ llvm::SmallVector<mlir::Value> findPartialSums(plan::WriteOp write, plan::Role r
                                                llvm::ArrayRef<mlir::Value> reads,
                                                mlir::Operation *lastCheck, MayReplace mayReplace);
 
-} // namespace berth
+} // namespace berth::buffers

@@ -12,18 +12,20 @@ using namespace mlir;
 namespace berth {
 #define GEN_PASS_DEF_PACKARENA
 #include "passes/Passes.h.inc"
+} // namespace berth
 
+namespace berth::buffers {
 namespace {
 
 struct PackArena : impl::PackArenaBase<PackArena> {
   using PackArenaBase::PackArenaBase;
 
-  void runOnOperation() override {
+  void transform() override {
     Builder b(&getContext());
     int64_t alignment = Target{target}.alignment();
     getOperation()->setAttr(plan::alignmentAttribute, b.getI64IntegerAttr(alignment));
-    for (auto entry : getOperation().getOps<func::FuncOp>()) {
-      std::vector<Interval> buffers;
+    for (auto entry : getOperation().getOps<plan::EntryOp>()) {
+      std::vector<solvers::Interval> buffers;
       for (auto alloc : entry.getOps<plan::AllocOp>()) {
         ArrayRef<int64_t> live = alloc.getLive().value_or(ArrayRef<int64_t>());
         if (live.size() != 2) {
@@ -33,13 +35,13 @@ struct PackArena : impl::PackArenaBase<PackArena> {
         int64_t size = llvm::divideCeilSigned(alloc.getBytes(), alignment) * alignment;
         buffers.push_back({live[0], live[1], size});
       }
-      Packing packing = pack(buffers);
+      solvers::Packing packing = solvers::pack(buffers);
       for (auto [alloc, offset] : llvm::zip_equal(entry.getOps<plan::AllocOp>(), packing.offsets))
         alloc.setOffset(offset);
-      entry->setAttr(plan::arenaBytesAttribute, b.getI64IntegerAttr(packing.height));
+      entry.setArenaBytes(packing.height);
     }
   }
 };
 
 } // namespace
-} // namespace berth
+} // namespace berth::buffers

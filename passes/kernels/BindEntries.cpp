@@ -1,7 +1,7 @@
 // BindEntries: turns everything that lives outside the arena into a binding.
 //
 // Expects: the optimizer attached.
-// Ensures: entries have no arguments or results, and reach state, inputs, outputs and constants
+// Ensures: each function is a plan.entry, and reaches state, inputs, outputs and constants
 //   through plan.read and plan.write. Each written value is a graph.copy of its own. The model's
 //   buffers are written at the end, after every check that could stop the step. A split entry
 //   stays whole, and is described as in SplitEntries.h. A variant's own bindings name the places
@@ -10,6 +10,7 @@
 #include "dialects/Names.h"
 #include "dialects/graph/Entry.h"
 #include "passes/Passes.h"
+#include "passes/State.h"
 #include "passes/kernels/Places.h"
 #include "passes/kernels/SplitEntries.h"
 #include "passes/quantize/WeightView.h"
@@ -24,7 +25,9 @@ using namespace mlir;
 namespace berth {
 #define GEN_PASS_DEF_BINDENTRIES
 #include "passes/Passes.h.inc"
+} // namespace berth
 
+namespace berth::kernels {
 namespace {
 
 class Binder {
@@ -45,37 +48,44 @@ public:
       bindBody(entry);
       if (graph::entryKind(entry) == graph::EntryKind::Train)
         checkSameTraining(entry);
-      if (graph::entryKind(entry) == graph::EntryKind::Split)
-        bindBackwards(entry);
-      bindSignature(entry);
+      rewriter.setInsertionPointAfter(entry);
+      auto bound = plan::EntryOp::create(rewriter, entry.getLoc(), entry.getName(), kindOf(entry));
+      if (bound.getKind() == plan::EntryKind::split)
+        bindBackwards(entry, bound);
+      bindSignature(entry, bound);
     }
+    for (func::FuncOp entry : entries)
+      entry.erase();
     markPlaces();
     return success(!clashed);
   }
 
 private:
   void bindState(Operation *op) {
-    auto replace = [&](auto state, plan::Role role) {
+    auto replace = [&](auto state, plan::Role role, StringAttr owner, StringAttr slot,
+                       IntegerAttr group) {
       if (role == plan::Role::trainable || role == plan::Role::gradient ||
           role == plan::Role::accumulator)
         trainedState.insert(state.getSymName());
       rewriter.setInsertionPoint(op);
-      auto binding =
-          plan::BindingOp::create(rewriter, op->getLoc(), state.getSymName(), role, state.getType(),
-                                  state.getInitializerAttr(), state.getAliasesAttr());
-      for (StringRef key : {quantizedAttribute, quantizedFromAttribute})
+      auto binding = plan::BindingOp::create(rewriter, op->getLoc(), state.getSymName(), role,
+                                             state.getType(), state.getInitializerAttr(),
+                                             state.getAliasesAttr(), owner, slot, group);
+      for (StringRef key : {quantize::quantizedAttribute, quantize::quantizedFromAttribute})
         if (Attribute value = op->getAttr(key))
           binding->setAttr(key, value);
       rewriter.eraseOp(op);
     };
     if (auto parameter = dyn_cast<graph::ParameterOp>(op)) {
       bool frozen = parameter.getTraining() == graph::Training::frozen;
-      replace(parameter, frozen ? plan::Role::frozen : plan::Role::trainable);
+      replace(parameter, frozen ? plan::Role::frozen : plan::Role::trainable, {}, {},
+              frozen ? IntegerAttr() : rewriter.getI64IntegerAttr(parameter.getGroup()));
     } else if (auto buffer = dyn_cast<graph::BufferOp>(op)) {
-      if (!buffer.getRole())
+      plan::Role role =
+          plan::symbolizeRole(buffer.getRole().value_or("")).value_or(plan::Role::buffer);
+      if (role == plan::Role::buffer)
         modelBuffers.insert(buffer.getSymName());
-      replace(buffer,
-              plan::symbolizeRole(buffer.getRole().value_or("")).value_or(plan::Role::buffer));
+      replace(buffer, role, buffer.getOwnerAttr(), buffer.getSlotAttr(), buffer.getGroupAttr());
     }
   }
 
@@ -86,22 +96,25 @@ private:
     }
   }
 
-  FlatSymbolRefAttr declare(Location loc, const Twine &name, plan::Role role, Type type,
-                            Attribute initializer = {}) {
+  plan::BindingOp declare(Location loc, const Twine &name, plan::Role role, Type type) {
     reserve(loc, name,
             role == plan::Role::saved ? "a saved block" : ("an " + stringifyRole(role)).str());
     OpBuilder top(firstEntry);
-    return FlatSymbolRefAttr::get(plan::BindingOp::create(
-        top, loc, name.str(), role, cast<RankedTensorType>(type), initializer, ArrayAttr()));
+    return plan::BindingOp::create(top, loc, name.str(), role, cast<RankedTensorType>(type),
+                                   Attribute(), ArrayAttr(), StringAttr(), StringAttr(),
+                                   IntegerAttr());
   }
 
-  /// Declares "ENTRY.NAME".
-  FlatSymbolRefAttr declareFor(func::FuncOp entry, Location loc, const Twine &name, plan::Role role,
-                               Type type) {
-    FlatSymbolRefAttr binding = declare(loc, entry.getName() + "." + name, role, type);
+  /// Declares "ENTRY.SLOT". For a gradient, `owner` is the slot of what it is the gradient of.
+  FlatSymbolRefAttr declareFor(func::FuncOp entry, Location loc, const Twine &slot, plan::Role role,
+                               Type type, StringRef owner = {}) {
+    plan::BindingOp binding = declare(loc, entry.getName() + "." + slot, role, type);
+    binding.setSlot(slot.str());
+    if (!owner.empty())
+      binding.setOwner((entry.getName() + "." + owner).str());
     if (StringRef original = graph::originalName(entry); original != entry.getName())
-      places[binding.getAttr()] = rewriter.getStringAttr(original + "." + name);
-    return binding;
+      places[binding.getSymNameAttr()] = rewriter.getStringAttr(original + "." + slot);
+    return FlatSymbolRefAttr::get(binding);
   }
 
   /// A name may mean an input in one variant and an output in another: those lie apart.
@@ -149,17 +162,19 @@ private:
       std::string name = "constant." + std::to_string(constants.size() - 1);
       while (owners.contains(name))
         name += '_';
-      binding = declare(constant.getLoc(), name, plan::Role::constant, constant.getType(),
-                        constant.getValue());
+      plan::BindingOp declared =
+          declare(constant.getLoc(), name, plan::Role::constant, constant.getType());
+      declared.setInitializerAttr(constant.getValue());
+      binding = FlatSymbolRefAttr::get(declared);
     }
     rewriter.replaceOpWithNewOp<plan::ReadOp>(constant, constant.getType(), binding);
   }
 
   void bindBody(func::FuncOp entry) {
     Operation *endOfCall = entry.front().getTerminator();
-    if (auto turns = entry.getOps<graph::BackwardOp>();
-        !turns.empty() && graph::entryKind(entry) == graph::EntryKind::Split)
-      endOfCall = *turns.begin();
+    if (auto boundaries = entry.getOps<graph::BackwardOp>();
+        !boundaries.empty() && graph::entryKind(entry) == graph::EntryKind::Split)
+      endOfCall = *boundaries.begin();
     for (Operation &op : llvm::make_early_inc_range(entry.front())) {
       rewriter.setInsertionPoint(&op);
       if (auto read = dyn_cast<graph::ReadOp>(op)) {
@@ -173,7 +188,7 @@ private:
         if (!constant.getValue().isSplat() && elementsOf(constant) > 0)
           bindConstant(constant);
       } else if (isa<graph::BackwardOp>(op) && op.getNumResults() == 0) {
-        rewriter.replaceOpWithNewOp<plan::TurnOp>(&op);
+        rewriter.replaceOpWithNewOp<plan::BoundaryOp>(&op);
       }
     }
   }
@@ -183,31 +198,31 @@ private:
     std::string full = (entry.getName() + "." + name + ".grad").str();
     FlatSymbolRefAttr &binding = gradients[full];
     if (!binding)
-      binding = declareFor(entry, entry.getLoc(), name + ".grad", role, type);
+      binding = declareFor(entry, entry.getLoc(), name + ".grad", role, type, name);
     return binding;
   }
 
   /// The first backward is for all results; the names of the others list theirs.
-  DictionaryAttr bindCotangents(func::FuncOp entry, graph::BackwardOp turn, bool isFirst) {
-    plan::TurnOp::create(rewriter, turn.getLoc());
+  DictionaryAttr bindCotangents(func::FuncOp entry, graph::BackwardOp boundary, bool isFirst) {
+    plan::BoundaryOp::create(rewriter, boundary.getLoc());
     SmallVector<Attribute> bindings;
     SmallVector<std::string> results;
-    for (auto [number, cotangent] : llvm::zip_equal(turn.getOf(), turn.getCotangents())) {
+    for (auto [number, cotangent] : llvm::zip_equal(boundary.getOf(), boundary.getCotangents())) {
       results.push_back(graph::outputName(entry, number));
       auto binding = gradientOf(entry, results.back(), plan::Role::input, cotangent.getType());
       cotangent.replaceAllUsesWith(
-          plan::ReadOp::create(rewriter, turn.getLoc(), cotangent.getType(), binding));
+          plan::ReadOp::create(rewriter, boundary.getLoc(), cotangent.getType(), binding));
       bindings.push_back(binding);
     }
     StringAttr name = rewriter.getStringAttr(entry.getName() + ".backward" +
                                              (isFirst ? "" : "." + llvm::join(results, "+")));
     reserve(entry.getLoc(), name.getValue(), "an entry");
-    rewriter.eraseOp(turn);
+    rewriter.eraseOp(boundary);
     return rewriter.getDictionaryAttr(
         {{split::nameKey, name}, {split::cotangentsKey, rewriter.getArrayAttr(bindings)}});
   }
 
-  void bindBackwards(func::FuncOp entry) {
+  void bindBackwards(func::FuncOp entry, plan::EntryOp bound) {
     SmallVector<Attribute> backwards;
     auto claim = [&](plan::WriteOp update) {
       if (update && !backwards.empty())
@@ -216,8 +231,8 @@ private:
     };
     for (Operation &op : llvm::make_early_inc_range(entry.front())) {
       rewriter.setInsertionPoint(&op);
-      if (auto turn = dyn_cast<graph::BackwardOp>(op)) {
-        backwards.push_back(bindCotangents(entry, turn, backwards.empty()));
+      if (auto boundary = dyn_cast<graph::BackwardOp>(op)) {
+        backwards.push_back(bindCotangents(entry, boundary, backwards.empty()));
       } else if (auto gradient = dyn_cast<graph::GradientOp>(op)) {
         std::string name = graph::inputName(entry, cast<IntegerAttr>(gradient.getOf()).getInt());
         Value value = gradient.getValue();
@@ -229,22 +244,21 @@ private:
       }
     }
     reserve(entry.getLoc(), entry.getName() + split::forwardSuffix, "an entry");
-    entry->setAttr(split::backwardsAttribute, rewriter.getArrayAttr(backwards));
-    entry->setAttr(split::savedAttribute,
-                   declareFor(entry, entry.getLoc(), "saved", plan::Role::saved,
-                              RankedTensorType::get(0, rewriter.getI8Type())));
+    bound.setBackwardsAttr(rewriter.getArrayAttr(backwards));
+    bound.setSavedAttr(declareFor(entry, entry.getLoc(), "saved", plan::Role::saved,
+                                  RankedTensorType::get(0, rewriter.getI8Type())));
   }
 
-  static StringRef kindOf(func::FuncOp entry) {
+  static plan::EntryKind kindOf(func::FuncOp entry) {
     graph::EntryKind kind = graph::entryKind(entry);
     if (kind == graph::EntryKind::Split)
-      return split::kind;
+      return plan::EntryKind::split;
     if (kind == graph::EntryKind::Update)
-      return "update";
-    return kind == graph::EntryKind::Train ? "train" : "evaluate";
+      return plan::EntryKind::update;
+    return kind == graph::EntryKind::Train ? plan::EntryKind::train : plan::EntryKind::evaluate;
   }
 
-  void bindSignature(func::FuncOp entry) {
+  void bindSignature(func::FuncOp entry, plan::EntryOp bound) {
     Block &body = entry.front();
     SmallVector<Attribute> inputs;
     rewriter.setInsertionPointToStart(&body);
@@ -260,24 +274,23 @@ private:
     SmallVector<Attribute> outputs;
     Operation *results = body.getTerminator();
     for (auto [number, value] : llvm::enumerate(results->getOperands())) {
+      auto owner = entry.getResultAttrOfType<StringAttr>(number, gradientOfAttribute);
       auto binding = declareFor(entry, value.getLoc(), graph::outputName(entry, number),
-                                plan::Role::output, value.getType());
+                                plan::Role::output, value.getType(), owner ? owner.getValue() : "");
       // As soon as it exists, so that what it is made from can die.
       rewriter.setInsertionPointAfterValue(value);
       write(value.getLoc(), binding, value);
       outputs.push_back(binding);
     }
 
-    entry->setAttr(plan::kindAttribute, rewriter.getStringAttr(kindOf(entry)));
-    entry->removeAttr(graph::entryAttribute);
-    entry->removeAttr(graph::variantAttribute);
-    entry->setAttr(plan::inputsAttribute, rewriter.getArrayAttr(inputs));
-    entry->setAttr(plan::outputsAttribute, rewriter.getArrayAttr(outputs));
-    results->setOperands({});
-    body.eraseArguments(0, body.getNumArguments());
-    entry.removeArgAttrsAttr();
-    entry.removeResAttrsAttr();
-    entry.setFunctionType(rewriter.getFunctionType({}, {}));
+    bound.setInputsAttr(rewriter.getArrayAttr(inputs));
+    bound.setOutputsAttr(rewriter.getArrayAttr(outputs));
+    bound.setAccumulationAttr(
+        entry->getAttrOfType<plan::AccumulationAttr>(plan::accumulationAttribute));
+    rewriter.setInsertionPoint(results);
+    plan::ReturnOp::create(rewriter, results->getLoc());
+    results->erase();
+    bound.front().getOperations().splice(bound.front().end(), body.getOperations());
   }
 
   ModuleOp model;
@@ -295,11 +308,11 @@ private:
 };
 
 struct BindEntries : impl::BindEntriesBase<BindEntries> {
-  void runOnOperation() override {
+  void transform() override {
     if (failed(Binder(getOperation()).run()))
       signalPassFailure();
   }
 };
 
 } // namespace
-} // namespace berth
+} // namespace berth::kernels

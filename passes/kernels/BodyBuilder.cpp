@@ -9,7 +9,7 @@
 
 using namespace mlir;
 
-namespace berth {
+namespace berth::kernels {
 
 using graph::Index;
 
@@ -129,7 +129,7 @@ void BodyBuilder::define(Value tensor, const Index &address, Value scalar) {
 
 Shape BodyBuilder::heaviestStrides(unsigned loops) const {
   Shape heaviest(loops);
-  std::pair<int64_t, int64_t> most = {0, 0};
+  std::pair<int64_t, int64_t> maximum = {0, 0};
   for (const auto &[op, address] : addresses) {
     auto load = dyn_cast<plan::LoadOp>(op);
     if (!load)
@@ -143,8 +143,8 @@ Shape BodyBuilder::heaviestStrides(unsigned loops) const {
           strides[loop] = stride;
       weight.first *= strides[loop] != 0 ? space.size(loop) : 1;
     }
-    if (weight > most)
-      std::tie(most, heaviest) = std::pair(weight, strides);
+    if (weight > maximum)
+      std::tie(maximum, heaviest) = std::pair(weight, strides);
   }
   // An axis that the load does not walk could belong anywhere, so the others decide nothing.
   for (unsigned loop = 1; loop < loops; ++loop)
@@ -209,4 +209,4 @@ FusedKernel BodyBuilder::finish(ArrayRef<Value> outputs) && {
   return {std::move(kernel), inputs.takeVector(), SmallVector<Value>(outputs)};
 }
 
-} // namespace berth
+} // namespace berth::kernels

@@ -10,7 +10,7 @@
 
 #include <map>
 
-namespace berth {
+namespace berth::kernels {
 
 /// A kernel that belongs to no module yet, and the graph values that its launch reads and writes.
 struct FusedKernel {
@@ -73,4 +73,4 @@ private:
   int64_t divisionCount = 0;
 };
 
-} // namespace berth
+} // namespace berth::kernels

@@ -22,7 +22,9 @@ using namespace mlir;
 namespace berth {
 #define GEN_PASS_DEF_FORMKERNELS
 #include "passes/Passes.h.inc"
+} // namespace berth
 
+namespace berth::kernels {
 namespace {
 
 /// Whether tensors may live a little longer so that a GPU starts fewer kernels.
@@ -35,7 +37,7 @@ constexpr int64_t smallOnGpu = 1 << 18;
 
 /// An adapter casts the input that the product before it has just read. Moved up past that product,
 /// the cast shares the kernel that makes the input.
-void hoistCasts(func::FuncOp entry) {
+void hoistCasts(plan::EntryOp entry) {
   entry.walk([](graph::CastOp cast) {
     Operation *source = cast.getInput().getDefiningOp<graph::Pointwise>();
     int64_t passed = 0;
@@ -49,7 +51,7 @@ void hoistCasts(func::FuncOp entry) {
 
 class EntryLowering {
 public:
-  EntryLowering(func::FuncOp entry, KernelTable &kernels, Target target)
+  EntryLowering(plan::EntryOp entry, KernelTable &kernels, Target target)
       : entry(entry), kernels(kernels), target(target), storage(entry),
         fusion(storage, savesLaunches(target) ? smallOnGpu : 1), b(entry.getContext()),
         runsOnAfterFault(target.kind == TargetKind::Cuda &&
@@ -84,7 +86,7 @@ private:
     }
   }
 
-  /// A turn, a loop or a terminator: each stays, and takes the plan's tensors.
+  /// A boundary, a loop or a terminator: each stays, and takes the plan's tensors.
   void lowerControl(Operation *op) {
     launchFused();
     for (OpOperand &operand : op->getOpOperands())
@@ -236,12 +238,12 @@ private:
         detached, routine.getLoc(), call.callee, b.getFunctionType(inputTypes, resultTypes),
         call.callee, call.settingsType, b.getArrayAttr(settings), b.getArrayAttr(views), overwrites,
         static_cast<int64_t>(call.flops), provision.workspaceBytes, provision.nodes,
-        APFloat(provision.slowdown));
+        APFloat(provision.slowdown), call.family);
     launch(routine.getLoc(), kernel.getOperation(), inputs, routine->getResults())
         ->setDiscardableAttrs(routine->getDiscardableAttrDictionary());
   }
 
-  func::FuncOp entry;
+  plan::EntryOp entry;
   KernelTable &kernels;
   Target target;
   Storage storage;
@@ -257,10 +259,10 @@ private:
 struct FormKernels : impl::FormKernelsBase<FormKernels> {
   using FormKernelsBase::FormKernelsBase;
 
-  void runOnOperation() override {
+  void transform() override {
     KernelTable kernels(getOperation());
     Target machine = {.kind = target, .threads = threads, .capability = capability, .room = room};
-    for (auto entry : getOperation().getOps<func::FuncOp>()) {
+    for (auto entry : getOperation().getOps<plan::EntryOp>()) {
       eraseDeadOps(entry);
       if (savesLaunches(machine))
         hoistCasts(entry);
@@ -270,4 +272,4 @@ struct FormKernels : impl::FormKernelsBase<FormKernels> {
 };
 
 } // namespace
-} // namespace berth
+} // namespace berth::kernels

@@ -1,6 +1,6 @@
 // A value joins a kernel if that saves reading something twice, and if one loop nest can compute
 // both. Whether it can is found by building the kernel: a member may use another only at the very
-// element that the other computes in the same turn of the loops.
+// element that the other computes in the same iteration of the loops.
 
 #include "passes/kernels/Fusion.h"
 
@@ -10,16 +10,16 @@
 
 using namespace mlir;
 
-namespace berth {
+namespace berth::kernels {
 
 using graph::Index;
 
 namespace {
 
-constexpr size_t mostMembers = 24;
+constexpr size_t maxMembers = 24;
 constexpr size_t placesKept = 6;
 /// How far back a value looks for a kernel to join.
-constexpr size_t mostCandidates = 32;
+constexpr size_t maxCandidates = 32;
 
 bool isReduction(Operation *op) { return isa<graph::Reduction>(op); }
 
@@ -106,7 +106,7 @@ bool Fusion::mayShareLaunch(const Group &group, const Member &member) const {
   auto isAlike = [&](const Member &m) {
     return !isReduction(m.op) && elementsOf(m.value()) == size;
   };
-  return size <= sharesLaunchUpTo && group.size() + placesKept <= mostMembers && isAlike(member) &&
+  return size <= sharesLaunchUpTo && group.size() + placesKept <= maxMembers && isAlike(member) &&
          llvm::all_of(group, isAlike);
 }
 
@@ -170,7 +170,7 @@ std::unique_ptr<BodyBuilder> Fusion::build(const Group &group) const {
 }
 
 bool Fusion::tryJoining(Group &group, const Member &member) const {
-  if (group.size() >= mostMembers)
+  if (group.size() >= maxMembers)
     return false;
   group.push_back(member);
   if (fitsOneLoopNest(group)) {
@@ -190,7 +190,7 @@ void Fusion::add(Operation *op) {
   auto feeds = [&](const Member &other) { return llvm::is_contained(member.reads, other.value()); };
   // It can run no earlier than the last kernel that it reads from.
   size_t earliest = groups.size();
-  while (earliest > 0 && groups.size() - earliest < mostCandidates)
+  while (earliest > 0 && groups.size() - earliest < maxCandidates)
     if (llvm::any_of(groups[--earliest], feeds))
       break;
   for (Group &group : llvm::drop_begin(groups, earliest))
@@ -229,4 +229,4 @@ std::vector<FusedKernel> Fusion::takeKernels() {
   return kernels;
 }
 
-} // namespace berth
+} // namespace berth::kernels

@@ -4,7 +4,7 @@
 
 #include "passes/kernels/BodyBuilder.h"
 
-namespace berth {
+namespace berth::kernels {
 
 class Fusion {
 public:
@@ -49,4 +49,4 @@ private:
   std::vector<Group> groups;
 };
 
-} // namespace berth
+} // namespace berth::kernels

@@ -1,6 +1,6 @@
 // The workspace of each CUDA routine, and how it runs with that much.
 //
-// The sizes for cuDNN are what its heuristics asked for on each GPU of passes/Gpus.h, which
+// The sizes for cuDNN are what its heuristics asked for on each GPU of passes/Target.h, which
 // test_cudnn.py checks. Each leaves room for Berth's own kernels too, since a library can refuse on
 // the machine what it took on paper.
 
@@ -12,7 +12,7 @@
 using namespace mlir;
 using llvm::divideCeilSigned;
 
-namespace berth {
+namespace berth::kernels {
 namespace {
 
 constexpr int64_t kibibyte = 1 << 10;
@@ -37,9 +37,9 @@ int64_t rowsWithin(int64_t room, int64_t rowBytes, int64_t count) {
 /// cuBLAS takes up to the 4 MiB that NVIDIA recommends before sm_90, and up to the 32 MiB for later
 /// GPUs where that is small beside its result.
 Provision multiplying(graph::GemmOp op, const Target &target) {
-  int64_t most = std::clamp(bytesOf(op.getResult()) / 4, 4 * mebibyte,
-                            (target.capability < 90 ? 4 : 32) * mebibyte);
-  return {std::clamp(bytesOf(op.getLhs()) + bytesOf(op.getRhs()), leastForCublas, most)};
+  int64_t maximum = std::clamp(bytesOf(op.getResult()) / 4, 4 * mebibyte,
+                               (target.capability < 90 ? 4 : 32) * mebibyte);
+  return {std::clamp(bytesOf(op.getLhs()) + bytesOf(op.getRhs()), leastForCublas, maximum)};
 }
 
 /// A tile of the weight, for as many of the result's columns as fit, in eights, and at most half.
@@ -227,4 +227,4 @@ std::optional<int64_t> tighterRoom(ModuleOp module, const Target &target) {
   return std::nullopt;
 }
 
-} // namespace berth
+} // namespace berth::kernels

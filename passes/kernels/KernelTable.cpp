@@ -1,13 +1,13 @@
 #include "passes/kernels/KernelTable.h"
 
-#include "mlir/Dialect/Func/IR/FuncOps.h"
+#include "mlir/IR/BuiltinOps.h"
 
 using namespace mlir;
 
-namespace berth {
+namespace berth::kernels {
 
 KernelTable::KernelTable(ModuleOp module)
-    : symbols(module), firstEntry(llvm::find_if(*module.getBody(), llvm::IsaPred<func::FuncOp>)),
+    : symbols(module), firstEntry(llvm::find_if(*module.getBody(), llvm::IsaPred<plan::EntryOp>)),
       count(llvm::range_size(module.getOps<plan::KernelOpInterface>())) {}
 
 StringAttr KernelTable::add(OwningOpRef<Operation *> kernel) {
@@ -39,4 +39,4 @@ plan::LaunchOp KernelTable::launch(OpBuilder &b, Location loc, OwningOpRef<Opera
                                 ValueRange(), Value());
 }
 
-} // namespace berth
+} // namespace berth::kernels

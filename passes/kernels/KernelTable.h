@@ -7,7 +7,7 @@
 #include "mlir/IR/BuiltinOps.h"
 #include "llvm/ADT/StringMap.h"
 
-namespace berth {
+namespace berth::kernels {
 
 class KernelTable {
 public:
@@ -34,4 +34,4 @@ private:
   int64_t count;
 };
 
-} // namespace berth
+} // namespace berth::kernels

@@ -6,7 +6,7 @@
 
 using namespace mlir;
 
-namespace berth {
+namespace berth::kernels {
 
 using graph::Index;
 
@@ -130,4 +130,4 @@ AxisOrder orderSeenThrough(Value value) {
   return orderByStrides(paces);
 }
 
-} // namespace berth
+} // namespace berth::kernels

@@ -4,7 +4,7 @@
 
 #include "dialects/graph/GraphOps.h"
 
-namespace berth {
+namespace berth::kernels {
 
 /// Axes, outermost first.
 using AxisOrder = Shape;
@@ -44,4 +44,4 @@ std::optional<StridedView> routineView(const graph::RoutineOperand &operand,
 /// The order in which a row-major walk over `value` meets the axes of what it is a view of.
 AxisOrder orderSeenThrough(mlir::Value value);
 
-} // namespace berth
+} // namespace berth::kernels

@@ -4,7 +4,7 @@
 
 using namespace mlir;
 
-namespace berth {
+namespace berth::kernels {
 
 using graph::Index;
 
@@ -82,4 +82,4 @@ SmallVector<unsigned> LoopSpace::parts(unsigned loop) const {
   return all;
 }
 
-} // namespace berth
+} // namespace berth::kernels

@@ -8,7 +8,7 @@
 #include "dialects/Tensors.h"
 #include "dialects/graph/ElementBuilder.h"
 
-namespace berth {
+namespace berth::kernels {
 
 class LoopSpace {
 public:
@@ -24,7 +24,7 @@ public:
   /// Loop `i` counts up to `sizes[i]`.
   explicit LoopSpace(llvm::ArrayRef<int64_t> sizes);
 
-  /// The same number, in terms of loops that are whole and have more than one turn.
+  /// The same number, in terms of loops that are whole and have more than one iteration.
   Index normalize(Index index) const;
   Range range(const Index &index) const;
 
@@ -32,7 +32,7 @@ public:
   /// as splitting loops can make it. The division is exact if it stays below the divisor.
   Division divide(const Index &index, int64_t divisor);
 
-  /// The loops that a loop has been split into, outermost first, without those of one turn.
+  /// The loops that a loop has been split into, outermost first, without those of one iteration.
   llvm::SmallVector<unsigned> parts(unsigned loop) const;
   int64_t size(unsigned loop) const { return loops[loop].size; }
 
@@ -52,4 +52,4 @@ private:
   llvm::SmallVector<Loop, 8> loops;
 };
 
-} // namespace berth
+} // namespace berth::kernels

@@ -21,7 +21,9 @@ using namespace mlir;
 namespace berth {
 #define GEN_PASS_DEF_PADPRODUCTS
 #include "passes/Passes.h.inc"
+} // namespace berth
 
+namespace berth::kernels {
 namespace {
 
 using graph::Expr;
@@ -88,7 +90,7 @@ private:
 struct PadProducts : impl::PadProductsBase<PadProducts> {
   using PadProductsBase::PadProductsBase;
 
-  void runOnOperation() override {
+  void transform() override {
     Padder padder;
     getOperation().walk([&](GemmOp gemm) {
       if (int64_t bytes = roomToPad(gemm, tf32); bytes > 0 && bytes <= room)
@@ -109,4 +111,4 @@ int64_t roomToPad(GemmOp gemm, bool allInTf32) {
   return isOdd && isLarge ? bytesOf(gemm.getRhs()) : 0;
 }
 
-} // namespace berth
+} // namespace berth::kernels

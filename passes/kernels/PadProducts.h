@@ -4,9 +4,9 @@
 
 #include "dialects/graph/GraphOps.h"
 
-namespace berth {
+namespace berth::kernels {
 
 /// The least room with which the product is padded; 0 if it never is.
 int64_t roomToPad(graph::GemmOp gemm, bool allInTf32);
 
-} // namespace berth
+} // namespace berth::kernels

@@ -9,7 +9,7 @@
 
 #include "mlir/IR/BuiltinOps.h"
 
-namespace berth {
+namespace berth::kernels {
 
 /// On a binding of a variant: the name that it would have in the original entry.
 inline constexpr llvm::StringLiteral placeAttribute = "plan.place";
@@ -37,4 +37,4 @@ private:
   llvm::DenseMap<mlir::StringAttr, plan::BindingOp> hosts;
 };
 
-} // namespace berth
+} // namespace berth::kernels

@@ -20,15 +20,16 @@ using namespace mlir;
 namespace berth {
 #define GEN_PASS_DEF_SPLITENTRIES
 #include "passes/Passes.h.inc"
+} // namespace berth
 
+namespace berth::kernels {
 namespace {
 
 class Splitter {
 public:
-  Splitter(func::FuncOp joint, SymbolTable &symbols, int64_t alignment)
+  Splitter(plan::EntryOp joint, SymbolTable &symbols, int64_t alignment)
       : joint(joint), symbols(symbols), alignment(alignment),
-        block(bindingNamed(joint->getAttrOfType<FlatSymbolRefAttr>(split::savedAttribute))),
-        backwards(joint->getAttrOfType<ArrayAttr>(split::backwardsAttribute)),
+        block(bindingNamed(joint.getSavedAttr())), backwards(joint.getBackwardsAttr()),
         writesOf(backwards.size()) {
     for (auto write : joint.getOps<plan::WriteOp>()) {
       if (auto number = write->getAttrOfType<IntegerAttr>(split::backwardAttribute))
@@ -42,15 +43,14 @@ public:
   void run() {
     OpBuilder after(joint.getContext());
     after.setInsertionPointAfter(joint);
-    SmallVector<func::FuncOp> entries;
+    SmallVector<plan::EntryOp> entries;
     for (auto [backward, writes] :
          llvm::zip_equal(backwards.getAsRange<DictionaryAttr>(), writesOf)) {
       entries.push_back(buildBackward(backward, writes));
       symbols.insert(entries.back(), after.getInsertionPoint());
     }
-    for (auto [turn, entry] : llvm::zip(joint.getOps<plan::TurnOp>(), entries))
-      if (Attribute loops = turn->getAttr(plan::loopsAttribute))
-        entry->setAttr(plan::loopsAttribute, loops);
+    for (auto [boundary, entry] : llvm::zip(joint.getOps<plan::BoundaryOp>(), entries))
+      entry.setLoopsAttr(boundary->getAttrOfType<ArrayAttr>(plan::loopsAttribute));
     block.setType(RankedTensorType::get(blockBytes, after.getI8Type()));
     keepForward();
   }
@@ -60,18 +60,19 @@ private:
     return symbols.lookup<plan::BindingOp>(name.getAttr());
   }
 
-  /// Forward is what precedes the first turn, unless it needs what only a backward is given.
+  /// Forward is what precedes the first boundary, unless it needs what only a backward is given.
   void findForward() {
-    auto inputs = joint->getAttrOfType<ArrayAttr>(plan::inputsAttribute);
+    SmallVector<StringAttr> inputs = joint.getInputNames();
     DenseSet<Operation *> late;
     auto isLate = [&](Value value) { return late.contains(value.getDefiningOp()); };
     for (Operation &op : joint.front()) {
-      if (isa<plan::TurnOp>(op))
+      if (isa<plan::BoundaryOp>(op))
         break;
       if (auto read = dyn_cast<plan::ReadOp>(op)) {
         plan::Role role = bindingNamed(read.getBindingAttr()).getRole();
         if (role == plan::Role::gradient ||
-            (role == plan::Role::input && !llvm::is_contained(inputs, read.getBindingAttr())))
+            (role == plan::Role::input &&
+             !llvm::is_contained(inputs, read.getBindingAttr().getAttr())))
           late.insert(read);
       } else if (isa<plan::LaunchOp>(op)) {
         (llvm::any_of(op.getOperands(), isLate) ? late : forward).insert(&op);
@@ -103,11 +104,11 @@ private:
     return ordered;
   }
 
-  func::FuncOp buildBackward(DictionaryAttr backward, ArrayRef<plan::WriteOp> writes) {
+  plan::EntryOp buildBackward(DictionaryAttr backward, ArrayRef<plan::WriteOp> writes) {
     ImplicitLocOpBuilder b(joint.getLoc(), joint.getContext());
-    auto entry = func::FuncOp::create(b, backward.getAs<StringAttr>(split::nameKey).getValue(),
-                                      joint.getFunctionType());
-    b.setInsertionPointToStart(entry.addEntryBlock());
+    auto entry = plan::EntryOp::create(b, backward.getAs<StringAttr>(split::nameKey).getValue(),
+                                       plan::EntryKind::backward);
+    b.setInsertionPointToStart(&entry.front());
     llvm::SetVector<Attribute> inputs;
     inputs.insert_range(backward.getAs<ArrayAttr>(split::cotangentsKey));
     SmallVector<Attribute> outputs;
@@ -127,10 +128,9 @@ private:
           inputs.insert(read.getBindingAttr());
       }
     }
-    func::ReturnOp::create(b);
-    entry->setAttr(plan::kindAttribute, b.getStringAttr("backward"));
-    entry->setAttr(plan::inputsAttribute, b.getArrayAttr(inputs.getArrayRef()));
-    entry->setAttr(plan::outputsAttribute, b.getArrayAttr(outputs));
+    plan::ReturnOp::create(b);
+    entry.setInputsAttr(b.getArrayAttr(inputs.getArrayRef()));
+    entry.setOutputsAttr(b.getArrayAttr(outputs));
     return entry;
   }
 
@@ -142,16 +142,16 @@ private:
       for (plan::WriteOp write : writes)
         write.erase();
     for (Operation &op : llvm::make_early_inc_range(llvm::reverse(joint.front())))
-      if (!isa<plan::WriteOp, func::ReturnOp>(op) && op.use_empty() && !forward.contains(&op))
+      if (!isa<plan::WriteOp, plan::ReturnOp>(op) && op.use_empty() && !forward.contains(&op))
         op.erase();
 
-    joint->removeAttr(split::savedAttribute);
-    joint->removeAttr(split::backwardsAttribute);
-    joint->setAttr(plan::kindAttribute, b.getStringAttr("forward"));
+    joint.removeSavedAttr();
+    joint.removeBackwardsAttr();
+    joint.setKind(plan::EntryKind::forward);
     joint.setSymName((joint.getSymName() + split::forwardSuffix).str());
   }
 
-  func::FuncOp joint;
+  plan::EntryOp joint;
   SymbolTable &symbols;
   int64_t alignment;
   plan::BindingOp block;
@@ -166,20 +166,13 @@ private:
 struct SplitEntries : impl::SplitEntriesBase<SplitEntries> {
   using SplitEntriesBase::SplitEntriesBase;
 
-  void runOnOperation() override {
+  void transform() override {
     SymbolTable symbols(getOperation());
-    for (func::FuncOp entry : llvm::to_vector(getOperation().getOps<func::FuncOp>())) {
-      if (!entry->hasAttr(split::backwardsAttribute))
-        continue;
-      for (Operation &op : entry.front().without_terminator())
-        if (!isa<plan::ReadOp, plan::LaunchOp, plan::WriteOp, plan::TurnOp>(op)) {
-          op.emitOpError("cannot be split: form kernels and unroll loops first, and no more");
-          return signalPassFailure();
-        }
-      Splitter(entry, symbols, Target{target}.alignment()).run();
-    }
+    for (plan::EntryOp entry : llvm::to_vector(getOperation().getOps<plan::EntryOp>()))
+      if (entry.getKind() == plan::EntryKind::split)
+        Splitter(entry, symbols, Target{target}.alignment()).run();
   }
 };
 
 } // namespace
-} // namespace berth
+} // namespace berth::kernels

@@ -15,7 +15,9 @@ using namespace mlir;
 namespace berth {
 #define GEN_PASS_DEF_SPLITREDUCTIONS
 #include "passes/Passes.h.inc"
+} // namespace berth
 
+namespace berth::kernels {
 namespace {
 
 /// Each part keeps at least this many elements to combine.
@@ -33,7 +35,7 @@ Value reduceLike(graph::Reduction op, graph::Expr input, ArrayRef<int64_t> axes)
       ->getResult(0);
 }
 
-void split(graph::Reduction op, int64_t mostParts) {
+void split(graph::Reduction op, int64_t maxParts) {
   graph::ExprBuilder b(op);
   graph::Expr input = b.of(op->getOperand(0));
   Value result = op->getResult(0);
@@ -42,7 +44,7 @@ void split(graph::Reduction op, int64_t mostParts) {
   if (!llvm::is_contained(op.getAxes(), leading) || elementsOf(input) == 0)
     return;
   int64_t size = input.shape()[leading];
-  int64_t parts = std::min(mostParts, elementsOf(input) / elementsOf(result) / shortestPart);
+  int64_t parts = std::min(maxParts, elementsOf(input) / elementsOf(result) / shortestPart);
   while (parts > 1 && size % parts != 0)
     --parts;
   if (parts < 4)
@@ -63,11 +65,11 @@ void split(graph::Reduction op, int64_t mostParts) {
 struct SplitReductions : impl::SplitReductionsBase<SplitReductions> {
   using SplitReductionsBase::SplitReductionsBase;
 
-  void runOnOperation() override {
-    int64_t mostParts = target == TargetKind::Cuda ? 512 : 32;
-    getOperation().walk([&](graph::Reduction op) { split(op, mostParts); });
+  void transform() override {
+    int64_t maxParts = target == TargetKind::Cuda ? 512 : 32;
+    getOperation().walk([&](graph::Reduction op) { split(op, maxParts); });
   }
 };
 
 } // namespace
-} // namespace berth
+} // namespace berth::kernels

@@ -9,7 +9,7 @@
 
 using namespace mlir;
 
-namespace berth {
+namespace berth::kernels {
 
 void forEachUseThroughViews(Value value, function_ref<void(OpOperand &)> visit) {
   for (OpOperand &use : value.getUses()) {
@@ -21,7 +21,7 @@ void forEachUseThroughViews(Value value, function_ref<void(OpOperand &)> visit) 
 }
 
 bool separatesKernels(Operation *op) {
-  return isa<graph::Routine, plan::TurnOp, plan::LoopOp>(op) ||
+  return isa<graph::Routine, plan::BoundaryOp, plan::LoopOp>(op) ||
          op->hasTrait<OpTrait::IsTerminator>();
 }
 
@@ -30,9 +30,9 @@ namespace {
 /// In vector instructions for each element: an exponential is costly, a division is not.
 constexpr int64_t costlyWork = 12;
 /// Bounds on one value's formula, which keep kernels small enough to compile and to vectorize.
-constexpr int64_t mostWork = 256;
-constexpr size_t mostReads = 12;
-constexpr int64_t mostInstances = 4;
+constexpr int64_t maxWork = 256;
+constexpr size_t maxReads = 12;
+constexpr int64_t maxInstances = 4;
 
 /// All that goes into an element of a value, back to the values that are stored.
 struct Formula {
@@ -59,7 +59,7 @@ struct Demand {
 
 class OptionalStores {
 public:
-  OptionalStores(func::FuncOp entry, Storage &storage) : entry(entry), storage(storage) {
+  OptionalStores(plan::EntryOp entry, Storage &storage) : entry(entry), storage(storage) {
     int64_t stretch = 0;
     entry.walk<WalkOrder::PreOrder>([&](Operation *op) {
       stretches[op] = stretch;
@@ -113,7 +113,7 @@ private:
     if (fresh)
       forEachUseThroughViews(value, [&](OpOperand &use) {
         Operation *user = use.getOwner();
-        // What a loop reads from outside is in demand until it ends, and in each of its turns.
+        // What a loop reads from outside is in demand until it ends, and in each of its iterations.
         Operation *outermost = value.getParentBlock()->findAncestorOpInBlock(*user);
         bool inLoop = outermost != user;
         Operation *end = inLoop ? &cast<plan::LoopOp>(outermost).getBody()->back() : user;
@@ -129,8 +129,8 @@ private:
   bool isWorthStoring(Value value, const Formula &formula) {
     int64_t work = formula.work();
     Demand demand = demandFor(value);
-    if (work > mostWork || std::ssize(formula.ops) > mostWork || formula.reads.size() > mostReads ||
-        formula.instances > mostInstances || (work >= costlyWork && demand.repeated))
+    if (work > maxWork || std::ssize(formula.ops) > maxWork || formula.reads.size() > maxReads ||
+        formula.instances > maxInstances || (work >= costlyWork && demand.repeated))
       return true;
     if (demand.lastStretch == stretches.at(value.getDefiningOp()))
       return false;
@@ -144,7 +144,7 @@ private:
     return computedAgain ? held >= bytesOf(value) : held > bytesOf(value);
   }
 
-  func::FuncOp entry;
+  plan::EntryOp entry;
   Storage &storage;
   DenseMap<Operation *, int64_t> stretches;
   DenseMap<Value, Formula> formulas;
@@ -152,7 +152,7 @@ private:
 };
 
 /// What a loop carries lies row-major. Each copy stands by its source, so that the two can fuse.
-void copyCarriedValues(func::FuncOp entry) {
+void copyCarriedValues(plan::EntryOp entry) {
   entry.walk([](Operation *op) {
     if (!isa<plan::LoopOp, plan::YieldOp>(op))
       return;
@@ -166,12 +166,12 @@ void copyCarriedValues(func::FuncOp entry) {
 }
 
 /// Kernels are built by a recursion through views, whose depth this bounds.
-void breakChainsOfViews(func::FuncOp entry) {
-  constexpr int64_t mostViews = 64;
+void breakChainsOfViews(plan::EntryOp entry) {
+  constexpr int64_t maxViews = 64;
   DenseMap<Value, int64_t> depths;
   entry.walk([&](graph::ViewLike view) {
     OpOperand &source = view->getOpOperand(0);
-    if (depths.lookup(source.get()) == mostViews) {
+    if (depths.lookup(source.get()) == maxViews) {
       OpBuilder b(view);
       source.set(graph::CopyOp::create(b, view.getLoc(), source.get()));
     }
@@ -182,7 +182,7 @@ void breakChainsOfViews(func::FuncOp entry) {
 
 } // namespace
 
-void Storage::dissolveSaves(func::FuncOp entry) {
+void Storage::dissolveSaves(plan::EntryOp entry) {
   entry.walk([&](graph::SaveOp save) {
     Value kept = save.getInput();
     Value whole = viewed(kept);
@@ -197,7 +197,7 @@ void Storage::dissolveSaves(func::FuncOp entry) {
   });
 }
 
-Storage::Storage(func::FuncOp entry) {
+Storage::Storage(plan::EntryOp entry) {
   dissolveSaves(entry);
   copyCarriedValues(entry);
   breakChainsOfViews(entry);
@@ -216,4 +216,4 @@ Storage::Storage(func::FuncOp entry) {
   OptionalStores(entry, *this).choose();
 }
 
-} // namespace berth
+} // namespace berth::kernels

@@ -4,16 +4,15 @@
 
 #pragma once
 
+#include "dialects/plan/PlanOps.h"
 #include "passes/kernels/Layout.h"
 
-#include "mlir/Dialect/Func/IR/FuncOps.h"
-
-namespace berth {
+namespace berth::kernels {
 
 class Storage {
 public:
   /// Decides what is stored. Saves are dissolved: what they kept is stored.
-  explicit Storage(mlir::func::FuncOp entry);
+  explicit Storage(plan::EntryOp entry);
 
   bool contains(mlir::Value value) const { return orders.contains(value); }
   /// Row-major until it is set.
@@ -22,7 +21,7 @@ public:
   void add(mlir::Value value) { orders.try_emplace(value, rowMajor(rankOf(value))); }
 
 private:
-  void dissolveSaves(mlir::func::FuncOp entry);
+  void dissolveSaves(plan::EntryOp entry);
 
   llvm::DenseMap<mlir::Value, AxisOrder> orders;
 };
@@ -33,4 +32,4 @@ void forEachUseThroughViews(mlir::Value value, llvm::function_ref<void(mlir::OpO
 /// Whether an op ends a stretch of work that may fuse.
 bool separatesKernels(mlir::Operation *op);
 
-} // namespace berth
+} // namespace berth::kernels

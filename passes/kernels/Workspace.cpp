@@ -4,7 +4,7 @@
 
 using namespace mlir;
 
-namespace berth {
+namespace berth::kernels {
 namespace {
 
 constexpr int64_t kibibyte = 1 << 10;
@@ -14,11 +14,11 @@ int64_t matrixBytes(Value operand) {
 }
 
 /// Room for a block of the weight and, for its gradient, a block of patches that is as deep.
-int64_t cpuConvolutionBytes(Value weight, int64_t most) {
+int64_t cpuConvolutionBytes(Value weight, int64_t maximum) {
   ArrayRef<int64_t> shape = shapeOf(weight);
   int64_t channels = std::max(shape[0], shape[1]);
   int64_t depth = std::min<int64_t>(channels * shape[2] * shape[3], 576);
-  return std::min(64 * kibibyte + depth * (channels + 64) * 4, most);
+  return std::min(64 * kibibyte + depth * (channels + 64) * 4, maximum);
 }
 
 /// A large block pays by sparing passes over `lhs`, which cost little while that is short.
@@ -61,4 +61,4 @@ Provision provisionFor(graph::Routine routine, const Target &target) {
   return provision;
 }
 
-} // namespace berth
+} // namespace berth::kernels

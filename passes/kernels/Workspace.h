@@ -5,7 +5,7 @@
 #include "dialects/graph/GraphOps.h"
 #include "passes/Options.h"
 
-namespace berth {
+namespace berth::kernels {
 
 /// What a routine is given, and how it then runs; plan.routine says what the numbers mean.
 struct Provision {
@@ -23,4 +23,4 @@ Provision provisionOnGpu(graph::Routine routine, const Target &target);
 /// The next smaller room that the search tries and that would change the module's kernels.
 std::optional<int64_t> tighterRoom(mlir::ModuleOp module, const Target &target);
 
-} // namespace berth
+} // namespace berth::kernels

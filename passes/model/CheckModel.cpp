@@ -4,6 +4,7 @@
 //   entry that trains; writes only to buffers, once an entry; no attribute that would be ignored.
 //   Every fault is reported, not just the first.
 
+#include "dialects/ElementTypes.h"
 #include "dialects/graph/Entry.h"
 #include "dialects/graph/Inference.h"
 #include "passes/Passes.h"
@@ -15,14 +16,21 @@ using namespace mlir;
 namespace berth {
 #define GEN_PASS_DEF_CHECKMODEL
 #include "passes/Passes.h.inc"
+} // namespace berth
 
+namespace berth::model {
 namespace {
 
 /// Routines take views of this many axes, and some passes add one.
 constexpr int64_t maxRank = 8;
 
+bool isTheCompilers(Operation *op, StringRef attribute) {
+  return isa<graph::BufferOp>(op) &&
+         llvm::is_contained({"role", "owner", "slot", "group"}, attribute);
+}
+
 struct CheckModel : impl::CheckModelBase<CheckModel> {
-  void runOnOperation() override {
+  void transform() override {
     ModuleOp model = getOperation();
     SymbolTable symbols(model);
     if (model.getOps<func::FuncOp>().empty())
@@ -47,8 +55,9 @@ struct CheckModel : impl::CheckModelBase<CheckModel> {
 
   void reportUnknown(Operation *op, StringRef name) {
     InFlightDiagnostic error = reject(op) << op->getName() << " has no attribute '" << name << "'";
-    auto known = llvm::filter_to_vector(op->getName().getAttributeNames(), [](StringAttr each) {
-      return !llvm::is_contained({"operandSegmentSizes", "role", "sym_name"}, each.getValue());
+    auto known = llvm::filter_to_vector(op->getName().getAttributeNames(), [&](StringAttr each) {
+      return !llvm::is_contained({"operandSegmentSizes", "sym_name"}, each.getValue()) &&
+             !isTheCompilers(op, each);
     });
     if (isa_and_present<graph::GraphDialect>(op->getDialect()) && !known.empty())
       error << ", only " << llvm::join(SmallVector<StringRef>(known.begin(), known.end()), ", ");
@@ -65,17 +74,21 @@ struct CheckModel : impl::CheckModelBase<CheckModel> {
     if (failed(graph::verifyTensorType(op->getLoc(), type)))
       return signalPassFailure();
     Type element = getElementTypeOrSelf(type);
-    if (!isa<BFloat16Type, Float32Type, Float64Type>(element) &&
-        llvm::none_of(ArrayRef{1, 8, 32, 64}, [&](int w) { return element.isSignlessInteger(w); }))
-      reject(op) << "elements must be bf16, f32, f64, i64, i32, i8 or i1, not " << element;
+    if (!findElementType(element))
+      reject(op) << "elements must be one of "
+                 << llvm::join(llvm::map_range(runtime::elementTypes,
+                                               std::mem_fn(&runtime::ElementType::inIr)),
+                               ", ")
+                 << ", not " << element;
     if (cast<ShapedType>(type).getRank() > maxRank)
       reject(op) << type << " has more than " << maxRank << " axes";
   }
 
   void checkState(Operation *state, SymbolTable &symbols) {
     checkType(state, state->getAttrOfType<TypeAttr>("type").getValue());
-    if (state->hasAttr("role"))
-      reject(state) << "only the compiler may give a buffer a role";
+    for (NamedAttribute attribute : state->getAttrs())
+      if (isTheCompilers(state, attribute.getName()))
+        reject(state) << "only the compiler may give a buffer a " << attribute.getName().getValue();
     if (auto aliases = state->getAttrOfType<ArrayAttr>("aliases"))
       for (StringRef alias : aliases.getAsValueRange<StringAttr>())
         if (symbols.lookup(alias) || !stateNames.insert(alias).second)
@@ -138,4 +151,4 @@ struct CheckModel : impl::CheckModelBase<CheckModel> {
 };
 
 } // namespace
-} // namespace berth
+} // namespace berth::model

@@ -10,14 +10,16 @@ using namespace mlir;
 namespace berth {
 #define GEN_PASS_DEF_CHECKTOTALS
 #include "passes/Passes.h.inc"
+} // namespace berth
 
+namespace berth::model {
 namespace {
 
-constexpr double mostBytes = 0x1p56;
-constexpr double mostFlops = 0x1p59;
+constexpr double maxBytes = 0x1p56;
+constexpr double maxFlops = 0x1p59;
 
 struct CheckTotals : impl::CheckTotalsBase<CheckTotals> {
-  void runOnOperation() override {
+  void transform() override {
     double bytes = 0;
     double flops = 0;
     WalkResult walked = getOperation().walk<WalkOrder::PreOrder>([&](Operation *op) -> WalkResult {
@@ -32,11 +34,11 @@ struct CheckTotals : impl::CheckTotalsBase<CheckTotals> {
         bytes += static_cast<double>(bytesOf(result));
       if (auto routine = dyn_cast<graph::Routine>(op))
         flops += routine.getRoutineCall().flops;
-      if (bytes <= mostBytes && flops <= mostFlops)
+      if (bytes <= maxBytes && flops <= maxFlops)
         return success();
       return emitError(op->getLoc())
-             << (bytes > mostBytes ? "with this op, the tensors pass the limit of 2^56 bytes in all"
-                                   : "with this op, a step passes the limit of 2^59 FLOPs");
+             << (bytes > maxBytes ? "with this op, the tensors pass the limit of 2^56 bytes in all"
+                                  : "with this op, a step passes the limit of 2^59 FLOPs");
     });
     if (walked.wasInterrupted())
       signalPassFailure();
@@ -45,4 +47,4 @@ struct CheckTotals : impl::CheckTotalsBase<CheckTotals> {
 };
 
 } // namespace
-} // namespace berth
+} // namespace berth::model

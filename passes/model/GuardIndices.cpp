@@ -12,11 +12,13 @@ using namespace mlir;
 namespace berth {
 #define GEN_PASS_DEF_GUARDINDICES
 #include "passes/Passes.h.inc"
+} // namespace berth
 
+namespace berth::model {
 namespace {
 
 struct GuardIndices : impl::GuardIndicesBase<GuardIndices> {
-  void runOnOperation() override {
+  void transform() override {
     std::set<std::tuple<const void *, int64_t, std::optional<int64_t>>> checked;
     getOperation().walk([&](graph::Indexing lookup) {
       auto [indices, bound, allowed] = lookup.getIndexRange();
@@ -30,4 +32,4 @@ struct GuardIndices : impl::GuardIndicesBase<GuardIndices> {
 };
 
 } // namespace
-} // namespace berth
+} // namespace berth::model

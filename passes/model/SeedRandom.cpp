@@ -13,19 +13,20 @@ using namespace mlir;
 namespace berth {
 #define GEN_PASS_DEF_SEEDRANDOM
 #include "passes/Passes.h.inc"
+} // namespace berth
 
+namespace berth::model {
 namespace {
 
 struct SeedRandom : impl::SeedRandomBase<SeedRandom> {
-  void runOnOperation() override {
+  void transform() override {
     AddedState added(getOperation());
     for (auto entry : getOperation().getOps<func::FuncOp>()) {
       auto draws = llvm::to_vector(entry.getOps<graph::RandomOp>());
       if (draws.empty())
         continue;
       graph::ExprBuilder b(draws.front());
-      graph::Expr state =
-          added.read(b, "random.state", RankedTensorType::get(2, b.getI64Type()), 0, "");
+      graph::Expr state = added.read(b, randomState, RankedTensorType::get(2, b.getI64Type()));
       // Adding (0, 1) leaves the seed alone.
       AddedState::write(state, state + state.positions(0));
 
@@ -44,4 +45,4 @@ struct SeedRandom : impl::SeedRandomBase<SeedRandom> {
 };
 
 } // namespace
-} // namespace berth
+} // namespace berth::model

@@ -20,14 +20,16 @@ using namespace mlir;
 namespace berth {
 #define GEN_PASS_DEF_ACCUMULATEGRADIENTS
 #include "passes/Passes.h.inc"
+} // namespace berth
 
+namespace berth::optimizer {
 namespace {
 
 using graph::Expr;
 
 constexpr StringLiteral entryName = "update";
-constexpr StringLiteral totalsName = "optimizer.totals";
-/// The elements of `optimizer.totals`, which runtime/CallGroup.h also knows.
+constexpr Purpose callTotals = {plan::Role::accumulator, "totals"};
+/// The elements of `optimizer.totals`, which runtime/model/CallGroup.h also knows.
 enum Total : uint8_t { Weight, WeightedLoss, Calls, TotalCount };
 
 /// More buckets overlap more of their transfer with backward, but each pays the network's latency.
@@ -42,7 +44,7 @@ OpOperand &firstTerm(OpOperand &gradient) {
   while (value.hasOneUse() && value.getDefiningOp<graph::ReshapeOp>())
     value = value.getDefiningOp()->getOperand(0);
   auto routine = value.getDefiningOp<graph::Routine>();
-  if (!routine || !value.hasOneUse() || typeOf(value) != updates::summedType(typeOf(value)))
+  if (!routine || !value.hasOneUse() || typeOf(value) != summedType(typeOf(value)))
     return gradient;
   for (const graph::RoutineOperand &operand : routine.getRoutineCall().operands)
     if (operand.overwritable && operand.use && operand.use->get().getType() == value.getType() &&
@@ -65,11 +67,11 @@ public:
       return emitError(owner->getLoc())
              << "the name '" << entryName << "' is needed for the entry that updates";
 
-    func::FuncOp update = buildUpdate(reachedParameters(entries), entries.front().getLoc());
-    Builder b(update);
-    update->setAttr(plan::accumulateAttribute, b.getI64IntegerAttr(calls));
-    if (dataParallel)
-      update->setAttr(plan::dataParallelAttribute, b.getUnitAttr());
+    SmallVector<graph::ParameterOp> parameters = reachedParameters(entries);
+    Builder b(model);
+    buildUpdate(parameters, entries.front().getLoc())
+        ->setAttr(plan::accumulationAttribute,
+                  b.getAttr<plan::AccumulationAttr>(calls, dataParallel, bucketsOf(parameters, b)));
     for (func::FuncOp entry : entries) {
       accumulate(entry);
       if (dataParallel)
@@ -93,37 +95,38 @@ private:
     return parameters;
   }
 
-  static std::string sumName(StringRef parameter) { return (parameter + ".grad_sum").str(); }
+  static Purpose sumOf(StringRef parameter) {
+    return {plan::Role::accumulator, "grad_sum", parameter};
+  }
 
   Expr readSum(graph::ExprBuilder &b, StringRef parameter, RankedTensorType type) {
-    return added.read(b, sumName(parameter), updates::summedType(type), 0, "accumulator");
+    return added.read(b, sumOf(parameter), summedType(type));
   }
 
   Expr readTotals(graph::ExprBuilder &b) {
-    return added.read(b, totalsName, RankedTensorType::get({TotalCount}, b.getF64Type()), 0,
-                      "accumulator");
+    return added.read(b, callTotals, RankedTensorType::get({TotalCount}, b.getF64Type()));
   }
 
   static ArrayAttr bucketsOf(ArrayRef<graph::ParameterOp> parameters, Builder &b) {
     int64_t totalBytes = 0;
     for (graph::ParameterOp parameter : parameters)
-      totalBytes += bytesOf(updates::summedType(parameter.getType()));
+      totalBytes += bytesOf(summedType(parameter.getType()));
     int64_t enough = std::clamp(totalBytes / wantedBuckets, smallestBucket, largestBucket);
 
     SmallVector<SmallVector<Attribute>> buckets;
     int64_t bytes = 0;
     Type element;
     for (graph::ParameterOp parameter : parameters) {
-      RankedTensorType type = updates::summedType(parameter.getType());
+      RankedTensorType type = summedType(parameter.getType());
       if (std::exchange(element, type.getElementType()) != type.getElementType() ||
           bytes >= enough) {
         buckets.emplace_back();
         bytes = 0;
       }
-      buckets.back().push_back(b.getStringAttr(sumName(parameter.getSymName())));
+      buckets.back().push_back(b.getStringAttr(sumOf(parameter.getSymName()).name()));
       bytes += bytesOf(type);
     }
-    buckets.push_back({b.getStringAttr(totalsName)});
+    buckets.push_back({b.getStringAttr(callTotals.name())});
     return b.getArrayAttr(llvm::map_to_vector(
         buckets, [&](ArrayRef<Attribute> names) -> Attribute { return b.getArrayAttr(names); }));
   }
@@ -133,7 +136,6 @@ private:
     auto entry = func::FuncOp::create(loc, entryName, b.getFunctionType({}, {}));
     added.symbols.insert(entry);
     entry->setAttr(graph::entryAttribute, b.getStringAttr("update"));
-    entry->setAttr(plan::bucketsAttribute, bucketsOf(parameters, b));
     b.setInsertionPointToEnd(entry.addEntryBlock());
 
     auto sums = llvm::map_to_vector(parameters, [&](graph::ParameterOp parameter) {
@@ -143,8 +145,8 @@ private:
     b.setLoc(loc);
     Expr totals = readTotals(b);
     auto total = [&](Total which) { return totals.slice(0, which, which + 1).reshape({}); };
-    Expr meanLoss = added.read(b, "optimizer.mean_loss", RankedTensorType::get({}, b.getF32Type()),
-                               0, "output");
+    Expr meanLoss =
+        added.read(b, {plan::Role::output, "mean_loss"}, RankedTensorType::get({}, b.getF32Type()));
     AddedState::write(meanLoss, (total(WeightedLoss) / total(Weight)).cast(b.getF32Type()));
 
     // A batch without any label has a gradient of zero in PyTorch too.
@@ -162,7 +164,7 @@ private:
   /// Takes away the result that weigh-calls added.
   static Expr takeWeight(func::FuncOp entry, graph::ExprBuilder &b) {
     unsigned last = entry.getNumResults() - 1;
-    if (!entry.getResultAttr(last, updates::weightAttribute))
+    if (!entry.getResultAttr(last, weightAttribute))
       return b.filled(RankedTensorType::get({}, b.getF64Type()), 1);
     Operation *results = entry.front().getTerminator();
     Value weight = results->getOperand(last);
@@ -186,26 +188,26 @@ private:
 
   void accumulate(func::FuncOp entry) {
     Operation *results = entry.front().getTerminator();
-    graph::BackwardOp turn = *entry.getOps<graph::BackwardOp>().begin();
-    graph::ExprBuilder b(turn);
+    graph::BackwardOp boundary = *entry.getOps<graph::BackwardOp>().begin();
+    graph::ExprBuilder b(boundary);
     Type f64 = b.getF64Type();
     Expr loss = b.of(results->getOperand(0));
 
     graph::BackwardOp::create(b, TypeRange(), ArrayRef<int64_t>());
     bool weighsLast =
-        entry.getResultAttr(entry.getNumResults() - 1, updates::weighsLastAttribute) != nullptr;
+        entry.getResultAttr(entry.getNumResults() - 1, weighsLastAttribute) != nullptr;
     Expr weight = takeWeight(entry, b);
     Type element = loss.type().getElementType();
-    turn.getCotangents().front().replaceAllUsesWith(weighsLast ? loss.filled(1)
-                                                               : weight.cast(element));
-    turn.erase();
+    boundary.getCotangents().front().replaceAllUsesWith(weighsLast ? loss.filled(1)
+                                                                   : weight.cast(element));
+    boundary.erase();
 
     for (auto op : llvm::to_vector(entry.getOps<graph::GradientOp>())) {
       b.setInsertionPoint(op);
       b.setLoc(op.getLoc());
       Expr gradient = b.of(op.getValue());
       Expr factor = weight.cast(gradient.type().getElementType());
-      if (FlatSymbolRefAttr parameter = updates::parameterOf(op)) {
+      if (FlatSymbolRefAttr parameter = parameterOf(op)) {
         if (weighsLast)
           op.getValueMutable().assign(select(factor == 0, 0, gradient * factor));
         addToSum(op, parameter.getValue());
@@ -230,16 +232,18 @@ private:
   /// resume from one checkpoint still draw different numbers.
   void offsetRandomState(func::FuncOp entry) {
     for (auto read : llvm::to_vector(entry.getOps<graph::ReadOp>())) {
-      if (read.getState() != updates::randomStateName)
+      if (read.getState() != randomState.name())
         continue;
       auto uses = llvm::to_vector(llvm::make_pointer_range(read->getUses()));
       graph::ExprBuilder b(read->getNextNode());
-      Expr offset = added.read(b, "random.offset", read.getType(), 0, "constant");
+      Expr offset = added.read(
+          b, {.role = plan::Role::constant, .slot = "offset", .scope = randomState.scope},
+          read.getType());
       Value own = b.of(read) + offset;
       for (OpOperand *use : uses)
         if (llvm::none_of(use->getOwner()->getUsers(), [&](Operation *user) {
               auto write = dyn_cast<graph::WriteOp>(user);
-              return write && write.getState() == updates::randomStateName;
+              return write && write.getState() == randomState.name();
             }))
           use->set(own);
     }
@@ -252,11 +256,11 @@ private:
 struct AccumulateGradients : impl::AccumulateGradientsBase<AccumulateGradients> {
   using AccumulateGradientsBase::AccumulateGradientsBase;
 
-  void runOnOperation() override {
+  void transform() override {
     if (failed(Accumulator(getOperation()).run(calls, dataParallel)))
       signalPassFailure();
   }
 };
 
 } // namespace
-} // namespace berth
+} // namespace berth::optimizer

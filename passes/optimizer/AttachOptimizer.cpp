@@ -22,7 +22,9 @@ using namespace mlir;
 namespace berth {
 #define GEN_PASS_DEF_ATTACHOPTIMIZER
 #include "passes/Passes.h.inc"
+} // namespace berth
 
+namespace berth::optimizer {
 namespace {
 
 using graph::Expr;
@@ -31,8 +33,8 @@ using graph::Expr;
 class GroupUpdater {
 public:
   GroupUpdater(AddedState &added, graph::ExprBuilder &b, Optimizer rule, int64_t group)
-      : added(added), b(b), rule(rule), prefix("optimizer." + std::to_string(group) + ".") {
-    Expr steps = scalar("step", 0, "optimizer");
+      : added(added), b(b), rule(rule), group(group) {
+    Expr steps = scalar("step", 0, plan::Role::optimizer);
     step = steps + 1;
     AddedState::write(steps, step);
     rate = hyperparameter("lr", 1e-3);
@@ -79,14 +81,15 @@ public:
   }
 
 private:
-  Expr scalar(StringRef key, double initial, StringRef role) {
-    return added.read(b, prefix + key, RankedTensorType::get({}, b.getF64Type()), initial, role);
+  Expr scalar(StringRef key, double initial, plan::Role role) {
+    return added.read(b, {.role = role, .slot = key, .group = group},
+                      RankedTensorType::get({}, b.getF64Type()), initial);
   }
   Expr hyperparameter(StringRef key, double initial) {
-    return scalar(key, initial, "hyperparameter");
+    return scalar(key, initial, plan::Role::hyperparameter);
   }
   Expr slot(StringRef key) {
-    return added.read(b, name + "." + key, weights.type(), 0, "optimizer");
+    return added.read(b, {plan::Role::optimizer, key, name}, weights.type());
   }
   /// One that is costly is stored, so the group's parameters must share it.
   Expr narrow(Expr scalar) {
@@ -118,7 +121,7 @@ private:
   AddedState &added;
   graph::ExprBuilder &b;
   Optimizer rule;
-  std::string prefix;
+  int64_t group;
   Expr step, rate, decay;
   Expr momentum, dampening, nesterov;
   Expr beta1, beta2, epsilon, stepSize, inverseCorrection;
@@ -138,16 +141,18 @@ void returnInputGradients(func::FuncOp entry, const DenseMap<int64_t, Value> &gr
     Value gradient = gradients.lookup(number);
     results->insertOperands(results->getNumOperands(),
                             gradient ? gradient : Value(b.filled(argument.getType(), 0)));
-    NamedAttribute name(graph::nameAttribute,
-                        b.getStringAttr(graph::inputName(entry, number) + ".grad"));
-    (void)entry.insertResult(entry.getNumResults(), argument.getType(), b.getDictionaryAttr(name));
+    std::string name = graph::inputName(entry, number);
+    (void)entry.insertResult(
+        entry.getNumResults(), argument.getType(),
+        b.getDictionaryAttr({{graph::nameAttribute, b.getStringAttr(name + ".grad")},
+                             {gradientOfAttribute, b.getStringAttr(name)}}));
   }
 }
 
 void addToGrad(graph::GradientOp op, StringRef parameter, AddedState &added) {
   graph::ExprBuilder b(op);
   RankedTensorType type = added.symbols.lookup<graph::ParameterOp>(parameter).getType();
-  Expr total = added.read(b, parameter + ".grad", type, 0, "gradient");
+  Expr total = added.read(b, {plan::Role::gradient, "grad", parameter}, type);
   Expr sum = total.cast(getElementTypeOrSelf(op.getValue())) + b.of(op.getValue());
   AddedState::write(total, sum.cast(type.getElementType()));
 }
@@ -155,11 +160,11 @@ void addToGrad(graph::GradientOp op, StringRef parameter, AddedState &added) {
 struct AttachOptimizer : impl::AttachOptimizerBase<AttachOptimizer> {
   using AttachOptimizerBase::AttachOptimizerBase;
 
-  void runOnOperation() override {
+  void transform() override {
     AddedState added(getOperation());
     StringRef rule = std::array{"none", "sgd", "momentum", "adam",
                                 "adamw"}[static_cast<size_t>(optimizer.getValue())];
-    getOperation()->setAttr(updates::optimizerAttribute, StringAttr::get(&getContext(), rule));
+    getOperation()->setAttr(plan::optimizerAttribute, StringAttr::get(&getContext(), rule));
     for (auto entry : getOperation().getOps<func::FuncOp>())
       if (llvm::is_contained({graph::EntryKind::Train, graph::EntryKind::Update},
                              graph::entryKind(entry))) {
@@ -177,12 +182,12 @@ struct AttachOptimizer : impl::AttachOptimizerBase<AttachOptimizer> {
   }
 
   static void seedLoss(func::FuncOp entry) {
-    for (auto turn : llvm::make_early_inc_range(entry.getOps<graph::BackwardOp>())) {
-      graph::ExprBuilder b(turn);
+    for (auto boundary : llvm::make_early_inc_range(entry.getOps<graph::BackwardOp>())) {
+      graph::ExprBuilder b(boundary);
       graph::BackwardOp::create(b, TypeRange(), ArrayRef<int64_t>());
-      for (Value cotangent : turn.getCotangents())
+      for (Value cotangent : boundary.getCotangents())
         cotangent.replaceAllUsesWith(b.filled(cotangent.getType(), 1));
-      turn.erase();
+      boundary.erase();
     }
   }
 
@@ -210,4 +215,4 @@ struct AttachOptimizer : impl::AttachOptimizerBase<AttachOptimizer> {
 };
 
 } // namespace
-} // namespace berth
+} // namespace berth::optimizer

@@ -14,7 +14,7 @@
 
 using namespace mlir;
 
-namespace berth {
+namespace berth::optimizer {
 namespace {
 
 using Kind = BatchDependence::Kind;
@@ -57,21 +57,21 @@ double termsOf(Operation *op) {
 Value guarded(Operation *op) {
   if (isa<graph::CastOp, graph::ReshapeOp, graph::BroadcastOp, graph::DetachOp>(op))
     return op->getOperand(0);
-  double most = isa<graph::AddOp>(op) ? 1e-3 : isa<graph::MulOp>(op) ? INFINITY : 1;
+  double maximum = isa<graph::AddOp>(op) ? 1e-3 : isa<graph::MulOp>(op) ? INFINITY : 1;
   if (!isa<graph::AddOp, graph::MulOp, graph::MaximumOp, graph::SelectOp>(op))
     return {};
   ValueRange pair = op->getOperands().take_back(2);
   for (unsigned side = 0; side < 2; ++side)
     if (std::optional<double> constant = constantIn(pair[side]);
-        constant && *constant > 0 && *constant <= most)
+        constant && *constant > 0 && *constant <= maximum)
       return pair[1 - side];
   return {};
 }
 
 } // namespace
 
-BatchDependences::BatchDependences(func::FuncOp entry, const GradientFlow &flow,
-                                   const GradientSources &sources) {
+BatchDependences::BatchDependences(func::FuncOp entry, const autodiff::GradientFlow &flow,
+                                   const autodiff::GradientSources &sources) {
   auto inputs = llvm::filter_to_vector(entry.getArguments(), [](Value x) { return rankOf(x) > 0; });
   batch = inputs.empty() ? 1 : std::max<int64_t>(shapeOf(inputs.front()).front(), 1);
   for (Value input : inputs) {
@@ -303,4 +303,4 @@ BatchDependence BatchDependences::followSums(Operation *op) const {
   return result;
 }
 
-} // namespace berth
+} // namespace berth::optimizer

@@ -4,7 +4,7 @@
 
 #include "passes/autodiff/GradientFlow.h"
 
-namespace berth {
+namespace berth::optimizer {
 
 /// What a mean divides by.
 struct Count {
@@ -41,8 +41,8 @@ struct BatchDependence {
 class BatchDependences {
 public:
   /// The batch is the first axis of the first input that has one.
-  BatchDependences(mlir::func::FuncOp entry, const GradientFlow &flow,
-                   const GradientSources &sources);
+  BatchDependences(mlir::func::FuncOp entry, const autodiff::GradientFlow &flow,
+                   const autodiff::GradientSources &sources);
 
   BatchDependence of(mlir::Value value) const { return known.lookup(value); }
   /// The count that a divisor stands for, without a guard against zero. It need not be a sum.
@@ -65,4 +65,4 @@ private:
   llvm::DenseMap<mlir::Value, BatchDependence> known;
 };
 
-} // namespace berth
+} // namespace berth::optimizer

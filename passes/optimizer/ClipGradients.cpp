@@ -16,7 +16,9 @@ using namespace mlir;
 namespace berth {
 #define GEN_PASS_DEF_CLIPGRADIENTS
 #include "passes/Passes.h.inc"
+} // namespace berth
 
+namespace berth::optimizer {
 namespace {
 
 using graph::Expr;
@@ -41,7 +43,7 @@ Expr sumOfSquares(Expr gradient) {
 struct ClipGradients : impl::ClipGradientsBase<ClipGradients> {
   using ClipGradientsBase::ClipGradientsBase;
 
-  void runOnOperation() override {
+  void transform() override {
     auto entriesOf = [&](graph::EntryKind kind) {
       return llvm::filter_to_vector(getOperation().getOps<func::FuncOp>(), [&](func::FuncOp entry) {
         return graph::entryKind(entry) == kind;
@@ -67,10 +69,9 @@ struct ClipGradients : impl::ClipGradientsBase<ClipGradients> {
     auto scalarOf = [](Type element) { return RankedTensorType::get({}, element); };
     auto widened = [&](graph::GradientOp op) {
       b.setLoc(op.getLoc());
-      return b.of(op.getValue()).cast(updates::summedType(typeOf(op.getValue())).getElementType());
+      return b.of(op.getValue()).cast(summedType(typeOf(op.getValue())).getElementType());
     };
-    auto gradients =
-        llvm::filter_to_vector(entry.getOps<graph::GradientOp>(), updates::parameterOf);
+    auto gradients = llvm::filter_to_vector(entry.getOps<graph::GradientOp>(), parameterOf);
 
     Expr total = b.filled(scalarOf(b.getF64Type()), 0);
     auto sums = llvm::map_to_vector(
@@ -79,16 +80,16 @@ struct ClipGradients : impl::ClipGradientsBase<ClipGradients> {
     for (Expr sum : sums)
       total = total + sum;
     Expr norm = graph::apply<graph::SqrtOp>(total);
-    auto report = [&](StringRef name, Expr value) {
-      AddedState::write(added.read(b, name, value.type(), 0, "output"), value);
+    auto report = [&](const Purpose &purpose, Expr value) {
+      AddedState::write(added.read(b, purpose, value.type()), value);
     };
-    report("optimizer.grad_norm", norm.cast(b.getF32Type()));
+    report({plan::Role::output, "grad_norm"}, norm.cast(b.getF32Type()));
     if (flagNonfinite)
-      report(updates::skippedName, updates::isNonfinite(norm));
+      report(skipped, isNonfinite(norm));
     if (maxNorm == 0)
       return;
 
-    Expr threshold = added.read(b, "optimizer.clip_norm", norm.type(), maxNorm, "hyperparameter");
+    Expr threshold = added.read(b, {plan::Role::hyperparameter, "clip_norm"}, norm.type(), maxNorm);
     Expr scale = graph::apply<graph::MinimumOp>(threshold / (norm + 1e-6), 1);
     for (graph::GradientOp op : gradients) {
       Expr gradient = widened(op);
@@ -99,4 +100,4 @@ struct ClipGradients : impl::ClipGradientsBase<ClipGradients> {
 };
 
 } // namespace
-} // namespace berth
+} // namespace berth::optimizer

@@ -5,7 +5,7 @@
 
 using namespace mlir;
 
-namespace berth {
+namespace berth::optimizer {
 
 Linearity linearityOf(Operation *op) {
   using namespace graph;
@@ -19,7 +19,7 @@ Linearity linearityOf(Operation *op) {
   return adds ? Linearity::Additive : Linearity::None;
 }
 
-Operation *findNonlinearDerivative(const GradientFlow &flow) {
+Operation *findNonlinearDerivative(const autodiff::GradientFlow &flow) {
   DenseSet<Value> linear;
   auto isLinear = [&](Value x) { return linear.contains(x); };
   auto isLinearOrZero = [&](Value x) { return isLinear(x) || graph::splatValue(viewed(x)) == 0.0; };
@@ -45,4 +45,4 @@ Operation *findNonlinearDerivative(const GradientFlow &flow) {
   return nullptr;
 }
 
-} // namespace berth
+} // namespace berth::optimizer

@@ -4,7 +4,7 @@
 
 #include "passes/autodiff/GradientFlow.h"
 
-namespace berth {
+namespace berth::optimizer {
 
 enum class Linearity : uint8_t {
   None,
@@ -16,6 +16,6 @@ Linearity linearityOf(mlir::Operation *op);
 
 /// The first op of the model's own backward that hands on a gradient which is not linear in the
 /// cotangents. Null if there is none.
-mlir::Operation *findNonlinearDerivative(const GradientFlow &flow);
+mlir::Operation *findNonlinearDerivative(const autodiff::GradientFlow &flow);
 
-} // namespace berth
+} // namespace berth::optimizer

@@ -15,13 +15,15 @@ using namespace mlir;
 namespace berth {
 #define GEN_PASS_DEF_SKIPNONFINITE
 #include "passes/Passes.h.inc"
+} // namespace berth
 
+namespace berth::optimizer {
 namespace {
 
 bool isSkipped(graph::WriteOp write, const SymbolTable &symbols) {
   auto buffer = symbols.lookup<graph::BufferOp>(write.getState());
   StringRef role = buffer ? buffer.getRole().value_or("") : "";
-  return role != "output" && role != "accumulator" && write.getState() != updates::randomStateName;
+  return role != "output" && role != "accumulator" && write.getState() != randomState.name();
 }
 
 void gateWrites(func::FuncOp entry, const SymbolTable &symbols) {
@@ -29,8 +31,8 @@ void gateWrites(func::FuncOp entry, const SymbolTable &symbols) {
   graph::ExprBuilder b(end);
   auto writes = llvm::to_vector(entry.getOps<graph::WriteOp>());
   const auto *flag = llvm::find_if(
-      writes, [](graph::WriteOp write) { return write.getState() == updates::skippedName; });
-  graph::Expr skips = flag == writes.end() ? updates::isNonfinite(b.of(end->getOperand(0)))
+      writes, [](graph::WriteOp write) { return write.getState() == skipped.name(); });
+  graph::Expr skips = flag == writes.end() ? isNonfinite(b.of(end->getOperand(0)))
                                            : b.of(graph::WriteOp(*flag).getValue());
   // Writes that come before it is known have to wait.
   size_t early = flag - writes.begin();
@@ -53,7 +55,7 @@ void gateWrites(func::FuncOp entry, const SymbolTable &symbols) {
 }
 
 struct SkipNonfinite : impl::SkipNonfiniteBase<SkipNonfinite> {
-  void runOnOperation() override {
+  void transform() override {
     SymbolTable symbols(getOperation());
     for (auto entry : getOperation().getOps<func::FuncOp>())
       if (llvm::is_contained({graph::EntryKind::Train, graph::EntryKind::Update},
@@ -63,4 +65,4 @@ struct SkipNonfinite : impl::SkipNonfiniteBase<SkipNonfinite> {
 };
 
 } // namespace
-} // namespace berth
+} // namespace berth::optimizer

@@ -3,16 +3,14 @@
 #pragma once
 
 #include "dialects/graph/Formulas.h"
+#include "passes/State.h"
 
 #include "mlir/Dialect/Func/IR/FuncOps.h"
 
-namespace berth::updates {
+namespace berth::optimizer {
 
-inline constexpr llvm::StringLiteral skippedName = "optimizer.skipped";
-inline constexpr llvm::StringLiteral randomStateName = "random.state";
-inline constexpr llvm::StringLiteral callWeightName = "optimizer.call_weight";
-/// On the module: the rule's name, which checkpoints record.
-inline constexpr llvm::StringLiteral optimizerAttribute = "plan.optimizer";
+inline constexpr Purpose skipped = {plan::Role::output, "skipped"};
+inline constexpr Purpose callWeight = {plan::Role::hyperparameter, "call_weight"};
 /// Marks the result that weigh-calls adds, and accumulate-gradients takes away again.
 inline constexpr llvm::StringLiteral weightAttribute = "plan.weight";
 /// On that result: the weight scales the finished gradients, and not the loss's cotangent.
@@ -31,4 +29,4 @@ inline mlir::RankedTensorType summedType(mlir::RankedTensorType type) {
 
 inline graph::Expr isNonfinite(graph::Expr x) { return x - x != 0; }
 
-} // namespace berth::updates
+} // namespace berth::optimizer

@@ -23,7 +23,9 @@ using namespace mlir;
 namespace berth {
 #define GEN_PASS_DEF_WEIGHCALLS
 #include "passes/Passes.h.inc"
+} // namespace berth
 
+namespace berth::optimizer {
 namespace {
 
 using graph::Expr;
@@ -35,12 +37,13 @@ class Weigher {
 public:
   Weigher(func::FuncOp entry, AddedState &added)
       : entry(entry), added(added), results(entry.front().getTerminator()), b(results), flow(entry),
-        dependences(entry, flow, findGradientSources(entry, added.symbols, /*withFrozen=*/true)),
+        dependences(entry, flow,
+                    autodiff::findGradientSources(entry, added.symbols, /*withFrozen=*/true)),
         loss(dependences.of(results->getOperand(0))), nonlinear(findNonlinearDerivative(flow)) {}
 
   void run(std::optional<Proportions> &ofOtherShapes) {
     b.setInsertionPointToStart(&entry.front());
-    Expr given = added.read(b, updates::callWeightName, scalar(), -1, "hyperparameter");
+    Expr given = added.read(b, callWeight, scalar(), -1);
     Expr weight = given;
     Expr isUnset = given < 0;
     if (auto [cause, reason] = findObstacle(ofOtherShapes); cause) {
@@ -53,9 +56,9 @@ public:
     bool isSeen = llvm::any_of(flow.ownBackward(), [&](Operation *op) {
       return isa<graph::WriteOp>(op) || llvm::is_contained(op->getUsers(), results);
     });
-    NamedAttrList marks(ArrayRef{NamedAttribute(updates::weightAttribute, b.getUnitAttr())});
+    NamedAttrList marks(ArrayRef{NamedAttribute(weightAttribute, b.getUnitAttr())});
     if (nonlinear || isSeen)
-      marks.append(updates::weighsLastAttribute, b.getUnitAttr());
+      marks.append(weighsLastAttribute, b.getUnitAttr());
     results->insertOperands(results->getNumOperands(), Value(weight));
     (void)entry.insertResult(entry.getNumResults(), scalar(), b.getDictionaryAttr(marks));
   }
@@ -116,7 +119,7 @@ private:
                                    ", so no weight for a call gives the gradient of the "
                                    "joined batch; state what a call counts for, with "
                                    "step.call_weight, --set call_weight=1 or the tensor " +
-                                   updates::callWeightName));
+                                   callWeight.name()));
   }
 
   /// A call that counts nothing has a weight of 0, which a division by its count would turn to NaN.
@@ -156,14 +159,14 @@ private:
   AddedState &added;
   Operation *results;
   graph::ExprBuilder b;
-  GradientFlow flow;
+  autodiff::GradientFlow flow;
   BatchDependences dependences;
   BatchDependence loss;
   Operation *nonlinear;
 };
 
 struct WeighCalls : impl::WeighCallsBase<WeighCalls> {
-  void runOnOperation() override {
+  void transform() override {
     AddedState added(getOperation());
     llvm::StringMap<std::optional<Proportions>> proportions;
     for (auto entry : getOperation().getOps<func::FuncOp>())
@@ -178,4 +181,4 @@ struct WeighCalls : impl::WeighCallsBase<WeighCalls> {
 };
 
 } // namespace
-} // namespace berth
+} // namespace berth::optimizer

@@ -15,7 +15,9 @@ using namespace mlir;
 namespace berth {
 #define GEN_PASS_DEF_ALLOWTF32
 #include "passes/Passes.h.inc"
+} // namespace berth
 
+namespace berth::precision {
 namespace {
 
 bool isBf16Product(Operation &op) {
@@ -24,7 +26,7 @@ bool isBf16Product(Operation &op) {
 }
 
 struct AllowTf32 : impl::AllowTf32Base<AllowTf32> {
-  void runOnOperation() override {
+  void transform() override {
     for (auto entry : getOperation().getOps<func::FuncOp>()) {
       DenseSet<Value> rounded;
       auto isRounded = [&](Value x) {
@@ -41,4 +43,4 @@ struct AllowTf32 : impl::AllowTf32Base<AllowTf32> {
 };
 
 } // namespace
-} // namespace berth
+} // namespace berth::precision

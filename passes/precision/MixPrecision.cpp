@@ -18,11 +18,13 @@ using namespace mlir;
 namespace berth {
 #define GEN_PASS_DEF_MIXPRECISION
 #include "passes/Passes.h.inc"
+} // namespace berth
 
+namespace berth::precision {
 namespace {
 
 /// An operand after these is a mask, which is added and not multiplied.
-constexpr unsigned mostFactors = 3;
+constexpr unsigned maxFactors = 3;
 
 /// Rounds before any views that omit nothing, so that routines still read through them.
 Value rounded(graph::ExprBuilder &b, Value value) {
@@ -75,11 +77,11 @@ SmallVector<Operation *> productsToRound(func::FuncOp entry, SymbolTable &symbol
 }
 
 struct MixPrecision : impl::MixPrecisionBase<MixPrecision> {
-  void runOnOperation() override {
+  void transform() override {
     SymbolTable symbols(getOperation());
     for (auto entry : getOperation().getOps<func::FuncOp>()) {
       for (Operation *op : productsToRound(entry, symbols))
-        if (Operation *add = biasAddedTo(narrow(op, std::min(op->getNumOperands(), mostFactors))))
+        if (Operation *add = biasAddedTo(narrow(op, std::min(op->getNumOperands(), maxFactors))))
           narrow(add, 2);
       eraseDeadOps(entry);
     }
@@ -87,4 +89,4 @@ struct MixPrecision : impl::MixPrecisionBase<MixPrecision> {
 };
 
 } // namespace
-} // namespace berth
+} // namespace berth::precision

@@ -19,7 +19,9 @@ using namespace mlir;
 namespace berth {
 #define GEN_PASS_DEF_SPLITFACTORS
 #include "passes/Passes.h.inc"
+} // namespace berth
 
+namespace berth::precision {
 namespace {
 
 using graph::Expr;
@@ -93,7 +95,7 @@ void narrow(graph::CastOp rounding) {
 }
 
 struct SplitFactors : impl::SplitFactorsBase<SplitFactors> {
-  void runOnOperation() override {
+  void transform() override {
     for (auto entry : getOperation().getOps<func::FuncOp>()) {
       for (auto rounding : llvm::to_vector(entry.getOps<graph::CastOp>()))
         narrow(rounding);
@@ -103,4 +105,4 @@ struct SplitFactors : impl::SplitFactorsBase<SplitFactors> {
 };
 
 } // namespace
-} // namespace berth
+} // namespace berth::precision

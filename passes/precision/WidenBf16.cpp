@@ -21,7 +21,9 @@ using namespace mlir;
 namespace berth {
 #define GEN_PASS_DEF_WIDENBF16
 #include "passes/Passes.h.inc"
+} // namespace berth
 
+namespace berth::precision {
 namespace {
 
 /// Whether the op, or its derivative, takes several steps of arithmetic for an element.
@@ -47,7 +49,7 @@ void widen(Operation *op) {
 struct WidenBf16 : impl::WidenBf16Base<WidenBf16> {
   using WidenBf16Base::WidenBf16Base;
 
-  void runOnOperation() override {
+  void transform() override {
     getOperation().walk([&](Operation *op) {
       if (llvm::any_of(op->getOperands(), isBf16) && takesSeveralSteps(op) &&
           !(target == TargetKind::Cuda && graph::isConvolution(op)))
@@ -57,4 +59,4 @@ struct WidenBf16 : impl::WidenBf16Base<WidenBf16> {
 };
 
 } // namespace
-} // namespace berth
+} // namespace berth::precision

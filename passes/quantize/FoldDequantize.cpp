@@ -20,7 +20,9 @@ using namespace mlir;
 namespace berth {
 #define GEN_PASS_DEF_FOLDDEQUANTIZE
 #include "passes/Passes.h.inc"
+} // namespace berth
 
+namespace berth::quantize {
 namespace {
 
 using graph::Expr;
@@ -107,7 +109,7 @@ Expr fold(Operation *op, graph::ExprBuilder &b) {
 }
 
 struct FoldDequantize : impl::FoldDequantizeBase<FoldDequantize> {
-  void runOnOperation() override {
+  void transform() override {
     SymbolTable symbols(getOperation());
     for (auto entry : getOperation().getOps<func::FuncOp>()) {
       if (entry.getOps<graph::DequantizeOp>().empty())
@@ -129,4 +131,4 @@ struct FoldDequantize : impl::FoldDequantizeBase<FoldDequantize> {
 };
 
 } // namespace
-} // namespace berth
+} // namespace berth::quantize

@@ -19,7 +19,9 @@ using namespace mlir;
 namespace berth {
 #define GEN_PASS_DEF_QUANTIZEWEIGHTS
 #include "passes/Passes.h.inc"
+} // namespace berth
 
+namespace berth::quantize {
 namespace {
 
 using graph::Expr;
@@ -139,7 +141,7 @@ private:
 struct QuantizeWeights : impl::QuantizeWeightsBase<QuantizeWeights> {
   using QuantizeWeightsBase::QuantizeWeightsBase;
 
-  void runOnOperation() override {
+  void transform() override {
     ModuleOp model = getOperation();
     auto fail = [&](const Twine &message) {
       emitError(model.getLoc()) << message;
@@ -172,4 +174,4 @@ struct QuantizeWeights : impl::QuantizeWeightsBase<QuantizeWeights> {
 };
 
 } // namespace
-} // namespace berth
+} // namespace berth::quantize

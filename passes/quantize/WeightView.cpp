@@ -2,7 +2,7 @@
 
 using namespace mlir;
 
-namespace berth {
+namespace berth::quantize {
 
 /// Whether the result is the operand, but for its precision or its gradient.
 static bool keepsValues(Operation *op) {
@@ -30,4 +30,4 @@ std::optional<WeightView> WeightView::of(Value value) {
   return view;
 }
 
-} // namespace berth
+} // namespace berth::quantize

@@ -4,7 +4,7 @@
 
 #include "dialects/graph/GraphOps.h"
 
-namespace berth {
+namespace berth::quantize {
 
 struct WeightView {
   /// Evenly spaced positions along an axis of the matrix.
@@ -33,4 +33,4 @@ inline constexpr llvm::StringLiteral quantizedAttribute = "quantized";
 /// its `name`, `type`, `aliases` and `initializer`, the name of the `scales`, and `transposed`.
 inline constexpr llvm::StringLiteral quantizedFromAttribute = "quantized_from";
 
-} // namespace berth
+} // namespace berth::quantize

@@ -1,52 +1,16 @@
 // A kernel is first described as work: arithmetic, bytes, and how finely it can be shared out. Each
-// target then prices that work. The rates are those of a typical CPU or of a GPU's data sheet, and
-// never measured at compile time, so that a model gets the same plan everywhere.
+// target then prices that work.
 
 #include "passes/schedule/CostModel.h"
 
 #include "dialects/plan/PlanOps.h"
-#include "passes/Gpus.h"
 
 #include "mlir/Dialect/Math/IR/Math.h"
 
 using namespace mlir;
 
-namespace berth {
+namespace berth::schedule {
 namespace {
-
-/// A server core with AVX-512.
-constexpr double cpuLaunchSeconds = 0.3e-6;
-constexpr double cpuFlopsPerSecond = 165e9;
-constexpr double cpuInstructionsPerSecond = 40e9;
-constexpr double cpuBytesPerSecond = 12e9;
-/// The shares of its FLOPs that attention and other routines reach, beside a matmul.
-constexpr double cpuAttentionEfficiency = 0.7;
-constexpr double cpuOtherEfficiency = 0.8;
-constexpr double cpuBf16MatmulGain = 2;
-constexpr double cpuBf16AttentionGain = 1.5;
-constexpr double cpuWakeSeconds = 2e-6;
-/// A matmul fetches its operands behind its arithmetic, which hides the rest of their time.
-constexpr double cpuExposedMatmulTraffic = 0.45;
-/// Less work than this is not worth another thread.
-constexpr double cpuSecondsPerThread = 6e-6;
-/// Beyond this many threads, memory gets no faster.
-constexpr double cpuThreadsThatFillMemory = 12;
-
-/// For each node of a graph.
-constexpr double gpuLaunchSeconds = 3e-6;
-/// The shares of a GPU's peak rates that are assumed.
-constexpr double gpuMemoryEfficiency = 0.8;
-constexpr double gpuMatmulEfficiency = 0.7;
-constexpr double gpuOtherEfficiency = 0.4;
-/// Tensor cores that must be fed an element at a time take this much longer.
-constexpr double gpuOddPitchSlowdown = 3;
-/// With this many independent pieces of work for each multiprocessor, a GPU runs at half its rates.
-constexpr double gpuHalfBusy = 768;
-constexpr double tensorCoresHalfBusy = 4096;
-/// The terms of a sum that one GPU thread takes before the sum is worth splitting.
-constexpr double gpuTermsPerThread = 512;
-/// The threads that can share one row of a fused kernel.
-constexpr double gpuThreadsPerRow = 256;
 
 enum class Kind : uint8_t { Other, Matmul, Attention };
 
@@ -84,7 +48,7 @@ Work describe(plan::FusedOp kernel) {
   auto rows = static_cast<double>(llvm::product_of(kernel.getRows()));
   auto lanes = static_cast<double>(llvm::product_of(kernel.getLanes()));
 
-  Work work = {.tasks = rows, .width = rows * std::min(lanes, gpuThreadsPerRow)};
+  Work work = {.tasks = rows, .width = rows * std::min(lanes, Gpu::threadsPerRow)};
   ArrayRef<Type> operands = kernel.getSignature().getInputs();
   SmallVector<double> loaded(operands.size());
   for (Operation &op : *kernel.getBody()) {
@@ -115,7 +79,7 @@ void shapeMatmul(Work &work, ArrayRef<int64_t> lhs, ArrayRef<int64_t> out, bool 
   work.flops = 2 * tiled * depth;
   // The CPU's threads split the result, in blocks of about this size, and never the sum.
   work.tasks = std::max(batches, tiled / (48 * 64));
-  work.width = tiled * std::max(1.0, depth / gpuTermsPerThread);
+  work.width = tiled * std::max(1.0, depth / Gpu::termsPerThread);
 }
 
 void shapeAttention(Work &work, plan::RoutineOp kernel, ArrayRef<int64_t> query,
@@ -183,17 +147,17 @@ Work describe(plan::RoutineOp kernel, const Target &target) {
   else if (target.precision == Precision::Tf32 || kernel.getSetting("tf32"))
     work.precision = Precision::Tf32;
 
-  StringRef kind = kernel.getSettingsType();
-  if (kind == "Matmul" && shapes.size() >= 3 && shapes[0].size() >= 2 &&
+  plan::Family family = kernel.getFamily();
+  if (family == plan::Family::matmul && shapes.size() >= 3 && shapes[0].size() >= 2 &&
       shapes.back().size() >= 2) {
     shapeMatmul(work, shapes[0], shapes.back(), onGpu);
-  } else if (kind == "QuantizedMatmul" && shapes.size() >= 4) {
+  } else if (family == plan::Family::quantized_matmul && shapes.size() >= 4) {
     shapeMatmul(work, shapes[0], shapes.back(), onGpu);
     // Each product expands its weight again, which takes as long as moving it would.
     work.bytes += static_cast<double>(shapes[0].back() * shapes.back().back() *
                                       elementBytes(signature.getInput(0)));
     work.hasOddPitch = false;
-  } else if (kind == "Attention" && shapes.size() >= 2 && shapes[0].size() == 4 &&
+  } else if (family == plan::Family::attention && shapes.size() >= 2 && shapes[0].size() == 4 &&
              shapes[1].size() == 4) {
     shapeAttention(work, kernel, shapes[0], shapes[1], onGpu);
   }
@@ -204,44 +168,45 @@ Work describe(plan::RoutineOp kernel, const Target &target) {
 double gpuSeconds(const Work &work, const Gpu &gpu) {
   double peak = std::array{gpu.f32, gpu.tf32, gpu.bf16}[static_cast<size_t>(work.precision)];
   bool onTensorCores = work.flops > 0 && peak > gpu.f32;
-  double rate = peak * (work.kind == Kind::Matmul ? gpuMatmulEfficiency : gpuOtherEfficiency);
+  double rate = peak * (work.kind == Kind::Matmul ? Gpu::matmulEfficiency : Gpu::otherEfficiency);
   if (onTensorCores && work.kind == Kind::Matmul && work.hasOddPitch)
-    rate /= gpuOddPitchSlowdown;
+    rate /= Gpu::oddPitchSlowdown;
   auto underused = [&](double halfBusy) {
     return 1 + gpu.multiprocessors * halfBusy * work.nodes / std::max(work.nodes, work.width);
   };
   // The peak counts a multiply-add as two.
   double computing = work.flops / rate + work.instructions / (gpu.f32 / 2);
-  double moving = work.bytes / (gpu.bytesPerSecond * gpuMemoryEfficiency);
+  double moving = work.bytes / (gpu.bytesPerSecond * Gpu::memoryEfficiency);
   // A GPU hides one behind the other, but only with enough threads.
-  return gpuLaunchSeconds * work.nodes +
-         std::max(computing * underused(onTensorCores ? tensorCoresHalfBusy : gpuHalfBusy),
-                  moving * underused(gpuHalfBusy));
+  return Gpu::launchSeconds * work.nodes +
+         std::max(computing * underused(onTensorCores ? Gpu::tensorCoresHalfBusy : Gpu::halfBusy),
+                  moving * underused(Gpu::halfBusy));
 }
 
-double cpuSeconds(const Work &work, int64_t mostThreads, bool isPlainMatmul) {
+double cpuSeconds(const Work &work, int64_t maxThreads, bool isPlainMatmul) {
   bool attends = work.kind == Kind::Attention;
   double flops = work.flops;
   if (work.kind != Kind::Matmul)
-    flops /= attends ? cpuAttentionEfficiency : cpuOtherEfficiency;
+    flops /= attends ? Cpu::attentionEfficiency : Cpu::otherEfficiency;
   if (work.precision == Precision::Bf16)
-    flops /= attends ? cpuBf16AttentionGain : cpuBf16MatmulGain;
-  double computing = flops / cpuFlopsPerSecond + work.instructions / cpuInstructionsPerSecond;
-  double moving = work.bytes / cpuBytesPerSecond * (isPlainMatmul ? cpuExposedMatmulTraffic : 1);
-  double threads = std::min({static_cast<double>(mostThreads), std::floor(work.tasks),
-                             std::floor((computing + moving) / cpuSecondsPerThread)});
+    flops /= attends ? Cpu::bf16AttentionGain : Cpu::bf16MatmulGain;
+  double computing = flops / Cpu::flopsPerSecond + work.instructions / Cpu::instructionsPerSecond;
+  double moving =
+      work.bytes / Cpu::bytesPerSecond * (isPlainMatmul ? Cpu::exposedMatmulTraffic : 1);
+  double threads = std::min({static_cast<double>(maxThreads), std::floor(work.tasks),
+                             std::floor((computing + moving) / Cpu::secondsPerThread)});
   if (threads <= 1)
-    return cpuLaunchSeconds + computing + moving;
-  return cpuLaunchSeconds + cpuWakeSeconds + computing / threads +
-         moving / std::min(threads, cpuThreadsThatFillMemory);
+    return Cpu::launchSeconds + computing + moving;
+  return Cpu::launchSeconds + Cpu::wakeSeconds + computing / threads +
+         moving / std::min(threads, Cpu::threadsThatFillMemory);
 }
 
 double kernelSeconds(plan::KernelOpInterface kernel, Target target) {
   auto routine = dyn_cast<plan::RoutineOp>(*kernel);
   Work work = routine ? describe(routine, target) : describe(cast<plan::FusedOp>(*kernel));
   if (target.kind == TargetKind::Cuda)
-    return gpuSeconds(work, gpuOf(target.capability));
-  return cpuSeconds(work, target.threads, routine && routine.getSettingsType() == "Matmul");
+    return gpuSeconds(work, target.gpu());
+  return cpuSeconds(work, target.threads, routine && routine.getFamily() == plan::Family::matmul);
 }
 
 double sumSeconds(Operation *op, Target target, SymbolTableCollection &symbols,
@@ -277,4 +242,4 @@ double estimateSeconds(Operation *op, Target target, SymbolTableCollection &symb
   return sumSeconds(op, target, symbols, known);
 }
 
-} // namespace berth
+} // namespace berth::schedule

@@ -6,7 +6,7 @@
 
 #include "mlir/IR/SymbolTable.h"
 
-namespace berth {
+namespace berth::schedule {
 
 /// For a kernel, a launch, a loop or a whole entry. Other ops take no time.
 double estimateSeconds(mlir::Operation *op, Target target, mlir::SymbolTableCollection &symbols);
@@ -14,4 +14,4 @@ double estimateSeconds(mlir::Operation *op, Target target, mlir::SymbolTableColl
 /// The bytes that a kernel reads and writes, if it touches each only once.
 int64_t bytesMovedBy(mlir::Operation *kernel);
 
-} // namespace berth
+} // namespace berth::schedule

@@ -17,10 +17,10 @@
 
 using namespace mlir;
 
-namespace berth {
+namespace berth::schedule {
 namespace {
 
-using Freedom = Dataflow::Freedom;
+using Freedom = solvers::Dataflow::Freedom;
 
 /// What is asked of a kernel for each of its launches.
 struct KernelFacts {
@@ -55,7 +55,7 @@ struct KernelFacts {
 /// What is known of the whole entry, whichever part of it is described.
 class EntryFacts {
 public:
-  EntryFacts(func::FuncOp entry, Target target, SymbolTableCollection &symbols)
+  EntryFacts(plan::EntryOp entry, Target target, SymbolTableCollection &symbols)
       : target(target), entry(entry), symbols(symbols) {
     for (Operation &op : entry.front())
       if (canFault(&op))
@@ -63,7 +63,7 @@ public:
     entry.walk([&](plan::ReadOp read) { readsOf[read.getBindingAttr()].push_back(read); });
     for (auto write : entry.getOps<plan::WriteOp>())
       if (canWriteDirectly(write) && homes.try_emplace(write.getValue(), write).second)
-        partialSums.insert_range(findPartialSums(
+        partialSums.insert_range(buffers::findPartialSums(
             write, roleOf(write), readsOf.lookup(write.getBindingAttr()), lastCheck,
             [&](OpResult result, Value input) { return mayReplace(result, input); }));
   }
@@ -113,14 +113,14 @@ private:
   bool canWriteDirectly(plan::WriteOp write) {
     auto reads = readsOf.lookup(write.getBindingAttr());
     // Each backward of a split entry is a call of its own, and adds to what the binding holds then.
-    if (write->hasAttr(split::backwardAttribute))
+    if (write->hasAttr(kernels::split::backwardAttribute))
       reads.clear();
-    return berth::canWriteDirectly(
+    return buffers::canWriteDirectly(
         write, roleOf(write), reads, lastCheck,
         [&](OpResult result, Value input) { return mayReplace(result, input); });
   }
 
-  func::FuncOp entry;
+  plan::EntryOp entry;
   SymbolTableCollection &symbols;
   Operation *lastCheck = nullptr;
   DenseMap<Attribute, SmallVector<Value, 1>> readsOf;
@@ -188,10 +188,10 @@ private:
     return made;
   }
 
-  Dataflow::Node &addNode(Freedom freedom) {
+  solvers::Dataflow::Node &addNode(Freedom freedom) {
     described.tasks.push_back({position});
     return described.flow.nodes.emplace_back(
-        Dataflow::Node{.freedom = freedom, .region = scopes.back().region});
+        solvers::Dataflow::Node{.freedom = freedom, .region = scopes.back().region});
   }
 
   /// Adds an input, unless the latest node has it.
@@ -209,14 +209,14 @@ private:
   }
 
   void allowOverwrite(Value output, Value input) {
-    Dataflow::Overwrite pair = {numberOf(output), numberOf(input)};
+    solvers::Dataflow::Overwrite pair = {numberOf(output), numberOf(input)};
     const std::vector<int64_t> &bytes = described.flow.bytes;
     if (bytes[pair.output] > 0 && bytes[pair.input] > 0 && bytesOf(output) == bytesOf(input))
       described.flow.nodes.back().overwrites.push_back(pair);
   }
 
   void makeResultsOf(Operation *op) {
-    Dataflow::Node &node = described.flow.nodes.back();
+    solvers::Dataflow::Node &node = described.flow.nodes.back();
     node.outputs = make(op->getResults());
     for (Value result : op->getResults()) {
       plan::WriteOp home = facts.homes.lookup(result);
@@ -227,7 +227,7 @@ private:
       plan::Role role = facts.roleOf(home);
       if (role == plan::Role::output || role == plan::Role::saved)
         continue;
-      if (!home->hasAttr(split::backwardAttribute)) {
+      if (!home->hasAttr(kernels::split::backwardAttribute)) {
         node.destroys.push_back(initialContents(home.getBindingAttr()));
         read(node.destroys.back());
       }
@@ -237,9 +237,9 @@ private:
   }
 
   /// For a launch or a closed loop, which takes `nanoseconds` and `flops` each time.
-  Dataflow::Node &addWork(Operation *op, int64_t nanoseconds, int64_t flops) {
+  solvers::Dataflow::Node &addWork(Operation *op, int64_t nanoseconds, int64_t flops) {
     bool isFixed = facts.canFault(op) || op->getNumResults() == 0;
-    Dataflow::Node &node = addNode(isFixed ? Freedom::Fixed : Freedom::Redoable);
+    solvers::Dataflow::Node &node = addNode(isFixed ? Freedom::Fixed : Freedom::Redoable);
     node.cost = nanoseconds * scopes.back().runs;
     node.flops = flops * scopes.back().runs;
     readInputsOf(op);
@@ -254,7 +254,7 @@ private:
   void addLaunch(plan::LaunchOp launch) {
     const KernelFacts &known = facts.factsOf(launch);
     plan::KernelOpInterface kernel = known.kernel;
-    Dataflow::Node &node = addWork(launch, known.nanoseconds, kernel.getFlops());
+    solvers::Dataflow::Node &node = addWork(launch, known.nanoseconds, kernel.getFlops());
     node.workspace = aligned(kernel.getWorkspaceBytes());
     if (launch->hasAttr(plan::redoneAttribute))
       described.redoneFlops += node.flops;
@@ -270,7 +270,7 @@ private:
   }
 
   void addStage(const KernelFacts &stage, ValueRange inputs, ValueRange results) {
-    Dataflow::Node &node = addNode(Freedom::Redoable);
+    solvers::Dataflow::Node &node = addNode(Freedom::Redoable);
     node.isSpare = true;
     node.cost = stage.nanoseconds * scopes.back().runs;
     for (Value input : inputs)
@@ -287,10 +287,11 @@ private:
     Describer body(facts, /*inStages=*/false);
     body.inBackward = inBackward;
     EntryDataflow inside = std::move(body).describe(*loop.getBody());
-    Timeline turn(inside.flow);
+    solvers::Timeline iteration(inside.flow);
     int64_t count = loop.getCount();
-    Dataflow::Node &node = addWork(loop, count * turn.cost(), count * turn.flops());
-    node.workspace = turn.peak();
+    solvers::Dataflow::Node &node =
+        addWork(loop, count * iteration.cost(), count * iteration.flops());
+    node.workspace = iteration.peak();
     for (int result : node.outputs)
       node.workspace -= described.flow.bytes[result];
     described.redoneFlops += inside.redoneFlops * count * scopes.back().runs;
@@ -326,7 +327,7 @@ private:
   void addFixed(Operation *op) {
     addNode(Freedom::Fixed);
     readInputsOf(op);
-    inBackward |= isa<plan::TurnOp>(op);
+    inBackward |= isa<plan::BoundaryOp>(op);
     // What is not computed into its binding is copied there at the end.
     if (op->hasTrait<OpTrait::IsTerminator>())
       for (auto write : op->getBlock()->getOps<plan::WriteOp>())
@@ -349,24 +350,10 @@ private:
 
 } // namespace
 
-EntryDataflow describeEntry(func::FuncOp entry, Target target, bool inStages,
+EntryDataflow describeEntry(plan::EntryOp entry, Target target, bool inStages,
                             SymbolTableCollection &symbols) {
   EntryFacts facts(entry, target, symbols);
   return Describer(facts, inStages).describe(entry.front());
 }
 
-LogicalResult checkSchedulable(func::FuncOp entry) {
-  if (!entry.getBody().hasOneBlock() || entry.getNumArguments() + entry.getNumResults() != 0)
-    return entry.emitOpError("must be one block, without arguments or results");
-  WalkResult walked = entry.getBody().walk([](Operation *op) -> WalkResult {
-    bool isInLoop = isa<plan::LoopOp>(op->getParentOp());
-    if (isa<plan::ReadOp, plan::LaunchOp, plan::LoopOp, plan::YieldOp, plan::TurnOp>(op) ||
-        (isa<plan::WriteOp, func::ReturnOp>(op) && !isInLoop))
-      return WalkResult::advance();
-    return op->emitOpError("cannot be scheduled: run this pass after form-kernels and before "
-                           "assign-buffers");
-  });
-  return failure(walked.wasInterrupted());
-}
-
-} // namespace berth
+} // namespace berth::schedule

@@ -6,11 +6,11 @@
 
 using namespace mlir;
 
-namespace berth {
+namespace berth::schedule {
 
 bool isOpenLoop(Operation *op) {
   return isa<plan::LoopOp>(op) &&
-         op->walk([](plan::TurnOp) { return WalkResult::interrupt(); }).wasInterrupted();
+         op->walk([](plan::BoundaryOp) { return WalkResult::interrupt(); }).wasInterrupted();
 }
 
 SmallVector<Operation *> scheduledOps(Block &block) {
@@ -43,7 +43,7 @@ struct Step {
 /// Makes the ops that redo work. They read the original values.
 class Repeater {
 public:
-  explicit Repeater(func::FuncOp entry) : entry(entry) {}
+  explicit Repeater(plan::EntryOp entry) : entry(entry) {}
 
   Step repeat(Operation *original, int stage) {
     OpBuilder b(original);
@@ -69,14 +69,14 @@ private:
     return {kernels->launch(b, loc, stage.kernel.get()->clone(), stage.inputsIn(whole)), results};
   }
 
-  func::FuncOp entry;
-  std::optional<KernelTable> kernels;
+  plan::EntryOp entry;
+  std::optional<kernels::KernelTable> kernels;
   DenseMap<Attribute, SmallVector<Stage, 0>> stages;
 };
 
 } // namespace
 
-void arrange(func::FuncOp entry, ArrayRef<Task> tasks, ArrayRef<int> order) {
+void arrange(plan::EntryOp entry, ArrayRef<Task> tasks, ArrayRef<int> order) {
   SmallVector<Operation *> originals = scheduledOps(entry.front());
   auto writes = llvm::to_vector(entry.getOps<plan::WriteOp>());
 
@@ -107,4 +107,4 @@ void arrange(func::FuncOp entry, ArrayRef<Task> tasks, ArrayRef<int> order) {
   }
 }
 
-} // namespace berth
+} // namespace berth::schedule

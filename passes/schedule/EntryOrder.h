@@ -4,9 +4,7 @@
 
 #include "dialects/plan/PlanOps.h"
 
-#include "mlir/Dialect/Func/IR/FuncOps.h"
-
-namespace berth {
+namespace berth::schedule {
 
 /// Whether an op is a loop that is scheduled inside: one that spans forward and backward.
 bool isOpenLoop(mlir::Operation *op);
@@ -26,6 +24,6 @@ struct Task {
 
 /// A task that recurs, and any stage, is a new op that is marked as redone. Each op then reads the
 /// latest copy of its inputs. Reads go first, and writes last.
-void arrange(mlir::func::FuncOp entry, llvm::ArrayRef<Task> tasks, llvm::ArrayRef<int> order);
+void arrange(plan::EntryOp entry, llvm::ArrayRef<Task> tasks, llvm::ArrayRef<int> order);
 
-} // namespace berth
+} // namespace berth::schedule

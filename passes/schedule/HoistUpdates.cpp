@@ -2,7 +2,7 @@
 //
 // Expects: entries of launches and loops, without buffers.
 // Ensures: an update follows the last launch that makes its gradient or reads its old weight.
-//   Nothing moves up past the turn, a check, or either end of a loop. Nothing runs twice.
+//   Nothing moves up past the boundary, a check, or either end of a loop. Nothing runs twice.
 // Method: after the updates, launches that free memory move up, and those that take memory move
 //   down to their first reader, wherever that does not raise the peak.
 
@@ -16,24 +16,25 @@ using namespace mlir;
 namespace berth {
 #define GEN_PASS_DEF_HOISTUPDATES
 #include "passes/Passes.h.inc"
+} // namespace berth
 
+namespace berth::schedule {
 namespace {
 
 /// Enough for the scalars that a step size is made from.
 constexpr int64_t smallBytes = 64;
 
 struct HoistUpdates : impl::HoistUpdatesBase<HoistUpdates> {
-  void runOnOperation() override {
+  void transform() override {
     SymbolTableCollection symbols;
-    for (auto entry : getOperation().getOps<func::FuncOp>()) {
-      if (failed(checkSchedulable(entry)))
-        return signalPassFailure();
+    for (auto entry : getOperation().getOps<plan::EntryOp>()) {
       // Targets differ here only in their alignment.
       EntryDataflow described = describeEntry(entry, Target(), /*inStages=*/false, symbols);
-      arrange(entry, described.tasks, reorder(described.flow, described.updates, smallBytes));
+      arrange(entry, described.tasks,
+              solvers::reorder(described.flow, described.updates, smallBytes));
     }
   }
 };
 
 } // namespace
-} // namespace berth
+} // namespace berth::schedule

@@ -20,11 +20,13 @@ using namespace mlir;
 namespace berth {
 #define GEN_PASS_DEF_REMATERIALIZE
 #include "passes/Passes.h.inc"
+} // namespace berth
 
+namespace berth::schedule {
 /// The work that may be redone, in forward passes: none, one, and as many as are worth trying.
 constexpr std::array<int64_t, 3> redonePasses = {0, 1, 4};
 
-Schedules::Schedules(func::FuncOp entry, Target target) {
+Schedules::Schedules(plan::EntryOp entry, Target target) {
   SymbolTableCollection symbols;
   EntryDataflow described = describeEntry(entry, target, /*inStages=*/true, symbols);
   tasks = std::move(described.tasks);
@@ -33,7 +35,7 @@ Schedules::Schedules(func::FuncOp entry, Target target) {
     return std::max<int64_t>(0, passes * described.forwardFlops - described.redoneFlops);
   });
   double seconds = estimateSeconds(entry, target, symbols);
-  for (Schedule &schedule : searchSchedules(described.flow, limits)) {
+  for (solvers::Schedule &schedule : solvers::searchSchedules(described.flow, limits)) {
     points.push_back({schedule.peak,
                       seconds + static_cast<double>(schedule.extraCost) / nanosecondsPerSecond,
                       described.redoneFlops + schedule.extraFlops});
@@ -41,7 +43,7 @@ Schedules::Schedules(func::FuncOp entry, Target target) {
   }
 }
 
-void Schedules::apply(size_t point, func::FuncOp entryOrItsClone) const {
+void Schedules::apply(size_t point, plan::EntryOp entryOrItsClone) const {
   if (point > 0)
     arrange(entryOrItsClone, tasks, orders[point]);
 }
@@ -51,22 +53,23 @@ namespace {
 struct Rematerialize : impl::RematerializeBase<Rematerialize> {
   using RematerializeBase::RematerializeBase;
 
-  void runOnOperation() override {
-    for (auto entry : getOperation().getOps<func::FuncOp>())
-      if (failed(checkSchedulable(entry)) || failed(fit(entry)))
+  void transform() override {
+    for (auto entry : getOperation().getOps<plan::EntryOp>())
+      if (failed(fit(entry)))
         return signalPassFailure();
   }
 
-  LogicalResult fit(func::FuncOp entry) {
+  LogicalResult fit(plan::EntryOp entry) {
     Schedules schedules(entry, {target});
     ArrayRef<Schedules::Point> points = schedules.frontier();
     int64_t least = points.back().peakBytes;
-    int64_t most = limit == 0 ? least : limit;
-    if (most < least)
-      return emitError(entry.getLoc()) << "no schedule of @" << entry.getSymName() << " was found "
-                                       << "within " << most << " bytes; the best needs " << least;
+    int64_t maximum = limit == 0 ? least : limit;
+    if (maximum < least)
+      return emitError(entry.getLoc())
+             << "no schedule of @" << entry.getSymName() << " was found "
+             << "within " << maximum << " bytes; the best needs " << least;
     const auto *fastest = std::ranges::min_element(points, {}, [&](const Schedules::Point &point) {
-      return std::pair(point.peakBytes > most, point.seconds);
+      return std::pair(point.peakBytes > maximum, point.seconds);
     });
     schedules.apply(fastest - points.begin(), entry);
     return success();
@@ -74,4 +77,4 @@ struct Rematerialize : impl::RematerializeBase<Rematerialize> {
 };
 
 } // namespace
-} // namespace berth
+} // namespace berth::schedule

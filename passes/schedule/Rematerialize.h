@@ -2,12 +2,11 @@
 
 #pragma once
 
+#include "dialects/plan/PlanOps.h"
 #include "passes/Options.h"
 #include "passes/schedule/EntryOrder.h"
 
-#include "mlir/Dialect/Func/IR/FuncOps.h"
-
-namespace berth {
+namespace berth::schedule {
 
 class Schedules {
 public:
@@ -20,7 +19,7 @@ public:
   };
 
   /// `entry` lies in its module, and is made of launches and loops, without buffers.
-  Schedules(mlir::func::FuncOp entry, Target target);
+  Schedules(plan::EntryOp entry, Target target);
 
   /// The first is the entry as it is, and peaks fall from there. A point that is slower than a
   /// smaller one is here only if it redoes no FLOPs, or at most one forward pass, and that one
@@ -32,7 +31,7 @@ public:
 
   /// Reorders and clones launches, in the entry or in a clone of it as it was. It must lie in a
   /// module with its kernels, which may gain some.
-  void apply(size_t point, mlir::func::FuncOp entryOrItsClone) const;
+  void apply(size_t point, plan::EntryOp entryOrItsClone) const;
 
 private:
   std::vector<Point> points;
@@ -42,4 +41,4 @@ private:
   int64_t flopsOfForward;
 };
 
-} // namespace berth
+} // namespace berth::schedule

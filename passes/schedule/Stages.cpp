@@ -5,7 +5,7 @@
 
 using namespace mlir;
 
-namespace berth {
+namespace berth::schedule {
 
 SmallVector<Value> Stage::inputsIn(plan::LaunchOp whole) const {
   auto values = llvm::to_vector_of<Value>(whole.getInputs());
@@ -133,4 +133,4 @@ SmallVector<Stage, 0> stagesOf(plan::KernelOpInterface kernel) {
   return stages;
 }
 
-} // namespace berth
+} // namespace berth::schedule

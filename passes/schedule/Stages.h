@@ -7,7 +7,7 @@
 
 #include "dialects/plan/PlanOps.h"
 
-namespace berth {
+namespace berth::schedule {
 
 struct Stage {
   /// In no module.
@@ -24,4 +24,4 @@ struct Stage {
 /// In an order in which they can run; none if there would be only one.
 llvm::SmallVector<Stage, 0> stagesOf(plan::KernelOpInterface kernel);
 
-} // namespace berth
+} // namespace berth::schedule

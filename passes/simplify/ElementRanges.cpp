@@ -4,14 +4,14 @@
 
 using namespace mlir;
 
-namespace berth {
+namespace berth::simplify {
 
 using graph::Index;
 
 namespace {
 
 /// Elements of other tensors that one formula may spell out; any more count as unknown.
-constexpr int64_t mostElements = 512;
+constexpr int64_t maxElements = 512;
 
 ConstantIntRanges anything(Type type) {
   return ConstantIntRanges::maxRange(type.getIntOrFloatBitWidth());
@@ -82,7 +82,7 @@ private:
   Value compute(Value tensor, ArrayRef<Index> position) {
     if (auto bounds = assumed.find(tensor); bounds != assumed.end())
       return variable(bounds->second);
-    if (++elements > mostElements || elementsOf(tensor) == 0)
+    if (++elements > maxElements || elementsOf(tensor) == 0)
       return opaque(tensor, {})->getResult(0);
     if (auto literal = tensor.getDefiningOp<graph::ConstantOp>()) {
       if (literal.getValue().isSplat())
@@ -185,7 +185,7 @@ std::optional<APInt> ElementRanges::at(ArrayRef<int64_t> position) {
 }
 
 bool ElementRanges::everywhere(function_ref<bool(Box, const ConstantIntRanges &)> accepts,
-                               int64_t mostWork) {
+                               int64_t maxWork) {
   SmallVector<SmallVector<Bounds>> pending = {whole};
   for (work = 0; !pending.empty(); ++work) {
     SmallVector<Bounds> box = pending.pop_back_val();
@@ -200,7 +200,7 @@ bool ElementRanges::everywhere(function_ref<bool(Box, const ConstantIntRanges &)
         width = own;
       }
     }
-    if (width == 0 || work > mostWork)
+    if (width == 0 || work > maxWork)
       return false;
     int64_t middle = box[widest].lowest + static_cast<int64_t>(width / 2);
     pending.emplace_back(box)[widest].lowest = middle + 1;
@@ -209,4 +209,4 @@ bool ElementRanges::everywhere(function_ref<bool(Box, const ConstantIntRanges &)
   return true;
 }
 
-} // namespace berth
+} // namespace berth::simplify

@@ -10,7 +10,7 @@
 
 #include "mlir/Interfaces/InferIntRangeInterface.h"
 
-namespace berth {
+namespace berth::simplify {
 
 /// Both ends are included.
 struct Bounds {
@@ -35,9 +35,9 @@ public:
   std::optional<llvm::APInt> at(llvm::ArrayRef<int64_t> position);
 
   /// Halves the tensor until `accepts` is true of each box and the range of its elements. False if
-  /// a single element is refused, or after evaluating about `mostWork` scalar ops.
+  /// a single element is refused, or after evaluating about `maxWork` scalar ops.
   bool everywhere(llvm::function_ref<bool(Box, const mlir::ConstantIntRanges &)> accepts,
-                  int64_t mostWork);
+                  int64_t maxWork);
 
 private:
   class Builder;
@@ -57,4 +57,4 @@ private:
   int64_t work = 0;
 };
 
-} // namespace berth
+} // namespace berth::simplify

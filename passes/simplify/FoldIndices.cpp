@@ -19,7 +19,9 @@ using namespace mlir;
 namespace berth {
 #define GEN_PASS_DEF_FOLDINDICES
 #include "passes/Passes.h.inc"
+} // namespace berth
 
+namespace berth::simplify {
 namespace {
 
 using graph::Expr;
@@ -170,7 +172,7 @@ void foldValues(func::FuncOp entry) {
 
 void dropIdleChecks(func::FuncOp entry) {
   // A check is cheap to run, so a long proof would not repay its time.
-  constexpr int64_t mostWork = 1 << 18;
+  constexpr int64_t maxWork = 1 << 18;
   ElementRanges::Assumptions checked;
   std::set<std::tuple<const void *, int64_t, int64_t, std::optional<int64_t>>> made;
   for (auto check : llvm::make_early_inc_range(entry.getOps<graph::CheckIndexOp>())) {
@@ -184,7 +186,7 @@ void dropIdleChecks(func::FuncOp entry) {
     };
     if (elementsOf(indices) == 0 ||
         !made.emplace(indices.getAsOpaquePointer(), lower, upper, allowed).second ||
-        ElementRanges(indices, shapeOf(indices), checked).everywhere(passes, mostWork))
+        ElementRanges(indices, shapeOf(indices), checked).everywhere(passes, maxWork))
       check.erase();
     else if (!allowed && lower < upper)
       checked[indices] = {lower, upper - 1};
@@ -192,7 +194,7 @@ void dropIdleChecks(func::FuncOp entry) {
 }
 
 struct FoldIndices : impl::FoldIndicesBase<FoldIndices> {
-  void runOnOperation() override {
+  void transform() override {
     for (auto entry : getOperation().getOps<func::FuncOp>()) {
       foldValues(entry);
       dropIdleChecks(entry);
@@ -202,4 +204,4 @@ struct FoldIndices : impl::FoldIndicesBase<FoldIndices> {
 };
 
 } // namespace
-} // namespace berth
+} // namespace berth::simplify

@@ -20,7 +20,9 @@ using namespace mlir;
 namespace berth {
 #define GEN_PASS_DEF_FOLDINTOROUTINES
 #include "passes/Passes.h.inc"
+} // namespace berth
 
+namespace berth::simplify {
 namespace {
 
 using graph::Expr;
@@ -218,8 +220,8 @@ LogicalResult accumulateWide(graph::AddOp op, PatternRewriter &rewriter) {
 struct FoldIntoRoutines : impl::FoldIntoRoutinesBase<FoldIntoRoutines> {
   using FoldIntoRoutinesBase::FoldIntoRoutinesBase;
 
-  void runOnOperation() override {
-    for (auto entry : getOperation().getOps<func::FuncOp>()) {
+  void transform() override {
+    for (Operation *entry : entriesOf(getOperation())) {
       RewritePatternSet patterns(&getContext());
       patterns.add(scaleResult).add(scaleOperand).add(transposeOperands);
       patterns.add(target == TargetKind::Cuda ? accumulate<TargetKind::Cuda>
@@ -231,4 +233,4 @@ struct FoldIntoRoutines : impl::FoldIntoRoutinesBase<FoldIntoRoutines> {
 };
 
 } // namespace
-} // namespace berth
+} // namespace berth::simplify

@@ -23,7 +23,9 @@ using namespace mlir;
 namespace berth {
 #define GEN_PASS_DEF_PUSHSLICES
 #include "passes/Passes.h.inc"
+} // namespace berth
 
+namespace berth::simplify {
 namespace {
 
 using graph::AxisSignature;
@@ -182,7 +184,7 @@ private:
 };
 
 struct PushSlices : impl::PushSlicesBase<PushSlices> {
-  void runOnOperation() override {
+  void transform() override {
     for (auto entry : getOperation().getOps<func::FuncOp>()) {
       eraseDeadOps(entry);
       // A round that only swaps two slices lets the next one try the other.
@@ -200,4 +202,4 @@ struct PushSlices : impl::PushSlicesBase<PushSlices> {
 };
 
 } // namespace
-} // namespace berth
+} // namespace berth::simplify

@@ -7,7 +7,7 @@
 
 using namespace mlir;
 
-namespace berth {
+namespace berth::simplify {
 
 using graph::Expr;
 
@@ -149,4 +149,4 @@ Expr Selection::takeFrom(Expr tensor) const {
       .reshape(shapeIn(shape));
 }
 
-} // namespace berth
+} // namespace berth::simplify

@@ -8,7 +8,7 @@
 
 #include "dialects/graph/GraphOps.h"
 
-namespace berth {
+namespace berth::simplify {
 
 struct Selection {
   /// What a slice or a gather takes from its first operand, if that is fewer than all rows.
@@ -39,4 +39,4 @@ struct Selection {
   int64_t groups = 1;
 };
 
-} // namespace berth
+} // namespace berth::simplify

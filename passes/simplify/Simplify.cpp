@@ -17,7 +17,9 @@ using namespace mlir;
 namespace berth {
 #define GEN_PASS_DEF_SIMPLIFY
 #include "passes/Passes.h.inc"
+} // namespace berth
 
+namespace berth::simplify {
 namespace {
 
 bool isEmpty(Value tensor) { return elementsOf(tensor) == 0; }
@@ -149,9 +151,9 @@ LogicalResult foldLogic(Op op, PatternRewriter &rewriter) {
 /// An element of a concatenation costs a test for each part, and its kernel an argument. So one of
 /// many parts, such as the stacked outputs of a recurrence, becomes a tree.
 LogicalResult splitWideConcat(graph::ConcatOp op, PatternRewriter &rewriter) {
-  constexpr size_t mostParts = 32;
+  constexpr size_t maxParts = 32;
   constexpr size_t partsInGroup = 16;
-  if (op.getInputs().size() <= mostParts)
+  if (op.getInputs().size() <= maxParts)
     return failure();
   SmallVector<Value> groups;
   for (ValueRange rest = op.getInputs(); !rest.empty();) {
@@ -173,8 +175,8 @@ LogicalResult foldIdleStraightThrough(graph::StraightThroughOp op, PatternRewrit
 struct Simplify : impl::SimplifyBase<Simplify> {
   using SimplifyBase::SimplifyBase;
 
-  void runOnOperation() override {
-    for (auto entry : getOperation().getOps<func::FuncOp>()) {
+  void transform() override {
+    for (Operation *entry : entriesOf(getOperation())) {
       RewritePatternSet patterns(&getContext());
       patterns.add<FoldEmpty, FoldSplatArithmetic, DelayBroadcast, FoldIdleReduction>(
           &getContext());
@@ -190,4 +192,4 @@ struct Simplify : impl::SimplifyBase<Simplify> {
 };
 
 } // namespace
-} // namespace berth
+} // namespace berth::simplify

@@ -23,7 +23,9 @@ using namespace mlir;
 namespace berth {
 #define GEN_PASS_DEF_SIMPLIFYATTENTION
 #include "passes/Passes.h.inc"
+} // namespace berth
 
+namespace berth::simplify {
 namespace {
 
 using graph::AxisSignature;
@@ -78,8 +80,8 @@ private:
              range.getConstantValue() == bits;
     };
     // A triangle takes a few boxes for each position, so this is enough for the longest contexts.
-    constexpr int64_t mostWork = 1 << 23;
-    if (!bits || !ranges.everywhere(agrees, mostWork))
+    constexpr int64_t maxWork = 1 << 23;
+    if (!bits || !ranges.everywhere(agrees, maxWork))
       return {};
     Type type = getElementTypeOrSelf(part);
     if (auto floats = dyn_cast<FloatType>(type))
@@ -242,7 +244,7 @@ void shareKeys(graph::AttentionOp op) {
 }
 
 struct SimplifyAttention : impl::SimplifyAttentionBase<SimplifyAttention> {
-  void runOnOperation() override {
+  void transform() override {
     for (auto entry : getOperation().getOps<func::FuncOp>()) {
       simplifyMasks(entry);
       for (auto op : entry.getOps<graph::AttentionOp>())
@@ -253,4 +255,4 @@ struct SimplifyAttention : impl::SimplifyAttentionBase<SimplifyAttention> {
 };
 
 } // namespace
-} // namespace berth
+} // namespace berth::simplify

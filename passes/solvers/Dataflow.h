@@ -5,7 +5,7 @@
 #include <cstdint>
 #include <vector>
 
-namespace berth {
+namespace berth::solvers {
 
 /// A schedule is a list of nodes, in which some may recur. Each read takes the latest copy of its
 /// value, and a copy holds memory from the step that makes it to the last that reads it.
@@ -48,4 +48,4 @@ struct Dataflow {
   std::vector<int64_t> bytes;
 };
 
-} // namespace berth
+} // namespace berth::solvers

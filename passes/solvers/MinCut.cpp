@@ -11,7 +11,7 @@
 #include <limits>
 #include <utility>
 
-namespace berth {
+namespace berth::solvers {
 namespace {
 
 /// Cannot overflow: no arc carries more than the cost of one node, and no total is kept.
@@ -171,4 +171,4 @@ std::vector<unsigned> minimumVertexCut(std::span<const CutNode> nodes) {
   return cut;
 }
 
-} // namespace berth
+} // namespace berth::solvers

@@ -6,7 +6,7 @@
 #include <span>
 #include <vector>
 
-namespace berth {
+namespace berth::solvers {
 
 struct CutNode {
   /// What it costs to cut this node: 0 or more.
@@ -22,4 +22,4 @@ struct CutNode {
 /// the sinks, and it holds no node that it could do without, even one that costs nothing.
 std::vector<unsigned> minimumVertexCut(std::span<const CutNode> nodes);
 
-} // namespace berth
+} // namespace berth::solvers

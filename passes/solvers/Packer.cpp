@@ -13,7 +13,7 @@
 #include <numeric>
 #include <utility>
 
-namespace berth {
+namespace berth::solvers {
 namespace {
 
 using packing::Placement;
@@ -123,4 +123,4 @@ Packing pack(std::span<const Interval> buffers, const PackOptions &options) {
 
 int64_t peakLiveBytes(std::span<const Interval> buffers) { return Problem(buffers).peak; }
 
-} // namespace berth
+} // namespace berth::solvers

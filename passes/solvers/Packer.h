@@ -7,7 +7,7 @@
 #include <span>
 #include <vector>
 
-namespace berth {
+namespace berth::solvers {
 
 /// A buffer of `size` bytes that is live during [lower, upper).
 struct Interval {
@@ -15,7 +15,7 @@ struct Interval {
 };
 
 /// The most that the sizes of one problem may add up to.
-constexpr int64_t mostPackedBytes = int64_t{1} << 61;
+constexpr int64_t maxPackedBytes = int64_t{1} << 61;
 
 struct PackOptions {
   /// Any packing of at most this height will do. Without it, the lowest is sought.
@@ -44,4 +44,4 @@ Packing pack(std::span<const Interval> buffers, const PackOptions &options = {})
 /// The most bytes live at once: no packing is lower.
 int64_t peakLiveBytes(std::span<const Interval> buffers);
 
-} // namespace berth
+} // namespace berth::solvers

@@ -4,7 +4,7 @@
 
 #include "passes/solvers/RedoPlanner.h"
 
-namespace berth {
+namespace berth::solvers {
 
 /// An input this many times smaller than another, such as a row's mean, hardly counts.
 constexpr int64_t minorInputRatio = 8;
@@ -162,4 +162,4 @@ const RedoPlanner::Plan &RedoPlanner::plan(const Request &request) {
   return result;
 }
 
-} // namespace berth
+} // namespace berth::solvers

@@ -4,7 +4,7 @@
 
 #include "passes/solvers/ScheduleEditor.h"
 
-namespace berth {
+namespace berth::solvers {
 
 class RedoPlanner {
 public:
@@ -70,4 +70,4 @@ private:
   std::vector<std::vector<int>> derivers;
 };
 
-} // namespace berth
+} // namespace berth::solvers

@@ -5,7 +5,7 @@
 #include <numeric>
 #include <ranges>
 
-namespace berth {
+namespace berth::solvers {
 namespace {
 
 using Freedom = Dataflow::Freedom;
@@ -130,4 +130,4 @@ std::vector<int> reorder(const Dataflow &flow, std::span<const int> updates, int
   return timeline.order();
 }
 
-} // namespace berth
+} // namespace berth::solvers

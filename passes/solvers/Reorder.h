@@ -6,11 +6,11 @@
 
 #include <span>
 
-namespace berth {
+namespace berth::solvers {
 
 /// First moves each of `updates` up as far as it can go, with the nodes that serve only it and any
 /// that make at most `smallBytes`. Then, wherever that does not raise the peak, moves up nodes that
 /// free more than they make, and moves down those that make more than they free. No node is spare.
 std::vector<int> reorder(const Dataflow &flow, std::span<const int> updates, int64_t smallBytes);
 
-} // namespace berth
+} // namespace berth::solvers

@@ -2,7 +2,7 @@
 
 #include <ranges>
 
-namespace berth {
+namespace berth::solvers {
 
 using Freedom = Dataflow::Freedom;
 
@@ -149,4 +149,4 @@ void ScheduleEditor::removeWithUnread(int step) {
   }
 }
 
-} // namespace berth
+} // namespace berth::solvers

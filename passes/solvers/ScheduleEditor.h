@@ -6,7 +6,7 @@
 
 #include "passes/solvers/Timeline.h"
 
-namespace berth {
+namespace berth::solvers {
 
 class ScheduleEditor {
 public:
@@ -49,4 +49,4 @@ private:
   std::vector<int> pending, added;
 };
 
-} // namespace berth
+} // namespace berth::solvers

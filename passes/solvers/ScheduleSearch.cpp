@@ -16,7 +16,7 @@
 #include <tuple>
 #include <utility>
 
-namespace berth {
+namespace berth::solvers {
 namespace {
 
 /// The price of the whole peak, as a multiple of the cost of running each node once.
@@ -33,9 +33,9 @@ constexpr double fallPerNote = 0.015;
 /// Gains below this share of the peak are noise.
 constexpr double negligible = 1e-5;
 /// No schedule is longer, or costs more, than this many times the first.
-constexpr int64_t mostGrowth = 6;
+constexpr int64_t maxGrowth = 6;
 /// In units of Timeline::work. A search that has done less than the second goes on exploring.
-constexpr int64_t mostWorkPerNode = 20'000, enoughWork = 300'000;
+constexpr int64_t maxWorkPerNode = 20'000, enoughWork = 300'000;
 
 class Search {
 public:
@@ -82,10 +82,10 @@ private:
     return std::ranges::lower_bound(flopLimits, flops) - flopLimits.begin();
   }
   bool isWithinLimits() const {
-    return extraFlops() <= flopLimit && timeline.cost() <= mostGrowth * baseCost &&
-           timeline.size() <= mostGrowth * std::ssize(flow.nodes);
+    return extraFlops() <= flopLimit && timeline.cost() <= maxGrowth * baseCost &&
+           timeline.size() <= maxGrowth * std::ssize(flow.nodes);
   }
-  bool isExhausted() const { return timeline.work > mostWorkPerNode * std::ssize(flow.nodes); }
+  bool isExhausted() const { return timeline.work > maxWorkPerNode * std::ssize(flow.nodes); }
 
   void note() {
     auto beats = [&](const Schedule &a, const Schedule &b) {
@@ -125,8 +125,8 @@ private:
   }
 
   void settle(double sharpness) {
-    constexpr int mostRounds = 8;
-    for (int round = 0; round < mostRounds && !isExhausted(); ++round)
+    constexpr int maxRounds = 8;
+    for (int round = 0; round < maxRounds && !isExhausted(); ++round)
       if (improve(sharpness) == 0)
         break;
   }
@@ -300,13 +300,13 @@ private:
 
   void explore() {
     constexpr size_t priceLevels = 9;
-    constexpr size_t mostDisturbances = 4;
+    constexpr size_t maxDisturbances = 4;
     const Schedule &start = found[randomBelow(found.size())];
     size_t tier = tierOf(start.extraFlops);
     flopLimit = flopLimits[tier + randomBelow(flopLimits.size() - tier)];
     timeline.reset(start.order);
     price = priceOfPeak(highestPrice) / static_cast<double>(1 << randomBelow(priceLevels));
-    for (size_t count = 1 + randomBelow(mostDisturbances); count > 0; --count) {
+    for (size_t count = 1 + randomBelow(maxDisturbances); count > 0; --count) {
       timeline.refresh(blunt);
       if (!disturb() || !isWithinLimits())
         timeline.undoTo(0);
@@ -336,4 +336,4 @@ std::vector<Schedule> searchSchedules(const Dataflow &flow, std::span<const int6
   return Search(flow, flopLimits).run();
 }
 
-} // namespace berth
+} // namespace berth::solvers

@@ -6,7 +6,7 @@
 
 #include <span>
 
-namespace berth {
+namespace berth::solvers {
 
 struct Schedule {
   std::vector<int> order;
@@ -20,4 +20,4 @@ struct Schedule {
 /// limit beats in both peak and cost. The work is about linear in the number of nodes.
 std::vector<Schedule> searchSchedules(const Dataflow &flow, std::span<const int64_t> flopLimits);
 
-} // namespace berth
+} // namespace berth::solvers

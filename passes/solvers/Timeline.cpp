@@ -8,7 +8,7 @@
 #include <cmath>
 #include <utility>
 
-namespace berth {
+namespace berth::solvers {
 namespace {
 
 constexpr int64_t rankLimit = int64_t{1} << 32;
@@ -278,4 +278,4 @@ const Timeline::Span &Timeline::total() {
 // An edit that overflows the weights gives infinity or NaN, and so never looks like a gain.
 double Timeline::softPeak() { return softness * std::log(total().weight); }
 
-} // namespace berth
+} // namespace berth::solvers

@@ -11,7 +11,7 @@
 #include <cstddef>
 #include <span>
 
-namespace berth {
+namespace berth::solvers {
 
 class Timeline {
 public:
@@ -130,4 +130,4 @@ private:
   std::vector<int> staleSteps, staleSlots, replaced;
 };
 
-} // namespace berth
+} // namespace berth::solvers

@@ -2,7 +2,7 @@
 
 using namespace mlir;
 
-namespace berth {
+namespace berth::stream {
 
 using graph::AxisSignature;
 
@@ -55,4 +55,4 @@ bool isHeavy(Operation *op) {
   return routine && routine.getRoutineCall().flops > 0;
 }
 
-} // namespace berth
+} // namespace berth::stream

@@ -4,7 +4,7 @@
 
 #include "dialects/graph/GraphOps.h"
 
-namespace berth {
+namespace berth::stream {
 
 struct Cut {
   /// An operand that every piece needs all of, or a result that is the sum of the pieces'.
@@ -27,4 +27,4 @@ std::optional<Cut> cutAlong(mlir::OpResult result, int64_t axis);
 /// Whether an op is too costly to do twice unnoticed: a matmul, convolution or attention.
 bool isHeavy(mlir::Operation *op);
 
-} // namespace berth
+} // namespace berth::stream

@@ -6,7 +6,7 @@
 
 #include <optional>
 
-namespace berth {
+namespace berth::stream {
 
 struct Obstacle {
   enum class Kind : uint8_t {
@@ -29,4 +29,4 @@ struct Obstacle {
 /// What the stream pass meets when it tries a loop over that axis of a tensor of a bound entry.
 std::optional<Obstacle> findObstacle(mlir::OpResult tensor, int64_t axis);
 
-} // namespace berth
+} // namespace berth::stream

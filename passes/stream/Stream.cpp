@@ -2,9 +2,9 @@
 //
 // Expects: bound entries, with saves pruned.
 // Ensures: the same results, but for the order in which sums are added. With `pieces`, the largest
-//   slab of each entry is a loop: most often the whole step, a few samples at a time. With `limit`,
-//   so is each slab in which a larger result of a routine is made and used up: an output layer with
-//   its loss, say, or an MLP. Loops nest until the pieces are small enough.
+//   cluster of each entry is a loop: most often the whole step, a few samples at a time. With
+//   `limit`, so is each cluster in which a larger result of a routine is made and used up: an
+//   output layer with its loss, say, or an MLP. Loops nest until the pieces are small enough.
 // Method: one loop spans forward and backward if the cotangents of a piece need no other piece.
 //   Otherwise forward gets a loop that saves no large value, and backward a second one, which
 //   computes them again.
@@ -13,8 +13,7 @@
 #include "passes/Passes.h"
 #include "passes/Rewriting.h"
 #include "passes/autodiff/SavedValues.h"
-#include "passes/kernels/SplitEntries.h"
-#include "passes/stream/SlabLoops.h"
+#include "passes/stream/ClusterLoops.h"
 
 #include "mlir/IR/IRMapping.h"
 
@@ -26,42 +25,44 @@ using namespace mlir;
 namespace berth {
 #define GEN_PASS_DEF_STREAM
 #include "passes/Passes.h.inc"
+} // namespace berth
 
+namespace berth::stream {
 namespace {
 
 /// How many of forward's last heavy ops are tried as the seed of the whole step.
-constexpr size_t mostStepSeeds = 4;
-constexpr int64_t mostSeedsInSlab = 128;
+constexpr size_t maxStepSeeds = 4;
+constexpr int64_t maxSeedsInCluster = 128;
 
 class BlockStreamer {
 public:
   /// `joint` says that forward and backward run in one call.
   BlockStreamer(Block &block, bool joint)
       : block(block), joint(joint),
-        turns(llvm::to_vector_of<Operation *>(block.getOps<plan::TurnOp>())),
-        turn(turns.empty() ? nullptr : turns.front()) {}
+        boundaries(llvm::to_vector_of<Operation *>(block.getOps<plan::BoundaryOp>())),
+        boundary(boundaries.empty() ? nullptr : boundaries.front()) {}
 
-  void streamLargestSlab(int64_t pieces) {
+  void streamLargestCluster(int64_t pieces) {
     SmallVector<Operation *> heavy = heavyOps();
     SmallVector<Operation *> forward =
         llvm::filter_to_vector(heavy, [&](Operation *op) { return isForward(op); });
-    auto loopOver = [&](const Slab &slab, bool holdsTurn) {
-      buildLoops(slab, {llvm::divideCeilSigned(slab.parts(), pieces), holdsTurn},
-                 UnknownLoc::get(block.getParentOp()->getContext()), turn);
+    auto loopOver = [&](const Cluster &cluster, bool holdsBoundary) {
+      buildLoops(cluster, {llvm::divideCeilSigned(cluster.parts(), pieces), holdsBoundary},
+                 UnknownLoc::get(block.getParentOp()->getContext()), boundary);
     };
-    if (turn && joint) {
-      Slab step = findLargest(forward, std::ssize(heavy), {.acrossTurn = true});
+    if (boundary && joint) {
+      Cluster step = findLargest(forward, std::ssize(heavy), {.acrossBoundary = true});
       if (!step.empty() && !isForward(step.members.back().first))
-        return loopOver(step, /*holdsTurn=*/true);
+        return loopOver(step, /*holdsBoundary=*/true);
     }
-    Slab first = findLargest(forward, std::ssize(forward), {});
+    Cluster first = findLargest(forward, std::ssize(forward), {});
     if (first.empty())
       return;
     SmallVector<SmallVector<Operation *>> backwards = redoInBackward(first, 0);
-    loopOver(first, /*holdsTurn=*/false);
+    loopOver(first, /*holdsBoundary=*/false);
     for (ArrayRef<Operation *> redone : backwards)
-      if (Slab second = findLargest(redone, std::ssize(redone), {}); !second.empty())
-        loopOver(second, /*holdsTurn=*/false);
+      if (Cluster second = findLargest(redone, std::ssize(redone), {}); !second.empty())
+        loopOver(second, /*holdsBoundary=*/false);
   }
 
   void streamResultsAbove(int64_t limit) {
@@ -85,47 +86,48 @@ public:
     if (!cutAlong(seed, axis))
       return Obstacle{Obstacle::Kind::Mixes, seed.getOwner()};
     int64_t large = bytesOf(seed) / 2;
-    bool beforeTurn = turn && isForward(seed.getOwner());
-    if (joint && beforeTurn && !leaks(grow(seed, axis, {large, true}), large, /*redoSaves=*/false))
+    bool beforeBoundary = boundary && isForward(seed.getOwner());
+    if (joint && beforeBoundary &&
+        !leaks(grow(seed, axis, {large, true}), large, /*redoSaves=*/false))
       return std::nullopt;
-    Slab slab = grow(seed, axis, {large, false});
-    if (!leaks(slab, large, /*redoSaves=*/beforeTurn))
+    Cluster cluster = grow(seed, axis, {large, false});
+    if (!leaks(cluster, large, /*redoSaves=*/beforeBoundary))
       return std::nullopt;
-    return slab.obstacle.value_or(Obstacle{Obstacle::Kind::NoGain, seed.getOwner()});
+    return cluster.obstacle.value_or(Obstacle{Obstacle::Kind::NoGain, seed.getOwner()});
   }
 
 private:
-  bool isForward(Operation *op) const { return !turn || op->isBeforeInBlock(turn); }
+  bool isForward(Operation *op) const { return !boundary || op->isBeforeInBlock(boundary); }
 
   /// Null in forward.
-  Operation *turnBefore(Operation *op) const {
+  Operation *boundaryBefore(Operation *op) const {
     Operation *latest = nullptr;
-    for (Operation *each : turns)
+    for (Operation *each : boundaries)
       latest = each->isBeforeInBlock(op) ? each : latest;
     return latest;
   }
 
-  Slab grow(OpResult seed, int64_t axis, Reach reach) const {
-    reach.start = turnBefore(seed.getOwner());
-    return growSlab(seed, axis, reach);
+  Cluster grow(OpResult seed, int64_t axis, Reach reach) const {
+    reach.start = boundaryBefore(seed.getOwner());
+    return growCluster(seed, axis, reach);
   }
 
   SmallVector<Operation *> heavyOps() const {
     return llvm::filter_to_vector(llvm::make_pointer_range(block), isHeavy);
   }
 
-  /// A slab that holds a good share of `total` heavy ops, or else an empty one.
-  Slab findLargest(ArrayRef<Operation *> seeds, int64_t total, Reach reach) const {
-    Slab largest;
-    for (Operation *seed : llvm::reverse(seeds.take_back(mostStepSeeds)))
+  /// A cluster that holds a good share of `total` heavy ops, or else an empty one.
+  Cluster findLargest(ArrayRef<Operation *> seeds, int64_t total, Reach reach) const {
+    Cluster largest;
+    for (Operation *seed : llvm::reverse(seeds.take_back(maxStepSeeds)))
       for (int64_t axis = 0; axis < rankOf(seed->getResult(0)); ++axis) {
-        Slab slab = grow(seed->getResult(0), axis, reach);
-        if (4 * slab.countHeavy() > 3 * total)
-          return slab;
-        if (slab.countHeavy() > largest.countHeavy())
-          largest = std::move(slab);
+        Cluster cluster = grow(seed->getResult(0), axis, reach);
+        if (4 * cluster.countHeavy() > 3 * total)
+          return cluster;
+        if (cluster.countHeavy() > largest.countHeavy())
+          largest = std::move(cluster);
       }
-    return 2 * largest.countHeavy() > total ? largest : Slab();
+    return 2 * largest.countHeavy() > total ? largest : Cluster();
   }
 
   /// An enclosing loop that hands a save on collects it in forward, where redoing it gains nothing.
@@ -136,27 +138,27 @@ private:
   }
 
   /// Whether a large value would have to exist whole after all.
-  bool leaks(const Slab &slab, int64_t large, bool redoSaves) const {
-    return slab.empty() || llvm::any_of(slab.outputs(), [&](Value output) {
-             return isLargerThan(output, large) && slab.isInPieces(output) &&
+  bool leaks(const Cluster &cluster, int64_t large, bool redoSaves) const {
+    return cluster.empty() || llvm::any_of(cluster.outputs(), [&](Value output) {
+             return isLargerThan(output, large) && cluster.isInPieces(output) &&
                     llvm::any_of(output.getUsers(), [&](Operation *user) {
-                      return !slab.contains(user) && !(redoSaves && savesForBackward(user));
+                      return !cluster.contains(user) && !(redoSaves && savesForBackward(user));
                     });
            });
   }
 
-  Slab findSealed(OpResult seed, int64_t large) {
-    bool beforeTurn = turn && isForward(seed.getOwner());
-    Slab longest;
+  Cluster findSealed(OpResult seed, int64_t large) {
+    bool beforeBoundary = boundary && isForward(seed.getOwner());
+    Cluster longest;
     for (bool across : {true, false}) {
-      if (across && !(joint && beforeTurn))
+      if (across && !(joint && beforeBoundary))
         continue;
       for (int64_t axis = 0; axis < rankOf(seed); ++axis) {
-        Slab slab = grow(seed, axis, {large, across});
-        if (!leaks(slab, large, /*redoSaves=*/beforeTurn && !across))
-          return slab;
-        if (slab.members.size() > longest.members.size())
-          longest = std::move(slab);
+        Cluster cluster = grow(seed, axis, {large, across});
+        if (!leaks(cluster, large, /*redoSaves=*/beforeBoundary && !across))
+          return cluster;
+        if (cluster.members.size() > longest.members.size())
+          longest = std::move(cluster);
       }
     }
     thinOutSeedsIn(longest, bytesOf(seed));
@@ -164,12 +166,12 @@ private:
   }
 
   /// In a long chain of results of one size, such as a recurrence, each seed would scan the rest
-  /// again and fail alike. So of those in a slab that failed, only the middle one is tried.
-  void thinOutSeedsIn(const Slab &failed, int64_t bytes) {
+  /// again and fail alike. So of those in a cluster that failed, only the middle one is tried.
+  void thinOutSeedsIn(const Cluster &failed, int64_t bytes) {
     auto isAlike = [&](Operation *op) {
       return failed.contains(op) && bytesOf(op->getResult(0)) == bytes;
     };
-    if (failed.countHeavy() <= mostSeedsInSlab)
+    if (failed.countHeavy() <= maxSeedsInCluster)
       return;
     int64_t stride = llvm::count_if(untried, isAlike) / 2 + 1;
     int64_t seen = 0;
@@ -179,37 +181,37 @@ private:
   /// The heavy ops that it adds to backward need a loop of their own, and so become seeds.
   void streamAround(OpResult seed, int64_t limit) {
     int64_t large = bytesOf(seed) / 2;
-    Slab slab = findSealed(seed, large);
-    if (slab.empty())
+    Cluster cluster = findSealed(seed, large);
+    if (cluster.empty())
       return;
-    std::erase_if(untried, [&](Operation *op) { return slab.contains(op); });
-    for (ArrayRef<Operation *> copies : redoInBackward(slab, large))
+    std::erase_if(untried, [&](Operation *op) { return cluster.contains(op); });
+    for (ArrayRef<Operation *> copies : redoInBackward(cluster, large))
       llvm::append_range(untried, copies);
-    uint64_t fitting = limit / (bytesOf(seed) / slab.parts());
+    uint64_t fitting = limit / (bytesOf(seed) / cluster.parts());
     auto size = static_cast<int64_t>(std::max<uint64_t>(1, std::bit_floor(fitting)));
-    buildLoops(slab, {std::min(size, (slab.parts() + 1) / 2)}, seed.getLoc(), turn);
+    buildLoops(cluster, {std::min(size, (cluster.parts() + 1) / 2)}, seed.getLoc(), boundary);
   }
 
-  /// Lets each backward compute the slab's large saved values again, as far as it reads them.
+  /// Lets each backward compute the cluster's large saved values again, as far as it reads them.
   /// Returns the heavy copies of each.
-  SmallVector<SmallVector<Operation *>> redoInBackward(const Slab &slab, int64_t large) {
+  SmallVector<SmallVector<Operation *>> redoInBackward(const Cluster &cluster, int64_t large) {
     auto isLargePiece = [&](Value value) {
-      return isLargerThan(value, large) && slab.isInPieces(value);
+      return isLargerThan(value, large) && cluster.isInPieces(value);
     };
     SmallVector<Operation *> saves;
-    llvm::MapVector<Operation *, SmallVector<OpOperand *>> readsAfterTurn;
-    for (Value output : llvm::filter_to_vector(slab.outputs(), isLargePiece))
+    llvm::MapVector<Operation *, SmallVector<OpOperand *>> readsAfterBoundary;
+    for (Value output : llvm::filter_to_vector(cluster.outputs(), isLargePiece))
       for (Operation *save : output.getUsers()) {
-        if (!savesForBackward(save) || slab.contains(save))
+        if (!savesForBackward(save) || cluster.contains(save))
           continue;
         saves.push_back(save);
         for (OpOperand &read : save->getUses())
-          readsAfterTurn[turnBefore(readerOf(&read))].push_back(&read);
+          readsAfterBoundary[boundaryBefore(readerOf(&read))].push_back(&read);
       }
 
     SmallVector<SmallVector<Operation *>> heavy;
-    for (ArrayRef<OpOperand *> reads : llvm::make_second_range(readsAfterTurn))
-      heavy.push_back(redoFor(reads, slab, isLargePiece));
+    for (ArrayRef<OpOperand *> reads : llvm::make_second_range(readsAfterBoundary))
+      heavy.push_back(redoFor(reads, cluster, isLargePiece));
     for (Operation *save : saves)
       save->erase();
     return heavy;
@@ -219,8 +221,8 @@ private:
     return block.findAncestorOpInBlock(*read->getOwner());
   }
 
-  /// Gives these `reads` of saves new ones, which keep copies of the slab's ops.
-  SmallVector<Operation *> redoFor(ArrayRef<OpOperand *> reads, const Slab &slab,
+  /// Gives these `reads` of saves new ones, which keep copies of the cluster's ops.
+  SmallVector<Operation *> redoFor(ArrayRef<OpOperand *> reads, const Cluster &cluster,
                                    function_ref<bool(Value)> isRedone) {
     DenseSet<Operation *> needed;
     Operation *firstReader = block.getTerminator();
@@ -231,12 +233,12 @@ private:
     }
     // A comparison takes none of its sides from forward, however small.
     DenseSet<Operation *> compared;
-    for (const auto &[op, member] : llvm::reverse(slab.members)) {
+    for (const auto &[op, member] : llvm::reverse(cluster.members)) {
       if (!needed.contains(op))
         continue;
-      bool takesAll = compared.contains(op) || comparesFloatTensors(op);
+      bool takesAll = compared.contains(op) || autodiff::comparesFloatTensors(op);
       for (Value operand : op->getOperands()) {
-        if (takesAll ? slab.isInPieces(operand) : isRedone(operand))
+        if (takesAll ? cluster.isInPieces(operand) : isRedone(operand))
           needed.insert(operand.getDefiningOp());
         if (takesAll)
           compared.insert(operand.getDefiningOp());
@@ -246,7 +248,7 @@ private:
     SmallVector<Operation *> heavy;
     OpBuilder b(firstReader);
     IRMapping copies;
-    for (Operation *op : llvm::make_first_range(slab.members))
+    for (Operation *op : llvm::make_first_range(cluster.members))
       if (needed.contains(op))
         if (Operation *copy = b.clone(*op, copies); isHeavy(copy)) {
           copy->setAttr(plan::redoneAttribute, b.getUnitAttr());
@@ -266,26 +268,26 @@ private:
   Block &block;
   bool joint;
   /// An entry that will be split has one for each of its backwards.
-  SmallVector<Operation *, 1> turns;
-  Operation *turn;
+  SmallVector<Operation *, 1> boundaries;
+  Operation *boundary;
   /// Seeds that no loop has taken.
   std::deque<Operation *> untried;
 };
 
-bool isJoint(Operation *entry) {
-  auto kind = entry->getAttrOfType<StringAttr>(plan::kindAttribute);
-  return !kind || kind != split::kind;
+bool isJoint(Operation *op) {
+  auto entry = dyn_cast<plan::EntryOp>(op);
+  return !entry || entry.getKind() != plan::EntryKind::split;
 }
 
 struct Stream : impl::StreamBase<Stream> {
   using StreamBase::StreamBase;
 
-  void runOnOperation() override {
-    for (auto entry : getOperation().getOps<func::FuncOp>()) {
+  void transform() override {
+    for (auto entry : getOperation().getOps<plan::EntryOp>()) {
       bool joint = isJoint(entry);
       eraseDeadOps(entry);
       if (pieces > 1)
-        BlockStreamer(entry.front(), joint).streamLargestSlab(pieces);
+        BlockStreamer(entry.front(), joint).streamLargestCluster(pieces);
       if (limit > 0)
         BlockStreamer(entry.front(), joint).streamResultsAbove(limit);
     }
@@ -299,4 +301,4 @@ std::optional<Obstacle> findObstacle(OpResult tensor, int64_t axis) {
   return BlockStreamer(block, isJoint(block.getParentOp())).findObstacle(tensor, axis);
 }
 
-} // namespace berth
+} // namespace berth::stream

@@ -1,15 +1,14 @@
-// UnrollLoops: writes out each turn of each loop, as launches of the same kernels.
+// UnrollLoops: writes out each iteration of each loop, as launches of the same kernels.
 //
 // A launch is a row of a table, so this costs no code. In return every later stage, the checker and
-// both runtimes see only straight lines, and each turn's buffers are placed like any others.
+// both runtimes see only straight lines, and each iteration's buffers are placed like any others.
 //
 // Expects: kernels formed.
 // Ensures: no plan.loop remains, and each entry lists the loops that it had; in a split entry, each
-//   turn lists those of its backward. Of the turns in loops only the first stays, and the forward
-//   launches of later pieces are marked as such.
+//   boundary lists those of its backward. Of the boundaries in loops only the first stays, and the
+//   forward launches of later pieces are marked as such.
 
 #include "passes/Passes.h"
-#include "passes/kernels/SplitEntries.h"
 
 #include "mlir/IR/IRMapping.h"
 #include "llvm/ADT/MapVector.h"
@@ -19,26 +18,28 @@ using namespace mlir;
 namespace berth {
 #define GEN_PASS_DEF_UNROLLLOOPS
 #include "passes/Passes.h.inc"
+} // namespace berth
 
+namespace berth::stream {
 namespace {
 
 class Unroller {
 public:
-  explicit Unroller(func::FuncOp entry) : entry(entry), b(entry.getContext()) {}
+  explicit Unroller(plan::EntryOp entry) : entry(entry), b(entry.getContext()) {}
 
   void run() {
     if (entry.getOps<plan::LoopOp>().empty())
       return;
     listLoops();
 
-    turned = !entry.getOps<plan::TurnOp>().empty();
+    isPastBoundary = !entry.getOps<plan::BoundaryOp>().empty();
     for (auto loop : llvm::make_early_inc_range(entry.getOps<plan::LoopOp>())) {
       b.setInsertionPoint(loop);
       IRMapping values;
       loop.replaceAllUsesWith(unroll(loop, values));
       loop.erase();
     }
-    // The last turn's counter, for one.
+    // The last iteration's counter, for one.
     for (Operation &op : llvm::make_early_inc_range(llvm::reverse(entry.front())))
       if (op.getNumResults() > 0 && op.use_empty())
         op.erase();
@@ -51,12 +52,15 @@ private:
     llvm::MapVector<Operation *, SmallVector<Attribute>> lists;
     Operation *owner = entry;
     for (Operation &op : entry.front()) {
-      if (isa<plan::TurnOp>(op) && entry->hasAttr(split::backwardsAttribute))
+      if (isa<plan::BoundaryOp>(op) && entry.getKind() == plan::EntryKind::split)
         owner = &op;
       op.walk<WalkOrder::PreOrder>([&](plan::LoopOp loop) { summarize(loop, lists[owner]); });
     }
     for (const auto &[op, summaries] : lists)
-      op->setAttr(plan::loopsAttribute, b.getArrayAttr(summaries));
+      if (op == entry)
+        entry.setLoopsAttr(b.getArrayAttr(summaries));
+      else
+        op->setAttr(plan::loopsAttribute, b.getArrayAttr(summaries));
   }
 
   /// A loop that goes on from another's results is that one's short last piece.
@@ -86,7 +90,7 @@ private:
     for (int64_t piece = 0; piece < loop.getCount(); ++piece) {
       values.map(body.getArguments(), carried);
       bool wasForward = inForward;
-      inForward |= !body.getOps<plan::TurnOp>().empty();
+      inForward |= !body.getOps<plan::BoundaryOp>().empty();
       for (Operation &op : body.without_terminator())
         copy(op, values);
       inForward = wasForward;
@@ -98,11 +102,11 @@ private:
   void copy(Operation &op, IRMapping &values) {
     if (auto inner = dyn_cast<plan::LoopOp>(op)) {
       values.map(inner.getResults(), unroll(inner, values));
-    } else if (isa<plan::TurnOp>(op)) {
+    } else if (isa<plan::BoundaryOp>(op)) {
       inForward = false;
-      if (!std::exchange(turned, true))
+      if (!std::exchange(isPastBoundary, true))
         b.clone(op);
-    } else if (Operation *launch = b.clone(op, values); inForward && turned) {
+    } else if (Operation *launch = b.clone(op, values); inForward && isPastBoundary) {
       launch->setAttr(plan::forwardAttribute, b.getUnitAttr());
     }
   }
@@ -113,19 +117,19 @@ private:
       start->moveBefore(*start->user_begin());
   }
 
-  func::FuncOp entry;
+  plan::EntryOp entry;
   OpBuilder b;
-  bool turned = false;
+  bool isPastBoundary = false;
   bool inForward = false;
   DenseSet<Operation *> starts;
 };
 
 struct UnrollLoops : impl::UnrollLoopsBase<UnrollLoops> {
-  void runOnOperation() override {
-    for (auto entry : getOperation().getOps<func::FuncOp>())
+  void transform() override {
+    for (auto entry : getOperation().getOps<plan::EntryOp>())
       Unroller(entry).run();
   }
 };
 
 } // namespace
-} // namespace berth
+} // namespace berth::stream

@@ -4,8 +4,6 @@
 
 #include "dialects/plan/PlanOps.h"
 
-#include "mlir/Dialect/Func/IR/FuncOps.h"
-
 namespace berth::verify {
 
 /// Checks that a kernel stays inside its tensors, and sets every element of its results.
@@ -13,7 +11,7 @@ mlir::LogicalResult checkKernel(plan::FusedOp kernel);
 mlir::LogicalResult checkKernel(plan::RoutineOp kernel);
 
 /// Checks that an entry, run on real bytes, would compute what its SSA values say.
-mlir::LogicalResult replayEntry(mlir::func::FuncOp entry, const mlir::SymbolTable &symbols,
+mlir::LogicalResult replayEntry(plan::EntryOp entry, const mlir::SymbolTable &symbols,
                                 int64_t alignment);
 
 } // namespace berth::verify

@@ -42,7 +42,7 @@ struct Output {
 
 class Replay {
 public:
-  Replay(func::FuncOp entry, const SymbolTable &symbols, int64_t alignment, int64_t arenaBytes)
+  Replay(plan::EntryOp entry, const SymbolTable &symbols, int64_t alignment, int64_t arenaBytes)
       : entry(entry), symbols(symbols), alignment(alignment), arenaBytes(arenaBytes) {}
 
   LogicalResult run() {
@@ -51,7 +51,7 @@ public:
           TypeSwitch<Operation *, LogicalResult>(&op)
               .Case<plan::AllocOp, plan::BoundOp, plan::ReadOp, plan::LaunchOp>(
                   [&](auto op) { return replay(op); })
-              .Case<plan::WriteOp, plan::TurnOp>([](auto) { return success(); })
+              .Case<plan::WriteOp, plan::BoundaryOp>([](auto) { return success(); })
               .Default([](Operation *op) { return op->emitOpError("has no place in an entry"); });
       if (failed(replayed))
         return failure();
@@ -183,13 +183,10 @@ private:
         return fail(written.launch)
                << "leaves " << describe(written.place) << " changed, and no plan.write says so";
 
-    if (auto outputs = entry->getAttrOfType<ArrayAttr>(plan::outputsAttribute))
-      for (Attribute output : outputs) {
-        auto name = dyn_cast<FlatSymbolRefAttr>(output);
-        auto binding = name ? symbols.lookup<plan::BindingOp>(name.getAttr()) : nullptr;
-        if (!binding || (!writtenBindings.contains(binding) && bytesOf(binding.getType()) > 0))
-          return entry.emitOpError("never writes its output ") << output;
-      }
+    for (StringAttr output : entry.getOutputNames())
+      if (auto binding = symbols.lookup<plan::BindingOp>(output);
+          !writtenBindings.contains(binding) && bytesOf(binding.getType()) > 0)
+        return entry.emitOpError("never writes its output ") << FlatSymbolRefAttr::get(output);
     return success();
   }
 
@@ -227,10 +224,7 @@ private:
     return success();
   }
 
-  bool isBackward() const {
-    auto kind = entry->getAttrOfType<StringAttr>(plan::kindAttribute);
-    return kind && kind == "backward";
-  }
+  bool isBackward() { return entry.getKind() == plan::EntryKind::backward; }
 
   plan::BindingOp bindingOf(auto op) const {
     return symbols.lookup<plan::BindingOp>(op.getBindingAttr().getAttr());
@@ -270,7 +264,7 @@ private:
     return error;
   }
 
-  func::FuncOp entry;
+  plan::EntryOp entry;
   const SymbolTable &symbols;
   int64_t alignment, arenaBytes;
 
@@ -283,13 +277,11 @@ private:
 
 } // namespace
 
-LogicalResult replayEntry(func::FuncOp entry, const SymbolTable &symbols, int64_t alignment) {
-  if (!entry.getBody().hasOneBlock() || entry.getNumArguments() + entry.getNumResults() != 0)
-    return entry.emitOpError("must be one block, without arguments or results");
-  auto arenaBytes = entry->getAttrOfType<IntegerAttr>(plan::arenaBytesAttribute);
-  if (!arenaBytes || arenaBytes.getInt() < 0)
-    return entry.emitOpError("needs a size in ") << plan::arenaBytesAttribute;
-  return Replay(entry, symbols, alignment, arenaBytes.getInt()).run();
+LogicalResult replayEntry(plan::EntryOp entry, const SymbolTable &symbols, int64_t alignment) {
+  std::optional<int64_t> arenaBytes = entry.getArenaBytes();
+  if (!arenaBytes)
+    return entry.emitOpError("needs a size in arena_bytes");
+  return Replay(entry, symbols, alignment, *arenaBytes).run();
 }
 
 } // namespace berth::verify

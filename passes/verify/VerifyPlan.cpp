@@ -15,14 +15,15 @@
 using namespace mlir;
 
 namespace berth {
-
 #define GEN_PASS_DEF_VERIFYPLAN
 #include "passes/Passes.h.inc"
+} // namespace berth
 
+namespace berth::verify {
 namespace {
 
 struct VerifyPlanPass : impl::VerifyPlanBase<VerifyPlanPass> {
-  void runOnOperation() override {
+  void transform() override {
     ModuleOp module = getOperation();
     auto alignment = module->getAttrOfType<IntegerAttr>(plan::alignmentAttribute);
     if (!alignment || alignment.getInt() <= 0) {
@@ -36,7 +37,7 @@ struct VerifyPlanPass : impl::VerifyPlanBase<VerifyPlanPass> {
           TypeSwitch<Operation *, LogicalResult>(&op)
               .Case([](plan::BindingOp) { return success(); })
               .Case<plan::FusedOp, plan::RoutineOp>([](auto op) { return verify::checkKernel(op); })
-              .Case([&](func::FuncOp entry) {
+              .Case([&](plan::EntryOp entry) {
                 return verify::replayEntry(entry, symbols, alignment.getInt());
               })
               .Default([](Operation *op) { return op->emitOpError("has no place in a plan"); });
@@ -48,4 +49,4 @@ struct VerifyPlanPass : impl::VerifyPlanBase<VerifyPlanPass> {
 };
 
 } // namespace
-} // namespace berth
+} // namespace berth::verify

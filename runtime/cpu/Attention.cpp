@@ -3,10 +3,10 @@
 // Scores are held transposed, with a row for each key and a lane for each query. The softmax then
 // needs no sums across lanes, and keys and values are read where they lie, with no packing.
 
-#include "runtime/AttentionDropout.h"
+#include "runtime/abi/AttentionDropout.h"
 #include "runtime/cpu/AttentionMask.h"
 #include "runtime/cpu/AttentionProducts.h"
-#include "runtime/cpu/Kernels.h"
+#include "runtime/cpu/Device.h"
 
 namespace berth::cpu {
 namespace {

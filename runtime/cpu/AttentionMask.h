@@ -2,8 +2,8 @@
 
 #pragma once
 
+#include "runtime/abi/cpu/Simd.h"
 #include "runtime/cpu/Blocks.h"
-#include "runtime/cpu/Simd.h"
 
 namespace berth::cpu::masking {
 

@@ -6,7 +6,7 @@
 
 #include "runtime/cpu/Bf16Matmul.h"
 
-#include "runtime/cpu/Kernels.h"
+#include "runtime/cpu/Device.h"
 
 namespace berth::cpu {
 namespace {
@@ -14,7 +14,7 @@ namespace {
 using math::minsi;
 
 /// Leaves half of the second cache to the data that streams through.
-constexpr int64_t mostBytes = (lanes == 16 ? 576 : 192) * 1024;
+constexpr int64_t maxBytes = (lanes == 16 ? 576 : 192) * 1024;
 /// Rows in a panel of `lhs`: whole tiles, and whole vectors.
 constexpr int64_t lhsPanelRows = 48;
 
@@ -58,8 +58,9 @@ struct Blocking {
           Split::atMost(columns.size, pairPanelWidth, available / panelBytes * pairPanelWidth);
       return;
     }
-    const int64_t most = available >= 256 * 1024 ? (packsLhs ? 256 : 512) : 128;
-    depthStep = minsi(depth, roundUp(divideUp(depth, divideUp(depth, most)), Bf16Rhs::depthUnit));
+    const int64_t maximum = available >= 256 * 1024 ? (packsLhs ? 256 : 512) : 128;
+    depthStep =
+        minsi(depth, roundUp(divideUp(depth, divideUp(depth, maximum)), Bf16Rhs::depthUnit));
     while (bytes() > available && cut()) {
     }
   }
@@ -150,7 +151,7 @@ void multiplyBf16(Device &device, float alpha, const View<const Bf16> &lhs, cons
   for (int axis = 0; axis < last - 1; ++axis)
     blocking.batches *= out.sizes[axis];
   const ThreadShares shares(workspace, device.threads());
-  blocking.fitIn(minsi<int64_t>(mostBytes, shares.floats() * sizeof(float)));
+  blocking.fitIn(minsi<int64_t>(maxBytes, shares.floats() * sizeof(float)));
   blocking.shareAmong(device.threads());
 
   const int64_t tasksPerBatch = blocking.tasks() / blocking.batches;

@@ -3,7 +3,7 @@
 
 #pragma once
 
-#include "runtime/View.h"
+#include "runtime/abi/View.h"
 #include "runtime/cpu/Vector.h"
 
 namespace berth::cpu {

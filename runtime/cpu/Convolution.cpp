@@ -4,7 +4,7 @@
 // each remainder are reached by their own subset of the taps, so each remainder is computed as a
 // convolution of its own and no product is spent on zeros.
 
-#include "runtime/cpu/Kernels.h"
+#include "runtime/cpu/Device.h"
 #include "runtime/cpu/Patches.h"
 #include "runtime/cpu/WindowTile.h"
 
@@ -18,9 +18,9 @@ using math::maxsi;
 using math::minsi;
 
 /// Packed filters leave most of the second cache to the images.
-constexpr int64_t mostPackedFloats = (lanes == 16 ? 432 : 192) * 1024 / sizeof(float);
-/// A task's part of the result should stay in the second cache from one slab to the next.
-constexpr int64_t mostPixelsPerTask = 32 * Gemm::builtRows;
+constexpr int64_t maxPackedFloats = (lanes == 16 ? 432 : 192) * 1024 / sizeof(float);
+/// A task's part of the result should stay in the second cache from one chunk to the next.
+constexpr int64_t maxPixelsPerTask = 32 * Gemm::builtRows;
 /// Floats that a loop with little arithmetic should move before it is worth a thread.
 constexpr int64_t floatsPerTask = 1 << 15;
 
@@ -78,26 +78,26 @@ private:
     if (addend.data == out.data)
       return;
     const int64_t width = patches.groups * filters.count;
-    device.parallelFor(patches.pixels(), divideUp(floatsPerTask, width),
-                       [&](int64_t begin, int64_t end) {
-                         patches.forEach({begin, end - begin}, [&](const Pixel &pixel, int64_t) {
-                           const int64_t row = placement(pixel);
-                           if (addend.data != nullptr)
-                             __builtin_memcpy(&out(row, 0), &addend(row, 0), width * sizeof(float));
-                           else
-                             __builtin_memset(&out(row, 0), 0, width * sizeof(float));
-                         });
-                       });
+    parallelFor(device, patches.pixels(), divideUp(floatsPerTask, width),
+                [&](int64_t begin, int64_t end) {
+                  patches.forEach({begin, end - begin}, [&](const Pixel &pixel, int64_t) {
+                    const int64_t row = placement(pixel);
+                    if (addend.data != nullptr)
+                      __builtin_memcpy(&out(row, 0), &addend(row, 0), width * sizeof(float));
+                    else
+                      __builtin_memset(&out(row, 0), 0, width * sizeof(float));
+                  });
+                });
   }
 
-  // A thread's share holds one slab of some filters.
+  // A thread's share holds one chunk of some filters.
   void runProducts(Device &device, const ThreadShares &shares) const {
-    const int64_t room = minsi(shares.floats(), mostPackedFloats);
+    const int64_t room = minsi(shares.floats(), maxPackedFloats);
     const int64_t fitting = room / panelWidth / floatsPerLine * floatsPerLine;
-    const Slabs slabs(patches, minsi(WindowTile::mostChannels, fitting), WindowTile::mostTaps);
+    const Chunks chunks(patches, minsi(WindowTile::maxChannels, fitting), WindowTile::maxTaps);
 
-    Split pixels = Split::atMost(patches.pixels(), Gemm::builtRows, mostPixelsPerTask);
-    Split columns = Split::atMost(filters.count, panelWidth, room / slabs.depth());
+    Split pixels = Split::atMost(patches.pixels(), Gemm::builtRows, maxPixelsPerTask);
+    Split columns = Split::atMost(filters.count, panelWidth, room / chunks.depth());
     splitForThreads({.batches = patches.groups,
                      .rows = pixels.size,
                      .columns = columns.size,
@@ -105,37 +105,37 @@ private:
                     device.threads(), pixels, columns);
     const int64_t tasksPerGroup = pixels.count * columns.count;
     device.forEachTask(patches.groups * tasksPerGroup, [&](int64_t task, int thread) {
-      for (int64_t number = 0; number < slabs.count(); ++number)
-        multiplySlab(task / tasksPerGroup, pixels[task % tasksPerGroup / columns.count],
-                     columns[task % columns.count], slabs[number], number == 0 ? addend : out,
-                     shares.of(thread));
+      for (int64_t number = 0; number < chunks.count(); ++number)
+        multiplyChunk(task / tasksPerGroup, pixels[task % tasksPerGroup / columns.count],
+                      columns[task % columns.count], chunks[number], number == 0 ? addend : out,
+                      shares.of(thread));
     });
   }
 
-  void multiplySlab(int64_t group, Range pixels, Range columns, const Slab &slab,
-                    Matrix<const float> added, float *buffer) const {
-    const Panels rhs = pack(group, slab, columns, buffer);
+  void multiplyChunk(int64_t group, Range pixels, Range columns, const Chunk &chunk,
+                     Matrix<const float> added, float *buffer) const {
+    const Panels rhs = pack(group, chunk, columns, buffer);
     const int64_t column = (group * filters.count) + columns.begin;
-    const float *image = patches.data + (group * patches.channels) + slab.channels.begin;
+    const float *image = patches.data + (group * patches.channels) + chunk.channels.begin;
     if (placement.consecutive && patches.rows.isIdentity() && patches.columns.isIdentity())
       return multiply(
           {.rows = pixels.size,
            .columns = columns.size,
-           .depth = slab.depth(),
+           .depth = chunk.depth(),
            .lhs = Matrix<const float>{image, patches.pixelStride()}.from(pixels.begin, 0),
            .rhs = rhs,
            .addend = added.data != nullptr ? added.from(pixels.begin, column) : added,
            .out = out.from(pixels.begin, column)});
 
     WindowTile tile = {.image = image,
-                       .channels = slab.channels.size,
+                       .channels = chunk.channels.size,
                        .pixelStep = patches.columns.stride * patches.pixelStride(),
                        .filters = rhs,
                        .columns = columns.size,
                        .rows = {}};
     int64_t *tapOffset = tile.tapOffsets;
-    for (int64_t i = slab.rows.begin; i < slab.rows.end(); ++i)
-      for (int64_t j = slab.columns.begin; j < slab.columns.end(); ++j)
+    for (int64_t i = chunk.rows.begin; i < chunk.rows.end(); ++i)
+      for (int64_t j = chunk.columns.begin; j < chunk.columns.end(); ++j)
         *tapOffset++ = patches.offset({}, i, j) - patches.offset({}, 0, 0);
     for (int64_t tap = 0; tile.tapOffsets + tap + 1 < tapOffset; ++tap)
       if (tile.tapOffsets[tap] + tile.channels == tile.tapOffsets[tap + 1])
@@ -145,7 +145,7 @@ private:
     patches.forEach(pixels, [&](const Pixel &pixel, int64_t n) {
       const int64_t row = placement(pixel);
       tile.rows[count++] = {.origin = patches.offset(pixel, 0, 0),
-                            .inside = tapsInside(pixel, slab),
+                            .inside = tapsInside(pixel, chunk),
                             .addend = added.data != nullptr ? &added(row, column) : nullptr,
                             .out = &out(row, column)};
       if (count == tileRows || n + 1 == pixels.size)
@@ -153,39 +153,40 @@ private:
     });
   }
 
-  /// A bit for each tap of the slab that is not on padding.
-  uint64_t tapsInside(const Pixel &pixel, const Slab &slab) const {
-    const Range down = patches.rows.inside(pixel.y, slab.rows);
-    const Range across = patches.columns.inside(pixel.x, slab.columns);
+  /// A bit for each tap of the chunk that is not on padding.
+  uint64_t tapsInside(const Pixel &pixel, const Chunk &chunk) const {
+    const Range down = patches.rows.inside(pixel.y, chunk.rows);
+    const Range across = patches.columns.inside(pixel.x, chunk.columns);
     if (across.size == 0)
       return 0;
-    const uint64_t line = ~uint64_t{0} >> (64 - across.size) << (across.begin - slab.columns.begin);
+    const uint64_t line = ~uint64_t{0} >> (64 - across.size)
+                                              << (across.begin - chunk.columns.begin);
     uint64_t bits = 0;
     for (int64_t row = down.begin; row < down.end(); ++row)
-      bits |= line << ((row - slab.rows.begin) * slab.columns.size);
+      bits |= line << ((row - chunk.rows.begin) * chunk.columns.size);
     return bits;
   }
 
-  /// Panels whose rows come in the order of the slab's columns.
-  Panels pack(int64_t group, const Slab &slab, Range columns, float *buffer) const {
+  /// Panels whose rows come in the order of the chunk's columns.
+  Panels pack(int64_t group, const Chunk &chunk, Range columns, float *buffer) const {
     const float *first = filters.data + (group * filters.group) + (columns.begin * filters.filter) +
-                         (slab.channels.begin * filters.channel) + (slab.rows.begin * filters.row) +
-                         (slab.columns.begin * filters.column);
-    const int64_t channels = slab.channels.size;
-    if (slab.depth() == channels && (filters.channel == 1 || filters.filter == 1))
+                         (chunk.channels.begin * filters.channel) +
+                         (chunk.rows.begin * filters.row) + (chunk.columns.begin * filters.column);
+    const int64_t channels = chunk.channels.size;
+    if (chunk.depth() == channels && (filters.channel == 1 || filters.filter == 1))
       return packPanels({first, filters.channel, filters.filter}, channels, columns.size, buffer);
 
-    int64_t offsets[WindowTile::mostTaps];
+    int64_t offsets[WindowTile::maxTaps];
     int64_t taps = 0;
-    for (int64_t i = 0; i < slab.rows.size; ++i)
-      for (int64_t j = 0; j < slab.columns.size; ++j)
+    for (int64_t i = 0; i < chunk.rows.size; ++i)
+      for (int64_t j = 0; j < chunk.columns.size; ++j)
         offsets[taps++] = (i * filters.row) + (j * filters.column);
 
     // Either way, the weight is read in the order in which it lies.
     const bool channelsInside = filters.channel < filters.filter;
     const int64_t vectors = divideUp(columns.size, lanes);
     const int64_t width = minsi(vectors * lanes, panelWidth);
-    const int64_t panelStride = slab.depth() * panelWidth;
+    const int64_t panelStride = chunk.depth() * panelWidth;
     const int64_t ahead = channelsInside ? lanes * filters.filter : 4 * filters.channel;
     for (int64_t outer = 0; outer < (channelsInside ? vectors : channels); ++outer) {
       for (int64_t inner = 0; inner < (channelsInside ? channels : vectors); ++inner) {
@@ -292,7 +293,7 @@ Destination destinationOf(Device &device, const View<const float> &addend, const
     return {result, {addend.data, pixelStride}};
 
   const int64_t grain = divideUp(floatsPerTask, sizes[2] * sizes[3]);
-  device.parallelFor(sizes[0] * sizes[1], grain, [&](int64_t begin, int64_t end) {
+  parallelFor(device, sizes[0] * sizes[1], grain, [&](int64_t begin, int64_t end) {
     for (int64_t line = begin; line < end; ++line)
       copyBlock({addend.data + (line / sizes[1] * addend.strides[0]) +
                      (line % sizes[1] * addend.strides[1]),

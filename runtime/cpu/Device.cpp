@@ -2,7 +2,7 @@
 
 #include "runtime/cpu/Device.h"
 
-#include "runtime/Instructions.h"
+#include "runtime/abi/Instructions.h"
 
 #include <cerrno>
 #include <chrono>
@@ -110,22 +110,27 @@ Status Device::finish(std::optional<runtime::IndexFault> &outFault) {
   return {};
 }
 
-void Device::forEachRange(int64_t count, int64_t grain, const void *context, RangeBody body) {
+Device &deviceOf(runtime::Device &device) { return static_cast<Device &>(device); }
+
+void forEachRange(Device &device, int64_t count, int64_t grain, const void *context,
+                  RangeBody body) {
   if (count <= 0)
     return;
-  if (count <= grain || threadCount == 1) {
+  if (count <= grain || device.threads() == 1) {
     body(context, 0, count);
     return;
   }
   grain = grain < 1 ? 1 : grain;
   const int64_t grains = ((count - 1) / grain) + 1;
-  const int64_t most = rangesPerThread * threadCount;
-  const int64_t ranges = grains < most ? grains : most;
-  forEachTask(ranges, [&](int64_t index, int /*thread*/) {
+  const int64_t maximum = rangesPerThread * device.threads();
+  const int64_t ranges = grains < maximum ? grains : maximum;
+  device.forEachTask(ranges, [&](int64_t index, int /*thread*/) {
     const int64_t begin = grains * index / ranges * grain;
     const int64_t end = grains * (index + 1) / ranges * grain;
     body(context, begin, end < count ? end : count);
   });
 }
+
+const runtime::Backend backend = {createDevice};
 
 } // namespace berth::cpu

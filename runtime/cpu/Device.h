@@ -2,11 +2,13 @@
 
 #pragma once
 
-#include "runtime/Device.h"
+#include "runtime/abi/Device.h"
+#include "runtime/abi/cpu/Kernels.h"
 #include "runtime/cpu/ThreadPool.h"
 
 namespace berth::cpu {
 
+extern const runtime::Backend backend;
 runtime::Status createDevice(const runtime::DeviceOptions &options,
                              std::unique_ptr<runtime::Device> &outDevice);
 
@@ -24,16 +26,6 @@ public:
 
   int threads() const { return threadCount; }
 
-  /// Calls `body(begin, end)` on ranges that cover [0, count), each beginning at a multiple of
-  /// `grain`. The ranges depend only on the arguments and `threads()`. Bodies may not nest.
-  template <typename Body>
-  void parallelFor(int64_t count, int64_t grain, const Body &body) {
-    // Going through a pointer even for one range keeps a single copy of the body in the program.
-    forEachRange(count, grain, &body, [](const void *context, int64_t begin, int64_t end) {
-      (*static_cast<const Body *>(context))(begin, end);
-    });
-  }
-
   /// Calls `body(index, thread)` for each index in [0, count), starting them in order. Calls that
   /// overlap in time differ in `thread`, which is less than `threads()`.
   template <typename Body>
@@ -50,7 +42,6 @@ public:
 private:
   friend runtime::Status createDevice(const runtime::DeviceOptions &options,
                                       std::unique_ptr<runtime::Device> &outDevice);
-  using RangeBody = void (*)(const void *context, int64_t begin, int64_t end);
 
   struct Mapping {
     void *address;
@@ -59,7 +50,6 @@ private:
   };
 
   explicit Device(int threads) : threadCount(threads) {}
-  void forEachRange(int64_t count, int64_t grain, const void *context, RangeBody body);
 
   int threadCount;
   Mapping *mappings = nullptr;

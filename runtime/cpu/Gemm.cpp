@@ -32,8 +32,8 @@ int64_t maxRhsFloats(const Gemm::Problem &problem) {
 /// A multiple of a cache line, small enough for one panel to fit in `floats` beside `lhs`.
 int64_t chooseDepthStep(const Gemm::Problem &problem, int64_t floats) {
   const int64_t fitting = floats / (panelWidth + builtLhsRows(problem));
-  const int64_t most = minsi(maxDepthStep, fitting / floatsPerLine * floatsPerLine);
-  return roundUp(divideUp(problem.depth, divideUp(problem.depth, most)), floatsPerLine);
+  const int64_t maximum = minsi(maxDepthStep, fitting / floatsPerLine * floatsPerLine);
+  return roundUp(divideUp(problem.depth, divideUp(problem.depth, maximum)), floatsPerLine);
 }
 
 /// How long the busiest thread takes for each step in depth, counted in multiplications.
@@ -58,9 +58,9 @@ void splitForThreads(const Gemm::Problem &problem, int threads, Split &rows, Spl
                       static_cast<double>(roundUp(problem.columns, lanes)) *
                       static_cast<double>(roundUp(problem.depth, lanes));
   const int64_t given = problem.batches * rows.count * columns.count;
-  const auto most = static_cast<int64_t>(
+  const auto maximum = static_cast<int64_t>(
       minsi(work / workPerTask, static_cast<double>(given + (extraTasksPerThread * threads))));
-  if (threads == 1 || most <= given)
+  if (threads == 1 || maximum <= given)
     return;
 
   const Split fewestRows = rows;
@@ -68,18 +68,18 @@ void splitForThreads(const Gemm::Problem &problem, int threads, Split &rows, Spl
   double best = estimateTime(problem, threads, rows, columns);
   for (Split down = fewestRows; down.count <= down.units(); down.count += 1 + (down.count / 8)) {
     const int64_t bands = problem.batches * down.count;
-    if (bands * fewestColumns.count > most)
+    if (bands * fewestColumns.count > maximum)
       break;
     // For each number of turns, the most columns that need no further turn.
     for (int64_t turns = divideUp(bands * fewestColumns.count, threads);; ++turns) {
       Split across = fewestColumns;
-      across.count = minsi(minsi(turns * threads, most) / bands, across.units());
+      across.count = minsi(minsi(turns * threads, maximum) / bands, across.units());
       if (const double time = estimateTime(problem, threads, down, across); time < best) {
         best = time;
         rows = down;
         columns = across;
       }
-      if (turns * threads >= most || !across.canGrow())
+      if (turns * threads >= maximum || !across.canGrow())
         break;
     }
   }

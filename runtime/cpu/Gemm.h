@@ -23,9 +23,9 @@ struct Split {
   int64_t unit;
   int64_t count;
 
-  /// The fewest pieces that are no longer than `most`, or than one unit.
-  static Split atMost(int64_t size, int64_t unit, int64_t most) {
-    return {size, unit, divideUp(divideUp(size, unit), math::maxsi<int64_t>(1, most / unit))};
+  /// The fewest pieces that are no longer than `maximum`, or than one unit.
+  static Split atMost(int64_t size, int64_t unit, int64_t maximum) {
+    return {size, unit, divideUp(divideUp(size, unit), math::maxsi<int64_t>(1, maximum / unit))};
   }
 
   int64_t units() const { return divideUp(size, unit); }

@@ -1,6 +1,6 @@
 // scatterAdd, cumsum and checkIndex. Each walks its tensors a line at a time.
 
-#include "runtime/cpu/Kernels.h"
+#include "runtime/cpu/Device.h"
 
 namespace berth::cpu {
 namespace {
@@ -37,7 +37,7 @@ public:
 
   template <typename Body>
   void inParallel(Device &device, const Body &body) const {
-    device.parallelFor(count, (elementsPerTask / length) + 1, [&](int64_t begin, int64_t end) {
+    parallelFor(device, count, (elementsPerTask / length) + 1, [&](int64_t begin, int64_t end) {
       for (int64_t line = begin; line < end; ++line)
         body(line);
     });
@@ -141,7 +141,7 @@ void scatterAdd(Device &device, const runtime::ScatterAdd &settings, const View<
     return addUpdates(axis, indices, updates, out);
   const int64_t least = shared == innermostAxis(out) ? 256 : 1;
   const int64_t grain = maxsi(least, elementsPerTask / Lines(updates, shared).count);
-  device.parallelFor(updates.sizes[shared], grain, [&](int64_t begin, int64_t end) {
+  parallelFor(device, updates.sizes[shared], grain, [&](int64_t begin, int64_t end) {
     addUpdates(axis, slice(indices, shared, begin, end), slice(updates, shared, begin, end),
                slice(out, shared, begin, end));
   });

@@ -1,7 +1,7 @@
 // matmul: a Gemm whose operands are matrices in memory, unless the product is narrow.
 
+#include "runtime/cpu/Device.h"
 #include "runtime/cpu/Gemm.h"
-#include "runtime/cpu/Kernels.h"
 #include "runtime/cpu/NarrowProduct.h"
 
 namespace berth::cpu {

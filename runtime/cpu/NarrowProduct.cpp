@@ -8,9 +8,9 @@ namespace {
 using math::maxsi;
 using math::minsi;
 
-constexpr int64_t mostNarrow = 32;
+constexpr int64_t maxNarrow = 32;
 /// A tile is up to this many rows of the narrow operand, by three vectors of the wide one.
-constexpr int mostGroup = vectorRegisters / 4;
+constexpr int maxGroup = vectorRegisters / 4;
 constexpr int wideVectors = 3;
 constexpr int64_t tileWidth = wideVectors * lanes;
 /// The sums of a piece take one half of the buffer, and blocks of the operands the other.
@@ -114,11 +114,11 @@ NarrowProduct::NarrowProduct(const Gemm::Problem &problem, Matrix<const float> l
       wideSize(fewRows ? problem.columns : problem.rows), depth(problem.depth),
       narrow(fewRows ? lhs : rhs.transposed()), wide(fewRows ? rhs.transposed() : lhs),
       alpha(problem.alpha), addend(addend), out(out),
-      group(narrowSize == 1 ? 1 : (narrowSize <= mostGroup / 2 ? mostGroup / 2 : mostGroup)),
+      group(narrowSize == 1 ? 1 : (narrowSize <= maxGroup / 2 ? maxGroup / 2 : maxGroup)),
       padded(roundUp(narrowSize, group)) {}
 
 bool NarrowProduct::isWorthwhile() const {
-  if (narrowSize > mostNarrow)
+  if (narrowSize > maxNarrow)
     return false;
   // A Gemm is at its best when the wide operand is a row-major `lhs`.
   if (wide.columnStride == 1)
@@ -145,9 +145,9 @@ void NarrowProduct::run(Range piece, float *buffer) const {
 }
 
 Matrix<const float> NarrowProduct::sumAlongDepth(Range piece, float *sums, float *buffer) const {
-  const auto add = group == 1           ? addDots<1>
-                   : group == mostGroup ? addDots<mostGroup>
-                                        : addDots<mostGroup / 2>;
+  const auto add = group == 1          ? addDots<1>
+                   : group == maxGroup ? addDots<maxGroup>
+                                       : addDots<maxGroup / 2>;
   const Matrix<float> totals = {sums, padded};
   clear(sums, roundUp(piece.size, wideVectors) * padded);
   const Split steps = Split::atMost(depth, lanes, halfBuffer / padded);
@@ -165,9 +165,9 @@ Matrix<const float> NarrowProduct::sumAlongDepth(Range piece, float *sums, float
 }
 
 Matrix<const float> NarrowProduct::sumAcrossDepth(Range piece, float *sums, float *buffer) const {
-  const auto add = group == 1           ? addMultiples<1>
-                   : group == mostGroup ? addMultiples<mostGroup>
-                                        : addMultiples<mostGroup / 2>;
+  const auto add = group == 1          ? addMultiples<1>
+                   : group == maxGroup ? addMultiples<maxGroup>
+                                       : addMultiples<maxGroup / 2>;
   // The odd vector keeps the rows in different sets of the cache.
   const Matrix<float> totals = {sums, roundUp(piece.size, tileWidth) + lanes};
   const Matrix<float> block = {buffer, rowsAtOnce};

@@ -2,7 +2,7 @@
 
 #pragma once
 
-#include "runtime/Bf16.h"
+#include "runtime/abi/Bf16.h"
 #include "runtime/cpu/Vector.h"
 
 #if defined(__AVX512BF16__) && defined(__AVX512VL__)

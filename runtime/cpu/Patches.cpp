@@ -27,25 +27,25 @@ Patches Patches::of(const runtime::Window &window, const runtime::View<const flo
   return {image.data, image.sizes[0], groups, image.sizes[3] / groups, walk(0), walk(1)};
 }
 
-Matrix<const float> Patches::build(int64_t group, Range some, const Slab &slab,
+Matrix<const float> Patches::build(int64_t group, Range some, const Chunk &chunk,
                                    float *buffer) const {
-  const Matrix<float> out = {buffer, roundUp(slab.depth(), lanes)};
-  const int64_t firstChannel = (group * channels) + slab.channels.begin;
-  const int64_t run = slab.channels.size;
+  const Matrix<float> out = {buffer, roundUp(chunk.depth(), lanes)};
+  const int64_t firstChannel = (group * channels) + chunk.channels.begin;
+  const int64_t run = chunk.channels.size;
   const int64_t columnStep = columns.tapStride * pixelStride();
   const int64_t rowStep = rows.tapStride * columns.length * pixelStride();
-  const int64_t rowFloats = slab.columns.size * run;
+  const int64_t rowFloats = chunk.columns.size * run;
 
   forEach(some, [&](const Pixel &pixel, int64_t n) {
-    const Range down = rows.inside(pixel.y, slab.rows);
-    const Range across = columns.inside(pixel.x, slab.columns);
+    const Range down = rows.inside(pixel.y, chunk.rows);
+    const Range across = columns.inside(pixel.x, chunk.columns);
     float *to = &out(n, 0);
-    if (down.size < slab.rows.size || across.size < slab.columns.size) {
+    if (down.size < chunk.rows.size || across.size < chunk.columns.size) {
       __builtin_memset(to, 0, out.rowStride * sizeof(float));
       if (across.size == 0)
         return;
-      to += ((down.begin - slab.rows.begin) * rowFloats) +
-            ((across.begin - slab.columns.begin) * run);
+      to += ((down.begin - chunk.rows.begin) * rowFloats) +
+            ((across.begin - chunk.columns.begin) * run);
     }
     int64_t from = offset(pixel, down.begin, across.begin) + firstChannel;
     for (int64_t row = 0; row < down.size; ++row, from += rowStep, to += rowFloats) {
@@ -59,30 +59,30 @@ Matrix<const float> Patches::build(int64_t group, Range some, const Slab &slab,
   return out;
 }
 
-Runs Patches::source(int64_t group, Range some, const Slab &slab) const {
+Runs Patches::source(int64_t group, Range some, const Chunk &chunk) const {
   const auto reach = [&](int64_t pixel) {
-    const int64_t place = offset(pixelAt(pixel), slab.rows.end() - 1, slab.columns.end() - 1);
+    const int64_t place = offset(pixelAt(pixel), chunk.rows.end() - 1, chunk.columns.end() - 1);
     return math::maxsi<int64_t>(
         0, minsi(place / pixelStride(), samples * rows.length * columns.length - 1));
   };
   if (some.size == 0)
     return {};
   const int64_t first = reach(some.begin - 1);
-  const int64_t step = slab.columns.size == 1 ? columns.stride : 1;
+  const int64_t step = chunk.columns.size == 1 ? columns.stride : 1;
   const int64_t count = math::maxsi<int64_t>(0, reach(some.end() - 1) - first) / step;
-  const float *start = data + (first * pixelStride()) + (group * channels) + slab.channels.begin;
-  if (slab.channels.size == step * pixelStride())
+  const float *start = data + (first * pixelStride()) + (group * channels) + chunk.channels.begin;
+  if (chunk.channels.size == step * pixelStride())
     return {start, 1, count * pixelStride()};
-  return {start, count, slab.channels.size, step * pixelStride()};
+  return {start, count, chunk.channels.size, step * pixelStride()};
 }
 
-Slabs::Slabs(const Patches &patches, int64_t mostDepth, int64_t mostTaps)
-    : channels(patches.channels * patches.taps() <= mostDepth
+Chunks::Chunks(const Patches &patches, int64_t maxDepth, int64_t maxTaps)
+    : channels(patches.channels * patches.taps() <= maxDepth
                    ? Split{patches.channels, 1, 1}
-                   : Split::atMost(patches.channels, floatsPerLine, mostDepth / patches.taps())),
+                   : Split::atMost(patches.channels, floatsPerLine, maxDepth / patches.taps())),
       columns(
-          Split::atMost(patches.columns.taps, 1, minsi(mostTaps, mostDepth / channels.longest()))),
+          Split::atMost(patches.columns.taps, 1, minsi(maxTaps, maxDepth / channels.longest()))),
       rows(Split::atMost(patches.rows.taps, 1,
-                         minsi(mostTaps, mostDepth / channels.longest()) / columns.longest())) {}
+                         minsi(maxTaps, maxDepth / channels.longest()) / columns.longest())) {}
 
 } // namespace berth::cpu

@@ -5,7 +5,7 @@
 
 #pragma once
 
-#include "runtime/Routines.h"
+#include "runtime/abi/Routines.h"
 #include "runtime/cpu/Gemm.h"
 
 namespace berth::cpu {
@@ -45,7 +45,7 @@ struct Pixel {
 };
 
 /// A block of the matrix's columns: some channels, in a rectangle of taps.
-struct Slab {
+struct Chunk {
   Range rows;
   Range columns;
   Range channels;
@@ -85,10 +85,10 @@ struct Patches {
     }
   }
 
-  /// Writes a block in `buffer`, in rows of `roundUp(slab.depth(), lanes)` floats.
-  Matrix<const float> build(int64_t group, Range some, const Slab &slab, float *buffer) const;
+  /// Writes a block in `buffer`, in rows of `roundUp(chunk.depth(), lanes)` floats.
+  Matrix<const float> build(int64_t group, Range some, const Chunk &chunk, float *buffer) const;
   /// Roughly the memory that such a block reads and the one before it did not.
-  Runs source(int64_t group, Range some, const Slab &slab) const;
+  Runs source(int64_t group, Range some, const Chunk &chunk) const;
 
   const float *data = nullptr; ///< Row-major [samples, rows, columns, groups, channels].
   int64_t samples = 0;
@@ -98,19 +98,19 @@ struct Patches {
   Walk columns;
 };
 
-/// Cuts a group's columns into slabs. It keeps whole windows if it can, since a weight's taps lie
+/// Cuts a group's columns into chunks. It keeps whole windows if it can, since a weight's taps lie
 /// together.
-class Slabs {
+class Chunks {
 public:
-  /// `mostDepth` is a multiple of a cache line.
-  Slabs(const Patches &patches, int64_t mostDepth, int64_t mostTaps);
+  /// `maxDepth` is a multiple of a cache line.
+  Chunks(const Patches &patches, int64_t maxDepth, int64_t maxTaps);
 
   int64_t count() const { return rows.count * columns.count * channels.count; }
-  /// A whole number of vectors that no slab exceeds.
+  /// A whole number of vectors that no chunk exceeds.
   int64_t depth() const {
     return roundUp(rows.longest() * columns.longest() * channels.longest(), floatsPerLine);
   }
-  Slab operator[](int64_t number) const {
+  Chunk operator[](int64_t number) const {
     return {rows[number / columns.count % rows.count], columns[number % columns.count],
             channels[number / columns.count / rows.count]};
   }

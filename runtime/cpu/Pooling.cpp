@@ -1,9 +1,9 @@
 // Max and average pooling. Vectors run across channels, and each result is written by one thread:
 // backward gathers from the windows that cover a position.
 
-#include "runtime/WindowAxis.h"
+#include "runtime/abi/WindowAxis.h"
 #include "runtime/cpu/Blocks.h"
-#include "runtime/cpu/Kernels.h"
+#include "runtime/cpu/Device.h"
 
 #include <bit>
 
@@ -30,12 +30,12 @@ public:
   void forEachPixel(Device &device, const View<float> &result, const Visit &visit) const {
     const int64_t height = result.sizes[1];
     const int64_t width = result.sizes[2];
-    device.parallelFor(result.sizes[0] * height, divideUp(floatsPerTask, width * channels),
-                       [&](int64_t begin, int64_t end) {
-                         for (int64_t line = begin; line < end; ++line)
-                           for (int64_t x = 0; x < width; ++x)
-                             visit(line / height, line % height, x, (line * width) + x);
-                       });
+    parallelFor(device, result.sizes[0] * height, divideUp(floatsPerTask, width * channels),
+                [&](int64_t begin, int64_t end) {
+                  for (int64_t line = begin; line < end; ++line)
+                    for (int64_t x = 0; x < width; ++x)
+                      visit(line / height, line % height, x, (line * width) + x);
+                });
   }
 
   /// Calls `visit(tap, pixel)` for each pixel of the image in one window.

@@ -1,9 +1,9 @@
 // quantizedMatmul: a product whose blocks of `rhs` are expanded from codes as they are packed.
 
-#include "runtime/QuantizedFormat.h"
+#include "runtime/abi/QuantizedFormat.h"
 #include "runtime/cpu/Bf16Matmul.h"
+#include "runtime/cpu/Device.h"
 #include "runtime/cpu/Gemm.h"
-#include "runtime/cpu/Kernels.h"
 
 namespace berth::cpu {
 namespace {

@@ -5,7 +5,7 @@
 
 #pragma once
 
-#include "runtime/Status.h"
+#include "runtime/abi/Status.h"
 
 #include <atomic>
 #include <cstdint>

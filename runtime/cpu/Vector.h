@@ -2,7 +2,7 @@
 
 #pragma once
 
-#include "runtime/Math.h"
+#include "runtime/abi/Math.h"
 
 #include <cstdint>
 #include <utility>

@@ -3,7 +3,7 @@
 // The result is small and the sum is long, so threads share the sum too. Its parts depend only on
 // shapes, and are added in order: the bits are the same on any number of threads.
 
-#include "runtime/cpu/Kernels.h"
+#include "runtime/cpu/Device.h"
 #include "runtime/cpu/Patches.h"
 
 #include <sched.h>
@@ -14,7 +14,7 @@ namespace {
 using math::maxsi;
 using math::minsi;
 
-constexpr int64_t mostDepth = 384;
+constexpr int64_t maxDepth = 384;
 constexpr int64_t pixelStep = 128;
 /// A part this long pays for adding it to the result.
 constexpr int64_t shortestPart = 1024;
@@ -70,45 +70,45 @@ private:
     const int64_t room = shares.floats();
     const int64_t fitting =
         (room - (pixelStep * paddedWidth(fewestRows))) / (pixelStep + fewestRows);
-    const Slabs slabs(patches, minsi(mostDepth, fitting / floatsPerLine * floatsPerLine),
-                      mostDepth);
-    const int64_t free = room - (pixelStep * (slabs.depth() + (2 * floatsPerLine)));
-    const Split rows = Split::atMost(filters, tileRows, free / (slabs.depth() + pixelStep));
-    const int64_t blocks = patches.groups * rows.count * slabs.count();
+    const Chunks chunks(patches, minsi(maxDepth, fitting / floatsPerLine * floatsPerLine),
+                        maxDepth);
+    const int64_t free = room - (pixelStep * (chunks.depth() + (2 * floatsPerLine)));
+    const Split rows = Split::atMost(filters, tileRows, free / (chunks.depth() + pixelStep));
+    const int64_t blocks = patches.groups * rows.count * chunks.count();
     const int64_t parts = minsi(divideUp(enoughTasks, blocks), patches.pixels() / shortestPart);
     const Split pixels = {patches.pixels(), 1, maxsi<int64_t>(parts, 1)};
 
     Turns turns(blocks);
     device.forEachTask(pixels.count * blocks, [&](int64_t task, int thread) {
-      const Slab slab = slabs[task % slabs.count()];
-      const int64_t group = task % blocks / slabs.count() / rows.count;
-      Range some = rows[task / slabs.count() % rows.count];
+      const Chunk chunk = chunks[task % chunks.count()];
+      const int64_t group = task % blocks / chunks.count() / rows.count;
+      Range some = rows[task / chunks.count() % rows.count];
       some.begin += group * filters;
       const Matrix<const float> sums =
-          multiplyPart(group, some, slab, pixels[task / blocks], shares.of(thread));
-      turns.take(task, [&] { add(sums, some, slab, task < blocks); });
+          multiplyPart(group, some, chunk, pixels[task / blocks], shares.of(thread));
+      turns.take(task, [&] { add(sums, some, chunk, task < blocks); });
     });
   }
 
-  Matrix<const float> multiplyPart(int64_t group, Range rows, const Slab &slab, Range pixels,
+  Matrix<const float> multiplyPart(int64_t group, Range rows, const Chunk &chunk, Range pixels,
                                    float *buffer) const {
-    const int64_t width = roundUp(slab.depth(), lanes);
+    const int64_t width = roundUp(chunk.depth(), lanes);
     const Matrix<float> factors = {buffer + (pixelStep * width), paddedWidth(rows.size)};
     const Matrix<float> sums = {&factors(pixelStep, 0), width};
     const Split steps = Split::atMost(pixels.size, 1, pixelStep);
     for (int64_t step = 0; step < steps.count; ++step) {
       const Range some = {pixels.begin + steps[step].begin, steps[step].size};
-      const Matrix<const float> rhs = patches.build(group, some, slab, buffer);
+      const Matrix<const float> rhs = patches.build(group, some, chunk, buffer);
       copyBlock(dOut.from(some.begin, rows.begin), some.size, rows.size, factors);
       const Range upcoming = {some.end(), minsi(pixelStep, pixels.end() - some.end())};
       multiply({.rows = rows.size,
-                .columns = slab.depth(),
+                .columns = chunk.depth(),
                 .depth = some.size,
                 .lhs = factors.transposed(),
                 .rhs = {.data = rhs.data, .rowStride = rhs.rowStride},
                 .addend = step > 0 ? sums : Matrix<float>{},
                 .out = sums,
-                .upcoming = patches.source(group, upcoming, slab),
+                .upcoming = patches.source(group, upcoming, chunk),
                 .upcomingLhs = {dOut.data + (upcoming.begin * dOut.rowStride) + rows.begin,
                                 upcoming.size, rows.size, dOut.rowStride}});
     }
@@ -120,7 +120,7 @@ private:
     const Split strips =
         Split::atMost(patches.groups, lanes, minsi<int64_t>(128, shares.floats() / patches.taps()));
     const Split pixels = Split::atMost(patches.pixels(), 1, shortestPart);
-    const Slab window = {{0, patches.rows.taps}, {0, patches.columns.taps}, {0, 1}};
+    const Chunk window = {{0, patches.rows.taps}, {0, patches.columns.taps}, {0, 1}};
 
     Turns turns(strips.count);
     device.forEachTask(pixels.count * strips.count, [&](int64_t task, int thread) {
@@ -148,7 +148,7 @@ private:
   }
 
   /// Adds a row of `sums` to each of some filters. The first part brings the addend with it.
-  void add(Matrix<const float> sums, Range rows, const Slab &slab, bool isFirst) const {
+  void add(Matrix<const float> sums, Range rows, const Chunk &chunk, bool isFirst) const {
     static constexpr float zero = 0;
     const float *base = isFirst ? addend.data : out.data;
     static constexpr int64_t repeating[4] = {};
@@ -159,15 +159,15 @@ private:
     }
     for (int64_t row = 0; row < rows.size; ++row) {
       const float *from = &sums(row, 0);
-      for (int64_t i = slab.rows.begin; i < slab.rows.end(); ++i) {
-        for (int64_t j = slab.columns.begin; j < slab.columns.end(); ++j) {
+      for (int64_t i = chunk.rows.begin; i < chunk.rows.end(); ++i) {
+        for (int64_t j = chunk.columns.begin; j < chunk.columns.end(); ++j) {
           const auto offset = [&](const int64_t *steps) {
-            return ((rows.begin + row) * steps[0]) + (slab.channels.begin * steps[1]) +
+            return ((rows.begin + row) * steps[0]) + (chunk.channels.begin * steps[1]) +
                    (i * steps[2]) + (j * steps[3]);
           };
-          addRun(from, base + offset(strides), strides[1], slab.channels.size,
+          addRun(from, base + offset(strides), strides[1], chunk.channels.size,
                  out.data + offset(out.strides), out.strides[1]);
-          from += slab.channels.size * sums.columnStride;
+          from += chunk.channels.size * sums.columnStride;
         }
       }
     }

@@ -6,7 +6,7 @@ namespace {
 using math::minsi;
 
 /// Stands in for padding, and for an absent addend.
-constexpr float zeros[WindowTile::mostChannels] = {};
+constexpr float zeros[WindowTile::maxChannels] = {};
 
 /// Computes one panel. Rows from `count` on are not stored, and its last vector may be short.
 template <int Rows, int Vectors>

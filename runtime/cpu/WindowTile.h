@@ -11,8 +11,8 @@ namespace berth::cpu {
 
 /// For a few pixels: out = patches @ filters + addend.
 struct WindowTile {
-  static constexpr int64_t mostTaps = 64;
-  static constexpr int64_t mostChannels = 576;
+  static constexpr int64_t maxTaps = 64;
+  static constexpr int64_t maxChannels = 576;
 
   struct Row {
     int64_t origin = 0;            ///< Where in `image` its first tap would lie.
@@ -25,7 +25,7 @@ struct WindowTile {
   void multiply(int64_t count) const;
 
   const float *image = nullptr;
-  int64_t tapOffsets[mostTaps] = {};
+  int64_t tapOffsets[maxTaps] = {};
   /// A bit for each tap whose channels run straight on into the next tap's. Such taps are taken as
   /// one, which matters when channels are as few as an image's.
   uint64_t adjoinsNext = 0;

@@ -12,12 +12,12 @@
 //
 // Scores are f32 even for bf16 tensors. What is multiplied next then goes to a rounded copy.
 
-#include "runtime/AttentionDropout.h"
+#include "runtime/abi/AttentionDropout.h"
+#include "runtime/abi/cuda/Routines.h"
+#include "runtime/abi/cuda/Tile.h"
 #include "runtime/cuda/FusedAttention.h"
 #include "runtime/cuda/Gemm.h"
-#include "runtime/cuda/Routines.h"
 #include "runtime/cuda/Strided.h"
-#include "runtime/cuda/Tile.h"
 
 #include <algorithm>
 #include <cmath>

@@ -6,11 +6,11 @@
 // has one owner and a fixed order. Sums are in f32; only an element of a bf16 image whose windows
 // lie in several blocks is rounded once for each.
 
+#include "runtime/abi/cuda/Routines.h"
+#include "runtime/abi/cuda/Tile.h"
 #include "runtime/cuda/CudnnCall.h"
 #include "runtime/cuda/Gemm.h"
-#include "runtime/cuda/Routines.h"
 #include "runtime/cuda/Strided.h"
-#include "runtime/cuda/Tile.h"
 #include "runtime/cuda/Windows.h"
 
 #include <algorithm>
@@ -91,10 +91,10 @@ void forEachBlock(Device &device, const Convolution &shape, Workspace whole, Vis
     return;
   }
   auto *data = reinterpret_cast<T *>(static_cast<char *>(workspace.data) + forBlas);
-  auto most = static_cast<int64_t>((workspace.bytes - forBlas) / rowBytes);
+  auto maximum = static_cast<int64_t>((workspace.bytes - forBlas) / rowBytes);
   int64_t pixels = shape.featurePixels();
-  for (int64_t first = 0; first < pixels && !device.failed(); first += most)
-    visit(Block<T>{data, first, std::min(most, pixels - first)},
+  for (int64_t first = 0; first < pixels && !device.failed(); first += maximum)
+    visit(Block<T>{data, first, std::min(maximum, pixels - first)},
           Workspace{workspace.data, forBlas});
 }
 

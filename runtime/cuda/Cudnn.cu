@@ -14,4 +14,6 @@ runtime::Status createDeviceWithCudnn(const runtime::DeviceOptions &options,
   return {};
 }
 
+const runtime::Backend backendWithCudnn = {createDeviceWithCudnn};
+
 } // namespace berth::cuda

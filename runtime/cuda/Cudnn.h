@@ -3,7 +3,7 @@
 
 #pragma once
 
-#include "runtime/Status.h"
+#include "runtime/abi/Status.h"
 
 #include <array>
 #include <compare>

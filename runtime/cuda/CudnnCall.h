@@ -2,9 +2,9 @@
 
 #pragma once
 
-#include "runtime/Bf16.h"
+#include "runtime/abi/Bf16.h"
+#include "runtime/abi/cuda/Device.h"
 #include "runtime/cuda/Cudnn.h"
-#include "runtime/cuda/Device.h"
 
 #include <climits>
 
@@ -51,6 +51,7 @@ private:
   bool isExpressible = true;
 };
 
+extern const runtime::Backend backendWithCudnn;
 /// The factory of a program whose routines may use cuDNN.
 runtime::Status createDeviceWithCudnn(const runtime::DeviceOptions &options,
                                       std::unique_ptr<runtime::Device> &outDevice);

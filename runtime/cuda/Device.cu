@@ -7,8 +7,9 @@
 // After an entry's last check, the fault record is copied to the host and an event is recorded.
 // That is all the host ever waits for, so it prepares the next step while this one runs.
 
-#include "runtime/cuda/Device.h"
+#include "runtime/abi/cuda/Device.h"
 
+#include "runtime/cuda/Cudnn.h"
 #include "runtime/cuda/Errors.h"
 
 #include <cublas_v2.h>
@@ -97,6 +98,9 @@ Status Device::open() {
       cublasSetMathMode(blasHandle, CUBLAS_MATH_DISALLOW_REDUCED_PRECISION_REDUCTION),
       "cublasSetMathMode");
 }
+
+Device::Device(const runtime::DeviceOptions &options)
+    : callerStream(static_cast<cudaStream_t>(options.stream)), tf32(options.allowsTf32) {}
 
 Device::~Device() {
   if (!record)
@@ -198,7 +202,7 @@ Status Device::prepare(std::span<const Call> calls, size_t checkedCalls) {
   table.checkedCalls = checkedCalls;
   if (isNew && cudnn)
     BERTH_TRY(onOwnGpu([&] { return askLibraries(calls); }));
-  if (calls.empty() || calls.size() > mostNodesInGraph || table.isTooLong)
+  if (calls.empty() || calls.size() > maxNodesInGraph || table.isTooLong)
     return {};
   return onOwnGpu([&] { return withFreeMemory(capture(calls, table)); });
 }
@@ -224,7 +228,7 @@ Status Device::capture(std::span<const Call> calls, Table &table) {
   BERTH_TRY(ended);
   size_t nodes = 0;
   BERTH_TRY_CUDA(cudaGraphGetNodes, graph, nullptr, &nodes);
-  table.isTooLong = nodes > mostNodesInGraph && !table.graph;
+  table.isTooLong = nodes > maxNodesInGraph && !table.graph;
   if (table.isTooLong)
     return {};
   BERTH_TRY(instantiate(graph, table.graph));
@@ -333,5 +337,7 @@ Status createDevice(const runtime::DeviceOptions &options,
   outDevice = std::move(device);
   return {};
 }
+
+const runtime::Backend backend = {createDevice};
 
 } // namespace berth::cuda

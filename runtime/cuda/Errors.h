@@ -2,7 +2,7 @@
 
 #pragma once
 
-#include "runtime/Status.h"
+#include "runtime/abi/Status.h"
 
 #include <cuda_runtime.h>
 

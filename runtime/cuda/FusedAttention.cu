@@ -7,7 +7,7 @@
 
 #include "runtime/cuda/FusedAttention.h"
 
-#include "runtime/AttentionDropout.h"
+#include "runtime/abi/AttentionDropout.h"
 #include "runtime/cuda/CudnnCall.h"
 #include "runtime/cuda/Gemm.h"
 #include "runtime/cuda/Strided.h"

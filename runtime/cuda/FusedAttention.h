@@ -2,9 +2,9 @@
 
 #pragma once
 
-#include "runtime/Bf16.h"
-#include "runtime/Routines.h"
-#include "runtime/cuda/Device.h"
+#include "runtime/abi/Bf16.h"
+#include "runtime/abi/Routines.h"
+#include "runtime/abi/cuda/Device.h"
 
 namespace berth::cuda {
 

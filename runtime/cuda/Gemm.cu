@@ -9,7 +9,7 @@
 
 #include "runtime/cuda/Gemm.h"
 
-#include "runtime/cuda/Routines.h"
+#include "runtime/abi/cuda/Routines.h"
 #include "runtime/cuda/Strided.h"
 
 #include <cublasLt.h>
@@ -57,8 +57,8 @@ struct BatchAxis {
 };
 
 struct BatchAxes {
-  static constexpr int most = runtime::maxViewRank - 2;
-  BatchAxis axes[most];
+  static constexpr int maximum = runtime::maxViewRank - 2;
+  BatchAxis axes[maximum];
   int rank = 0;
 
   void add(const BatchAxis &axis) { axes[rank++] = axis; }

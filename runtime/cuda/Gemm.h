@@ -2,8 +2,8 @@
 
 #pragma once
 
-#include "runtime/Bf16.h"
-#include "runtime/cuda/Device.h"
+#include "runtime/abi/Bf16.h"
+#include "runtime/abi/cuda/Device.h"
 
 #include <utility>
 

@@ -1,8 +1,8 @@
 // The routines that walk along one axis, or check indices: scatterAdd, cumsum and checkIndex.
 
-#include "runtime/cuda/Routines.h"
+#include "runtime/abi/cuda/Routines.h"
+#include "runtime/abi/cuda/Tile.h"
 #include "runtime/cuda/Strided.h"
-#include "runtime/cuda/Tile.h"
 
 #include <algorithm>
 

@@ -1,9 +1,9 @@
 // Max and average pooling. Neighbouring threads take neighbouring channels, and each result is
 // written by one thread: backward gathers from the windows that cover a position.
 
-#include "runtime/cuda/Routines.h"
+#include "runtime/abi/cuda/Routines.h"
+#include "runtime/abi/cuda/Tile.h"
 #include "runtime/cuda/Strided.h"
-#include "runtime/cuda/Tile.h"
 #include "runtime/cuda/Windows.h"
 
 namespace berth::cuda {

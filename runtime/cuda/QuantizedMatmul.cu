@@ -3,9 +3,9 @@
 // A tile is the part of the weight that some of the result's columns need. It is expanded into the
 // workspace and used once, so that each sum is still made whole, and rounded once.
 
-#include "runtime/QuantizedFormat.h"
+#include "runtime/abi/QuantizedFormat.h"
+#include "runtime/abi/cuda/Routines.h"
 #include "runtime/cuda/Gemm.h"
-#include "runtime/cuda/Routines.h"
 #include "runtime/cuda/Strided.h"
 
 #include <algorithm>

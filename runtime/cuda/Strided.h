@@ -2,8 +2,8 @@
 
 #pragma once
 
-#include "runtime/cuda/Device.h"
-#include "runtime/cuda/Pack.h"
+#include "runtime/abi/cuda/Device.h"
+#include "runtime/abi/cuda/Pack.h"
 
 namespace berth::cuda {
 

@@ -4,7 +4,7 @@
 
 #pragma once
 
-#include "runtime/WindowAxis.h"
+#include "runtime/abi/WindowAxis.h"
 
 #include <cuda_runtime.h>
 

@@ -14,7 +14,7 @@ from tempfile import TemporaryDirectory
 ROOT = Path(__file__).resolve().parents[2]
 
 # An edit is a file, a text that it holds once, and what replaces that.
-NO_VERIFIER = [("compiler/Pipeline.cpp", "  passes.addPass(createVerifyPlan());\n", "")]
+NO_VERIFIER = [("compiler/pipeline/Pipeline.cpp", "  passes.addPass(createVerifyPlan());\n", "")]
 SHORT_LIFETIME = [
     (
         "passes/buffers/ComputeLiveness.cpp",
@@ -26,14 +26,14 @@ EARLY_UPDATE = [
     ("passes/buffers/DirectWrites.cpp", "return maker->isBeforeInBlock(", "return false && ("),
     (
         "passes/schedule/EntryDataflow.cpp",
-        "(!home->hasAttr(split::backwardAttribute))",
+        "(!home->hasAttr(kernels::split::backwardAttribute))",
         "(false)",
     ),
 ]
 DERIVATIVES = "dialects/graph/Derivatives.cpp"
 RANDOM_PROGRAMS = "test/python/test_random_programs.py"
 OPS = "test/python/test_ops.py"
-SIMULATED = "test/unit/cuda/CudaRuntimeTest"
+SIMULATED = "test/unit/runtime/cuda/CudaRuntimeTest"
 
 FAULTS = {
     "a lifetime one step short": (SHORT_LIFETIME, RANDOM_PROGRAMS),
@@ -46,11 +46,11 @@ FAULTS = {
         OPS,
     ),
     "no barrier before shared memory is read": (
-        [("runtime/cuda/Tile.h", "__syncthreads();\n", "\n")],
+        [("runtime/abi/cuda/Tile.h", "__syncthreads();\n", "\n")],
         SIMULATED,
     ),
     "no barrier before it is written again": (
-        [("runtime/cuda/Tile.h", "__syncthreads(); //", "//")],
+        [("runtime/abi/cuda/Tile.h", "__syncthreads(); //", "//")],
         SIMULATED,
     ),
 }

@@ -1,8 +1,8 @@
 // A file that opens has all its tensors within it, and a header that prints and parses back. The
 // same bytes are also tried as an index of shards, whose reader skips values of any form.
 
-#include "runtime/Safetensors.h"
-#include "runtime/JsonReader.h"
+#include "runtime/files/Safetensors.h"
+#include "runtime/files/JsonReader.h"
 #include "test/fuzz/Input.h"
 
 using namespace berth::fuzz;

@@ -3,6 +3,8 @@
 #include "test/fuzz/Input.h"
 #include "tools/berth/BufferTable.h"
 
+using namespace berth::driver;
+using namespace berth::solvers;
 using namespace berth;
 using namespace berth::fuzz;
 

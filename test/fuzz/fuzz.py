@@ -23,7 +23,9 @@ def models():
 def extreme_models():
     """Changing bytes seldom keeps a model valid, so each op's numbers are tried at their ends."""
     yield from models()
-    for example in re.findall(r"(?s)```mlir\n(%.*?)```", (ROOT / "docs/ir.md").read_text()):
+    for example in re.findall(
+        r"(?s)```mlir\n(%.*?)```", (ROOT / "docs/reference/ir.md").read_text()
+    ):
         for op in re.split(r"\n(?=%)", example):
             head, _, types = op.rpartition(" : ")
             types = re.findall(r"tensor<.*?>", types.partition(" to ")[0])
@@ -61,7 +63,7 @@ SEEDS = {"Safetensors": safetensors, "Table": tables, "Size": sizes, "Model": ex
 
 
 def words_of_models():
-    reference = (ROOT / "docs/ir.md").read_text()
+    reference = (ROOT / "docs/reference/ir.md").read_text()
     words = {*re.findall(r"graph\.\w+", reference), "0x", "1x", "bf16", "f64", "i1", "i8", "-1"}
     return "".join(f'"{word}"\n' for word in sorted(words | {"2147483648", str(2**63 - 1)}))
 

@@ -7,10 +7,10 @@ from torch import Tensor, nn
 from torch.utils._pytree import tree_flatten, tree_leaves, tree_unflatten
 
 import berth
-from berth._importer import Imported
+from berth._lowering import Imported
 from berth._matching import mismatches
 from berth._shapes import Signatures
-from berth._state import ModelState
+from berth._state.model import ModelState
 
 
 class Case(nn.Module):

@@ -1,15 +1,16 @@
 """The functions that Berth supports, by the names of PyTorch's OpInfo entries.
 
-test_opinfo.py holds the compiler to these lists. Run this file to write them to docs/operators.md.
+test_opinfo.py holds the compiler to these lists. Run this file to write them to
+docs/reference/operators.md.
 """
 
 import re
 import textwrap
 from pathlib import Path
 
-from berth._importer.registry import DECOMPOSITIONS, LOWERINGS
+from berth._lowering.registry import DECOMPOSITIONS, LOWERINGS
 
-PAGE = Path(__file__).parents[2] / "docs" / "operators.md"
+PAGE = Path(__file__).parents[2] / "docs/reference/operators.md"
 
 # After a dot comes the name of a variant.
 MATCHING = {

@@ -149,7 +149,6 @@ def test_a_full_disk_leaves_nothing(command):
 AS_PEOPLE_SAVE_IT = {
     "CRLF": lambda text: text.replace("\n", "\r\n").encode(),
     "a byte order mark": lambda text: text.encode("utf-8-sig"),
-    "UTF-16": lambda text: text.encode("utf-16"),
     "no last line end": lambda text: text.rstrip().encode(),
     "blank lines at the end": lambda text: (text + "\n \n\n").encode(),
 }
@@ -166,15 +165,17 @@ def test_a_file_as_people_save_it_gives_the_same_result(form):
     assert results[0] == results[1]
 
 
-@pytest.mark.parametrize("title", ["Buffers, by size\n", "sep=,\n\n", '"Run 3";;;\r\n5 May\r\n'])
-def test_a_title_above_a_table_is_skipped(title):
-    for name, text in (("clean", TABLE), ("titled", title + TABLE)):
-        Path(name).write_text(text)
-        output_of("pack", name, "-o", f"{name}.csv")
-    assert Path("titled.csv").read_text() == Path("clean.csv").read_text()
-    Path("titled").write_text(title + TABLE + "e,0,1,x\n")
-    line = len((title + TABLE).splitlines()) + 1
-    assert_refused(berth("pack", "titled", "-o", "out"), f"titled:{line}: 'size' is 'x'")
+@pytest.mark.parametrize(
+    ("saved", "cause"),
+    [
+        (TABLE.encode("utf-16"), "save it as UTF-8"),
+        (TABLE.replace(",", ";").encode(), "with commas between"),
+        (("Buffers, by size\n" + TABLE).encode(), "the first row needs id"),
+    ],
+)
+def test_a_table_in_another_form_is_refused_with_the_cause(saved, cause):
+    Path("table.csv").write_bytes(saved)
+    assert_refused(berth("pack", "table.csv", "-o", "placed.csv"), cause)
 
 
 NAME = '*/ "); $(touch out) `touch out` ${x} %s%n {0} </script> ??/ 重み\n#error\\'

@@ -11,9 +11,9 @@ from torch._subclasses.fake_tensor import FakeTensor
 from torch.utils.checkpoint import checkpoint
 
 import berth
-from berth._importer import Imported, ops
+from berth._lowering import Imported, ops
 from berth._shapes import Signatures
-from berth._state import ModelState
+from berth._state.model import ModelState
 from model_prelude import Product, Scaled
 from support import (
     Formula,

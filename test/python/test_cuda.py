@@ -13,8 +13,9 @@ import torch
 from torch import nn
 
 import berth
-from berth import _driver, _runtime
-from berth._slots import FixedSlots
+from berth import _driver
+from berth._runtime import instance
+from berth._runtime.slots import FixedSlots
 from gpucheck.copying import copying_to_cuda
 from support import Classifier, Formula, assert_step_matches_eager
 from workloads import build
@@ -27,7 +28,7 @@ def pretend_gpu(monkeypatch):
     """Steps for the CPU take the path of those for CUDA. Returns their calls of the C API."""
     gpu = SimpleNamespace(stream=0x10, calls=[])
 
-    class Instance(_runtime.Instance):
+    class Instance(instance.Instance):
         def __init__(self, library, device):
             super().__init__(library, SimpleNamespace(type="cuda"))
             self._gpu, self.device = self.device, device
@@ -49,7 +50,7 @@ def pretend_gpu(monkeypatch):
     monkeypatch.setattr(
         torch.cuda, "current_stream", lambda _: SimpleNamespace(cuda_stream=gpu.stream)
     )
-    monkeypatch.setattr(_runtime, "_allocate", lambda size, _: torch.empty(size, dtype=torch.uint8))
+    monkeypatch.setattr(instance, "_allocate", lambda size, _: torch.empty(size, dtype=torch.uint8))
     gpu.start = lambda: monkeypatch.setattr(berth._api, "Instance", Instance)
     return gpu
 
@@ -124,7 +125,7 @@ def test_too_little_memory_is_an_error_with_the_numbers(monkeypatch):
     with pytest.raises(
         berth.BerthError, match=r"needs 6\.0 MiB, and cuda:1 has 3\.0 MiB free of 8"
     ):
-        _runtime._allocate(6 << 20, torch.device("cuda:1"))
+        instance._allocate(6 << 20, torch.device("cuda:1"))
 
 
 def test_products_are_rounded_to_tf32_only_on_request(simulator):
@@ -186,4 +187,4 @@ def test_the_wheels_alone_build_a_model_with_cudnn(without_toolkit, tmp_path, mo
     monkeypatch.setenv("CUDA_VISIBLE_DEVICES", "")
     if not torch.cuda.is_initialized():
         with pytest.raises(berth.BerthError, match="NVIDIA driver"):
-            _runtime.Instance(library, torch.device("cpu"))
+            instance.Instance(library, torch.device("cpu"))

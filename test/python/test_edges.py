@@ -18,7 +18,7 @@ TAKE_MORE_OPERANDS = {"fill", "nn.functional.prelu", "nn.functional.threshold"}
 BREAK_TIES_OTHERWISE = {"kthvalue", "msort", "sort", "topk"} | {
     f"{name}_reduce.{kind}" for name in ("index", "scatter") for kind in ("amax", "amin")
 }
-MOST_DELICATE = ["clamp", "linalg.norm", "linalg.vector_norm", "prod", "std", "std_mean"]
+MAX_DELICATE = ["clamp", "linalg.norm", "linalg.vector_norm", "prod", "std", "std_mean"]
 
 pytestmark = pytest.mark.filterwarnings("ignore")
 
@@ -72,7 +72,7 @@ def degenerate_cases(name):
 
 
 def test_samples_with_ties_and_zeros(request):
-    names = DIFFERENTIABLE if request.config.getoption("samples") == "all" else MOST_DELICATE
+    names = DIFFERENTIABLE if request.config.getoption("samples") == "all" else MAX_DELICATE
     cases = [c for n in names if n not in BREAK_TIES_OTHERWISE for c in degenerate_cases(n)]
     assert len(cases) >= len(names)
     found = failures_in_builds(cases)

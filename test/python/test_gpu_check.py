@@ -49,7 +49,7 @@ def test_it_stops_in_time_goes_on_and_skips_what_has_passed(folder, tmp_path):
 
 
 def test_it_sees_a_wrong_gradient_and_goes_on_to_the_next_check(folder, tmp_path):
-    workloads = folder / "tools/bench/workloads.py"
+    workloads = folder / "tools/dev/bench/workloads.py"
     right = "Supervised(nn.Sequential(*blocks), F.mse_loss)"
     # Its gradient is doubled, but only when it is traced.
     planted = "lambda y, t: F.mse_loss(y + (y - y.detach()) * torch.compiler.is_exporting(), t)"

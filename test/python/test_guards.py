@@ -10,7 +10,7 @@ from torch.optim import SGD
 from torch.optim.optimizer import register_optimizer_step_post_hook
 
 import berth
-from berth._importer.trace import Tracing
+from berth._lowering.trace import Tracing
 from support import Formula
 
 WEIGHT = 1.0

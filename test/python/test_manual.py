@@ -6,7 +6,7 @@ import pytest
 
 from manual import FENCE, ROOT, Block, Reader
 
-PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
+PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").rglob("*.md"))]
 
 
 def losses(text):
@@ -14,23 +14,28 @@ def losses(text):
 
 
 def test_getting_started_from_pytorch(tmp_path):
-    found = losses("".join(Reader(tmp_path).read("docs/pytorch.md").printed))
+    found = losses("".join(Reader(tmp_path).read("docs/guide/pytorch.md").printed))
     assert len(found) == 5
     assert found == sorted(found, reverse=True)
 
 
 def test_forward_and_backward_apart(tmp_path):
-    encoder = Reader(tmp_path).read("docs/function.md").names["encoder"]
+    encoder = Reader(tmp_path).read("docs/guide/function.md").names["encoder"]
     assert all(parameter.grad.any() for parameter in encoder.parameters())
 
 
 def test_writing_ir(tmp_path):
-    first, *_, last = losses("".join(Reader(tmp_path).read("docs/writing-ir.md").printed))
+    first, *_, last = losses("".join(Reader(tmp_path).read("docs/guide/writing-ir.md").printed))
     assert last < first / 10
 
 
 @pytest.mark.parametrize(
-    "page", ["adding-an-op", "budgets", "driver", "profiling", "report", "shapes"]
+    "page",
+    [
+        "internals/adding-an-op",
+        "reference/driver",
+        *(f"guide/{name}" for name in ("budgets", "profiling", "report", "shapes")),
+    ],
 )
 def test_a_page_can_be_followed(page, tmp_path):
     assert Reader(tmp_path).read(f"docs/{page}.md").printed

@@ -8,7 +8,7 @@ import itertools
 import pytest
 
 import supported
-from berth._importer.registry import DECOMPOSITIONS
+from berth._lowering.registry import DECOMPOSITIONS
 from cases import failures, refusal
 from opinfo import ENTRIES, cases_of, failures_in_builds, importable_cases
 

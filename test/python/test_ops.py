@@ -9,7 +9,7 @@ import torch.nn.functional as F
 from torch import nn
 
 import berth
-from berth._importer.registry import LOWERINGS
+from berth._lowering.registry import LOWERINGS
 from support import assert_match, references
 
 INDICES = torch.tensor([[2, 0, 2, 1, 4], [1, 1, 3, 0, 0]])

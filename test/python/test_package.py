@@ -39,7 +39,7 @@ def new_python(folder):
 
 
 def follow_block_with(words, reader):
-    (block,) = (block for block in blocks_of("docs/install.md") if words in block.text)
+    (block,) = (block for block in blocks_of("docs/guide/install.md") if words in block.text)
     reader.follow(block)
 
 
@@ -157,7 +157,7 @@ def test_embedding_with_the_installed_cmake_package(clone, tmp_path):
     environment = environment_with(prefix)
     if ccache := shutil.which("ccache"):
         environment |= {"CMAKE_CXX_COMPILER_LAUNCHER": ccache, "CCACHE_BASEDIR": str(folder)}
-    reader = Reader(folder, environment).read("docs/embedding.md")
+    reader = Reader(folder, environment).read("docs/guide/embedding.md")
     first, *_, last = map(float, re.findall(r"loss (\S+)", reader.shell("build/train")))
     assert last < first / 2
 

@@ -1,4 +1,4 @@
-"""docs/questions.md: each example's numbers on both targets, and its figures for the workloads."""
+"""docs/guide/questions.md: each example's numbers on both targets, and the workloads' figures."""
 
 import runpy
 from pathlib import Path
@@ -63,7 +63,7 @@ def test_evaluation_saves_nothing(target):
 
 
 def plan(name, change=lambda model: None, **options):
-    build = runpy.run_path(str(ROOT / "tools/bench/workloads.py"))["build"]
+    build = runpy.run_path(str(ROOT / "tools/dev/bench/workloads.py"))["build"]
     with torch.device("meta"):
         workload = build(name)
     change(workload.model)

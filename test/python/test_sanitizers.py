@@ -64,7 +64,7 @@ def runner_for(tmp_path_factory):
     @functools.cache
     def make(sanitizer):
         flags = [f"-fsanitize={sanitizer}", "-fno-sanitize-recover=all"]
-        source, runner = ROOT / "tools/bench/standalone.c", folder / sanitizer
+        source, runner = ROOT / "tools/dev/bench/standalone.c", folder / sanitizer
         subprocess.run([COMPILER, *flags, f"-I{ROOT}", "-xc", source, "-o", runner], check=True)
         # Instrumented code takes minutes to compile at the driver's -O3, and the last flag wins.
         return runner, f"""sh -c 'exec "$0" "$@" -O1' {COMPILER} {" ".join(flags)}"""

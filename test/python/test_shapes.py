@@ -10,7 +10,8 @@ import torch.nn.functional as F
 from torch import nn
 
 import berth
-from berth._slots import FixedSlots
+from berth._runtime.bindings import Binding
+from berth._runtime.slots import FixedSlots
 from support import Classifier, Formula, assert_match, gradients, references
 
 
@@ -144,7 +145,8 @@ def test_accumulating_over_shapes_equals_one_joined_batch():
 
 
 def test_inputs_that_move_pass_through_one_slot_for_all_shapes():
-    slots, addresses = FixedSlots(torch.device("cpu"), {"train.x": 24, "train_1.x": 40}), set()
+    inputs = [Binding(name, 0, n, "", "x", -1) for name, n in [("train.x", 24), ("train_1.x", 40)]]
+    slots, addresses = FixedSlots(torch.device("cpu"), inputs), set()
     batches = [(name, torch.randn(n, 2)) for name, n in [("train.x", 3), ("train_1.x", 5)] * 3]
     for number, (name, x) in enumerate(batches):
         with slots.holding({name: x}, ()) as bound:

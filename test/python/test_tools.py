@@ -20,17 +20,22 @@ def test_each_planted_fault_still_fits_the_source():
         ({"dialects/b.h": "passes/a.h"}, "dialects/ may not include 'passes/a.h'"),
         ({"runtime/a.h": "llvm/ADT/ArrayRef.h"}, "runtime/ may not include"),
         ({"passes/a.h": "passes/b.h", "passes/b.h": "passes/a.h"}, "a cycle of includes: passes/"),
+        (
+            {"passes/a/x.h": "passes/b/y.h", "passes/b/z.h": "passes/a/w.h"},
+            "passes/a/ <- passes/b/",
+        ),
+        ({"runtime/abi/a.h": "runtime/model/b.h"}, "runtime/abi/ may not include"),
     ],
 )
 def test_the_lint_refuses_includes_that_point_back(
     includes, message, tmp_path, capsys, monkeypatch
 ):
-    monkeypatch.syspath_prepend(ROOT / "tools/lint")
+    monkeypatch.syspath_prepend(ROOT / "tools/dev/lint")
     import includes as lint
 
     monkeypatch.setattr(lint, "ROOT", tmp_path)
     for name, header in includes.items():
-        (tmp_path / name).parent.mkdir(exist_ok=True)
+        (tmp_path / name).parent.mkdir(parents=True, exist_ok=True)
         (tmp_path / name).write_text(f'#include "{header}"\n')
     assert lint.check_layout([tmp_path / name for name in includes]) == (not message)
     assert message in capsys.readouterr().out
@@ -51,7 +56,7 @@ def test_the_lint_refuses_includes_that_point_back(
 def test_the_lint_refuses_a_name_that_two_files_define(
     first, second, clash, tmp_path, capsys, monkeypatch
 ):
-    monkeypatch.syspath_prepend(ROOT / "tools/lint")
+    monkeypatch.syspath_prepend(ROOT / "tools/dev/lint")
     import definitions as lint
 
     monkeypatch.setattr(lint, "ROOT", tmp_path)

@@ -72,7 +72,7 @@ error_t Graph::check_support() {
       return misuse("the first engine is not deterministic, or loses precision");
   int64_t bytes = 0;
   get_workspace_size(bytes);
-  return {machine().hasAlgorithms && (attends() || bytes <= mostWorkspace) ? "" : "no engine fits"};
+  return {machine().hasAlgorithms && (attends() || bytes <= maxWorkspace) ? "" : "no engine fits"};
 }
 
 // NOLINTNEXTLINE(readability-convert-member-functions-to-static): as NVIDIA declares it.

@@ -2,7 +2,7 @@
 
 #pragma once
 
-#include "runtime/Bf16.h"
+#include "runtime/abi/Bf16.h"
 
 #include <cudnn_frontend.h>
 

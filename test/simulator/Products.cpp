@@ -2,7 +2,7 @@
 
 #include "test/simulator/Products.h"
 
-#include "runtime/Bf16.h"
+#include "runtime/abi/Bf16.h"
 
 #include <algorithm>
 #include <bit>

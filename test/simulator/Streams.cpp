@@ -16,7 +16,7 @@ using namespace berth::simulator;
 namespace {
 
 /// CUDA has no such limit. Berth's manual promises it.
-constexpr size_t mostNodes = size_t{1} << 15;
+constexpr size_t maxNodes = size_t{1} << 15;
 
 /// Some work, or the recording of an event.
 struct Node {
@@ -335,7 +335,7 @@ cudaError_t cudaGraphDestroy(cudaGraph_t graph) {
 
 cudaError_t cudaGraphInstantiate(cudaGraphExec_t *executable, cudaGraph_t graph,
                                  unsigned long long /*flags*/) {
-  if (graph->nodes.size() > mostNodes)
+  if (graph->nodes.size() > maxNodes)
     return reject(cudaErrorMemoryAllocation, "so many nodes take too much memory outside the plan");
   ++machine().allocations;
   *executable = new CUgraphExec_st{graph->nodes};

@@ -2,11 +2,11 @@
 
 #include "tools/berth/Arguments.h"
 
+#include "compiler/Errors.h"
 #include "compiler/Sizes.h"
-#include "runtime/Cores.h"
-#include "runtime/Spelling.h"
-#include "tools/berth/Errors.h"
+#include "runtime/model/Cores.h"
 
+#include "llvm/ADT/SmallVectorExtras.h"
 #include "llvm/ADT/StringExtras.h"
 #include "llvm/ADT/StringSet.h"
 
@@ -14,7 +14,7 @@
 
 using llvm::StringRef;
 
-namespace berth {
+namespace berth::driver {
 namespace {
 
 constexpr int64_t maxThreads = 1024;
@@ -100,8 +100,8 @@ bool storeText(StringRef text, std::string &out) {
   return !text.empty();
 }
 
-bool storeCount(StringRef text, int64_t &out, int64_t most) {
-  return !text.getAsInteger(10, out) && out >= 1 && out <= most;
+bool storeCount(StringRef text, int64_t &out, int64_t maximum) {
+  return !text.getAsInteger(10, out) && out >= 1 && out <= maximum;
 }
 
 bool storePatterns(StringRef text, std::vector<std::string> &out) {
@@ -126,7 +126,7 @@ constexpr Flag flags[] = {
     {"--name", "NAME", only(Command::Compile), false,
      "Starts the names of files and symbols (default: model)",
      "a C identifier that starts with a letter, and not with 'berth'",
-     [](StringRef text, Arguments &a) { return isValidName(a.project.name = text); }},
+     [](StringRef text, Arguments &a) { return emit::isValidName(a.project.name = text); }},
     {"--json", "", only(Command::Plan), false, "Print the report as JSON", "",
      [](StringRef, Arguments &a) { return a.json = true; }},
     {"--why", "NAME", only(Command::Plan), false,
@@ -146,10 +146,10 @@ constexpr Flag flags[] = {
      [](StringRef text, Arguments &a) { return storeText(text, a.train.data); }},
     {"--steps", "N", only(Command::Train), false, "Train until this many updates are done",
      "a positive integer",
-     [](StringRef text, Arguments &a) { return storeCount(text, a.train.steps, mostSteps); }},
+     [](StringRef text, Arguments &a) { return storeCount(text, a.train.steps, maxSteps); }},
     {"--epochs", "N", only(Command::Train), false,
      "Or pass over the data this many times (default: 1)", "a positive integer",
-     [](StringRef text, Arguments &a) { return storeCount(text, a.train.epochs, mostSteps); }},
+     [](StringRef text, Arguments &a) { return storeCount(text, a.train.epochs, maxSteps); }},
     {"--no-shuffle", "", only(Command::Train), false, "Take the samples in order", "",
      [](StringRef, Arguments &a) {
        a.train.shuffles = false;
@@ -165,7 +165,7 @@ constexpr Flag flags[] = {
      }},
     {"--eval-every", "N", only(Command::Train), false, "Also evaluate after every N steps",
      "a positive integer",
-     [](StringRef text, Arguments &a) { return storeCount(text, a.train.evalEvery, mostSteps); }},
+     [](StringRef text, Arguments &a) { return storeCount(text, a.train.evalEvery, maxSteps); }},
     {"--weights", "PATH", only(Command::Train), false,
      "The first weights: safetensors, or Hugging Face's shards", "a file or folder",
      [](StringRef text, Arguments &a) { return storeText(text, a.train.weights); }},
@@ -180,7 +180,7 @@ constexpr Flag flags[] = {
      [](StringRef text, Arguments &a) { return storeText(text, a.train.save); }},
     {"--save-every", "N", only(Command::Train), false,
      "Save after every N steps (default: every 10 minutes)", "a positive integer",
-     [](StringRef text, Arguments &a) { return storeCount(text, a.train.saveEvery, mostSteps); }},
+     [](StringRef text, Arguments &a) { return storeCount(text, a.train.saveEvery, maxSteps); }},
     {"--save-frozen", "", only(Command::Train), false,
      "Put the frozen weights in the checkpoint too", "",
      [](StringRef, Arguments &a) { return a.train.savesFrozen = true; }},
@@ -197,7 +197,7 @@ constexpr Flag flags[] = {
     {"--warmup", "N", only(Command::Train), false, "Raise the rate evenly over the first N steps",
      "an integer that is not negative",
      [](StringRef text, Arguments &a) {
-       return text == "0" || storeCount(text, a.train.warmup, mostSteps);
+       return text == "0" || storeCount(text, a.train.warmup, maxSteps);
      }},
     {"--schedule", "NAME", only(Command::Train), false,
      "How the rate then falls: constant (default), linear or cosine", "constant, linear or cosine",
@@ -229,7 +229,7 @@ constexpr Flag flags[] = {
      }},
     {"--set", "LIST", modelCommands & ~only(Command::Plan), false,
      "Hyperparameters, such as beta2=0.95,1.weight_decay=0", "a list such as nesterov=1,1.lr=0.1",
-     [](StringRef text, Arguments &a) { return storeText(text, a.hyperparameters); }},
+     [](StringRef text, Arguments &a) { return storePatterns(text, a.plan.hyperparameters); }},
     {"--clip-norm", "NORM", modelCommands, false,
      "Scale the gradients down until their joint norm is at most this", "a positive number",
      [](StringRef text, Arguments &a) {
@@ -247,10 +247,10 @@ constexpr Flag flags[] = {
      [](StringRef, Arguments &a) { return a.plan.dataParallel = true; }},
     {"--train", "NAMES", modelCommands, false, "Train only these parameters, such as 'lora_*,head'",
      "patterns, with commas between",
-     [](StringRef text, Arguments &a) { return storePatterns(text, a.training.train); }},
+     [](StringRef text, Arguments &a) { return storePatterns(text, a.plan.train); }},
     {"--freeze", "NAMES", modelCommands, false, "Do not train these, such as 'embed,h.0'",
      "patterns, with commas between",
-     [](StringRef text, Arguments &a) { return storePatterns(text, a.training.freeze); }},
+     [](StringRef text, Arguments &a) { return storePatterns(text, a.plan.freeze); }},
     {"--target", "NAME", modelCommands, false, "cpu (default) or cuda", "cpu or cuda",
      [](StringRef text, Arguments &a) {
        return storeChoice(text, a.plan.target.kind,
@@ -282,7 +282,7 @@ constexpr Flag flags[] = {
      [](StringRef text, Arguments &a) {
        if (StringRef digits = text; digits.consume_front("sm_") || digits.consume_front("compute_"))
          digits.consumeInteger(10, a.plan.target.capability);
-       return isValidArch(a.project.arch = text);
+       return emit::isValidArch(a.project.arch = text);
      }},
 };
 
@@ -296,22 +296,23 @@ const CommandInfo &infoOf(Command command) {
 
 std::string spelling(const Flag &flag) { return (flag.name + " " + flag.value).str(); }
 
-std::string suggestFlag(StringRef word, Command command) {
-  runtime::Suggestion suggestion(word);
-  for (const Flag &flag : flagsOf(command))
-    suggestion.consider(flag.name);
-  suggestion.consider("--help");
-  return suggestion.text();
+/// The nearest of `known`, if `word` is its start or a few slips of the hand away.
+std::string suggest(StringRef word, llvm::ArrayRef<StringRef> known) {
+  constexpr unsigned far = 4;
+  auto distance = [&](StringRef name) {
+    unsigned slips = word.edit_distance_insensitive(name);
+    return slips <= 2 && 2 * slips <= word.size()       ? slips
+           : word.size() >= 4 && name.starts_with(word) ? far - 1
+                                                        : far;
+  };
+  StringRef nearest = std::ranges::min(known, {}, distance);
+  return distance(nearest) < far ? ("; did you mean '" + nearest + "'?").str() : "";
 }
 
-std::string suggestCommand(StringRef word) {
-  runtime::Suggestion suggestion(word);
-  for (const CommandInfo &info : commands)
-    if (!info.summary.empty())
-      suggestion.consider(info.name);
-  for (const char *other : {"help", "--help", "--version"})
-    suggestion.consider(other);
-  return suggestion.text();
+std::string suggestFlag(StringRef word, Command command) {
+  auto known = llvm::map_to_vector(flagsOf(command), std::mem_fn(&Flag::name));
+  known.push_back("--help");
+  return suggest(word, known);
 }
 
 /// Takes one flag, with its value, from the front of `words`.
@@ -338,6 +339,8 @@ llvm::Error parseFlag(llvm::ArrayRef<StringRef> &words, llvm::StringSet<> &given
   }
   if (!flag->store(value, arguments))
     return makeError("{0} is '{1}', but must be {2}", name, value, flag->expected);
+  if (flag->commands & only(Command::Build))
+    arguments.planKey += (name + "=" + value + "\n").str();
   return llvm::Error::success();
 }
 
@@ -378,7 +381,9 @@ llvm::Expected<Arguments> parseArguments(llvm::ArrayRef<StringRef> words) {
       (arguments.command != Command::None || name.starts_with("-")))
     return arguments;
   if (arguments.command == Command::None)
-    return makeError("unknown command '{0}'{1}", name, suggestCommand(name));
+    return makeError(
+        "unknown command '{0}'{1}", name,
+        suggest(name, {"plan", "compile", "train", "pack", "help", "--help", "--version"}));
 
   arguments.plan.target.threads = std::min<int64_t>(runtime::usableCores(), maxThreads);
   arguments.project.poisonsArena = StringRef(std::getenv("BERTH_POISON_ARENA")) == "1";
@@ -407,6 +412,8 @@ llvm::Expected<Arguments> parseArguments(llvm::ArrayRef<StringRef> words) {
     return makeError("--quantize-skip needs --quantize");
   if (arguments.plan.target.kind == TargetKind::Cuda)
     arguments.plan.target.threads = 1;
+  arguments.planKey += llvm::formatv("{0} {1} {2}\n", arguments.plan.target.threads,
+                                     arguments.plan.evaluate, arguments.project.poisonsArena);
   return arguments;
 }
 
@@ -436,4 +443,4 @@ void printHelp(Command command, llvm::raw_ostream &out) {
   out << "\nexamples:" << info.examples;
 }
 
-} // namespace berth
+} // namespace berth::driver

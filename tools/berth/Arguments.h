@@ -2,20 +2,19 @@
 
 #pragma once
 
-#include "compiler/TrainingChoice.h"
 #include "compiler/emit/Project.h"
 #include "passes/Options.h"
 
 #include "llvm/Support/Error.h"
 
-namespace berth {
+namespace berth::driver {
 
 enum class Command : uint8_t { None, Plan, Compile, Train, Build, Pack };
 
 enum class RateSchedule : uint8_t { Constant, Linear, Cosine };
 
 /// Bounds counts of steps and batches, so that sums of them cannot overflow.
-inline constexpr int64_t mostSteps = int64_t{1} << 60;
+inline constexpr int64_t maxSteps = int64_t{1} << 60;
 
 /// A path that is not given is empty, and a count 0.
 struct TrainOptions {
@@ -55,12 +54,11 @@ struct Arguments {
   /// The model, or the buffers to pack.
   std::string input;
   PlanOptions plan;
-  TrainingChoice training;
   Questions questions;
   bool json = false;
-  ProjectOptions project;
-  /// What --set lists.
-  std::string hyperparameters;
+  emit::ProjectOptions project;
+  /// Stands for `plan` and `project`, in the build cache.
+  std::string planKey;
   /// What -o names.
   std::string output;
   TrainOptions train;
@@ -72,4 +70,4 @@ llvm::Expected<Arguments> parseArguments(llvm::ArrayRef<llvm::StringRef> words);
 
 void printHelp(Command command, llvm::raw_ostream &out);
 
-} // namespace berth
+} // namespace berth::driver

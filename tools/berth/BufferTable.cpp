@@ -1,10 +1,10 @@
-// Reads CSV as RFC 4180 has it, and as spreadsheets save it: with any line ends, a title above the
-// header, and commas, semicolons or tabs. A number is only plain digits, so none can be misread.
+// Reads CSV as RFC 4180 has it, with any line ends. A number is only plain digits, so none can be
+// misread.
 
 #include "tools/berth/BufferTable.h"
 
-#include "compiler/TextFile.h"
-#include "tools/berth/Errors.h"
+#include "compiler/Errors.h"
+#include "compiler/source/TextFile.h"
 #include "tools/berth/WholeFile.h"
 
 #include "llvm/ADT/StringExtras.h"
@@ -14,7 +14,7 @@
 
 using llvm::StringRef;
 
-namespace berth {
+namespace berth::driver {
 namespace {
 
 enum Column : uint8_t { Id, Lower, Upper, Size };
@@ -22,33 +22,14 @@ constexpr std::array<StringRef, 4> columnNames = {"id", "lower", "upper", "size"
 /// Other packers read constraints from these. To ignore one would look like obeying it.
 constexpr std::array<StringRef, 3> constraintNames = {"offset", "alignment", "gaps"};
 
-constexpr size_t mostBuffers = 1'000'000;
-constexpr size_t mostColumns = 100'000;
-
-StringRef firstLine(StringRef text) {
-  return text.take_until([](char c) { return c == '\r' || c == '\n'; });
-}
+constexpr size_t maxBuffers = 1'000'000;
+constexpr size_t maxColumns = 100'000;
 
 StringRef dropLineEnd(StringRef text) { return text.substr(text.starts_with("\r\n") ? 2 : 1); }
 
-/// A title may hold any words, but hardly two of the columns' names as fields of their own.
-bool looksLikeHeader(StringRef line) {
-  int found = 0;
-  for (StringRef field; !line.empty();) {
-    std::tie(field, line) = llvm::getToken(line, ",;\t");
-    found += llvm::is_contained(columnNames, field.trim(" \"").lower());
-  }
-  return found >= 2;
-}
-
 class TableReader {
 public:
-  TableReader(StringRef path, StringRef text) : path(path), rest(text) {
-    skipTitle();
-    StringRef header = firstLine(rest.ltrim());
-    table.separator =
-        std::ranges::max({',', ';', '\t'}, {}, [&](char each) { return header.count(each); });
-  }
+  TableReader(StringRef path, StringRef text) : path(path), rest(text) {}
 
   llvm::Expected<BufferTable> read() && {
     while (!rest.empty()) {
@@ -71,19 +52,6 @@ private:
                      llvm::formatv(format, std::forward<Values>(values)...).str());
   }
 
-  /// With no header in sight, it skips nothing, and the first row is then refused as one.
-  void skipTitle() {
-    int64_t number = 1;
-    for (StringRef text = rest; !text.empty(); ++number) {
-      if (looksLikeHeader(firstLine(text))) {
-        rest = text;
-        nextLine = number;
-        return;
-      }
-      text = dropLineEnd(text.substr(firstLine(text).size()));
-    }
-  }
-
   /// Takes the next row from `rest`.
   llvm::Error splitRow() {
     line = nextLine++;
@@ -103,12 +71,12 @@ private:
     for (; end < rest.size() && (isQuoted || (rest[end] != '\r' && rest[end] != '\n')); ++end) {
       if (rest[end] == '"' && rest[firstMark] == '"')
         isQuoted = !isQuoted;
-      else if (rest[end] == table.separator && !isQuoted)
+      else if (rest[end] == ',' && !isQuoted)
         addField();
       else if (rest[end] == '\n')
         ++nextLine;
-      if (fields.size() == mostColumns)
-        return fault("the row has more than the limit of {0:n} fields", mostColumns);
+      if (fields.size() == maxColumns)
+        return fault("the row has more than the limit of {0:n} fields", maxColumns);
     }
     if (isQuoted)
       return fault("a quote is opened, but never closed");
@@ -123,7 +91,9 @@ private:
     for (auto [name, place] : llvm::zip_equal(columnNames, places)) {
       auto count = llvm::count(names, name);
       if (count == 0)
-        return fault("the header has no column '{0}'; it needs id, lower, upper and size", name);
+        return fault("the header has no column '{0}'; the first row needs id, lower, upper and "
+                     "size, with commas between",
+                     name);
       if (count > 1)
         return fault("the header has {0} columns called '{1}'", count, name);
       place = llvm::find(names, name) - names.begin();
@@ -149,15 +119,15 @@ private:
   llvm::Error takeBuffer() {
     if (fields.size() != width)
       return fault("the header has {0} fields, but this row has {1}", width, fields.size());
-    if (table.buffers.size() == mostBuffers)
-      return fault("the table has more than the limit of {0:n} buffers", mostBuffers);
+    if (table.buffers.size() == maxBuffers)
+      return fault("the table has more than the limit of {0:n} buffers", maxBuffers);
     StringRef id = fields[places[Id]];
     if (id.empty())
       return fault("'id' is empty");
     if (auto [first, isNew] = linesById.try_emplace(id, line); !isNew)
       return fault("the id '{0}' is already used on line {1}", id, first->second);
 
-    Interval buffer = {};
+    solvers::Interval buffer = {};
     for (auto [column, out] : {std::pair(Lower, &buffer.lower), std::pair(Upper, &buffer.upper),
                                std::pair(Size, &buffer.size)})
       if (llvm::Error error = readNumber(column, *out))
@@ -172,8 +142,8 @@ private:
         buffer.size == totalBytes)
       return fault("the row '{0}' is the sum of those above it; remove it, or rename the buffer",
                    id);
-    if (buffer.size > mostPackedBytes - totalBytes)
-      return fault("the sizes up to here add up to more than {0:n} bytes", mostPackedBytes);
+    if (buffer.size > solvers::maxPackedBytes - totalBytes)
+      return fault("the sizes up to here add up to more than {0:n} bytes", solvers::maxPackedBytes);
     totalBytes += buffer.size;
     table.buffers.push_back(buffer);
     table.rows.emplace_back(row);
@@ -199,7 +169,7 @@ private:
 } // namespace
 
 llvm::Expected<BufferTable> readBufferTable(StringRef path) {
-  llvm::Expected<std::string> text = readTextFile(path);
+  llvm::Expected<std::string> text = source::readTextFile(path);
   if (!text)
     return makeError("cannot read '{0}': {1}", path, llvm::toString(text.takeError()));
   return TableReader(path, *text).read();
@@ -207,10 +177,10 @@ llvm::Expected<BufferTable> readBufferTable(StringRef path) {
 
 llvm::Error writeBufferTable(const std::string &path, const BufferTable &table,
                              std::span<const int64_t> offsets) {
-  std::string text = table.header + table.separator + "offset\n";
+  std::string text = table.header + ",offset\n";
   for (auto [row, offset] : llvm::zip_equal(table.rows, offsets))
-    text += row + table.separator + std::to_string(offset) + '\n';
+    text += row + ',' + std::to_string(offset) + '\n';
   return writeWholeFile(path, text);
 }
 
-} // namespace berth
+} // namespace berth::driver

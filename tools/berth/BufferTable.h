@@ -6,14 +6,13 @@
 
 #include "llvm/Support/Error.h"
 
-namespace berth {
+namespace berth::driver {
 
 struct BufferTable {
-  std::vector<Interval> buffers;
+  std::vector<solvers::Interval> buffers;
   /// The text of the header, and of each buffer's row, without line ends.
   std::string header;
   std::vector<std::string> rows;
-  char separator = ',';
 };
 
 llvm::Expected<BufferTable> readBufferTable(llvm::StringRef path);
@@ -22,4 +21,4 @@ llvm::Expected<BufferTable> readBufferTable(llvm::StringRef path);
 llvm::Error writeBufferTable(const std::string &path, const BufferTable &table,
                              std::span<const int64_t> offsets);
 
-} // namespace berth
+} // namespace berth::driver

@@ -1,8 +1,7 @@
 berth_executable(berth
-  Arguments.cpp BufferTable.cpp Build.cpp BuildCache.cpp Compiler.cpp CudaToolkit.cpp DataSet.cpp
-  Hyperparameters.cpp Interrupts.cpp LoadedModel.cpp Main.cpp OlderGlibc.cpp Outputs.cpp Pack.cpp
-  Plan.cpp StepLog.cpp Train.cpp
-  LINK BerthCompiler BerthRuntime ${CMAKE_DL_LIBS})
+  Arguments.cpp BufferTable.cpp Build.cpp Compile.cpp Main.cpp OlderGlibc.cpp Outputs.cpp Pack.cpp
+  Plan.cpp Train.cpp train/DataSet.cpp train/Interrupts.cpp train/LoadedModel.cpp train/StepLog.cpp
+  LINK BerthBuild BerthRuntime ${CMAKE_DL_LIBS})
 set_property(SOURCE Main.cpp PROPERTY COMPILE_DEFINITIONS BERTH_VERSION="${PROJECT_VERSION}")
 
 # The driver is one file, which needs little more than the C library where it is installed.

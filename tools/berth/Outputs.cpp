@@ -1,14 +1,14 @@
 #include "tools/berth/Outputs.h"
 
-#include "runtime/Shards.h"
-#include "tools/berth/Errors.h"
+#include "compiler/Errors.h"
+#include "runtime/files/Shards.h"
 
 #include <filesystem>
 
 namespace fs = std::filesystem;
 using llvm::StringRef;
 
-namespace berth {
+namespace berth::driver {
 namespace {
 
 struct NamedFile {
@@ -89,4 +89,4 @@ llvm::Error checkOutputs(const Arguments &arguments) {
   return llvm::Error::success();
 }
 
-} // namespace berth
+} // namespace berth::driver

@@ -4,8 +4,8 @@
 
 #include "tools/berth/Arguments.h"
 
-namespace berth {
+namespace berth::driver {
 
 llvm::Error checkOutputs(const Arguments &arguments);
 
-} // namespace berth
+} // namespace berth::driver

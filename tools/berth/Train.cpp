@@ -3,18 +3,18 @@
 // A step is one update, from one batch or from several that accumulate. The order of the data and
 // the learning rate follow from the counts of batches and steps, so a checkpoint needs only those.
 
-#include "tools/berth/Train.h"
-
+#include "compiler/Errors.h"
 #include "compiler/Sizes.h"
-#include "compiler/explain/Wording.h"
-#include "runtime/Shards.h"
-#include "runtime/TensorInfo.h"
-#include "tools/berth/Build.h"
-#include "tools/berth/DataSet.h"
-#include "tools/berth/Errors.h"
-#include "tools/berth/Interrupts.h"
-#include "tools/berth/LoadedModel.h"
-#include "tools/berth/StepLog.h"
+#include "compiler/build/Library.h"
+#include "compiler/build/PlannedProject.h"
+#include "compiler/report/Wording.h"
+#include "runtime/files/Shards.h"
+#include "runtime/files/TensorInfo.h"
+#include "tools/berth/Commands.h"
+#include "tools/berth/train/DataSet.h"
+#include "tools/berth/train/Interrupts.h"
+#include "tools/berth/train/LoadedModel.h"
+#include "tools/berth/train/StepLog.h"
 
 #include "llvm/ADT/StringExtras.h"
 #include "llvm/Support/WithColor.h"
@@ -26,7 +26,7 @@
 using llvm::Error;
 using llvm::StringRef;
 
-namespace berth {
+namespace berth::driver {
 namespace {
 
 constexpr std::chrono::minutes defaultSaveInterval(10);
@@ -95,18 +95,18 @@ public:
   }
 
   Error run() {
-    deferInterrupts();
-    StepLog log(step, lastStep);
+    training::deferInterrupts();
+    training::StepLog log(step, lastStep);
     // The first step is the slowest, so it is profiled only if there is no other.
     int64_t profileAfter = std::min(step + 1, lastStep - 1);
-    while (step < lastStep && !isInterrupted()) {
+    while (step < lastStep && !training::isInterrupted()) {
       if (!options.profile.empty() && !isProfiling && step == profileAfter) {
         BERTH_CHECK(BERTH_CALL(model, berth_model_start_profile));
         isProfiling = true;
       }
       int64_t before = step;
       BERTH_CHECK(advance(log));
-      if (step == before || step == lastStep || isInterrupted())
+      if (step == before || step == lastStep || training::isInterrupted())
         continue;
       if (step == profileAfter + profiledSteps)
         BERTH_CHECK(finishProfile(log));
@@ -166,9 +166,10 @@ private:
       return tensor->role & roles & ~BERTH_ROLE_BUFFER && !holds(weights, *tensor);
     });
     if (!lacked.empty())
-      llvm::outs() << llvm::formatv("'{0}' lacks {1}, such as '{2}', so initializers stand in\n",
-                                    path, countText(std::ssize(lacked), "parameter", "parameters"),
-                                    printable(lacked.front()->name));
+      llvm::outs() << llvm::formatv(
+          "'{0}' lacks {1}, such as '{2}', so initializers stand in\n", path,
+          report::countText(std::ssize(lacked), "parameter", "parameters"),
+          printable(lacked.front()->name));
     return Error::success();
   }
 
@@ -200,7 +201,7 @@ private:
                        options.resume, order, orderText());
     for (auto [key, count] : counts())
       if (StringRef text = model.metadata(key);
-          !text.empty() && (text.getAsInteger(10, *count) || *count < 0 || *count > mostSteps))
+          !text.empty() && (text.getAsInteger(10, *count) || *count < 0 || *count > maxSteps))
         return makeError("'{0}' has '{1}' as its {2}, which is not a count", options.resume, text,
                          key);
     return BERTH_CALL(model, berth_model_pending, &pending);
@@ -212,9 +213,9 @@ private:
       StringRef name = tensor->name;
       if (tensor->role != BERTH_ROLE_HYPERPARAMETER)
         continue;
-      if (name == "optimizer.clip_norm" && plan.clipNorm)
+      if (StringRef(tensor->slot) == "clip_norm" && plan.clipNorm)
         BERTH_CHECK(model.writeNumber(tensor->name, *plan.clipNorm));
-      if (!name.ends_with(".lr"))
+      if (StringRef(tensor->slot) != "lr")
         continue;
       llvm::Expected<double> rate = model.readNumber(*tensor);
       if (!rate)
@@ -232,7 +233,7 @@ private:
     if (options.steps)
       return Error::success();
     int64_t epochs = std::max<int64_t>(options.epochs, 1);
-    if (epochs > mostSteps / data.batchCount())
+    if (epochs > maxSteps / data.batchCount())
       return makeError("{0} epochs of {1} are too many", epochs, data.summary());
     lastBatch = std::max(epochs * data.batchCount(), batches);
     // A checkpoint of a run with larger groups can hold more than this one's take.
@@ -242,7 +243,7 @@ private:
     return Error::success();
   }
 
-  llvm::Expected<double> runOn(DataSet &source, const DataSet::Batch &batch) {
+  llvm::Expected<double> runOn(training::DataSet &source, const training::DataSet::Batch &batch) {
     BERTH_CHECK(source.read(batch, [&](const berth_tensor_info &input, const void *values) {
       return BERTH_CALL(model, berth_model_write, input.name, values, input.bytes);
     }));
@@ -251,8 +252,8 @@ private:
   }
 
   /// Takes the next batch, or after the last, updates from those that are pending.
-  Error advance(StepLog &log) {
-    StepReport report;
+  Error advance(training::StepLog &log) {
+    training::StepReport report;
     double factor = scheduleFactor(options, step, lastStep);
     for (const auto &[name, rate] : fullRates) {
       BERTH_CHECK(model.writeNumber(name.c_str(), rate * factor));
@@ -284,18 +285,18 @@ private:
     return Error::success();
   }
 
-  Error trainOnNextBatch(StepLog &log, double &outLoss) {
+  Error trainOnNextBatch(training::StepLog &log, double &outLoss) {
     int64_t epoch = batches / data.batchCount();
     if (options.shuffles && std::exchange(shuffledEpoch, epoch) != epoch)
       data.shuffle(options.seed, epoch);
-    const DataSet::Batch &batch = data.batches()[batches % data.batchCount()];
+    const training::DataSet::Batch &batch = data.batches()[batches % data.batchCount()];
     llvm::Expected<double> loss = runOn(data, batch);
     // In a group, a batch without labels has a loss of NaN, and yet does no harm.
     if (loss && !std::isfinite(*loss) && !plan.skipNonfinite && plan.accumulate == 1)
       loss = makeError("the loss is {0}; check the data, lower --lr, or add --skip-nonfinite",
                        std::isnan(*loss) ? "NaN" : "infinite");
     if (!loss)
-      return makeError("at step {0} ({1}): {2}", step + 1, DataSet::describe(batch),
+      return makeError("at step {0} ({1}): {2}", step + 1, training::DataSet::describe(batch),
                        llvm::toString(loss.takeError()));
     outLoss = *loss;
     ++batches;
@@ -309,7 +310,7 @@ private:
   }
 
   /// Puts the random state back, so that when a run evaluates cannot change how it trains.
-  Error evaluate(StepLog &log) {
+  Error evaluate(training::StepLog &log) {
     if (options.evalData.empty())
       return Error::success();
     const berth_tensor_info *random = model.find("random.state");
@@ -318,17 +319,17 @@ private:
       BERTH_CHECK(BERTH_CALL(model, berth_model_read, random->name, state.data(), state.size()));
     double sum = 0;
     double samples = 0;
-    for (const DataSet::Batch &batch : heldOut.batches()) {
-      if (isInterrupted())
+    for (const training::DataSet::Batch &batch : heldOut.batches()) {
+      if (training::isInterrupted())
         break;
       llvm::Expected<double> loss = runOn(heldOut, batch);
       if (!loss)
-        return makeError("evaluating after step {0} ({1}): {2}", step, DataSet::describe(batch),
-                         llvm::toString(loss.takeError()));
+        return makeError("evaluating after step {0} ({1}): {2}", step,
+                         training::DataSet::describe(batch), llvm::toString(loss.takeError()));
       sum += *loss * static_cast<double>(batch.samples);
       samples += static_cast<double>(batch.samples);
     }
-    if (!isInterrupted())
+    if (!training::isInterrupted())
       log.line() << "evaluation after step " << step
                  << llvm::format("  loss %#.6g\n", sum / samples);
     llvm::outs().flush();
@@ -353,7 +354,7 @@ private:
   }
 
   /// A disk that is full now may not be later, so a failure does not end the run.
-  void saveIfDue(StepLog &log) {
+  void saveIfDue(training::StepLog &log) {
     bool isDue = options.saveEvery ? step % options.saveEvery == 0
                                    : Clock::now() - savedAt >= defaultSaveInterval;
     if (options.save.empty() || !isDue)
@@ -366,7 +367,7 @@ private:
     savedAt = Clock::now();
   }
 
-  Error finishProfile(StepLog &log) {
+  Error finishProfile(training::StepLog &log) {
     if (!std::exchange(isProfiling, false))
       return Error::success();
     const char *summary = nullptr;
@@ -379,10 +380,10 @@ private:
 
   const TrainOptions &options;
   const PlanOptions &plan;
-  LoadedModel model;
+  training::LoadedModel model;
   runtime::Shards weights;
-  DataSet data;
-  DataSet heldOut;
+  training::DataSet data;
+  training::DataSet heldOut;
   /// Before the schedule scales them, by the names of their tensors.
   std::map<std::string, double> fullRates;
 
@@ -401,21 +402,25 @@ private:
 
 } // namespace
 
-Error train(const Project &project, const MemoryReport &report, const Arguments &arguments) {
-  if (report.mainEntry().kind != "train")
-    return makeError("the model has no training entry; '{0}' is of kind '{1}'",
-                     report.mainEntry().name, report.mainEntry().kind);
+Error runTrain(const Arguments &arguments) {
+  llvm::Expected<build::PlannedProject> planned = build::planProject(
+      arguments.input, arguments.plan, arguments.project, arguments.planKey + arguments.input);
+  if (!planned)
+    return planned.takeError();
+  if (planned->kind != "train")
+    return makeError("the model has no training entry; '{0}' is of kind '{1}'", planned->entry,
+                     planned->kind);
   Trainer trainer(arguments);
   BERTH_CHECK(trainer.openFiles());
 
-  llvm::outs() << llvm::formatv("Building '{0}', to train in {1}\n", report.mainEntry().name,
-                                formatSize(report.totalBytes()));
+  llvm::outs() << llvm::formatv("Building '{0}', to train in {1}\n", planned->entry,
+                                formatSize(planned->totalBytes));
   llvm::outs().flush();
-  llvm::Expected<std::string> library = buildLibrary(project);
+  llvm::Expected<std::string> library = build::buildLibrary(planned->project);
   if (!library)
     return library.takeError();
-  BERTH_CHECK(trainer.start(*library, project.options.name));
+  BERTH_CHECK(trainer.start(*library, arguments.project.name));
   return trainer.run();
 }
 
-} // namespace berth
+} // namespace berth::driver

@@ -2,10 +2,10 @@
 
 #pragma once
 
-#include "runtime/File.h"
-#include "tools/berth/Errors.h"
+#include "compiler/Errors.h"
+#include "runtime/files/File.h"
 
-namespace berth {
+namespace berth::driver {
 
 inline llvm::Error writeWholeFile(const std::string &path, llvm::StringRef text) {
   runtime::AtomicFile file;
@@ -14,4 +14,4 @@ inline llvm::Error writeWholeFile(const std::string &path, llvm::StringRef text)
   return toError(file.commit());
 }
 
-} // namespace berth
+} // namespace berth::driver

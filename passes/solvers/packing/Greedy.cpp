@@ -8,7 +8,7 @@
 #include <bit>
 #include <tuple>
 
-namespace berth::packing {
+namespace berth::solvers::packing {
 namespace {
 
 /// Reading and sorting a range takes about as long as this many visits in the exact search.
@@ -199,4 +199,4 @@ Placement placeGreedily(const Problem &problem, int64_t goal, int64_t work,
   return best;
 }
 
-} // namespace berth::packing
+} // namespace berth::solvers::packing

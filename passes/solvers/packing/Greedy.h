@@ -4,7 +4,7 @@
 
 #include "passes/solvers/packing/Problem.h"
 
-namespace berth::packing {
+namespace berth::solvers::packing {
 
 /// The lowest of the trials, which end at one that reaches `goal`. Gaps can be so many that looking
 /// through them takes quadratic time: once `work` is spent, each buffer just goes on top.
@@ -12,4 +12,4 @@ namespace berth::packing {
 Placement placeGreedily(const Problem &problem, int64_t goal, int64_t work,
                         std::span<const std::optional<int64_t>> fixed = {});
 
-} // namespace berth::packing
+} // namespace berth::solvers::packing

@@ -3,7 +3,7 @@
 #include <numeric>
 #include <tuple>
 
-namespace berth::packing {
+namespace berth::solvers::packing {
 namespace {
 
 /// One moment for each section: a birth that a death follows before the next birth.
@@ -56,4 +56,4 @@ Problem::Problem(std::span<const Interval> intervals) {
   loads.pop_back();
 }
 
-} // namespace berth::packing
+} // namespace berth::solvers::packing

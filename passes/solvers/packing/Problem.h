@@ -6,7 +6,7 @@
 
 #include <algorithm>
 
-namespace berth::packing {
+namespace berth::solvers::packing {
 
 /// The sections [first, last). A section is a set of buffers that are live together, and that no
 /// other moment's set contains. Two lifetimes overlap exactly if they share a section.
@@ -44,4 +44,4 @@ struct Placement {
   int64_t height = 0;
 };
 
-} // namespace berth::packing
+} // namespace berth::solvers::packing

@@ -9,7 +9,7 @@
 #include <bit>
 #include <cstddef>
 
-namespace berth::packing {
+namespace berth::solvers::packing {
 
 class Restarts {
 public:
@@ -17,8 +17,8 @@ public:
 
   /// `placed` is the search's progress.
   bool isDue(size_t placed) {
-    if (placed > mostSinceRestart) {
-      mostSinceRestart = placed;
+    if (placed > maxSinceRestart) {
+      maxSinceRestart = placed;
       failures = 0;
     }
     return failures >= leastPatience * luby(triesHere + 1);
@@ -26,12 +26,12 @@ public:
 
   /// Returns the number of moves to take back.
   size_t begin() {
-    if (mostSinceRestart > stuckAt + shortestRetreat / 2) {
-      stuckAt = mostSinceRestart;
+    if (maxSinceRestart > stuckAt + shortestRetreat / 2) {
+      stuckAt = maxSinceRestart;
       triesHere = 0;
     }
     ++restarts;
-    mostSinceRestart = failures = 0;
+    maxSinceRestart = failures = 0;
     return shortestRetreat * luby(++triesHere);
   }
 
@@ -50,9 +50,9 @@ private:
 
   size_t restarts = 0;
   /// The most buffers placed since the last restart, and the failures since that was reached.
-  size_t mostSinceRestart = 0, failures = 0;
+  size_t maxSinceRestart = 0, failures = 0;
   /// The progress at the furthest stall, and the restarts that have not got well past it.
   size_t stuckAt = 0, triesHere = 0;
 };
 
-} // namespace berth::packing
+} // namespace berth::solvers::packing

@@ -20,7 +20,7 @@
 #include <random>
 #include <tuple>
 
-namespace berth::packing {
+namespace berth::solvers::packing {
 namespace {
 
 using Move = Skyline::Move;
@@ -30,7 +30,7 @@ using Conflict = std::optional<Span>;
 
 /// How many valleys, from the earliest on, compete for the next move. Few, so that moves that
 /// follow each other are related, and a jump back loses little.
-constexpr size_t mostRivals = 16;
+constexpr size_t maxRivals = 16;
 constexpr int32_t farthestRival = 128;
 /// What a move costs beside its visits.
 constexpr int64_t workPerMove = 32;
@@ -184,7 +184,7 @@ private:
   /// In the earliest part of the problem: a valley without a choice, or else the lowest.
   size_t chooseValley() const {
     size_t best = valleys.size() - 1;
-    for (size_t rank = 2; rank <= std::min(valleys.size(), mostRivals); ++rank) {
+    for (size_t rank = 2; rank <= std::min(valleys.size(), maxRivals); ++rank) {
       size_t slot = valleys.size() - rank;
       if (valleys[best].freedom == 0 || !areRivals(valleys[slot + 1].span, valleys[slot].span))
         break;
@@ -263,7 +263,7 @@ private:
     for (size_t moves = restarts.begin(); moves > 0 && !steps.empty(); --moves)
       undo();
     weighSections();
-    for (Valley &valley : std::span(valleys).last(std::min(valleys.size(), mostRivals)))
+    for (Valley &valley : std::span(valleys).last(std::min(valleys.size(), maxRivals)))
       valley = survey(valley.span).value_or(valley);
   }
 
@@ -291,4 +291,4 @@ SearchResult search(const Problem &problem, int64_t capacity, int64_t work) {
   return Search(problem, capacity).run(work);
 }
 
-} // namespace berth::packing
+} // namespace berth::solvers::packing

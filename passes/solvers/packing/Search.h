@@ -4,7 +4,7 @@
 
 #include "passes/solvers/packing/Problem.h"
 
-namespace berth::packing {
+namespace berth::solvers::packing {
 
 struct SearchResult {
   std::optional<Placement> placement;
@@ -16,4 +16,4 @@ struct SearchResult {
 /// `capacity` must be at least the problem's peak.
 SearchResult search(const Problem &problem, int64_t capacity, int64_t work);
 
-} // namespace berth::packing
+} // namespace berth::solvers::packing

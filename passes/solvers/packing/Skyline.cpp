@@ -2,7 +2,7 @@
 
 #include <numeric>
 
-namespace berth::packing {
+namespace berth::solvers::packing {
 
 Skyline::Skyline(const Problem &problem, int64_t capacity)
     : buffers(problem.buffers), capacity(capacity), starts(problem.loads.size() + 1),
@@ -129,4 +129,4 @@ Placement Skyline::placement() const {
   return result;
 }
 
-} // namespace berth::packing
+} // namespace berth::solvers::packing

@@ -8,12 +8,12 @@
 
 #include "passes/solvers/packing/Problem.h"
 
-namespace berth::packing {
+namespace berth::solvers::packing {
 
 class Skyline {
 public:
   /// The height of a wall that nothing crosses.
-  static constexpr int64_t endless = 2 * mostPackedBytes;
+  static constexpr int64_t endless = 2 * maxPackedBytes;
 
   /// One step, with all that is needed to undo it.
   struct Move {
@@ -85,4 +85,4 @@ private:
   size_t placed = 0;
 };
 
-} // namespace berth::packing
+} // namespace berth::solvers::packing

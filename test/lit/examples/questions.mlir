@@ -1,4 +1,4 @@
-// The decision behind each answer in docs/questions.md. Every save is listed.
+// The decision behind each answer in docs/guide/questions.md. Every save is listed.
 
 // RUN: berth-opt %s --split-input-file --simplify --push-slices --differentiate --prune-frozen \
 // RUN:   --simplify=expand-layers --fold-into-routines --prune-saved --pack-booleans \

@@ -117,7 +117,7 @@ public:
     return *this;
   }
   Graph &deselect_workspace_greater_than(int64_t bytes) {
-    mostWorkspace = bytes;
+    maxWorkspace = bytes;
     return *this;
   }
 
@@ -140,7 +140,7 @@ public:
   SDPA_attributes attention;
   Conv_fprop_attributes window;
   std::set<NumericalNote_t> unwanted;
-  int64_t mostWorkspace = INT64_MAX;
+  int64_t maxWorkspace = INT64_MAX;
 
 private:
   Tensor result() { return tensor({}); }

@@ -1,1 +1,2 @@
-berth_unit_test(CompilerTests MLIR DerivativesTest.cpp MemoryReportTest.cpp SpellingTest.cpp LINK BerthCompiler)
+berth_unit_test(CompilerTests MLIR FusedEmitterTest.cpp MemoryReportTest.cpp SpellingTest.cpp
+  LINK BerthCompiler)

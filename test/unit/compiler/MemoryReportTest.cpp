@@ -1,13 +1,17 @@
 // Measures and emits a plan that is written by hand, so that each number can be derived.
 
-#include "compiler/MemoryReport.h"
+#include "compiler/report/MemoryReport.h"
 
-#include "compiler/Pipeline.h"
 #include "compiler/emit/TableEmitter.h"
+#include "compiler/pipeline/Pipeline.h"
 
 #include "mlir/Parser/Parser.h"
 
 #include <gmock/gmock.h>
+
+using namespace berth::emit;
+using namespace berth::pipeline;
+using namespace berth::report;
 
 using testing::HasSubstr;
 
@@ -22,22 +26,22 @@ plan.binding @block saved : tensor<256xi8>
 plan.routine @k : (!v) -> !v calls "cumsum" with "Cumsum" [["axis", 0]]
     views [#plan.view<[32] by [1] at 0>, #plan.view<[32] by [1] at 0>] {flops = 100}
 
-func.func @forward() attributes {plan.kind = "forward", plan.arena_bytes = 0} {
+plan.entry @forward forward attributes {arena_bytes = 0} {
   %w = plan.read @w : !v
   %home = plan.bound @block at 128
   %y = plan.launch @k(%w) into (%home) : (!v) -> !v
   plan.write @block at 128, %y : !v
-  return
+  plan.return
 }
 
-func.func @backward() attributes {plan.kind = "backward", plan.arena_bytes = 128} {
+plan.entry @backward backward attributes {arena_bytes = 128} {
   %y = plan.read @block at 128 : !v
   %a = plan.alloc 128 live [0, 1] at 0
   %z = plan.launch @k(%y) into (%a) : (!v) -> !v
-  return
+  plan.return
 }
 
-func.func @train() attributes {plan.kind = "train", plan.arena_bytes = 448} {
+plan.entry @train train attributes {arena_bytes = 448} {
   %w = plan.read @w : !v
   %a = plan.alloc 128 live [0, 3] at 0
   %b = plan.alloc 128 live [1, 2] at 128
@@ -45,9 +49,9 @@ func.func @train() attributes {plan.kind = "train", plan.arena_bytes = 448} {
   %scratch = plan.alloc 64 live [2, 3] at 384
   %x = plan.launch @k(%w) into (%a) : (!v) -> !v loc("first"("model.py":3:1))
   %y = plan.launch @k(%x) into (%b) : (!v) -> !v
-  plan.turn
+  plan.boundary
   %z = plan.launch @k(%x) into (%c) using %scratch {plan.redone} : (!v) -> !v
-  return
+  plan.return
 }
 )";
 

@@ -3,6 +3,8 @@
 
 #include <gtest/gtest.h>
 
+using namespace berth::emit;
+
 namespace berth {
 namespace {
 

@@ -104,8 +104,8 @@ TEST(Api, NamesWhatIsWrongWithAnArgument) {
   float value = 0;
   auto invalid = [](const char *text) { return failsWith(BERTH_INVALID_ARGUMENT, text); };
   EXPECT_THAT(berth_model_write(model, "v", &value, 4), invalid("no tensor named 'v'"));
-  EXPECT_THAT(berth_model_read(model, "loss", &value, 4), invalid("did you mean 'train.loss'?"));
-  EXPECT_THAT(berth_model_run(model, "trian"), invalid("did you mean 'train'?"));
+  EXPECT_THAT(berth_model_read(model, "loss", &value, 4), invalid("no tensor named 'loss'"));
+  EXPECT_THAT(berth_model_run(model, "trian"), invalid("only 'train', "));
   EXPECT_THAT(berth_model_write(model, "table", &value, 4), invalid("takes 16 bytes, not 4"));
   EXPECT_THAT(berth_model_write(model, "two", &value, 4), invalid("cannot be changed"));
   EXPECT_THAT(berth_model_write(model, "w", nullptr, 4), invalid("'data' is null"));

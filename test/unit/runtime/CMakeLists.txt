@@ -1,2 +1,2 @@
-berth_unit_test(RuntimeTests ApiTest.cpp CheckpointTest.cpp SafetensorsTest.cpp SuggestionTest.cpp TestProgram.cpp
+berth_unit_test(RuntimeTests ApiTest.cpp CheckpointTest.cpp SafetensorsTest.cpp TestProgram.cpp
   LINK BerthRuntime BerthCpu)

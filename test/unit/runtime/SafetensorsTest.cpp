@@ -1,4 +1,4 @@
-#include "runtime/Safetensors.h"
+#include "runtime/files/Safetensors.h"
 
 #include "test/unit/runtime/TestProgram.h"
 

@@ -1,6 +1,6 @@
 #include "test/unit/runtime/TestProgram.h"
 
-#include "runtime/Program.h"
+#include "runtime/abi/Program.h"
 #include "runtime/cpu/Device.h"
 
 #include <fstream>
@@ -44,20 +44,32 @@ constexpr const char *tied[] = {"head"};
 constexpr Initializer zeros = {Initializer::Repeat, "\0\0\0\0\0\0\0\0"};
 
 constexpr Binding bindings[] = {
-    {{"table", BERTH_ROLE_FROZEN, BERTH_F32, 1, four, 16, 1, tied, 0}, {}},
-    {{"w", BERTH_ROLE_TRAINABLE, BERTH_F32, 0, {}, 4, 0, {}, 1},
+    {{"table", BERTH_ROLE_FROZEN, BERTH_F32, 1, four, 16, 1, tied, 0, nullptr, nullptr, -1}, {}},
+    {{"w", BERTH_ROLE_TRAINABLE, BERTH_F32, 0, {}, 4, 0, {}, 1, nullptr, nullptr, 0},
      {Initializer::Repeat, "\0\0\x80\x3f"}}, // 1
-    {{"noise", BERTH_ROLE_BUFFER, BERTH_F32, 1, many, 4 * noiseCount, 0, {}, 1},
+    {{"noise",
+      BERTH_ROLE_BUFFER,
+      BERTH_F32,
+      1,
+      many,
+      4 * noiseCount,
+      0,
+      {},
+      1,
+      nullptr,
+      nullptr,
+      -1},
      {Initializer::Normal, nullptr, 0.5}},
-    {{"lr", BERTH_ROLE_HYPERPARAMETER, BERTH_F64, 0, {}, 8, 0, {}, 1},
+    {{"lr", BERTH_ROLE_HYPERPARAMETER, BERTH_F64, 0, {}, 8, 0, {}, 1, nullptr, "lr", 0},
      {Initializer::Dense, "\0\0\0\0\0\0\xd0\x3f"}}, // 0.25
-    {{"train.index", BERTH_ROLE_INPUT, BERTH_I64, 1, one, 8, 0, {}, 0}, {}},
-    {{"train.loss", BERTH_ROLE_OUTPUT, BERTH_F32, 0, {}, 4, 0, {}, 0}, {}},
-    {{"block", BERTH_ROLE_SAVED, BERTH_I8, 1, four, 4, 0, {}, 0}, {}},
-    {{"w.grad", BERTH_ROLE_GRADIENT, BERTH_F32, 0, {}, 4, 0, {}, 1}, zeros},
-    {{"two", BERTH_ROLE_CONSTANT, BERTH_F32, 0, {}, 4, 0, {}, 1},
+    {{"train.index", BERTH_ROLE_INPUT, BERTH_I64, 1, one, 8, 0, {}, 0, nullptr, "index", -1}, {}},
+    {{"train.loss", BERTH_ROLE_OUTPUT, BERTH_F32, 0, {}, 4, 0, {}, 0, nullptr, "loss", -1}, {}},
+    {{"block", BERTH_ROLE_SAVED, BERTH_I8, 1, four, 4, 0, {}, 0, nullptr, "saved", -1}, {}},
+    {{"w.grad", BERTH_ROLE_GRADIENT, BERTH_F32, 0, {}, 4, 0, {}, 1, "w", "grad", -1}, zeros},
+    {{"two", BERTH_ROLE_CONSTANT, BERTH_F32, 0, {}, 4, 0, {}, 1, nullptr, nullptr, -1},
      {Initializer::Dense, "\0\0\0\x40"}},
-    {{"random.state", BERTH_ROLE_BUFFER, BERTH_I64, 1, two, 16, 0, {}, 1}, zeros},
+    {{"random.state", BERTH_ROLE_BUFFER, BERTH_I64, 1, two, 16, 0, {}, 1, nullptr, "state", -1},
+     zeros},
 };
 
 constexpr Name names[] = {
@@ -117,7 +129,7 @@ constexpr Entry entries[] = {
 };
 
 constexpr berth_program program = {.target = BERTH_TARGET_CPU,
-                                   .createDevice = cpu::createDevice,
+                                   .backend = &cpu::backend,
                                    .threads = 2,
                                    .alignment = 64,
                                    .arenaBytes = 128,

@@ -2,7 +2,7 @@
 
 #pragma once
 
-#include "runtime/View.h"
+#include "runtime/abi/View.h"
 
 #include <algorithm>
 #include <numeric>

@@ -1,9 +1,10 @@
-// The routines of runtime/Routines.h as plain loops in double precision, for any target's tests.
+// The routines of runtime/abi/Routines.h as plain loops in double precision, for any target's
+// tests.
 
 #pragma once
 
-#include "runtime/AttentionDropout.h"
-#include "runtime/Routines.h"
+#include "runtime/abi/AttentionDropout.h"
+#include "runtime/abi/Routines.h"
 #include "test/unit/support/HostTensor.h"
 
 #include <gtest/gtest.h>

@@ -3,11 +3,11 @@
 from ._api import compile, export, function, plan
 from ._check import Comparison, check
 from ._errors import BerthError
-from ._function import Function
 from ._memory import Memory
-from ._profile import Profile, profile
 from ._quantize import dequantize, quantize
-from ._step import Step
+from ._step.function import Function
+from ._step.profile import Profile, profile
+from ._step.step import Step
 from ._version import __version__ as __version__
 
 __all__ = [

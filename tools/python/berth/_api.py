@@ -15,18 +15,18 @@ from torch.optim import Optimizer
 
 from . import _driver
 from ._errors import BerthError
-from ._function import Function
-from ._importer import Imported
 from ._inputs import Inputs, split_inputs
+from ._lowering import Imported
 from ._memory import Memory
 from ._outputs import Outputs
-from ._ranks import DataParallel, Reducer, copy_from_first_rank, group_of, is_parallel
-from ._runtime import Instance
+from ._runtime.instance import Instance
 from ._shapes import Signatures
 from ._spelling import checks_keywords
-from ._state import ModelState
-from ._step import Step
-from ._updates import checked_clip_norm, kind_of, updates_for
+from ._state.model import ModelState
+from ._state.updates import checked_clip_norm, kind_of, updates_for
+from ._step.function import Function
+from ._step.ranks import DataParallel, Reducer, copy_from_first_rank, group_of, is_parallel
+from ._step.step import Step
 
 Target = Literal["cpu", "cuda"]
 Precision = Literal["f32", "tf32", "bf16"]

@@ -21,9 +21,9 @@ from ._matching import Difference, differences
 from ._outputs import loss_of
 from ._shapes import Signatures
 from ._spelling import checks_keywords
-from ._state import ModelState
+from ._state.model import ModelState
 
-_MOST_LISTED = 5
+_MAX_LISTED = 5
 _NEARBY_MODELS = 8
 _NOISE_IN_F32, _NOISE_IN_BF16 = 1e-4, 2**-6
 """The most that rounding may leave in a tensor that should be zero, beside all the others."""
@@ -54,7 +54,7 @@ class Comparison:
             lines = [f"{len(wrong)} of {count} tensors do not match eager PyTorch. The worst:"]
         else:
             lines = [f"All {count} tensors match eager PyTorch. The worst:"]
-        lines += [f"  {each}" for each in wrong[:_MOST_LISTED] or self._found[:1]]
+        lines += [f"  {each}" for each in wrong[:_MAX_LISTED] or self._found[:1]]
         if self._without_dropout:
             lines.append("Dropout was off, since Berth and PyTorch draw different masks.")
         return "\n".join(lines)

@@ -1,4 +1,4 @@
-"""Quantized matrices as codes and scales. docs/quantization.md defines the formats."""
+"""Quantized matrices as codes and scales. docs/guide/quantization.md defines the formats."""
 
 from typing import Literal
 
@@ -40,7 +40,7 @@ def encoded_bytes(rows: int, columns: int, format: Format) -> int:
 
 
 def encode(matrix: Tensor, format: Format) -> tuple[Tensor, Tensor]:
-    """The same codes and scales as runtime/Quantizer.cpp makes."""
+    """The same codes and scales as runtime/model/Quantizer.cpp makes."""
     rows, blocks = len(matrix), -(-matrix.shape[1] // BLOCK)
     codes = matrix.new_empty((rows, blocks * BYTES_PER_BLOCK[format]), dtype=torch.int8)
     scales = matrix.new_empty((rows, blocks), dtype=torch.float32)

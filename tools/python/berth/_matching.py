@@ -15,7 +15,7 @@ from torch import Tensor
 _OF_OWN_NORM = 1e-4
 _OF_EAGER_ERROR = 4
 _OF_TOTAL_NORM = 1e-6
-_MOST_OF_OWN_NORM = 1 / 4
+_MAX_OF_OWN_NORM = 1 / 4
 
 
 @dataclass(frozen=True)
@@ -68,7 +68,7 @@ def differences(
     for name in sorted(actual.keys() & exact.keys()):
         ours, theirs, truth = (each[name].detach().double() for each in (actual, eager, exact))
         size, excused = _finite_norm(truth), _OF_EAGER_ERROR * _finite_norm(theirs - truth)
-        most = max(_MOST_OF_OWN_NORM * size, noise * total if total else noise)
+        most = max(_MAX_OF_OWN_NORM * size, noise * total if total else noise)
         allowed = max(_OF_OWN_NORM * size, min(excused, most), _OF_TOTAL_NORM * total)
         standards = (truth, theirs) if excused > most else (truth,)
         comparable = torch.equal(_non_finite(ours), _non_finite(theirs))

@@ -1,11 +1,8 @@
 # Stands in for a compiler, to show when one is run: it logs what it is to make, and makes a file.
-if [ "$1" = --version ]; then
-  echo "fake ${FAKE_VERSION:-1}"
-  exit
-fi
-made=header
 while [ $# -gt 0 ]; do
   case $1 in
+  --version) exec echo "fake ${FAKE_VERSION:-1}" ;;
+  -dM) exit ;;
   -c) made=$(basename "$2") ;;
   -shared) made=library ;;
   -o) output=$2 ;;

@@ -15,7 +15,7 @@ from typing import Any
 from torch import Tensor
 from torch._C._dynamo.guards import dict_version
 
-from .._steady import are_same, fetched
+from .._state.steady import are_same, fetched
 from . import holders
 from .contents import outline
 from .holders import ABSENT, GENERATORS, Change, Holder, Namespace, Slot, Table, same

@@ -1,0 +1,20 @@
+get_property(cpu_libraries GLOBAL PROPERTY BERTH_CPU_LIBRARIES)
+foreach(library BerthRuntime ${cpu_libraries})
+  get_target_property(folder ${library} BINARY_DIR)
+  list(APPEND archives_to_embed ${folder}/lib${library}.a)
+  string(APPEND embeddings "BERTH_EMBED(${library}, \"${folder}/lib${library}.a\")\n")
+endforeach()
+foreach(library ${cpu_libraries})
+  get_target_property(extensions ${library} BERTH_EXTENSIONS)
+  string(APPEND rows "{{${library}, ${library}End}, \"${extensions}\"}, ")
+endforeach()
+configure_file(Archives.cpp.in Archives.cpp @ONLY)
+set(embedded ${CMAKE_CURRENT_BINARY_DIR}/Archives.cpp)
+set_source_files_properties(${embedded} PROPERTIES OBJECT_DEPENDS "${archives_to_embed}")
+berth_library(BerthArchives PLAIN ${embedded})
+add_dependencies(BerthArchives BerthRuntime ${cpu_libraries})
+# ccache would not see that an archive has changed.
+set_target_properties(BerthArchives PROPERTIES CXX_COMPILER_LAUNCHER "")
+
+berth_library(BerthBuild BuildCache.cpp Compiler.cpp CudaToolkit.cpp Library.cpp PlannedProject.cpp
+  LINK BerthArchives BerthCompiler BerthRuntime)

@@ -1,0 +1,108 @@
+#include "compiler/pipeline/Pipeline.h"
+
+#include "compiler/pipeline/PlanEntries.h"
+#include "compiler/report/Journal.h"
+#include "passes/Passes.h"
+
+namespace berth::pipeline {
+
+void registerDialects(mlir::DialectRegistry &registry) {
+  registry.insert<graph::GraphDialect, plan::PlanDialect, mlir::arith::ArithDialect,
+                  mlir::func::FuncDialect, mlir::math::MathDialect>();
+}
+
+static void addUpdate(mlir::OpPassManager &passes, const PlanOptions &options) {
+  if (options.accumulates())
+    passes.addPass(createAccumulateGradients({options.accumulate, options.dataParallel}));
+  if (options.clipNorm || options.skipNonfinite)
+    passes.addPass(createClipGradients({options.clipNorm.value_or(0), options.skipNonfinite}));
+  passes.addPass(createAttachOptimizer({options.optimizer}));
+  if (options.skipNonfinite)
+    passes.addPass(createSkipNonfinite());
+  passes.addPass(createSetHyperparameters({llvm::to_vector(options.hyperparameters)}));
+}
+
+void buildPipeline(mlir::OpPassManager &passes, const PlanOptions &options,
+                   report::Journal *journal) {
+  auto watch = [&](report::Moment moment) {
+    if (journal)
+      passes.addPass(journal->watch(moment));
+  };
+  TargetKind kind = options.target.kind;
+  passes.addPass(createCheckModel());
+  if (options.choosesTraining())
+    passes.addPass(
+        createChooseTraining({llvm::to_vector(options.train), llvm::to_vector(options.freeze)}));
+  if (options.batch)
+    passes.addPass(createResizeBatch({*options.batch}));
+  if (options.evaluate)
+    passes.addPass(createAddEvaluation());
+  passes.addPass(createTraceGradients());
+  watch(report::Moment::Written);
+  if (!options.quantize.empty())
+    passes.addPass(createQuantizeWeights(
+        {options.quantize, {options.quantizeSkip.begin(), options.quantizeSkip.end()}}));
+  passes.addPass(createGuardIndices());
+  if (options.accumulates())
+    passes.addPass(createWeighCalls());
+  if (options.target.precision == Precision::Bf16)
+    passes.addPass(createMixPrecision());
+  passes.addPass(createWidenBf16({kind}));
+  passes.addPass(createFoldDequantize());
+  passes.addPass(createSimplify());
+  passes.addPass(createFoldIndices());
+  passes.addPass(createSimplifyAttention());
+  passes.addPass(createSeedRandom());
+  watch(report::Moment::Simplified);
+  passes.addPass(createPushSlices());
+  watch(report::Moment::SlicesPushed);
+
+  passes.addPass(createDifferentiate());
+  watch(report::Moment::Differentiated);
+  passes.addPass(createPruneFrozen());
+  watch(report::Moment::FrozenPruned);
+  passes.addPass(createWidenBf16({kind}));
+  passes.addPass(createSimplify({.expandLayers = true}));
+  passes.addPass(createCheckTotals());
+  passes.addPass(createFoldIntoRoutines({kind}));
+  watch(report::Moment::LayersExpanded);
+  passes.addPass(createPruneSaved());
+  watch(report::Moment::SavesPruned);
+  addUpdate(passes, options);
+  passes.addPass(createSimplify({.merge = false}));
+  passes.addPass(createFoldIntoRoutines({kind}));
+  if (options.target.hasTensorCores()) {
+    passes.addPass(createAllowTf32());
+    passes.addPass(createSplitFactors());
+  }
+
+  passes.addPass(createBindEntries());
+  watch(report::Moment::Bound);
+  passes.addPass(createPlanEntries(options, journal));
+  passes.addPass(createVerifyPlan());
+}
+
+void addStreaming(mlir::OpPassManager &passes, TargetKind kind, int64_t pieces, int64_t limit) {
+  passes.addPass(createStream({pieces, limit}));
+  passes.addPass(createSimplify({.merge = false}));
+  passes.addPass(createFoldIntoRoutines({kind}));
+}
+
+void addLowering(mlir::OpPassManager &passes, const Target &target) {
+  passes.addPass(createPackBooleans());
+  passes.addPass(createSplitReductions({target.kind}));
+  if (target.hasTensorCores())
+    passes.addPass(createPadProducts({target.room, target.precision == Precision::Tf32}));
+  passes.addPass(createFormKernels({target.kind, target.threads, target.capability, target.room}));
+  passes.addPass(createHoistUpdates());
+}
+
+void addPlacement(mlir::OpPassManager &passes, const Target &target) {
+  passes.addPass(createUnrollLoops());
+  passes.addPass(createSplitEntries({target.kind}));
+  passes.addPass(createAssignBuffers());
+  passes.addPass(createComputeLiveness());
+  passes.addPass(createPackArena({target.kind}));
+}
+
+} // namespace berth::pipeline

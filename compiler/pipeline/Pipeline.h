@@ -1,0 +1,27 @@
+// The passes, in order, that turn a model into a verified plan.
+
+#pragma once
+
+#include "passes/Options.h"
+
+#include "mlir/IR/DialectRegistry.h"
+#include "mlir/Pass/PassManager.h"
+
+namespace berth::report {
+class Journal;
+} // namespace berth::report
+
+namespace berth::pipeline {
+
+void registerDialects(mlir::DialectRegistry &registry);
+/// A `journal` must outlive the IR.
+void buildPipeline(mlir::OpPassManager &passes, const PlanOptions &options,
+                   report::Journal *journal = nullptr);
+
+// The stages that the search runs on each copy of the model that it tries, in order.
+
+void addStreaming(mlir::OpPassManager &passes, TargetKind kind, int64_t pieces, int64_t limit);
+void addLowering(mlir::OpPassManager &passes, const Target &target);
+void addPlacement(mlir::OpPassManager &passes, const Target &target);
+
+} // namespace berth::pipeline

@@ -1,0 +1,366 @@
+// Each way of streaming is lowered to kernels, on a GPU with more or less room for its routines,
+// and gives a frontier of schedules. What is explored never depends on the size of the budget,
+// which only picks from the merged frontiers: so a larger budget cannot give a slower plan.
+
+#include "compiler/pipeline/Search.h"
+
+#include "compiler/Progress.h"
+#include "compiler/Sizes.h"
+#include "compiler/pipeline/Pipeline.h"
+#include "compiler/report/Journal.h"
+#include "dialects/plan/PlanQueries.h"
+#include "passes/Passes.h"
+#include "passes/kernels/Places.h"
+#include "passes/kernels/Workspace.h"
+#include "passes/schedule/CostModel.h"
+#include "passes/schedule/Rematerialize.h"
+#include "passes/stream/Cut.h"
+
+#include <deque>
+
+using namespace mlir;
+
+namespace berth::pipeline {
+namespace {
+
+constexpr int64_t maxStepPieces = 64;
+/// The limits on a routine's result that are tried, as fractions of the largest.
+constexpr std::array<int64_t, 4> resultDivisors = {4, 8, 16, 64};
+/// A finer limit or room is tried only if the last brought the smallest peak down to this share.
+constexpr double worthwhileShare = 0.97;
+/// Unrolled plans are tables that a C++ compiler must read.
+constexpr int64_t maxLaunches = 100'000;
+/// Without a budget, a plan may take this much longer than the fastest.
+constexpr double tolerableSlowdown = 1.03;
+/// Or this much, if it then fits in the memory that a larger entry has taken.
+constexpr double fittingSlowdown = 1.25;
+/// A plan that redoes FLOPs is rated this much slower. The cost model cannot tell plans apart more
+/// finely, and among equals, less arithmetic is the safer bet.
+constexpr double redoMargin = 1.03;
+/// A slower plan is a candidate only if its peak is at most this share of the last one's.
+constexpr double distinctShare = 0.995;
+/// The most plans that are finished only to show the frontier.
+constexpr int curvePoints = 12;
+
+using Module = OwningOpRef<ModuleOp>;
+
+plan::EntryOp entryOf(ModuleOp module) { return *module.getOps<plan::EntryOp>().begin(); }
+
+/// How many ops of this kind run in one call of the entry.
+template <typename Op>
+int64_t countRuns(ModuleOp module) {
+  int64_t total = 0;
+  module.walk([&](Op op) {
+    int64_t runs = 1;
+    for (Operation *inner = op; auto loop = inner->getParentOfType<plan::LoopOp>(); inner = loop)
+      runs *= loop.getCount();
+    total += runs;
+  });
+  return total;
+}
+
+int64_t largestHeavyResult(ModuleOp module) {
+  int64_t largest = 0;
+  module.walk([&](graph::Routine op) {
+    if (stream::isHeavy(op))
+      largest = std::max(largest, bytesOf(op->getResult(0)));
+  });
+  return largest;
+}
+
+bool isWorthwhile(int64_t peak, int64_t before) {
+  return static_cast<double>(peak) <= worthwhileShare * static_cast<double>(before);
+}
+
+/// One way of streaming, lowered to kernels.
+struct Variant {
+  Module module;
+  schedule::Schedules schedules;
+  bool redoesFlops = false;
+};
+
+/// A schedule of a variant.
+struct Candidate {
+  const Variant *variant = nullptr;
+  size_t point = 0;
+  int64_t peakBytes = 0;
+  double seconds = 0;
+  bool redoesFlops = false;
+
+  double margin() const { return redoesFlops ? redoMargin : 1; }
+  auto size() const { return std::tuple(peakBytes, seconds); }
+};
+
+struct Finished {
+  Module module;
+  /// Its footprint, joined with that of the other entries.
+  int64_t bytes = 0;
+  /// Null for the plainest plan, when there was no search.
+  const Variant *variant = nullptr;
+};
+
+class Searcher {
+public:
+  Searcher(ModuleOp model, const PlanOptions &options, const Footprint &taken,
+           std::optional<int64_t> limit, report::Journal *journal)
+      : model(model), options(options), taken(taken), limit(limit), journal(journal) {}
+
+  Module run() {
+    Finished plan = choose();
+    if (journal && plan.module)
+      tellJournal(plan.variant);
+    return broken ? Module() : std::move(plan.module);
+  }
+
+private:
+  Finished choose() {
+    Module plain = lowered(model, options.target);
+    if (!broken && taken.bytes() > 0)
+      if (Finished plan = place(plain->clone(), 1); plan.bytes <= taken.bytes())
+        return plan;
+    explore(std::move(plain));
+    if (broken)
+      return {};
+    if (!limit) {
+      Candidate alone = smallestOfTheFast();
+      candidates.erase(std::remove_if(candidates.begin() + 1, candidates.end(),
+                                      std::mem_fn(&Candidate::redoesFlops)),
+                       candidates.end());
+      Finished fitting = fastestWithin(mergedFrontier(), taken.bytes());
+      return fitting.module ? std::move(fitting) : finish(alone);
+    }
+    std::vector<Candidate> frontier = mergedFrontier();
+    Finished fitting = fastestWithin(frontier, *limit);
+    return fitting.module ? std::move(fitting) : finishSmallest(frontier);
+  }
+
+  Finished fastestWithin(ArrayRef<Candidate> frontier, int64_t bytes) {
+    for (const Candidate &candidate : frontier)
+      if (candidate.peakBytes <= bytes)
+        if (Finished plan = finish(candidate); plan.bytes <= bytes)
+          return plan;
+    return {};
+  }
+
+  void tellJournal(const Variant *chosen) {
+    StringAttr name = entryOf(model).getSymNameAttr();
+    journal->forgetSearch(name);
+    if (!chosen)
+      return;
+    auto note = [&](report::SavingPass pass, const Variant &variant) {
+      journal->noteLowered(pass, entryOf(*variant.module),
+                           variant.schedules.frontier().front().peakBytes);
+    };
+    note(report::SavingPass::FormKernels, variants.front());
+    note(report::SavingPass::Stream, *chosen);
+    if (journal->wantsCurves)
+      journal->curves[name] = sampleFrontier();
+  }
+
+  /// From the fastest on, each smaller than the last by about the same factor.
+  std::vector<report::MemoryReport> sampleFrontier() {
+    std::vector<Candidate> frontier = mergedFrontier();
+    auto peakOf = [](const Candidate &c) { return static_cast<double>(c.peakBytes + 1); };
+    double factor =
+        std::pow(peakOf(frontier.back()) / peakOf(frontier.front()), 1.0 / (curvePoints - 1));
+    std::vector<report::MemoryReport> reports;
+    double next = peakOf(frontier.front());
+    for (const Candidate &candidate : ArrayRef(frontier).drop_back())
+      if (peakOf(candidate) <= next) {
+        next = factor * peakOf(candidate);
+        if (Finished plan = finish(candidate); plan.module)
+          reports.push_back(report::measureMemory(*plan.module, options.target));
+      }
+    return reports;
+  }
+
+  void apply(ModuleOp module, function_ref<void(OpPassManager &)> addPasses) {
+    PassManager passes(module.getContext());
+    // The plan that is chosen is verified afterwards.
+    passes.enableVerifier(false);
+    addPasses(passes);
+    broken = broken || failed(passes.run(module));
+  }
+
+  Module streamed(ModuleOp source, int64_t pieces, int64_t resultLimit) {
+    Module module = source.clone();
+    apply(*module, [&](OpPassManager &passes) {
+      addStreaming(passes, options.target.kind, pieces, resultLimit);
+    });
+    return module;
+  }
+
+  Module lowered(ModuleOp source, const Target &target) {
+    Module module = source.clone();
+    apply(*module, [&](OpPassManager &passes) { addLowering(passes, target); });
+    return module;
+  }
+
+  void explore(Module plain) {
+    int64_t runs = -1;
+    for (int64_t pieces = 1; pieces <= maxStepPieces; pieces *= 2) {
+      Module step = pieces == 1 ? Module(model.clone()) : streamed(model, pieces, 0);
+      if (int64_t now = countRuns<graph::Routine>(*step); std::exchange(runs, now) == now)
+        return;
+      std::optional<int64_t> smallest = exploreRooms(
+          *step, pieces == 1 ? std::exchange(plain, {}) : lowered(*step, options.target));
+      if (!smallest)
+        return;
+      exploreLimits(*step, *smallest);
+    }
+  }
+
+  void exploreLimits(ModuleOp step, int64_t smallest) {
+    int64_t largest = largestHeavyResult(step);
+    int64_t runs = countRuns<graph::Routine>(step);
+    for (int64_t divisor : resultDivisors) {
+      Module module = streamed(step, 1, largest / divisor);
+      if (int64_t now = countRuns<graph::Routine>(*module); std::exchange(runs, now) == now)
+        return;
+      std::optional<int64_t> peak = exploreRooms(*module, lowered(*module, options.target));
+      if (!peak || !isWorthwhile(*peak, smallest))
+        return;
+      smallest = *peak;
+    }
+  }
+
+  /// `roomy` is the step, lowered with ample room. Returns the smallest peak, as `addVariant` does.
+  std::optional<int64_t> exploreRooms(ModuleOp step, Module roomy) {
+    std::optional<int64_t> smallest = addVariant(std::move(roomy));
+    Target target = options.target;
+    while (std::optional<int64_t> room =
+               smallest ? kernels::tighterRoom(step, target) : std::nullopt) {
+      target.room = *room;
+      std::optional<int64_t> peak = addVariant(lowered(step, target));
+      if (!peak || !isWorthwhile(*peak, *smallest))
+        break;
+      smallest = peak;
+    }
+    return smallest;
+  }
+
+  /// Returns its smallest peak, unless neither it nor any finer streaming is of use.
+  std::optional<int64_t> addVariant(Module module) {
+    progress.show("trying way " + Twine(variants.size() + 1) + " to run the step");
+    if (broken || (!variants.empty() && countRuns<plan::LaunchOp>(*module) > maxLaunches))
+      return std::nullopt;
+    SymbolTableCollection symbols;
+    plan::EntryOp entry = entryOf(*module);
+    double seconds = schedule::estimateSeconds(entry, options.target, symbols);
+    fastest = std::min(fastest, seconds);
+    if (!limit && seconds > (taken.bytes() > 0 ? fittingSlowdown : tolerableSlowdown) * fastest)
+      return std::nullopt;
+
+    Variant &variant = variants.emplace_back(Variant{std::move(module), {entry, options.target}});
+    entry.walk([&](plan::LaunchOp launch) {
+      variant.redoesFlops |= launch->hasAttr(plan::redoneAttribute);
+    });
+    for (auto [number, point] : llvm::enumerate(variant.schedules.frontier())) {
+      Candidate candidate = {.variant = &variant, .point = number, .peakBytes = point.peakBytes};
+      candidate.redoesFlops = variant.redoesFlops || point.redoneFlops > 0;
+      candidate.seconds = point.seconds * candidate.margin();
+      candidates.push_back(candidate);
+    }
+    return candidates.back().peakBytes;
+  }
+
+  const Candidate &smallestOfTheFast() const {
+    const Candidate *best = &candidates.front();
+    auto isTolerable = [&](const Candidate &c) { return c.seconds <= tolerableSlowdown * fastest; };
+    for (const Candidate &candidate : candidates)
+      if (!candidate.redoesFlops && isTolerable(candidate) &&
+          (!isTolerable(*best) || candidate.size() < best->size()))
+        best = &candidate;
+    return *best;
+  }
+
+  /// From the fastest to the smallest.
+  std::vector<Candidate> mergedFrontier() {
+    std::ranges::sort(candidates, {}, [](const Candidate &candidate) {
+      return std::tuple(candidate.seconds, candidate.size());
+    });
+    int64_t least = std::ranges::min(candidates, {}, &Candidate::size).peakBytes;
+    std::vector<Candidate> frontier;
+    for (const Candidate &candidate : candidates) {
+      if (frontier.empty() || candidate.peakBytes == least ||
+          static_cast<double>(candidate.peakBytes) <=
+              distinctShare * static_cast<double>(frontier.back().peakBytes))
+        frontier.push_back(candidate);
+      if (candidate.peakBytes == least)
+        break;
+    }
+    return frontier;
+  }
+
+  /// Packing leaves gaps, so the lowest peak may not make the smallest plan.
+  Finished finishSmallest(ArrayRef<Candidate> frontier) {
+    Finished best = finish(frontier.back());
+    for (const Candidate &candidate : llvm::reverse(frontier.drop_back())) {
+      if (candidate.peakBytes > best.bytes)
+        break;
+      if (Finished plan = finish(candidate); plan.bytes <= best.bytes)
+        best = std::move(plan);
+    }
+    return best;
+  }
+
+  Finished finish(const Candidate &candidate) {
+    progress.show("packing an arena of " + formatSize(candidate.peakBytes));
+    Module module = candidate.variant->module.get().clone();
+    candidate.variant->schedules.apply(candidate.point, entryOf(*module));
+    Finished plan = place(std::move(module), candidate.margin());
+    plan.variant = candidate.variant;
+    return plan;
+  }
+
+  Finished place(Module module, double margin) {
+    apply(*module, [&](OpPassManager &passes) { addPlacement(passes, options.target); });
+    if (broken)
+      return {};
+
+    SymbolTableCollection symbols;
+    for (auto entry : module->getOps<plan::EntryOp>()) {
+      double seconds = schedule::estimateSeconds(entry, options.target, symbols) * margin;
+      entry.setSeconds(APFloat(seconds));
+    }
+    Footprint joint = taken;
+    joint.include(*module, options.target);
+    return {std::move(module), joint.bytes()};
+  }
+
+  ModuleOp model;
+  const PlanOptions &options;
+  const Footprint &taken;
+  std::optional<int64_t> limit;
+  report::Journal *journal;
+  Progress progress{"lowering"};
+  std::deque<Variant> variants;
+  std::vector<Candidate> candidates;
+  double fastest = std::numeric_limits<double>::infinity();
+  bool broken = false;
+};
+
+} // namespace
+
+int64_t Footprint::bytes() const {
+  return arenaBytes + llvm::sum_of(llvm::make_second_range(blockBytes));
+}
+
+void Footprint::include(ModuleOp plan, const Target &target) {
+  for (auto entry : plan.getOps<plan::EntryOp>())
+    arenaBytes = std::max(arenaBytes, berth::arenaBytes(entry));
+  for (auto block : plan.getOps<plan::BindingOp>()) {
+    if (block.getRole() != plan::Role::saved)
+      continue;
+    int64_t &bytes = blockBytes[kernels::placeOf(block)];
+    bytes = std::max(
+        bytes, static_cast<int64_t>(llvm::alignTo(bytesOf(block.getType()), target.alignment())));
+  }
+}
+
+Module searchEntry(ModuleOp model, const PlanOptions &options, const Footprint &taken,
+                   std::optional<int64_t> limit, report::Journal *journal) {
+  return Searcher(model, options, taken, limit, journal).run();
+}
+
+} // namespace berth::pipeline

@@ -1,0 +1,20 @@
+// The page that `berth plan --html` writes.
+
+#pragma once
+
+#include "compiler/report/PlannedModel.h"
+
+namespace berth::report {
+
+/// One HTML file that needs no other. `model` was planned with reasons.
+void printPage(llvm::StringRef title, const PlannedModel &model, const PlanOptions &options,
+               llvm::raw_ostream &out);
+
+/// The files of compiler/report/page, which the build embeds.
+namespace page {
+extern const char *const html;
+extern const char *const style;
+extern const char *const script;
+} // namespace page
+
+} // namespace berth::report

@@ -1,0 +1,82 @@
+// Device: what a model needs from the machine that it runs on.
+
+#pragma once
+
+#include "runtime/abi/Program.h"
+#include "runtime/abi/Status.h"
+
+#include <cstddef>
+#include <cstdint>
+#include <memory>
+#include <optional>
+#include <span>
+
+namespace berth::runtime {
+
+/// One kernel call, with its addresses resolved.
+struct Call {
+  Kernel kernel;
+  void *const *arguments;
+};
+
+/// Is told how long each call took, as soon as it has finished.
+class Stopwatch {
+public:
+  /// `way` is null, or a literal that says how a routine with several ways ran.
+  virtual void record(const Call &call, double seconds, const char *way) = 0;
+
+protected:
+  ~Stopwatch() = default;
+};
+
+/// An index that `checkIndex` rejected.
+struct IndexFault {
+  int64_t call = 0;    ///< Position of the check among the calls.
+  int64_t element = 0; ///< Row-major position of the index in its tensor.
+  int64_t value = 0;
+  int64_t lower = 0;
+  int64_t upper = 0;
+};
+
+struct DeviceOptions {
+  int threads = 1;         ///< CPU: never more than the plan's workspaces were sized for.
+  void *stream = nullptr;  ///< CUDA: the caller's stream.
+  bool allowsTf32 = false; ///< CUDA: whether products may round their operands to TF32.
+};
+
+/// Only `allocate`, `prepare` and the factory may allocate. No method aborts.
+class Device {
+public:
+  virtual ~Device() = default;
+
+  /// The block lives as long as the device, and is aligned to 256 bytes.
+  virtual Status allocate(size_t bytes, void **outBlock) = 0;
+  /// Whether kernels can use memory at this address.
+  virtual bool reaches(const void * /*storage*/) { return true; }
+  virtual Status copyFromHost(void *destination, const void *source, size_t bytes) = 0;
+  /// Waits for earlier work.
+  virtual Status copyToHost(void *destination, const void *source, size_t bytes) = 0;
+  virtual Status fill(void *destination, uint8_t byte, size_t bytes) = 0;
+
+  /// Later work goes to this stream, after all that is queued on the one before.
+  virtual Status setStream(void * /*stream*/) { return {}; }
+
+  /// Lets the device record the calls, with the addresses that they have now, for every `run` of
+  /// this very span. Only the first `checkedCalls` can reject an index.
+  virtual Status prepare(std::span<const Call> /*calls*/, size_t /*checkedCalls*/) { return {}; }
+  /// Starts the calls in order. Once an index is rejected, no later call changes any state.
+  virtual Status run(std::span<const Call> calls) = 0;
+  /// Waits for the checks of the last `run`, and hands over its fault, so that the next can
+  /// proceed.
+  virtual Status finish(std::optional<IndexFault> &outFault) = 0;
+
+  /// While there is one, `run` times each call by itself.
+  Stopwatch *stopwatch = nullptr;
+};
+
+/// Each target defines one, as `backend` in its namespace.
+struct Backend {
+  Status (*createDevice)(const DeviceOptions &options, std::unique_ptr<Device> &outDevice);
+};
+
+} // namespace berth::runtime

@@ -1,0 +1,22 @@
+// The formats of quantized matrices. docs/guide/quantization.md defines them.
+
+#pragma once
+
+#include <cstdint>
+
+namespace berth::runtime {
+
+/// The elements of a row that share a scale.
+inline constexpr int64_t quantizationBlock = 64;
+
+struct Levels {
+  float of[16];
+};
+
+/// From Dettmers et al., "QLoRA: Efficient Finetuning of Quantized LLMs" (2023), appendix E.
+inline constexpr Levels nf4Levels = {{-1.0F, -0.696192801F, -0.525073051F, -0.394917488F,
+                                      -0.284441382F, -0.18477343F, -0.0910500363F, 0.0F,
+                                      0.0795802996F, 0.160930201F, 0.246112302F, 0.337915242F,
+                                      0.440709829F, 0.562617004F, 0.722956836F, 1.0F}};
+
+} // namespace berth::runtime

@@ -1,0 +1,106 @@
+// The library routines: work that generated code calls instead of spelling out.
+//
+// Each target implements every routine in its own namespace, with one calling convention:
+//
+//   void routine(Device &, const Settings &, const View<const T> &operand...,
+//                const View<T> &result..., Workspace);
+//
+// so the emitter needs no code for any one of them. Results are dense in some order of their axes,
+// no view is empty, and no result overlaps an operand unless a routine below says that it may.
+// Routines never allocate, and give the same bits for the same inputs and thread count.
+
+#pragma once
+
+#include <cstdint>
+
+namespace berth::runtime {
+
+/// matmul(lhs, rhs, addend, out): out = alpha * lhs @ rhs + addend.
+///
+/// All have one rank from 2 to 4 and equal batch sizes. `lhs` and `rhs` are row- or column-major
+/// with a leading dimension that BLAS accepts; `out` is row-major. `addend` is optional, has any
+/// strides, and may be exactly `out`. Either all are f32, or the factors are bf16 and the other two
+/// are bf16 or f32. Sums are in f32, and are rounded once.
+struct Matmul {
+  double alpha = 1;
+  bool tf32 = false; ///< Whether a GPU may round f32 factors to TF32.
+};
+
+/// quantizedMatmul(lhs, codes, scales, addend, out): out = lhs @ w + addend, where w is the matrix
+/// that `codes` and `scales` stand for, rounded to the type of `lhs`. It never exists whole.
+///
+/// All have rank 2. `lhs`, `addend` and `out` are as for `matmul`. `codes` is int8_t with a last
+/// stride of 1, and `scales` is f32 with any strides; both hold whole blocks, the last of which may
+/// reach past the end of a row.
+struct QuantizedMatmul {
+  int64_t bits = 8;        ///< 8 for int8, or 4 for NF4.
+  bool transposed = false; ///< Whether w is the transpose of that matrix.
+};
+
+/// attention(query, key, value, mask, seeds, out, logSumExp)
+/// attentionBackward(query, key, value, mask, seeds, out, logSumExp, dOut, dQuery, dKey, dValue)
+///
+/// Tensors are f32 [batch, heads, positions, features], with a last stride of 1 and rows that do
+/// not overlap. Keys and values may have fewer heads, each shared by a run of query heads.
+/// `logSumExp` is row-major [batch, heads, queries]. `mask` is optional, [batch, heads, queries,
+/// keys] with any strides: `bool` (true attends; also the type when absent) or `float` (added).
+/// A fully masked row gives zeros, a `logSumExp` of minus infinity, and no gradient.
+///
+/// The tensors may all be bf16 instead, but for `logSumExp`, a mask, `dKey` and `dValue`. Scores
+/// and sums are then still f32, and weights are rounded only to be multiplied.
+///
+/// `seeds` is optional, int64_t [batch, heads, queries] with any strides. With it, the softmax's
+/// weights are dropped as runtime/abi/AttentionDropout.h says; `logSumExp` is of all of them.
+struct Attention {
+  double scale = 1;
+  bool causal = false; ///< Query i attends to keys 0 to i, as well as obeying the mask.
+  double dropout = 0;
+  int64_t fusedHeads = 0; ///< On a GPU, the query heads for each call of cuDNN; 0 for no such call.
+};
+
+/// convolution(input, weight, addend, out)
+/// convolutionInputGradient(dOut, weight, addend, dInput)
+/// convolutionWeightGradient(input, dOut, addend, dWeight)
+/// maxPool(input, out, winners), maxPoolBackward(dOut, winners, dInput)
+/// averagePool(input, out), averagePoolBackward(dOut, dInput)
+///
+/// Inputs and outs are row-major f32 [batch, height, width, channels], and a weight is row-major
+/// [filters, channels / groups, size...]. Tap k of the window for position i of `out` lies on
+/// position `i * stride - before + k * dilation` of the input, or else on padding. `addend` is
+/// optional, has any strides, and may be exactly the result, to which it is added. On a GPU it is
+/// always absent, and a convolution's tensors may all be bf16.
+///
+/// In a window the first largest element wins, or the last NaN; padding never does. `winners` is
+/// row-major int8_t [batch, height, width, planes, ceil(channels / 8)]: plane p holds bit p of each
+/// winner's row-major tap number, with channel c at bit c % 8 of byte c / 8. An average counts
+/// padding as zeros.
+struct Window {
+  int64_t size[2] = {1, 1};
+  int64_t stride[2] = {1, 1};
+  int64_t before[2] = {0, 0};
+  int64_t dilation[2] = {1, 1};
+};
+
+/// scatterAdd(base, indices, updates, out): out = base, then each update is added at its own
+/// position with the coordinate along `axis` replaced by its index, clamped into range.
+///
+/// `indices` is int64_t, shaped like `updates`. Operands have any strides; `base` may be exactly
+/// `out`. Elements are float, double, int64_t or Bf16, which rounds each addition.
+struct ScatterAdd {
+  int64_t axis = 0;
+};
+
+/// cumsum(input, out): running sums along `axis`. Any strides; float, double or int64_t.
+struct Cumsum {
+  int64_t axis = 0;
+};
+
+/// checkIndex(indices): stops the step at the first int64_t element, in row-major order, that is
+/// outside [lower, upper) and is not `allowed`. Any strides.
+struct CheckIndex {
+  int64_t lower = 0;
+  int64_t upper = 0;
+  int64_t allowed = 0;
+};
+
+} // namespace berth::runtime

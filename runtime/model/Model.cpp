@@ -1,0 +1,434 @@
+// Model: an instance of a program.
+
+#include "runtime/model/Model.h"
+
+#include "runtime/abi/Instructions.h"
+#include "runtime/files/TensorInfo.h"
+#include "runtime/model/Cores.h"
+#include "runtime/model/Initializers.h"
+#include "runtime/model/Quantizer.h"
+
+#include <algorithm>
+#include <cinttypes>
+#include <string>
+#include <utility>
+
+namespace berth::runtime {
+namespace {
+
+Status describeFault(const Entry &entry, const IndexFault &fault) {
+  auto check = std::find_if(entry.checks.begin(), entry.checks.end(),
+                            [&](const Check &candidate) { return candidate.launch == fault.call; });
+  std::string place;
+  std::string position = std::to_string(fault.element);
+  if (check != entry.checks.end()) {
+    if (*check->source)
+      place += std::string(check->source) + ": ";
+    if (*check->module)
+      place += std::string("in '") + check->module + "': ";
+    if (*check->message)
+      return Status::error(BERTH_INVALID_ARGUMENT, "%s%s", place.c_str(), check->message);
+    std::vector<int64_t> coordinates(check->shape.size());
+    int64_t rest = fault.element;
+    for (size_t axis = coordinates.size(); axis-- > 0;) {
+      coordinates[axis] = rest % check->shape[axis];
+      rest /= check->shape[axis];
+    }
+    position = shapeText(coordinates);
+    if (*check->tensor)
+      position += std::string(" of '") + check->tensor + "'";
+  }
+  return Status::error(BERTH_INDEX_OUT_OF_RANGE,
+                       "%sindex %" PRId64 " at position %s is out of range [%" PRId64 ", %" PRId64
+                       ")",
+                       place.c_str(), fault.value, position.c_str(), fault.lower, fault.upper);
+}
+
+Status refuseConstant(const Binding &binding) {
+  if (binding.info.role != BERTH_ROLE_CONSTANT)
+    return {};
+  return Status::error(BERTH_INVALID_ARGUMENT, "constant '%s' cannot be changed",
+                       binding.info.name);
+}
+
+bool isAligned(const void *address, size_t alignment) {
+  return reinterpret_cast<uintptr_t>(address) % alignment == 0;
+}
+
+/// Always at least one part.
+std::vector<std::span<const Call>> cutIntoParts(std::span<const Call> calls, const Entry &entry,
+                                                bool accumulates) {
+  std::vector<size_t> ends(entry.bucketsReady.begin(), entry.bucketsReady.end());
+  // Routines add straight to the accumulators, and on a GPU a failed check would not stop them.
+  if (accumulates && entry.info.kind == BERTH_ENTRY_TRAIN && !entry.checks.empty())
+    ends.insert(ends.begin(), entry.checks.back().launch + 1);
+  std::vector<std::span<const Call>> parts;
+  size_t begin = 0;
+  for (size_t end : ends)
+    if (begin < end && end < calls.size()) {
+      parts.push_back(calls.subspan(begin, end - begin));
+      begin = end;
+    }
+  parts.push_back(calls.subspan(begin));
+  return parts;
+}
+
+} // namespace
+
+Status Model::start(const berth_options &options) {
+  // This comes before any call into the target's code, which may itself use what the CPU lacks.
+  BERTH_TRY(requireInstructions(program.instructions));
+  if (options.external_roles & BERTH_ROLE_CONSTANT)
+    return Status::error(BERTH_INVALID_ARGUMENT, "constants cannot be external");
+  if (options.external_roles & BERTH_ROLE_ACCUMULATOR)
+    return Status::error(BERTH_INVALID_ARGUMENT, "accumulators cannot be external");
+  bool tooMany = program.target == BERTH_TARGET_CPU && options.threads > program.threads;
+  if (options.threads < 0 || tooMany)
+    return Status::error(BERTH_INVALID_ARGUMENT,
+                         "%d threads were asked for, but the program was planned for 1 to %d",
+                         options.threads, program.threads);
+  externalRoles = options.external_roles;
+  stream = options.stream;
+  seed = options.seed;
+  int threads = options.threads ? options.threads : std::min(program.threads, usableCores());
+  BERTH_TRY(program.backend->createDevice(
+      {.threads = threads, .stream = options.stream, .allowsTf32 = program.allowsTf32}, device));
+  BERTH_TRY(takeBlock(options));
+
+  char *next = arena + program.arenaBytes;
+  for (const Binding &binding : program.bindings) {
+    Slot &slot = slots.emplace_back();
+    slot.hasValue = binding.info.bytes == 0;
+    if (binding.info.role & externalRoles || binding.host >= 0)
+      continue;
+    slot.data = next;
+    next += program.roundUp(binding.info.bytes);
+  }
+  sharePlaces();
+
+  schedules.reserve(program.entries.size());
+  for (const Entry &entry : program.entries) {
+    Schedule &schedule = schedules.emplace_back();
+    schedule.arguments.resize(entry.arguments.size());
+    schedule.calls.reserve(entry.launches.size());
+    void *const *arguments = schedule.arguments.data();
+    for (const Launch &launch : entry.launches) {
+      schedule.calls.push_back({launch.kernel, arguments});
+      arguments += launch.argumentCount;
+    }
+    schedule.parts = cutIntoParts(schedule.calls, entry, group.accumulates());
+    // Where nothing can move, even the first run has nothing left to prepare.
+    if (!externalRoles)
+      BERTH_TRY(resolve(entry, schedule));
+  }
+  BERTH_TRY(group.clear());
+  return reset(~externalRoles);
+}
+
+Status Model::setStream(void *next) {
+  BERTH_TRY(device->setStream(next));
+  stream = next;
+  return {};
+}
+
+Status Model::takeBlock(const berth_options &options) {
+  size_t bytes = program.blockBytes(externalRoles);
+  void *block = options.memory;
+  if (!block && options.memory_bytes)
+    return Status::error(BERTH_INVALID_ARGUMENT, "memory_bytes is %zu, but memory is null",
+                         options.memory_bytes);
+  if (block && options.memory_bytes < bytes)
+    return Status::error(BERTH_INVALID_ARGUMENT, "the model needs %zu bytes, but memory has %zu",
+                         bytes, options.memory_bytes);
+  if (!isAligned(block, program.alignment))
+    return Status::error(BERTH_INVALID_ARGUMENT, "memory at %p is not aligned to %zu bytes", block,
+                         program.alignment);
+  if (block && bytes && !device->reaches(block))
+    return Status::error(BERTH_INVALID_ARGUMENT, "memory at %p is not on the GPU", block);
+  if (!block && bytes)
+    BERTH_TRY(device->allocate(bytes, &block));
+  arena = static_cast<char *>(block);
+  return {};
+}
+
+void Model::sharePlaces() {
+  for (const Binding &binding : program.bindings) {
+    if (binding.host < 0 || binding.info.role & externalRoles || binding.info.bytes == 0)
+      continue;
+    Slot &guest = slots[indexOf(binding)];
+    Slot &host = slots[static_cast<size_t>(binding.host)];
+    guest.data = host.data;
+    guest.nextInPlace = host.nextInPlace ? host.nextInPlace : &host;
+    host.nextInPlace = &guest;
+  }
+}
+
+/// The others in the slot's place are about to be overwritten.
+void Model::claimPlace(Slot &slot) {
+  for (Slot *other = slot.nextInPlace; other && other != &slot; other = other->nextInPlace)
+    other->hasValue = false;
+}
+
+Status Model::findWhole(const char *name, size_t bytes, const Binding *&outBinding) const {
+  outBinding = findBinding(program, name);
+  if (!outBinding)
+    return Status::error(BERTH_INVALID_ARGUMENT,
+                         "the model has no tensor named '%s'; berth_program_tensor lists them",
+                         name);
+  const berth_tensor_info &tensor = outBinding->info;
+  if (bytes != tensor.bytes)
+    return Status::error(BERTH_INVALID_ARGUMENT, "%s '%s' is %s, which takes %zu bytes, not %zu",
+                         roleName(tensor.role), name, typeText(tensor).c_str(), tensor.bytes,
+                         bytes);
+  return {};
+}
+
+Status Model::requireStorage(const Binding &binding) const {
+  if (slots[indexOf(binding)].data || binding.info.bytes == 0)
+    return {};
+  return Status::error(BERTH_MISSING_TENSOR, "%s '%s' is external, and no storage is bound to it",
+                       roleName(binding.info.role), binding.info.name);
+}
+
+Status Model::requireValue(const Binding &binding) const {
+  BERTH_TRY(requireStorage(binding));
+  if (hasValue(binding))
+    return {};
+  const Slot &slot = slots[indexOf(binding)];
+  const Slot *latest = &slot;
+  for (const Slot *other = slot.nextInPlace; other && other != &slot; other = other->nextInPlace)
+    latest = other->changedAt > latest->changedAt ? other : latest;
+  if (slot.changedAt && latest != &slot)
+    return Status::error(BERTH_MISSING_TENSOR,
+                         "%s '%s' has no value: '%s' has since taken its place",
+                         roleName(binding.info.role), binding.info.name,
+                         program.bindings[static_cast<size_t>(latest - slots.data())].info.name);
+  bool computed = binding.info.role & (BERTH_ROLE_OUTPUT | BERTH_ROLE_SAVED);
+  return Status::error(BERTH_MISSING_TENSOR, "%s '%s' (%s) has no value: %s",
+                       roleName(binding.info.role), binding.info.name,
+                       typeText(binding.info).c_str(),
+                       computed ? "no run has made it" : "it was never written or loaded");
+}
+
+Status Model::bind(const char *name, void *data, size_t bytes) {
+  const Binding *binding = findBinding(program, name);
+  BERTH_TRY(findWhole(name, binding && !data ? binding->info.bytes : bytes, binding));
+  const berth_tensor_info &tensor = binding->info;
+  if (!(tensor.role & externalRoles))
+    return Status::error(BERTH_INVALID_ARGUMENT,
+                         "%s '%s' lies in the model's block; to bind it, create the model with its "
+                         "role in external_roles",
+                         roleName(tensor.role), name);
+  // A saved block holds tensors of every type, and CUDA's kernels move several elements at once.
+  constexpr size_t widestAccess = 16;
+  bool isWide = tensor.role == BERTH_ROLE_SAVED || program.target == BERTH_TARGET_CUDA;
+  size_t alignment = isWide ? widestAccess : elementBytes(tensor.dtype);
+  if (!isAligned(data, alignment))
+    return Status::error(BERTH_INVALID_ARGUMENT,
+                         "the storage for '%s', at %p, is not aligned to %zu bytes", name, data,
+                         alignment);
+  Slot &slot = slots[indexOf(*binding)];
+  if (slot.data != data && data && bytes && !device->reaches(data))
+    return Status::error(BERTH_INVALID_ARGUMENT, "the storage for '%s', at %p, is not on the GPU",
+                         name, data);
+  if (slot.data != data)
+    for (Schedule &schedule : schedules)
+      schedule.stale = true;
+  slot.data = static_cast<char *>(data);
+  noteChange(slot, data || tensor.bytes == 0);
+  return {};
+}
+
+void Model::noteChange(Slot &slot, bool hasValue, const Entry *madeBy) {
+  slot.hasValue = hasValue;
+  slot.changedAt = ++changes;
+  slot.madeBy = madeBy;
+}
+
+/// Backward reads inputs and weights where forward did. If the caller brought the saved block, it
+/// also answers for those.
+Status Model::requireUnchangedSinceForward(const Entry &backward) const {
+  for (uint32_t block : backward.reads) {
+    const Slot &saved = slots[block];
+    if (program.bindings[block].info.role != BERTH_ROLE_SAVED || !saved.madeBy)
+      continue;
+    std::span<const uint32_t> forward = saved.madeBy->reads;
+    for (uint32_t index : backward.reads)
+      if (slots[index].changedAt > saved.changedAt &&
+          std::binary_search(forward.begin(), forward.end(), index))
+        return Status::error(BERTH_MISSING_TENSOR,
+                             "'%s' needs %s '%s' as '%s' read it, but it has changed since",
+                             backward.info.name, roleName(program.bindings[index].info.role),
+                             program.bindings[index].info.name, saved.madeBy->info.name);
+  }
+  return {};
+}
+
+Status Model::writePart(const Binding &binding, size_t offset, const void *data, size_t bytes) {
+  if (bytes == 0)
+    return {};
+  Slot &slot = slots[indexOf(binding)];
+  slot.hasValue = false;
+  claimPlace(slot);
+  BERTH_TRY(device->copyFromHost(slot.data + offset, data, bytes));
+  noteChange(slot, offset + bytes == binding.info.bytes);
+  return {};
+}
+
+Status Model::readPart(const Binding &binding, size_t offset, void *outData, size_t bytes) {
+  if (bytes == 0)
+    return {};
+  return device->copyToHost(outData, slots[indexOf(binding)].data + offset, bytes);
+}
+
+const QuantizedWeight *Model::quantizedWeightOf(const Binding &binding) const {
+  for (const QuantizedWeight &weight : program.quantizedWeights)
+    if (&binding == &weight.source || &binding == &program.bindings[weight.codes] ||
+        &binding == &program.bindings[weight.scales])
+      return &weight;
+  return nullptr;
+}
+
+Status Model::write(const char *name, const void *data, size_t bytes) {
+  const Binding *binding = nullptr;
+  BERTH_TRY(findWhole(name, bytes, binding));
+  BERTH_TRY(refuseConstant(*binding));
+  BERTH_TRY(requireStorage(*binding));
+  return writePart(*binding, 0, data, bytes);
+}
+
+Status Model::read(const char *name, void *outData, size_t bytes) {
+  const Binding *binding = nullptr;
+  BERTH_TRY(findWhole(name, bytes, binding));
+  BERTH_TRY(requireValue(*binding));
+  return readPart(*binding, 0, outData, bytes);
+}
+
+Status Model::reset(berth_roles roles) {
+  auto chosen = [&](const Binding &binding) {
+    bool isSettled = binding.info.role == BERTH_ROLE_CONSTANT && hasValue(binding);
+    return (binding.info.role & roles) && binding.initializer.kind != Initializer::None &&
+           !isSettled;
+  };
+  for (const Binding &binding : program.bindings)
+    if (chosen(binding))
+      BERTH_TRY(requireStorage(binding));
+  for (const Binding &binding : program.bindings) {
+    if (!chosen(binding))
+      continue;
+    Slot &slot = slots[indexOf(binding)];
+    BERTH_TRY(applyInitializer(binding, seed, *device, slot.data));
+    noteChange(slot, true);
+  }
+  for (const QuantizedWeight &weight : program.quantizedWeights) {
+    if (!chosen(weight.source))
+      continue;
+    Quantizer quantizer(*this, weight);
+    BERTH_TRY(forEachInitialChunk(weight.source, seed, [&](const void *data, size_t bytes) {
+      return quantizer.append(data, bytes);
+    }));
+  }
+  return {};
+}
+
+/// Preparing may capture a graph, so it is done only if an address of this entry has changed.
+Status Model::resolve(const Entry &entry, Schedule &schedule) {
+  for (size_t i = 0; i < entry.arguments.size(); ++i) {
+    auto [base, offset] = entry.arguments[i];
+    char *start = base == Address::arena ? arena : slots[static_cast<size_t>(base)].data;
+    schedule.prepared &= std::exchange(schedule.arguments[i], start + offset) == start + offset;
+  }
+  // All checks lie in the first part.
+  size_t checkedCalls = entry.checks.empty() ? 0 : entry.checks.back().launch + 1;
+  if (!schedule.prepared)
+    for (std::span<const Call> part : schedule.parts)
+      BERTH_TRY(device->prepare(part, std::exchange(checkedCalls, 0)));
+  schedule.prepared = true;
+  schedule.stale = false;
+  return {};
+}
+
+Status Model::run(const char *entryName) {
+  for (const Entry &entry : program.entries)
+    if (std::string_view(entryName) == entry.info.name)
+      return run(entry);
+  std::string names;
+  for (const Entry &entry : program.entries)
+    names += std::string(names.empty() ? "'" : ", '") + entry.info.name + "'";
+  return Status::error(BERTH_INVALID_ARGUMENT, "the model has no entry named '%s', only %s",
+                       entryName, names.c_str());
+}
+
+Status Model::run(const Entry &entry) {
+  if (entry.info.kind == BERTH_ENTRY_UPDATE) {
+    bool updated = false;
+    return group.update(updated);
+  }
+  bool accumulates = entry.info.kind == BERTH_ENTRY_TRAIN && group.accumulates();
+  return accumulates ? group.train(entry) : execute(entry);
+}
+
+Status Model::requireTensors(const Entry &entry) const {
+  for (uint32_t index : entry.reads)
+    BERTH_TRY(requireValue(program.bindings[index]));
+  for (uint32_t index : entry.writes)
+    BERTH_TRY(requireStorage(program.bindings[index]));
+  return requireUnchangedSinceForward(entry);
+}
+
+Status Model::execute(const Entry &entry) {
+  Schedule &schedule = schedules[static_cast<size_t>(&entry - program.entries.data())];
+  BERTH_TRY(requireTensors(entry));
+  // A forward that fails leaves part of a new block over the old one.
+  for (uint32_t index : entry.writes) {
+    claimPlace(slots[index]);
+    if (program.bindings[index].info.role == BERTH_ROLE_SAVED)
+      slots[index].hasValue = false;
+  }
+
+  if (schedule.stale)
+    BERTH_TRY(resolve(entry, schedule));
+
+  if (profile)
+    profile->startRun(entry, schedule.calls.data());
+  size_t queued = 0;
+  for (std::span<const Call> part : schedule.parts) {
+    BERTH_TRY(runPart(entry, part));
+    queued += part.size();
+    group.noteProgress(entry, queued);
+  }
+  for (uint32_t index : entry.writes)
+    noteChange(slots[index], true, &entry);
+  return {};
+}
+
+Status Model::runPart(const Entry &entry, std::span<const Call> calls) {
+  // Even a run that failed to start may have left work, or a fault, for `finish` to collect.
+  std::optional<IndexFault> fault;
+  Status started = device->run(calls);
+  Status finished = device->finish(fault);
+  BERTH_TRY(started);
+  BERTH_TRY(finished);
+  return fault ? describeFault(entry, *fault) : Status();
+}
+
+Status Model::startProfile() {
+  if (profile)
+    return Status::error(BERTH_INVALID_ARGUMENT, "the model's profile has already been started");
+  profile = std::make_unique<Profile>(program.sites);
+  device->stopwatch = profile.get();
+  return {};
+}
+
+Status Model::finishProfile(const char *tracePath, const char **outSummary) {
+  if (!profile)
+    return Status::error(BERTH_INVALID_ARGUMENT, "no profile of the model has been started");
+  device->stopwatch = nullptr;
+  std::unique_ptr<Profile> finished = std::move(profile);
+  profileSummary = finished->summary();
+  if (outSummary)
+    *outSummary = profileSummary.c_str();
+  return tracePath ? finished->writeTrace(tracePath) : Status();
+}
+
+} // namespace berth::runtime

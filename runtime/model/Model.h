@@ -1,0 +1,124 @@
+// Model: an instance of a program. It lays out the block, knows which tensors have storage and
+// values, and turns an entry's table into calls with addresses.
+
+#pragma once
+
+#include "runtime/model/CallGroup.h"
+#include "runtime/model/Profile.h"
+#include "runtime/model/Program.h"
+
+#include <map>
+#include <memory>
+#include <string>
+#include <vector>
+
+namespace berth::runtime {
+
+class SafetensorsReader;
+
+/// The methods are those of berth.h, which documents them.
+class Model {
+public:
+  explicit Model(const berth_program &program) : group(*this, program), program(program) {}
+  Status start(const berth_options &options);
+
+  Status bind(const char *name, void *data, size_t bytes);
+  Status write(const char *name, const void *data, size_t bytes);
+  Status read(const char *name, void *outData, size_t bytes);
+  Status reset(berth_roles roles);
+  Status setStream(void *next);
+  Status run(const char *entryName);
+  Status startProfile();
+  Status finishProfile(const char *tracePath, const char **outSummary);
+
+  std::span<const Binding> bindings() const { return program.bindings; }
+  const Binding *find(std::string_view name) const { return findBinding(program, name); }
+  /// The weight that `binding` is, or is the codes or scales of. Null if there is none.
+  const QuantizedWeight *quantizedWeightOf(const Binding &binding) const;
+  berth_target target() const { return program.target; }
+  const char *optimizer() const { return program.optimizer; }
+  bool isExternal(berth_role role) const { return role & externalRoles; }
+  bool hasValue(const Binding &binding) const { return slots[indexOf(binding)].hasValue; }
+  /// Whether they take turns in one place, or would if they were not external.
+  bool areVariants(const Binding &a, const Binding &b) const { return hostOf(a) == hostOf(b); }
+  /// For a tensor that was just written, and then overwritten by a variant with the same bytes.
+  void keepValue(const Binding &binding) { slots[indexOf(binding)].hasValue = true; }
+  Status requireStorage(const Binding &binding) const;
+  Status requireValue(const Binding &binding) const;
+
+  /// Copy part of a tensor that has storage. Writing its last byte gives it a value.
+  Status writePart(const Binding &binding, size_t offset, const void *data, size_t bytes);
+  Status readPart(const Binding &binding, size_t offset, void *outData, size_t bytes);
+
+  /// Keeps memory that tensors are bound to for as long as the model lives.
+  void keep(std::shared_ptr<char> memory) { kept.push_back(std::move(memory)); }
+
+  /// The caller's part of a checkpoint's metadata.
+  std::map<std::string, std::string, std::less<>> metadata;
+  /// What the driver or Python left in it. It is true only of that moment, so is not saved again.
+  std::map<std::string, std::string, std::less<>> resumedToolMetadata;
+
+  /// The checkpoint that was resumed, if it holds more than a save would otherwise write.
+  std::shared_ptr<const SafetensorsReader> resumedFile;
+
+  /// Whether an entry has all the values and storage that it needs.
+  Status requireTensors(const Entry &entry) const;
+  /// Runs just this entry, whereas `run` may add an update.
+  Status execute(const Entry &entry);
+  char *address(const Binding &binding) const { return slots[indexOf(binding)].data; }
+  uint64_t changedAt(const Binding &binding) const { return slots[indexOf(binding)].changedAt; }
+  Status zero(void *data, size_t bytes) { return bytes ? device->fill(data, 0, bytes) : Status(); }
+  void *currentStream() const { return program.target == BERTH_TARGET_CUDA ? stream : nullptr; }
+
+  CallGroup group;
+
+private:
+  struct Slot {
+    char *data = nullptr;
+    bool hasValue = false;
+    uint64_t changedAt = 0;        ///< By the count of `changes`.
+    const Entry *madeBy = nullptr; ///< Null if the caller gave the value.
+    Slot *nextInPlace = nullptr;   ///< Those that share a place in the block form a ring.
+  };
+
+  /// An entry, ready to run.
+  struct Schedule {
+    std::vector<Call> calls;
+    /// The calls, cut wherever the host has to act. On CUDA, each part is a graph.
+    std::vector<std::span<const Call>> parts;
+    std::vector<void *> arguments;
+    bool stale = true;     ///< Whether a binding has moved since `arguments` was filled.
+    bool prepared = false; ///< Whether the device has seen them as they are.
+  };
+
+  size_t indexOf(const Binding &binding) const {
+    return static_cast<size_t>(&binding - program.bindings.data());
+  }
+  size_t hostOf(const Binding &binding) const {
+    return binding.host < 0 ? indexOf(binding) : static_cast<size_t>(binding.host);
+  }
+  Status takeBlock(const berth_options &options);
+  void sharePlaces();
+  void claimPlace(Slot &slot);
+  Status findWhole(const char *name, size_t bytes, const Binding *&outBinding) const;
+  Status resolve(const Entry &entry, Schedule &schedule);
+  Status run(const Entry &entry);
+  Status runPart(const Entry &entry, std::span<const Call> calls);
+  void noteChange(Slot &slot, bool hasValue, const Entry *madeBy = nullptr);
+  Status requireUnchangedSinceForward(const Entry &backward) const;
+
+  const berth_program &program;
+  std::unique_ptr<Device> device;
+  berth_roles externalRoles = 0;
+  void *stream = nullptr;
+  uint64_t seed = 0;
+  uint64_t changes = 0;
+  char *arena = nullptr;
+  std::vector<std::shared_ptr<char>> kept;
+  std::vector<Slot> slots;
+  std::vector<Schedule> schedules;
+  std::unique_ptr<Profile> profile;
+  std::string profileSummary;
+};
+
+} // namespace berth::runtime

@@ -1,0 +1,1 @@
+berth_unit_test(DialectTests MLIR DerivativesTest.cpp LINK BerthCompiler)

@@ -1,0 +1,91 @@
+#include "tools/berth/train/LoadedModel.h"
+
+#include "compiler/Errors.h"
+
+#include "llvm/ADT/STLExtras.h"
+
+#include <bit>
+#include <dlfcn.h>
+
+#define BERTH_IMPORT(function) import <decltype(function)>(#function)
+
+using llvm::StringRef;
+
+namespace berth::driver::training {
+namespace {
+
+std::vector<StringRef> inputNames(const berth_entry_info &entry) {
+  std::vector<StringRef> names;
+  for (const berth_tensor_info *input : llvm::ArrayRef(entry.inputs, entry.input_count))
+    names.emplace_back(input->slot);
+  llvm::sort(names);
+  return names;
+}
+
+} // namespace
+
+LoadedModel::~LoadedModel() {
+  if (model)
+    BERTH_IMPORT(berth_model_destroy)(model);
+}
+
+void *LoadedModel::symbol(const char *name) const { return dlsym(handle, name); }
+
+llvm::Error LoadedModel::check(berth_status status) const {
+  return status == BERTH_OK ? llvm::Error::success()
+                            : llvm::createStringError(BERTH_IMPORT(berth_last_error)());
+}
+
+llvm::Error LoadedModel::open(const std::string &library, const std::string &name) {
+  handle = dlopen(library.c_str(), RTLD_NOW | RTLD_LOCAL);
+  if (!handle)
+    return makeError("cannot load the built model: {0}", dlerror());
+  program = import<const berth_program *()>((name + "_program").c_str())();
+  while (const auto *tensor = BERTH_IMPORT(berth_program_tensor)(program, tensorList.size()))
+    tensorList.push_back(tensor);
+  return llvm::Error::success();
+}
+
+llvm::Error LoadedModel::create(const berth_options &options) {
+  return check(BERTH_IMPORT(berth_model_create)(program, &options, &model));
+}
+
+const berth_tensor_info *LoadedModel::find(const char *name) const {
+  return BERTH_IMPORT(berth_program_find_tensor)(program, name);
+}
+
+std::vector<const berth_entry_info *> LoadedModel::shapesOf(berth_entry_kind kind) const {
+  std::vector<const berth_entry_info *> found;
+  for (size_t i = 0; const auto *entry = BERTH_IMPORT(berth_program_entry)(program, i); ++i)
+    if (entry->kind == kind && (found.empty() || inputNames(*entry) == inputNames(*found[0])))
+      found.push_back(entry);
+  return found;
+}
+
+llvm::Expected<double> LoadedModel::readNumber(const berth_tensor_info &tensor) {
+  uint64_t bits = 0;
+  if (llvm::Error error = BERTH_CALL(*this, berth_model_read, tensor.name, &bits,
+                                     std::min(tensor.bytes, sizeof bits)))
+    return error;
+  switch (tensor.dtype) {
+  case BERTH_F64:
+    return std::bit_cast<double>(bits);
+  case BERTH_F32:
+    return std::bit_cast<float>(static_cast<uint32_t>(bits));
+  case BERTH_BF16:
+    return std::bit_cast<float>(static_cast<uint32_t>(bits << 16));
+  default:
+    return static_cast<double>(bits);
+  }
+}
+
+llvm::Error LoadedModel::writeNumber(const char *name, double value) {
+  return BERTH_CALL(*this, berth_model_write, name, &value, sizeof value);
+}
+
+StringRef LoadedModel::metadata(const std::string &key) const {
+  const char *value = BERTH_IMPORT(berth_model_metadata)(model, key.c_str());
+  return value ? value : "";
+}
+
+} // namespace berth::driver::training

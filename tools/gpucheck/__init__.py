@@ -1,1 +1,0 @@
-"""Checks Berth on a machine with a GPU, no LLVM and no network. docs/cuda.md says how."""

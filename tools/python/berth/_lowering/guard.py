@@ -1,0 +1,148 @@
+"""Checks before each call that eager would still do what was compiled.
+
+What forward read is watched. If some of it has changed, the model is traced again, and the change
+is accepted if the trace is the same. So a change costs time, and only one that matters is refused.
+"""
+
+import warnings
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import AbstractContextManager, nullcontext
+from dataclasses import replace
+from typing import Any
+
+import torch
+
+from .._capture.effects import Effects
+from .._capture.holders import PLAIN, Change, Slot, autocast_dtype
+from .._capture.watch import UNKNOWN
+from .._errors import COMPILE_AGAIN, BerthError
+from .caches import Ingredient
+from .trace import Case, Trace, Tracing, UnknownTensorError
+
+_MAX_CASES = 8
+_OF_A_MODULE = {
+    "training": "train/eval mode",
+    "_modules": "submodules",
+    "_parameters": "set of parameters",
+    "_buffers": "set of buffers",
+    "__class__": "class",
+}
+
+
+class Guard:
+    def __init__(
+        self,
+        tracing: Tracing,
+        trace: Trace,
+        mode: Callable[[], AbstractContextManager[Any]] = nullcontext,
+    ) -> None:
+        """`mode` puts the model in the mode of the entry, if that is not the one that it is in."""
+        self._tracing = replace(tracing, may_adopt=False)
+        self._mode = mode
+        self._cases = trace.cases
+        self._ingredients = list(map(Ingredient, trace.ingredients))
+        self._locate = trace.lowered.run.reads.location_of
+        self._digest, self._values_digest, self._prints = (
+            trace.digest,
+            trace.values_digest,
+            trace.prints,
+        )
+        self._holds_without_grad = not trace.may_differ_without_grad
+        self._changed_before: set[Any] = set()
+        self._retraces = 0
+        self._stands_for_autocast = False
+
+    def allow_autocast(self) -> None:
+        """For an entry whose products are in bf16 though it was not traced under autocast."""
+        self._stands_for_autocast = not autocast_dtype(self._tracing.device.type)
+
+    def check(self) -> Effects:
+        """Returns what the call is to do to Python's state."""
+        device_type = self._tracing.device.type
+        if self._stands_for_autocast and autocast_dtype(device_type) == torch.bfloat16:
+            with torch.autocast(device_type, enabled=False):
+                return self.check()
+        for ingredient in self._ingredients:
+            ingredient.check()
+        case = self._find_case()
+        if case is None:
+            with self._mode():
+                case = self._find_case() or self._trace_again()
+        if not self._holds_without_grad and not torch.is_grad_enabled():
+            self._check_without_grad()
+        return case.effects
+
+    def _find_case(self) -> Case | None:
+        for position, case in enumerate(self._cases):
+            if next(_changes_since(case), None) is None:
+                self._cases.insert(0, self._cases.pop(position))
+                return case
+        return None
+
+    def _trace_again(self) -> Case:
+        changes = min((list(_changes_since(case)) for case in self._cases), key=len)
+        numbers = [x.slot for x in changes if isinstance(x, Change) and type(x.new) in (int, float)]
+        suspects = [slot for slot in numbers if slot.identity in self._changed_before]
+        self._changed_before.update(slot.identity for slot in numbers)
+        try:
+            trace = self._tracing(suspects=suspects)
+        except UnknownTensorError:
+            raise self._refusal(changes) from None
+        except BerthError as error:
+            raise self._refusal(changes) from error
+        if trace.digest != self._digest or trace.prints > self._prints:
+            raise self._refusal(changes)
+        self._cases = [*trace.cases, *self._cases][:_MAX_CASES]
+        self._holds_without_grad = not trace.may_differ_without_grad
+        self._retraces += 1
+        if self._retraces == _MAX_CASES:
+            warnings.warn(
+                f"{_describe(changes[0])}. Forward may depend on that, so the model is traced "
+                "again whenever it does, which is slow",
+                stacklevel=5,
+            )
+        return trace.cases[0]
+
+    def _check_without_grad(self) -> None:
+        with self._mode():
+            trace = self._tracing(grad_enabled=False)
+        if trace.values_digest != self._values_digest:
+            raise self._locate("is_grad_enabled").error(
+                "under no_grad the model does something else than was compiled; call it with "
+                "gradients enabled"
+            )
+        self._holds_without_grad = True
+
+    def _refusal(self, changes: Sequence[Change | str]) -> BerthError:
+        first = changes[0]
+        more = f", and so did {len(changes) - 1} more" if len(changes) > 1 else ""
+        message = f"{_describe(first)} {COMPILE_AGAIN}"
+        if isinstance(first, Change) and type(first.new) in (int, float):
+            message += ", or keep the value in a buffer"
+        message = message.replace(";", f"{more};", 1) if more else message
+        return self._locate(
+            first.slot if isinstance(first, Change) else first.split(".")[-1]
+        ).error(message)
+
+
+def _changes_since(case: Case) -> Iterator[Change | str]:
+    """A name stands for a tensor whose values have changed."""
+    yield from case.watch.changes()
+    yield from (entry.name for entry, values in case.peeks if not torch.equal(entry.get(), values))
+
+
+def _describe(change: Change | str) -> str:
+    if isinstance(change, str):
+        return f"the values of '{change}', which Python reads, changed"
+    slot: Slot | None = change.slot
+    while slot is not None:
+        holder, key = slot
+        what = "hooks" if str(key).endswith("_hooks") else _OF_A_MODULE.get(str(key))
+        if what and isinstance(getattr(holder, "owner", None), torch.nn.Module):
+            return (
+                f"the {what} of {f'module {str(holder)!r}' if str(holder) else 'the model'} changed"
+            )
+        slot = holder.reached_by if slot is change.slot and not hasattr(holder, "owner") else None
+    old, new = change.old, change.new
+    is_shown = old is not UNKNOWN and isinstance(old, PLAIN) and isinstance(new, PLAIN)
+    return f"'{change.slot}' changed" + (f" from {old!r} to {new!r}"[:200] if is_shown else "")

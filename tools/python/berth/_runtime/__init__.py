@@ -1,0 +1,1 @@
+"""A compiled program, and the lending of PyTorch's tensors to it."""

@@ -1,0 +1,1 @@
+"""The tensors of a model and its optimizer: finding, updating, saving and loading them."""

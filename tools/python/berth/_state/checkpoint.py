@@ -1,0 +1,268 @@
+"""Saves and loads a step's state. The runtime reads and writes the files, on PyTorch's tensors."""
+
+import base64
+import json
+import os
+import warnings
+from collections.abc import Mapping, Sequence
+from pathlib import Path
+from typing import Any
+
+import torch
+from safetensors import safe_open
+from torch import Tensor
+
+from .._errors import BerthError
+from .._inputs import readable
+from .._runtime.bindings import Role
+from .._runtime.instance import Instance
+from . import extras, origins
+from .model import ModelState, StateTensor
+from .other_state import OtherState
+from .updates import Updates
+
+FilePath = str | os.PathLike[str]
+
+_RANDOM = "random.state"
+_VERSION = "berth.version"
+_GENERATOR = "berth.torch.generator."
+
+
+class Checkpoints:
+    def __init__(
+        self, instance: Instance, state: ModelState, updates: Updates, settings: dict[str, float]
+    ) -> None:
+        """`settings` holds the hyperparameters that are the step's own. Resuming changes them."""
+        self._settings = settings
+        self._instance = instance
+        self._state = state
+        self._updates = updates
+
+    def save(self, path: FilePath, metadata: Mapping[str, str], *, frozen: bool) -> None:
+        for key, text in metadata.items():
+            if not isinstance(key, str) or not isinstance(text, str) or "\0" in key + text:
+                raise BerthError(
+                    f"metadata maps text to text, but has {key!r}: {text!r}; use json.dumps"
+                )
+            if key.startswith("berth."):
+                raise BerthError(f"the metadata key {key!r} is reserved")
+        weights = self._weights()
+        update = self._updates.prepare(weights, self._instance.bindings)
+        tensors = weights | update.tensors
+        generators = self._generators()
+        if self._instance.has(_RANDOM):
+            tensors[_RANDOM] = _next_random_state(generators[self._instance.device.type])
+        texts = dict(metadata)
+        for kind, generator in generators.items():
+            state = generator.get_state().numpy().tobytes()
+            texts[_GENERATOR + kind] = base64.b64encode(state).decode()
+        extra = extras.of_model(self._state.model, weights.values())
+        extra |= self._other_state(weights).collect()
+        altered = [
+            entry.name
+            for entry in self._state.tensors
+            if entry.is_parameter and self._is_altered(weights[entry.name])
+        ]
+        self._instance.save(
+            _encode(path),
+            Role.CHECKPOINT | Role.FROZEN if frozen else Role.CHECKPOINT,
+            tensors,
+            update.numbers | self._settings,
+            texts,
+            dict.fromkeys(altered) | extras.pack(extra),
+        )
+
+    def load(
+        self, path: FilePath, *, weights_only: bool, mmap: bool, ignore_extra: bool
+    ) -> dict[str, str]:
+        if mmap and self._instance.device.type != "cpu":
+            raise BerthError("weights can be mapped only on the CPU; a GPU's must be copied")
+        self._instance.load(_encode(path), Role(0), {})  # Only checks the files and their version.
+        files = _files_by_tensor(Path(path))
+        metadata: dict[str, str] = {}
+        for file in {*files.values()}:
+            with safe_open(file, "pt") as opened:
+                metadata |= opened.metadata() or {}
+        if weights_only or _VERSION not in metadata:
+            self._load_weights(path, files, metadata, mmap=mmap, ignore_extra=ignore_extra)
+        elif mmap:
+            raise BerthError(f"'{path}' is a checkpoint; to map its weights, add weights_only=True")
+        else:
+            self._resume(path, files, metadata)
+        return {k: v for k, v in metadata.items() if k != "format" and not k.startswith("berth.")}
+
+    def _weights(self) -> dict[str, Tensor]:
+        self._state.require_same_modules()
+        return self._state.current(allow_hooks=True)
+
+    def _is_altered(self, weight: Tensor) -> bool:
+        optimizer = self._updates.optimizer
+        return origins.is_altered(weight) or bool(optimizer and optimizer.state.get(weight))
+
+    def _other_state(self, weights: Mapping[str, Tensor]) -> OtherState:
+        named = {**dict(self._state.model.named_parameters()), **weights}
+        return OtherState(self._updates.optimizer, named, self._instance.has)
+
+    def _generators(self) -> dict[str, torch.Generator]:
+        generators = {"cpu": torch.default_generator}
+        if (device := self._instance.device).type == "cuda":
+            generators["cuda"] = torch.cuda.default_generators[device.index]
+        return generators
+
+    def _resume(
+        self, path: FilePath, files: Mapping[str, Path], metadata: Mapping[str, str]
+    ) -> None:
+        weights = self._weights()
+        names = (name for name in extras.names_in(metadata) if not self._instance.has(name))
+        extra = extras.unpack(files, names)
+        of_model = self._other_weights(path, extra, weights)
+        extra = {name: value for name, value in extra.items() if name not in of_model}
+        other_state = self._other_state(weights)
+        other_state.check(path, extra)
+        update = self._updates.prepare(weights, self._instance.bindings)
+        tensors = weights | update.tensors
+        if self._instance.has(_RANDOM):
+            tensors[_RANDOM] = torch.zeros(2, dtype=torch.int64, device=self._instance.device)
+        numbers = update.numbers | self._settings
+        update.numbers = self._instance.resume(_encode(path), tensors, numbers)
+        self._finish_loading(weights, of_model, files, is_resumed=True)
+        self._settings.update({name: update.numbers[name] for name in self._settings})
+        torch.autograd.graph.increment_version(list(update.tensors.values()))
+        self._updates.restore(weights, self._instance.bindings, update)
+        if metadata[_VERSION] != "1":  # That has no extra tensors, and so says nothing of them.
+            other_state.forget()
+            other_state.restore(extra)
+
+        for kind, generator in self._generators().items():
+            _restore_generator(generator, metadata.get(_GENERATOR + kind))
+        # A run outside PyTorch, or on another device, has left no state for this generator.
+        generator = self._generators()[self._instance.device.type]
+        if _RANDOM in tensors and not torch.equal(tensors[_RANDOM], _next_random_state(generator)):
+            seed, count = tensors[_RANDOM].tolist()
+            generator.manual_seed((seed + count * 0x9E3779B97F4A7C15) % (1 << 64))
+
+    def _load_weights(
+        self,
+        path: FilePath,
+        files: Mapping[str, Path],
+        metadata: Mapping[str, str],
+        *,
+        mmap: bool,
+        ignore_extra: bool,
+    ) -> None:
+        """Takes what `load_state_dict` would, and any other tensor that trains."""
+        weights = self._weights()
+        own = self._state.model.state_dict().keys()
+        if not ignore_extra and not files.keys() <= own:
+            self._instance.load(_encode(path), Role(0), {}, ignore_extra=False)
+        others = extras.of_model(self._state.model, weights.values()).keys() & files.keys()
+        extra = extras.unpack(files, {*others, *extras.names_in(metadata)})
+        of_model = self._other_weights(path, extra, weights)
+
+        def is_mapped(entry: StateTensor) -> bool:
+            return mmap and entry.is_parameter and entry.name not in self._updates.groups
+
+        stored = [
+            entry
+            for entry in self._state.tensors
+            if entry.is_stored_in(files) and (entry.is_parameter or entry.is_persistent)
+        ]
+        views = {x: _read(path, files, x) for x in stored if is_mapped(x) or not x.is_parameter}
+        roles = Role.TRAINABLE | (Role(0) if any(map(is_mapped, views)) else Role.FROZEN)
+        if (views or of_model) and len(views) == len(stored):
+            roles = Role.SAVED  # A step has no such tensors, so this only checks the file's values.
+        self._instance.load(_encode(path), roles, weights)
+        for entry, view in views.items():
+            if is_mapped(entry):
+                weights[entry.name].data = readable(view)
+            else:
+                weights[entry.name].copy_(view)
+        self._finish_loading(weights, of_model, files, is_resumed=False)
+        _warn_of_unset(path, self._state.tensors, files)
+
+    def _other_weights(
+        self, path: FilePath, extra: Mapping[str, Any], weights: Mapping[str, Tensor]
+    ) -> dict[str, Any]:
+        """Those of a file's extra tensors that are the model's."""
+        own = extras.of_model(self._state.model, weights.values())
+        for name in own.keys() & extra.keys():
+            extras.require_alike(path, name, extra[name], own[name])
+        return {name: value for name, value in extra.items() if name in own}
+
+    def _finish_loading(
+        self,
+        weights: Mapping[str, Tensor],
+        others: Mapping[str, Any],
+        files: Mapping[str, Path],
+        *,
+        is_resumed: bool,
+    ) -> None:
+        loaded = [weights[x.name] for x in self._state.tensors if x.is_stored_in(files)]
+        unaltered = [x for x in weights.values() if not origins.is_altered(x)]
+        extras.restore(self._state.model, others)
+        torch.autograd.graph.increment_version(loaded)
+        origins.note_loaded(unaltered, is_resumed=False)
+        origins.note_loaded(loaded, is_resumed=is_resumed)
+
+
+def _read(path: FilePath, files: Mapping[str, Path], entry: StateTensor) -> Tensor:
+    """A view of the file."""
+    names = [name for name in (entry.name, *entry.aliases) if name in files]
+    first, *others = (extras.read(files[name], name) for name in names)
+    extras.require_alike(path, entry.name, first, entry.get())
+    if not all(torch.equal(first, other) for other in others):
+        raise BerthError(f"'{path}' gives different values to the tied {names}")
+    return first
+
+
+def _warn_of_unset(
+    path: FilePath, entries: Sequence[StateTensor], files: Mapping[str, Path]
+) -> None:
+    """A base model has none of an adapter's weights, and an adapter none of the base's."""
+    for trains in (True, False):
+        kind = [x for x in entries if x.is_parameter and x.requires_grad == trains]
+        unset = [entry.name for entry in kind if not entry.is_stored_in(files)]
+        if 0 < len(unset) < len(kind):
+            warnings.warn(
+                f"'{path}' lacks {len(unset)} of the model's {len(kind)} "
+                f"{'trainable' if trains else 'frozen'} parameters, such as '{unset[0]}', "
+                "which keep their values",
+                stacklevel=5,
+            )
+
+
+def _encode(path: FilePath) -> bytes:
+    if not isinstance(path, str | os.PathLike) or b"\0" in os.fsencode(path):
+        raise BerthError(f"{path!r} is not a path")
+    return os.fsencode(path)
+
+
+def _files_by_tensor(path: Path) -> dict[str, Path]:
+    """For a file, index or folder that the runtime has accepted."""
+    if path.is_dir():
+        path = [*path.glob("*.safetensors.index.json"), *path.glob("*.safetensors")][0]
+    if path.suffix == ".json":
+        shards = json.loads(path.read_bytes())["weight_map"]
+        return {name: path.with_name(shard) for name, shard in shards.items()}
+    with safe_open(path, "pt") as opened:
+        return dict.fromkeys(opened.keys(), path)
+
+
+def _next_random_state(generator: torch.Generator) -> Tensor:
+    """What the next step would draw. The generator does not advance."""
+    state = torch.zeros(2, dtype=torch.int64, device=generator.device)
+    state[0].random_(generator=generator.clone_state())
+    return state
+
+
+def _restore_generator(generator: torch.Generator, text: str | None) -> None:
+    if text is None:
+        return
+    try:
+        generator.set_state(torch.frombuffer(bytearray(base64.b64decode(text)), dtype=torch.uint8))
+    except (RuntimeError, ValueError) as error:
+        warnings.warn(
+            f"this PyTorch cannot restore the checkpoint's random generator ({error}), so random "
+            "numbers will differ from those of an unbroken run",
+            stacklevel=5,
+        )

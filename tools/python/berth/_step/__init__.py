@@ -1,0 +1,1 @@
+"""What `berth.compile` and `berth.function` return, and the work of each call."""
