@@ -1,5 +1,5 @@
-# Builds a generated model, from the variables berth_* that its folder's CMakeLists.txt sets. The first
-# folder that an application adds defines the runtime's libraries, so all its models share one copy.
+# Builds a generated model, from the variables berth_* that its folder's CMakeLists.txt sets. The
+# first folder that an application adds defines the runtime's libraries, which all its models share.
 
 if(berth_target STREQUAL "cuda")
   enable_language(CUDA)

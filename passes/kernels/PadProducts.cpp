@@ -26,7 +26,6 @@ namespace berth {
 namespace berth::kernels {
 namespace {
 
-using graph::Expr;
 using graph::GemmOp;
 
 /// With a shorter side, a product waits for memory whatever does its arithmetic.

@@ -76,7 +76,8 @@ private:
     Proportions own;
     for (Count count : loss.counts)
       own.push_back(count.full / loss.counts.front().full);
-    if (own == (ofOtherShapes = ofOtherShapes.value_or(own)))
+    ofOtherShapes = ofOtherShapes.value_or(own);
+    if (own == ofOtherShapes)
       return {};
     return {results->getOperand(0).getDefiningOp(),
             "the loss has several means, whose sizes do not keep their ratio between shapes"};

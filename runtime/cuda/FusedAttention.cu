@@ -149,7 +149,7 @@ public:
   bool prepare(View<const bool> mask, const View<const int64_t> &seeds) {
     int64_t padded = (keys + rowUnit - 1) / rowUnit * rowUnit;
     View<Bf16> bias, kept;
-    if (mask.data) {
+    if (mask.data != nullptr) {
       mask = ofQueries(mask);
       for (Axis axis : {Batch, Head, Position})
         mask.sizes[axis] = mask.strides[axis] == 0 ? 1 : mask.sizes[axis];
@@ -163,7 +163,7 @@ public:
     }
     if (!isPossible || !call.isAccepted(rest))
       return false;
-    if (mask.data)
+    if (mask.data != nullptr)
       device.launch(biasKernel, Grid::covering(elementCount(bias)), mask, padded, bias.data,
                     elementCount(bias));
     if (seeds.data)
@@ -229,7 +229,7 @@ bool tryFusedAttention(Device &device, const runtime::Attention &settings,
     if (!group.prepare(mask, seeds) || !group.call.run())
       return false;
     copyView<float>(device, {staged.data, 1, {rows}, {1}}, {sums, 1, {rows}, {1}});
-    if (mask.data)
+    if (mask.data != nullptr)
       device.launch(mendHiddenRowsKernel, Grid::covering(rows), group.ofQueries(out), sums, rows);
   }
   return true;
