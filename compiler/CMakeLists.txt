@@ -1,61 +1,41 @@
-# Generated folders carry the runtime's source, so the compiler holds its text.
-file(GLOB_RECURSE runtime CONFIGURE_DEPENDS
-  ${PROJECT_SOURCE_DIR}/runtime/*.h ${PROJECT_SOURCE_DIR}/runtime/*.cpp
-  ${PROJECT_SOURCE_DIR}/runtime/*.cu ${PROJECT_SOURCE_DIR}/runtime/*.cmake)
-set(embedded ${CMAKE_CURRENT_BINARY_DIR}/RuntimeSources.cpp)
-add_custom_command(OUTPUT ${embedded}
-  COMMAND ${CMAKE_COMMAND} -DROOT=${PROJECT_SOURCE_DIR} "-DFILES=${runtime}" -DOUTPUT=${embedded}
-    -P ${CMAKE_CURRENT_SOURCE_DIR}/emit/EmbedRuntime.cmake
-  DEPENDS ${runtime} emit/EmbedRuntime.cmake
-  COMMENT "Embedding the runtime's source"
-  VERBATIM)
+# Defines a FUNCTION of Embedded.h, in a library of that name. Each other argument is NAME=PATH.
+function(berth_embed function)
+  foreach(file IN LISTS ARGN)
+    list(LENGTH paths number)
+    string(REGEX MATCH "^([^=]*)=(.*)" parts "${file}")
+    list(APPEND paths ${CMAKE_MATCH_2})
+    string(APPEND embeddings "BERTH_EMBED(${function}${number}, \"${CMAKE_MATCH_2}\")\n")
+    string(APPEND rows "{\"${CMAKE_MATCH_1}\", {${function}${number}, ${function}${number}End}},\n")
+  endforeach()
+  configure_file(Embedded.cpp.in ${function}.cpp @ONLY)
+  set(source ${CMAKE_CURRENT_BINARY_DIR}/${function}.cpp)
+  berth_library(${function} PLAIN ${source})
+  set_source_files_properties(${source} PROPERTIES OBJECT_DEPENDS "${paths}")
+  # ccache would not see that a file has changed.
+  set_target_properties(${function} PROPERTIES CXX_COMPILER_LAUNCHER "")
+endfunction()
 
-# And that of the page which `berth plan --html` fills in.
-foreach(part html css js)
-  set(path ${CMAKE_CURRENT_SOURCE_DIR}/report/page/page.${part})
-  set_property(DIRECTORY APPEND PROPERTY CMAKE_CONFIGURE_DEPENDS ${path})
-  file(READ ${path} page_${part})
+file(GLOB_RECURSE runtime CONFIGURE_DEPENDS RELATIVE ${PROJECT_SOURCE_DIR} ../runtime/*)
+list(FILTER runtime INCLUDE REGEX "\\.(h|cpp|inc|cu|cmake)$")
+list(TRANSFORM runtime REPLACE ".+" "\\0=${PROJECT_SOURCE_DIR}/\\0")
+berth_embed(runtimeSources ${runtime})
+
+set(page ${CMAKE_CURRENT_SOURCE_DIR}/report/page/page)
+berth_embed(pageFiles markup=${page}.html style=${page}.css script=${page}.js)
+
+get_property(cpu_libraries GLOBAL PROPERTY BERTH_CPU_LIBRARIES)
+foreach(library BerthRuntime ${cpu_libraries})
+  get_property(extensions TARGET ${library} PROPERTY BERTH_EXTENSIONS)
+  get_target_property(folder ${library} BINARY_DIR)
+  list(APPEND built "${extensions}=${folder}/lib${library}.a")
 endforeach()
-set(page ${CMAKE_CURRENT_BINARY_DIR}/PageText.cpp)
-configure_file(report/page/PageText.cpp.in ${page} @ONLY)
+berth_embed(runtimeArchives ${built})
+add_dependencies(runtimeArchives BerthRuntime ${cpu_libraries})
 
-berth_library(BerthCompiler
-  Progress.cpp
-  Sizes.cpp
-  emit/Buckets.cpp
-  emit/CMakeEmitter.cpp
-  emit/CpuFusedEmitter.cpp
-  emit/CudaFusedEmitter.cpp
-  emit/CudaMapping.cpp
-  emit/KernelNames.cpp
-  emit/Literals.cpp
-  emit/OutputFolder.cpp
-  emit/Project.cpp
-  emit/RoutineEmitter.cpp
-  emit/ScalarPrinter.cpp
-  emit/Sites.cpp
-  emit/Sweeps.cpp
-  emit/TableEmitter.cpp
-  pipeline/Pipeline.cpp
-  pipeline/PlanEntries.cpp
-  pipeline/PlanModel.cpp
-  pipeline/Search.cpp
-  report/Answers.cpp
-  report/Explainer.cpp
-  report/Journal.cpp
-  report/MemoryReport.cpp
-  report/Needs.cpp
-  report/Page.cpp
-  report/Provenance.cpp
-  report/ReportPrinter.cpp
-  report/Why.cpp
-  report/Wording.cpp
-  source/ModelText.cpp
-  source/TextFile.cpp
-  ${embedded}
-  ${page}
-  LINK BerthPasses)
+file(GLOB sources CONFIGURE_DEPENDS *.cpp emit/*.cpp pipeline/*.cpp report/*.cpp source/*.cpp)
+berth_library(BerthCompiler ${sources} LINK BerthPasses pageFiles runtimeSources)
 list(JOIN BERTH_KERNEL_FLAGS [[","]] flags)
 set_property(SOURCE emit/Project.cpp PROPERTY COMPILE_DEFINITIONS BERTH_KERNEL_FLAGS="${flags}")
 
-add_subdirectory(build)
+file(GLOB sources CONFIGURE_DEPENDS build/*.cpp)
+berth_library(BerthBuild ${sources} LINK BerthCompiler BerthRuntime runtimeArchives)

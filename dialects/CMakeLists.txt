@@ -20,25 +20,5 @@ berth_tablegen(plan PlanOps.td PlanInterfaces op-interface)
 berth_tablegen(plan PlanOps.td PlanOps op)
 add_public_tablegen_target(BerthDialectsGenerated)
 
-berth_library(BerthDialects
-  Names.cpp
-  Origin.cpp
-  graph/AxisSignature.cpp
-  graph/Convolution.cpp
-  graph/Derivatives.cpp
-  graph/ElementBuilder.cpp
-  graph/Elements.cpp
-  graph/Entry.cpp
-  graph/Expr.cpp
-  graph/Folds.cpp
-  graph/GraphDialect.cpp
-  graph/GraphOps.cpp
-  graph/Inference.cpp
-  graph/Layers.cpp
-  graph/Pooling.cpp
-  graph/Quantization.cpp
-  graph/Routines.cpp
-  graph/Verifiers.cpp
-  graph/Window.cpp
-  plan/PlanOps.cpp
-  DEPENDS BerthDialectsGenerated)
+file(GLOB_RECURSE sources CONFIGURE_DEPENDS *.cpp)
+berth_library(BerthDialects ${sources} DEPENDS BerthDialectsGenerated)

@@ -18,19 +18,6 @@ SmallVector<StringRef> namesOf(Operation *symbol) {
   return names;
 }
 
-bool matchesName(StringRef pattern, StringRef name) {
-  std::string dottedName = ("." + name + ".").str();
-  std::string dottedPattern = ("." + pattern + ".").str();
-  size_t position = 0;
-  for (StringRef literal : llvm::split(dottedPattern, '*')) {
-    position = dottedName.find(literal, position);
-    if (position == std::string::npos)
-      return false;
-    position += literal.size();
-  }
-  return true;
-}
-
 bool matchesSymbol(StringRef pattern, Operation *symbol) {
   return llvm::any_of(namesOf(symbol), [&](StringRef name) { return matchesName(pattern, name); });
 }
@@ -41,24 +28,33 @@ std::string printable(std::string text) {
   return text;
 }
 
+std::optional<StringRef> nearestWord(StringRef word, llvm::ArrayRef<std::string> known) {
+  std::optional<StringRef> nearest;
+  auto least = static_cast<unsigned>(std::max<size_t>(2, word.size() / 8) + 1);
+  for (StringRef name : known) {
+    unsigned slips = word.edit_distance_insensitive(name, true, least);
+    if (slips < least && 2 * slips <= word.size())
+      std::tie(nearest, least) = std::pair(name, slips);
+    else if (!nearest && word.size() >= 4 && name.starts_with(word))
+      nearest = name;
+  }
+  return nearest;
+}
+
 std::string suggestName(StringRef pattern, llvm::ArrayRef<std::string> names) {
   auto wanted = partsOf(pattern);
-  std::string best;
-  auto least = static_cast<unsigned>(std::max<size_t>(2, pattern.size() / 8) + 1);
+  std::vector<std::string> runs;
   for (const std::string &name : names) {
     auto parts = partsOf(name);
     for (size_t first = 0; first + wanted.size() <= parts.size(); ++first) {
       auto run = llvm::to_vector(llvm::ArrayRef(parts).slice(first, wanted.size()));
       for (auto [part, asked] : llvm::zip_equal(run, wanted))
         part = matchesName(asked, part) ? asked : part;
-      std::string candidate = llvm::join(run, ".");
-      unsigned distance = pattern.edit_distance_insensitive(candidate, true, least);
-      if (distance < least && 2 * distance <= pattern.size())
-        std::tie(best, least) = std::pair(candidate, distance);
+      runs.push_back(llvm::join(run, "."));
     }
   }
-  if (!best.empty())
-    return "; did you mean '" + printable(best) + "'?";
+  if (auto nearest = nearestWord(pattern, runs); nearest && !nearest->starts_with(pattern))
+    return "; did you mean '" + printable(nearest->str()) + "'?";
   auto holdsIt = [&](StringRef name) { return name.contains(pattern); };
   if (llvm::any_of(names, holdsIt))
     return "; a pattern matches whole parts between dots, so did you mean '*" +

@@ -2,6 +2,8 @@
 
 #pragma once
 
+#include "dialects/Patterns.h"
+
 #include "mlir/IR/Operation.h"
 
 namespace berth {
@@ -9,14 +11,13 @@ namespace berth {
 /// A symbol's name, and then its aliases: a tied weight answers to each.
 llvm::SmallVector<llvm::StringRef> namesOf(mlir::Operation *symbol);
 
-/// Whether `pattern` is a run of the name's dotted parts, where `*` stands for any text. So "h.1"
-/// matches "net.h.1.mlp", but not "net.h.10.mlp".
-bool matchesName(llvm::StringRef pattern, llvm::StringRef name);
-
 bool matchesSymbol(llvm::StringRef pattern, mlir::Operation *symbol);
 
 /// Keeps control characters in a model's names from reaching the terminal.
 std::string printable(std::string text);
+
+/// The nearest of `known` that is a few slips of the hand from `word`, or else one that it starts.
+std::optional<llvm::StringRef> nearestWord(llvm::StringRef word, llvm::ArrayRef<std::string> known);
 
 /// "; did you mean 'lora_A'?" for a pattern that nearly matches one of `names`; or else an example.
 std::string suggestName(llvm::StringRef pattern, llvm::ArrayRef<std::string> names);

@@ -1,4 +1,4 @@
-// Declares every pass. A pass's own file defines GEN_PASS_DEF_NAME and includes Passes.h.inc again.
+// Declares every pass. A pass's own file defines GEN_PASS_DEF_NAME first, and gets its base class.
 
 #pragma once
 

@@ -48,11 +48,24 @@ struct Argument {
   bool isGiven;
 };
 
+#define BERTH_GIVEN(pointer)                                                                       \
+  Argument { #pointer, (pointer) != nullptr }
+
 Status require(std::initializer_list<Argument> arguments) {
   for (Argument argument : arguments)
     if (!argument.isGiven)
       return Status::error(BERTH_INVALID_ARGUMENT, "'%s' is null", argument.name);
   return {};
+}
+
+/// Runs `body` once the model and the other arguments are found to be given.
+template <typename Body>
+berth_status guard(const berth_model *model, std::initializer_list<Argument> others, Body body) {
+  return guard([&] {
+    BERTH_TRY(require({BERTH_GIVEN(model)}));
+    BERTH_TRY(require(others));
+    return body();
+  });
 }
 
 /// Fields that an older caller lacks are zero; those that a newer one adds must be.
@@ -101,9 +114,9 @@ berth_status berth_program_find_entry(const berth_program *program, berth_entry_
                                       const berth_input_shape *shapes, size_t shape_count,
                                       const berth_entry_info **out_entry) {
   return guard([&] {
-    BERTH_TRY(require({{"out_entry", out_entry != nullptr}}));
+    BERTH_TRY(require({BERTH_GIVEN(out_entry)}));
     *out_entry = nullptr;
-    BERTH_TRY(require({{"program", program != nullptr}, {"shapes", shapes || shape_count == 0}}));
+    BERTH_TRY(require({BERTH_GIVEN(program), {"shapes", shapes || shape_count == 0}}));
     return berth::runtime::findEntry(*program, kind, {shapes, shape_count}, *out_entry);
   });
 }
@@ -119,9 +132,9 @@ size_t berth_program_memory_alignment(const berth_program *program) {
 berth_status berth_model_create(const berth_program *program, const berth_options *options,
                                 berth_model **out_model) {
   return guard([&] {
-    BERTH_TRY(require({{"out_model", out_model != nullptr}}));
+    BERTH_TRY(require({BERTH_GIVEN(out_model)}));
     *out_model = nullptr;
-    BERTH_TRY(require({{"program", program != nullptr}}));
+    BERTH_TRY(require({BERTH_GIVEN(program)}));
     berth_options chosen = berth_default_options();
     if (options)
       BERTH_TRY(readGrowing("berth_options", options, firstOptionsBytes, chosen));
@@ -135,61 +148,38 @@ berth_status berth_model_create(const berth_program *program, const berth_option
 void berth_model_destroy(berth_model *model) { delete model; }
 
 berth_status berth_model_bind(berth_model *model, const char *name, void *data, size_t bytes) {
-  return guard([&] {
-    BERTH_TRY(require({{"model", model != nullptr}, {"name", name != nullptr}}));
-    return model->bind(name, data, bytes);
-  });
+  return guard(model, {BERTH_GIVEN(name)}, [&] { return model->bind(name, data, bytes); });
 }
 
 berth_status berth_model_write(berth_model *model, const char *name, const void *data,
                                size_t bytes) {
-  return guard([&] {
-    BERTH_TRY(require(
-        {{"model", model != nullptr}, {"name", name != nullptr}, {"data", data || bytes == 0}}));
-    return model->write(name, data, bytes);
-  });
+  return guard(model, {BERTH_GIVEN(name), {"data", data || bytes == 0}},
+               [&] { return model->write(name, data, bytes); });
 }
 
 berth_status berth_model_read(berth_model *model, const char *name, void *out_data, size_t bytes) {
-  return guard([&] {
-    BERTH_TRY(require({{"model", model != nullptr},
-                       {"name", name != nullptr},
-                       {"out_data", out_data || bytes == 0}}));
-    return model->read(name, out_data, bytes);
-  });
+  return guard(model, {BERTH_GIVEN(name), {"out_data", out_data || bytes == 0}},
+               [&] { return model->read(name, out_data, bytes); });
 }
 
 berth_status berth_model_reset(berth_model *model, berth_roles roles) {
-  return guard([&] {
-    BERTH_TRY(require({{"model", model != nullptr}}));
-    return model->reset(roles);
-  });
+  return guard(model, {}, [&] { return model->reset(roles); });
 }
 
 berth_status berth_model_set_stream(berth_model *model, void *stream) {
-  return guard([&] {
-    BERTH_TRY(require({{"model", model != nullptr}}));
-    return model->setStream(stream);
-  });
+  return guard(model, {}, [&] { return model->setStream(stream); });
 }
 
 berth_status berth_model_run(berth_model *model, const char *entry) {
-  return guard([&] {
-    BERTH_TRY(require({{"model", model != nullptr}, {"entry", entry != nullptr}}));
-    return model->run(entry);
-  });
+  return guard(model, {BERTH_GIVEN(entry)}, [&] { return model->run(entry); });
 }
 
 berth_status berth_model_pending(berth_model *model, int64_t *out_calls) {
-  return guard([&] {
-    BERTH_TRY(require({{"model", model != nullptr}, {"out_calls", out_calls != nullptr}}));
-    return model->group.pending(*out_calls);
-  });
+  return guard(model, {BERTH_GIVEN(out_calls)}, [&] { return model->group.pending(*out_calls); });
 }
 
 berth_status berth_model_update(berth_model *model, int *out_updated) {
-  return guard([&] {
-    BERTH_TRY(require({{"model", model != nullptr}}));
+  return guard(model, {}, [&] {
     bool updated = false;
     Status status = model->group.update(updated);
     if (out_updated)
@@ -199,8 +189,7 @@ berth_status berth_model_update(berth_model *model, int *out_updated) {
 }
 
 berth_status berth_model_set_reducer(berth_model *model, const berth_reducer *reducer) {
-  return guard([&] {
-    BERTH_TRY(require({{"model", model != nullptr}, {"reducer", reducer != nullptr}}));
+  return guard(model, {BERTH_GIVEN(reducer)}, [&] {
     berth_reducer chosen = {};
     BERTH_TRY(readGrowing("berth_reducer", reducer, firstReducerBytes, chosen));
     BERTH_TRY(require({{"start", chosen.start != nullptr}}));
@@ -209,26 +198,18 @@ berth_status berth_model_set_reducer(berth_model *model, const berth_reducer *re
 }
 
 berth_status berth_model_start_profile(berth_model *model) {
-  return guard([&] {
-    BERTH_TRY(require({{"model", model != nullptr}}));
-    return model->startProfile();
-  });
+  return guard(model, {}, [&] { return model->startProfile(); });
 }
 
 berth_status berth_model_finish_profile(berth_model *model, const char *trace_path,
                                         const char **out_summary) {
-  return guard([&] {
-    BERTH_TRY(require({{"model", model != nullptr}}));
-    return model->finishProfile(trace_path, out_summary);
-  });
+  return guard(model, {}, [&] { return model->finishProfile(trace_path, out_summary); });
 }
 
 berth_status berth_model_load(berth_model *model, const char *path, berth_roles roles,
                               berth_load_mode mode) {
-  return guard([&] {
-    BERTH_TRY(require({{"model", model != nullptr}, {"path", path != nullptr}}));
-    return loadCheckpoint(*model, path, roles, mode);
-  });
+  return guard(model, {BERTH_GIVEN(path)},
+               [&] { return loadCheckpoint(*model, path, roles, mode); });
 }
 
 berth_status berth_model_save(berth_model *model, const char *path, berth_roles roles) {
@@ -238,9 +219,7 @@ berth_status berth_model_save(berth_model *model, const char *path, berth_roles 
 
 berth_status berth_model_save_with(berth_model *model, const char *path,
                                    const berth_save_options *options) {
-  return guard([&] {
-    BERTH_TRY(require(
-        {{"model", model != nullptr}, {"path", path != nullptr}, {"options", options != nullptr}}));
+  return guard(model, {BERTH_GIVEN(path), BERTH_GIVEN(options)}, [&] {
     berth_save_options chosen = {};
     BERTH_TRY(readGrowing("berth_save_options", options, firstSaveOptionsBytes, chosen));
     return saveCheckpoint(*model, path, chosen);
@@ -248,24 +227,15 @@ berth_status berth_model_save_with(berth_model *model, const char *path,
 }
 
 berth_status berth_model_resume(berth_model *model, const char *path) {
-  return guard([&] {
-    BERTH_TRY(require({{"model", model != nullptr}, {"path", path != nullptr}}));
-    return resumeCheckpoint(*model, path);
-  });
+  return guard(model, {BERTH_GIVEN(path)}, [&] { return resumeCheckpoint(*model, path); });
 }
 
 berth_status berth_model_map(berth_model *model, const char *path, berth_load_mode mode) {
-  return guard([&] {
-    BERTH_TRY(require({{"model", model != nullptr}, {"path", path != nullptr}}));
-    return mapFrozenWeights(*model, path, mode);
-  });
+  return guard(model, {BERTH_GIVEN(path)}, [&] { return mapFrozenWeights(*model, path, mode); });
 }
 
 berth_status berth_model_set_metadata(berth_model *model, const char *key, const char *value) {
-  return guard([&] {
-    BERTH_TRY(require({{"model", model != nullptr}, {"key", key || !value}}));
-    return setMetadata(*model, key, value);
-  });
+  return guard(model, {{"key", key || !value}}, [&] { return setMetadata(*model, key, value); });
 }
 
 const char *berth_model_metadata(const berth_model *model, const char *key) {

@@ -4,9 +4,9 @@
 
 #include "compiler/build/Library.h"
 
+#include "compiler/Embedded.h"
 #include "compiler/Errors.h"
 #include "compiler/Progress.h"
-#include "compiler/build/Archives.h"
 #include "compiler/build/BuildCache.h"
 #include "compiler/build/CudaToolkit.h"
 #include "compiler/emit/OutputFolder.h"
@@ -37,12 +37,12 @@ std::string describeGpus() {
 }
 
 /// The newest whose extensions the compiler has defined its `macros` for.
-const Archive &routinesFor(StringRef macros) {
-  return *llvm::find_if(llvm::reverse(cpuArchives()), [&](const Archive &archive) {
-    return archive.extensions.empty() ||
-           llvm::all_of(llvm::split(archive.extensions, ' '), [&](StringRef name) {
-             return macros.contains(" __" + name.upper() + "__ ");
-           });
+const EmbeddedFile &routinesFor(StringRef macros) {
+  auto isDefined = [&](StringRef x) {
+    return x.empty() || macros.contains(" __" + x.upper() + "__ ");
+  };
+  return *llvm::find_if(llvm::reverse(runtimeArchives()), [&](const EmbeddedFile &archive) {
+    return llvm::all_of(llvm::split(archive.name, ' '), isDefined);
   });
 }
 
@@ -76,7 +76,7 @@ public:
     bool isFromSource = cpp.hasFlags();
     // The linker keeps the first copy of an inline function, so the portable part comes first.
     if (!isFromSource)
-      BERTH_CHECK(addArchive(portableArchive()));
+      BERTH_CHECK(addArchive(runtimeArchives().front()));
     for (const emit::SourceFile &file : runtime)
       if (isFromSource && !file.isFor(project.target))
         addObject(file, emit::Project::portableFlags(), inputs);
@@ -106,7 +106,7 @@ private:
     std::string name; ///< In the cache.
   };
 
-  llvm::Error addArchive(const Archive &archive) {
+  llvm::Error addArchive(const EmbeddedFile &archive) {
     std::string name = hashTexts({std::string(archive.bytes)}) + ".a";
     linked.push_back(cache.pathOf(name));
     return cache.ensure(name, [&](StringRef path) {

@@ -1,7 +1,7 @@
 // Prints the CMakeLists.txt of a generated folder: the facts that runtime/Model.cmake builds from.
 
+#include "compiler/Embedded.h"
 #include "compiler/emit/Project.h"
-#include "compiler/emit/RuntimeSources.h"
 
 #include "llvm/Support/MD5.h"
 
@@ -14,7 +14,7 @@ namespace {
 std::string runtimeFingerprint() {
   llvm::MD5 hash;
   for (const EmbeddedFile &file : runtimeSources())
-    hash.update(file.text);
+    hash.update(file.bytes);
   return hash.final().digest().substr(0, 8).str();
 }
 

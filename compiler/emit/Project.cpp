@@ -2,12 +2,13 @@
 
 #include "compiler/emit/Project.h"
 
+#include "compiler/Embedded.h"
 #include "compiler/emit/FusedEmitter.h"
 #include "compiler/emit/KernelNames.h"
 #include "compiler/emit/RoutineEmitter.h"
-#include "compiler/emit/RuntimeSources.h"
 #include "compiler/emit/TableEmitter.h"
 #include "dialects/plan/PlanQueries.h"
+#include "runtime/abi/Program.h"
 
 #include "llvm/ADT/StringExtras.h"
 #include "llvm/ADT/StringSet.h"
@@ -75,7 +76,7 @@ BERTH_API const berth_program *{1}_program(void);
   if (report.accumulation && report.accumulation->isDataParallel)
     constants += formatv("\n#define {0}_BUCKET_COUNT {1}\n", prefix, report.accumulation->buckets);
   return {(name + ".h").str(),
-          formatv(layout, generatedMark, name, prefix, runtimeApiVersion(), report.totalBytes(),
+          formatv(layout, generatedMark, name, prefix, BERTH_API_VERSION, report.totalBytes(),
                   report.persistentBytes, report.stepBytes(), report.target.alignment(),
                   report.target.threads, constants)};
 }

@@ -3,6 +3,7 @@
 
 #include "compiler/report/Page.h"
 
+#include "compiler/Embedded.h"
 #include "compiler/report/Explainer.h"
 #include "compiler/report/Wording.h"
 
@@ -113,12 +114,12 @@ void printPage(StringRef title, const PlannedModel &model, const PlanOptions &op
   std::string data;
   for (char c : llvm::formatv("{0}", json::Value(pageJSON(title, model, options))).str())
     data += c == '<' ? "\\u003c" : std::string(1, c);
-  auto digest = llvm::SHA256::hash(llvm::arrayRefFromStringRef(page::script));
-  const llvm::StringMap<std::string> parts = {{"style", page::style},
-                                              {"script", page::script},
-                                              {"digest", llvm::encodeBase64(digest)},
-                                              {"data", std::move(data)}};
-  for (StringRef rest = page::html; !rest.empty();) {
+  llvm::StringMap<std::string> parts = {{"data", std::move(data)}};
+  for (auto [name, bytes] : pageFiles())
+    parts[name] = bytes;
+  parts["digest"] =
+      llvm::encodeBase64(llvm::SHA256::hash(llvm::arrayRefFromStringRef(parts["script"])));
+  for (StringRef rest = parts["markup"]; !rest.empty();) {
     auto [text, after] = rest.split("{{");
     StringRef name;
     std::tie(name, rest) = after.split("}}");

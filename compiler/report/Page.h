@@ -10,11 +10,4 @@ namespace berth::report {
 void printPage(llvm::StringRef title, const PlannedModel &model, const PlanOptions &options,
                llvm::raw_ostream &out);
 
-/// The files of compiler/report/page, which the build embeds.
-namespace page {
-extern const char *const html;
-extern const char *const style;
-extern const char *const script;
-} // namespace page
-
 } // namespace berth::report

@@ -125,9 +125,8 @@ struct Product {
 
   static constexpr unsigned addend = 2;
   bool hasAddend() const { return op->getNumOperands() > addend; }
-  ArrayRef<int64_t> shape(unsigned tensor) const {
-    return shapeOf(tensor < 2 ? op->getOperand(tensor) : op->getResult(0));
-  }
+  Value at(unsigned tensor) const { return tensor < 2 ? op->getOperand(tensor) : op->getResult(0); }
+  ArrayRef<int64_t> shape(unsigned tensor) const { return shapeOf(at(tensor)); }
 
   AxisSignature signature() const {
     bool grouped = shape(image)[3] != shape(weight)[1];
@@ -146,7 +145,12 @@ struct Product {
   /// FLOPs are counted as PyTorch counts them: with the products that fall on padding.
   RoutineCall call(StringRef callee) const {
     RoutineCall call = windowCall(op, callee, 2);
-    call.family = plan::Family::convolution;
+    auto isAll = [&](StringRef name, int64_t value) {
+      return op->getAttrOfType<DenseI64ArrayAttr>(name).asArrayRef() == ArrayRef{value, value};
+    };
+    bool isMatmul = isAll("window", 1) && isAll("stride", 1) && isAll("before", 0) &&
+                    shape(image).drop_back() == shape(features).drop_back();
+    call.work = Convolving{at(image), at(weight), at(features), weight == 2, isMatmul};
     call.operands.push_back({.use = hasAddend() ? &op->getOpOperand(addend) : nullptr,
                              .absentType = getElementTypeOrSelf(op->getResult(0)),
                              .overwritable = true});

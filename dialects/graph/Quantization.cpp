@@ -40,14 +40,10 @@ AxisSignature DequantizeOp::getAxisSignature() {
 
 /// The level of each of the two codes in each byte, along a new last axis.
 static Expr nf4Levels(Expr codes) {
-  // From Dettmers et al., "QLoRA: Efficient Finetuning of Quantized LLMs" (2023), appendix E.
-  static constexpr std::array levels = {-1.0F,         -0.696192801F, -0.525073051F,  -0.394917488F,
-                                        -0.284441382F, -0.18477343F,  -0.0910500363F, 0.0F,
-                                        0.0795802996F, 0.160930201F,  0.246112302F,   0.337915242F,
-                                        0.440709829F,  0.562617004F,  0.722956836F,   1.0F};
+  ArrayRef<float> levels = runtime::nf4Levels.of;
   ImplicitLocOpBuilder &b = codes.getBuilder();
   auto type = RankedTensorType::get({std::ssize(levels), 1, 1}, b.getF32Type());
-  Expr table = codes.make<ConstantOp>(DenseElementsAttr::get(type, ArrayRef<float>(levels)));
+  Expr table = codes.make<ConstantOp>(DenseElementsAttr::get(type, levels));
   Expr bytes = (codes.cast(b.getI64Type()) & 255).unsqueeze(2);
   Expr isFirst = table.filled(0, {2}).positions(0) == 0;
   return table.make<GatherOp>(Value(table), Value(select(isFirst, bytes / 16, bytes & 15)), 0);
@@ -106,7 +102,7 @@ RoutineCall QuantizedGemmOp::getRoutineCall() {
   int64_t bits = 8 * bytesPerBlock(getFormat()) / quantizationBlock;
   return {.callee = "quantizedMatmul",
           .settingsType = "QuantizedMatmul",
-          .family = plan::Family::quantized_matmul,
+          .work = QuantizedMultiplication{getLhs(), getResult()},
           .settings = {{"bits", builder.getI64IntegerAttr(bits)},
                        {"transposed", builder.getBoolAttr(getTransposed())}},
           .operands = {{&getLhsMutable(), Access::Matrices},

@@ -1,16 +1,16 @@
-// The shapes of a quantized matrix. runtime/Quantization.h has the same formats.
+// The shapes of a quantized matrix.
 
 #pragma once
 
 #include "dialects/graph/GraphOps.h"
+#include "runtime/abi/QuantizedFormat.h"
 
 namespace berth::graph {
 
-/// The elements of a row that share a scale.
-inline constexpr int64_t quantizationBlock = 64;
+using runtime::quantizationBlock;
 
-constexpr int64_t bytesPerBlock(Quantization format) {
-  return format == Quantization::nf4 ? quantizationBlock / 2 : quantizationBlock;
+inline int64_t bytesPerBlock(Quantization format) {
+  return runtime::bytesPerBlock(stringifyQuantization(format));
 }
 
 constexpr int64_t blocksFor(int64_t elements) {

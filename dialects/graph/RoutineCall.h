@@ -7,6 +7,8 @@
 
 #include "mlir/IR/Attributes.h"
 
+#include <variant>
+
 namespace berth::graph {
 
 /// What a routine can read without a copy.
@@ -29,10 +31,30 @@ struct RoutineOperand {
   bool overwritable = false;
 };
 
+/// The work of each plan::Family, in that order. A target sizes workspaces by these alone.
+struct Multiplication {
+  mlir::Value lhs, rhs, result;
+};
+struct QuantizedMultiplication {
+  mlir::Value lhs, result;
+};
+struct Attending {
+  mlir::Value query, key, value, mask;
+  bool isCausal, isBackward;
+  std::optional<double> dropout;
+};
+struct Convolving {
+  mlir::Value image, weight, features;
+  bool isForWeight;
+  bool isMatmul; ///< Its window is one pixel, and visits each.
+};
+using Work =
+    std::variant<std::monostate, Multiplication, QuantizedMultiplication, Attending, Convolving>;
+
 struct RoutineCall {
   llvm::StringRef callee;
   llvm::StringRef settingsType;
-  plan::Family family = plan::Family::other;
+  Work work = {};
   llvm::SmallVector<mlir::NamedAttribute> settings;
   llvm::SmallVector<RoutineOperand> operands;
   /// For each result, the operand whose order of axes it follows, with the last axis kept
@@ -40,6 +62,8 @@ struct RoutineCall {
   llvm::SmallVector<unsigned> resultsLike = {};
   /// Not an integer, since nothing has yet checked that it fits one.
   double flops = 0;
+
+  plan::Family family() const { return static_cast<plan::Family>(work.index()); }
 };
 
 /// Those of `results` sums of `terms` products each.

@@ -18,7 +18,7 @@ RoutineCall GemmOp::getRoutineCall() {
     settings.emplace_back("tf32", builder.getBoolAttr(true));
   return {.callee = "matmul",
           .settingsType = "Matmul",
-          .family = plan::Family::matmul,
+          .work = Multiplication{getLhs(), getRhs(), getResult()},
           .settings = settings,
           .operands = {{&getLhsMutable(), Access::Matrices},
                        {&getRhsMutable(), Access::Matrices},
@@ -38,13 +38,16 @@ static RoutineCall attentionCall(Op op, StringRef callee, int64_t keyProducts,
   scores.back() = shapeOf(op.getKey())[2];
   int64_t features =
       keyProducts * shapeOf(op.getKey()).back() + valueProducts * shapeOf(op.getValue()).back();
+  auto dropout =
+      op.getSeeds() ? std::optional(op.getDropoutAttr().getValueAsDouble()) : std::nullopt;
   return {
       .callee = callee,
       .settingsType = "Attention",
-      .family = plan::Family::attention,
+      .work = Attending{op.getQuery(), op.getKey(), op.getValue(), op.getMask(), op.getCausal(),
+                        std::is_same_v<Op, AttentionBackwardOp>, dropout},
       .settings = {{"scale", op.getScaleAttr()},
                    {"causal", builder.getBoolAttr(op.getCausal())},
-                   {"dropout", op.getSeeds() ? op.getDropoutAttr() : builder.getF64FloatAttr(0)}},
+                   {"dropout", builder.getF64FloatAttr(dropout.value_or(0))}},
       .operands = {{&op.getQueryMutable(), Access::Rows},
                    {&op.getKeyMutable(), Access::Rows},
                    {&op.getValueMutable(), Access::Rows},

@@ -1,5 +1,6 @@
 // Checks of the ops whose types are written out rather than inferred.
 
+#include "dialects/Names.h"
 #include "dialects/graph/GraphOps.h"
 #include "dialects/graph/Inference.h"
 
@@ -47,18 +48,14 @@ static LogicalResult verifyStateType(Operation *user, FlatSymbolRefAttr name, Op
 /// "; did you mean @name?" if one of `Ops` is named nearly so.
 template <typename... Ops>
 static std::string suggestState(Operation *user, StringRef name) {
-  unsigned least = std::min<unsigned>(3, name.size() / 2 + 1);
+  std::vector<std::string> known;
+  for (Operation &op : SymbolTable::getNearestSymbolTable(user)->getRegion(0).front())
+    if (isa<Ops...>(op))
+      known.push_back(SymbolTable::getSymbolName(&op).str());
   std::string text;
-  for (Operation &op : SymbolTable::getNearestSymbolTable(user)->getRegion(0).front()) {
-    if (!isa<Ops...>(op))
-      continue;
-    StringAttr candidate = SymbolTable::getSymbolName(&op);
-    if (unsigned distance = name.edit_distance_insensitive(candidate); distance < least) {
-      least = distance;
-      text = "; did you mean ";
-      llvm::raw_string_ostream(text) << FlatSymbolRefAttr::get(candidate) << "?";
-    }
-  }
+  if (std::optional<StringRef> nearest = nearestWord(name, known))
+    llvm::raw_string_ostream(text)
+        << "; did you mean " << FlatSymbolRefAttr::get(user->getContext(), *nearest) << "?";
   return text;
 }
 

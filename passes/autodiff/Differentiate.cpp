@@ -15,6 +15,7 @@
 //   whether it depends on a cotangent follows JAX (Radul et al., "You Only Linearize Once").
 //   Cotangents are pulled back latest op first, and only as far as the next graph.cotangent needs.
 
+#define GEN_PASS_DEF_DIFFERENTIATE
 #include "dialects/graph/Entry.h"
 #include "dialects/graph/Formulas.h"
 #include "passes/Passes.h"
@@ -27,11 +28,6 @@
 #include <map>
 
 using namespace mlir;
-
-namespace berth {
-#define GEN_PASS_DEF_DIFFERENTIATE
-#include "passes/Passes.h.inc"
-} // namespace berth
 
 namespace berth::autodiff {
 namespace {

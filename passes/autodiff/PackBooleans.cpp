@@ -4,16 +4,12 @@
 //   unpacks for itself, so that the booleans are never stored.
 // Order: after stream, since packing mixes the positions along an axis.
 
+#define GEN_PASS_DEF_PACKBOOLEANS
 #include "passes/Passes.h"
 #include "passes/Rewriting.h"
 #include "passes/autodiff/PackedBits.h"
 
 using namespace mlir;
-
-namespace berth {
-#define GEN_PASS_DEF_PACKBOOLEANS
-#include "passes/Passes.h.inc"
-} // namespace berth
 
 namespace berth::autodiff {
 namespace {

@@ -4,14 +4,10 @@
 // Ensures: each op in backward reaches the gradient of a trainable parameter or of a graph.wrt
 //   argument. Saves that nothing reads any more are left for prune-saved.
 
+#define GEN_PASS_DEF_PRUNEFROZEN
 #include "passes/Passes.h"
 
 using namespace mlir;
-
-namespace berth {
-#define GEN_PASS_DEF_PRUNEFROZEN
-#include "passes/Passes.h.inc"
-} // namespace berth
 
 namespace berth::autodiff {
 namespace {

@@ -7,6 +7,7 @@
 //   minimizes what is saved, not the peak.
 // Order: CSE must not follow; it would merge the copies back.
 
+#define GEN_PASS_DEF_PRUNESAVED
 #include "passes/Passes.h"
 #include "passes/Rewriting.h"
 #include "passes/autodiff/Phases.h"
@@ -15,11 +16,6 @@
 #include "mlir/Dialect/Utils/StructuredOpsUtils.h"
 
 using namespace mlir;
-
-namespace berth {
-#define GEN_PASS_DEF_PRUNESAVED
-#include "passes/Passes.h.inc"
-} // namespace berth
 
 namespace berth::autodiff {
 namespace {

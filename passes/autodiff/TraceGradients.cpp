@@ -6,16 +6,12 @@
 //   that an op lacks, and each entry that trains reaches something. Each graph.intercept is read.
 //   An entry that only evaluates has no backward of its own.
 
+#define GEN_PASS_DEF_TRACEGRADIENTS
 #include "dialects/graph/Entry.h"
 #include "passes/Passes.h"
 #include "passes/autodiff/GradientFlow.h"
 
 using namespace mlir;
-
-namespace berth {
-#define GEN_PASS_DEF_TRACEGRADIENTS
-#include "passes/Passes.h.inc"
-} // namespace berth
 
 namespace berth::autodiff {
 namespace {

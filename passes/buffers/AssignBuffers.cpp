@@ -7,16 +7,12 @@
 //   Any other result replaces an operand that dies in its launch, if the kernel allows, or gets a
 //   buffer of its own.
 
+#define GEN_PASS_DEF_ASSIGNBUFFERS
 #include "passes/Passes.h"
 #include "passes/buffers/DirectWrites.h"
 #include "passes/kernels/KernelTable.h"
 
 using namespace mlir;
-
-namespace berth {
-#define GEN_PASS_DEF_ASSIGNBUFFERS
-#include "passes/Passes.h.inc"
-} // namespace berth
 
 namespace berth::buffers {
 namespace {

@@ -4,14 +4,10 @@
 // Ensures: each plan.alloc is live from the first launch that writes it to the last that reads any
 //   tensor in it.
 
+#define GEN_PASS_DEF_COMPUTELIVENESS
 #include "passes/Passes.h"
 
 using namespace mlir;
-
-namespace berth {
-#define GEN_PASS_DEF_COMPUTELIVENESS
-#include "passes/Passes.h.inc"
-} // namespace berth
 
 namespace berth::buffers {
 namespace {

@@ -4,15 +4,11 @@
 // Ensures: buffers that are live together lie apart, at aligned offsets. Entries never run at once,
 //   so each starts from offset 0, and the arena is as large as the largest needs.
 
+#define GEN_PASS_DEF_PACKARENA
 #include "passes/Passes.h"
 #include "passes/solvers/Packer.h"
 
 using namespace mlir;
-
-namespace berth {
-#define GEN_PASS_DEF_PACKARENA
-#include "passes/Passes.h.inc"
-} // namespace berth
 
 namespace berth::buffers {
 namespace {

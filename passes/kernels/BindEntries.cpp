@@ -7,6 +7,7 @@
 //   stays whole, and is described as in SplitEntries.h. A variant's own bindings name the places
 //   that they share (Places.h).
 
+#define GEN_PASS_DEF_BINDENTRIES
 #include "dialects/Names.h"
 #include "dialects/graph/Entry.h"
 #include "passes/Passes.h"
@@ -21,11 +22,6 @@
 #include <set>
 
 using namespace mlir;
-
-namespace berth {
-#define GEN_PASS_DEF_BINDENTRIES
-#include "passes/Passes.h.inc"
-} // namespace berth
 
 namespace berth::kernels {
 namespace {

@@ -7,6 +7,7 @@
 //   reads its operands where they lie, or else from a copy. On CUDA a failed check stops only
 //   generated kernels, so after one no routine's result goes straight into state.
 
+#define GEN_PASS_DEF_FORMKERNELS
 #include "dialects/Origin.h"
 #include "passes/Passes.h"
 #include "passes/Rewriting.h"
@@ -18,11 +19,6 @@
 #include "mlir/IR/Iterators.h"
 
 using namespace mlir;
-
-namespace berth {
-#define GEN_PASS_DEF_FORMKERNELS
-#include "passes/Passes.h.inc"
-} // namespace berth
 
 namespace berth::kernels {
 namespace {
@@ -228,7 +224,7 @@ private:
     for (const StridedView &view : resultViews)
       views.push_back(attributeOf(view));
 
-    Provision provision = provisionFor(routine, target);
+    Provision provision = provisionFor(call.work, target);
     call.settings.append(provision.settings);
     auto settings = llvm::map_to_vector(call.settings, [&](NamedAttribute setting) -> Attribute {
       return b.getArrayAttr({setting.getName(), setting.getValue()});
@@ -238,7 +234,7 @@ private:
         detached, routine.getLoc(), call.callee, b.getFunctionType(inputTypes, resultTypes),
         call.callee, call.settingsType, b.getArrayAttr(settings), b.getArrayAttr(views), overwrites,
         static_cast<int64_t>(call.flops), provision.workspaceBytes, provision.nodes,
-        APFloat(provision.slowdown), call.family);
+        APFloat(provision.slowdown), call.family());
     launch(routine.getLoc(), kernel.getOperation(), inputs, routine->getResults())
         ->setDiscardableAttrs(routine->getDiscardableAttrDictionary());
   }

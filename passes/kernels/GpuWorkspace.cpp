@@ -7,8 +7,6 @@
 #include "passes/kernels/PadProducts.h"
 #include "passes/kernels/Workspace.h"
 
-#include "llvm/ADT/TypeSwitch.h"
-
 using namespace mlir;
 using llvm::divideCeilSigned;
 
@@ -34,20 +32,22 @@ int64_t rowsWithin(int64_t room, int64_t rowBytes, int64_t count) {
   return std::clamp<int64_t>(room / 13 * 11 / rowBytes, 1, count);
 }
 
+Provision provide(std::monostate, const Target &) { return {}; }
+
 /// cuBLAS takes up to the 4 MiB that NVIDIA recommends before sm_90, and up to the 32 MiB for later
 /// GPUs where that is small beside its result.
-Provision multiplying(graph::GemmOp op, const Target &target) {
-  int64_t maximum = std::clamp(bytesOf(op.getResult()) / 4, 4 * mebibyte,
+Provision provide(const graph::Multiplication &work, const Target &target) {
+  int64_t maximum = std::clamp(bytesOf(work.result) / 4, 4 * mebibyte,
                                (target.capability < 90 ? 4 : 32) * mebibyte);
-  return {std::clamp(bytesOf(op.getLhs()) + bytesOf(op.getRhs()), leastForCublas, maximum)};
+  return {std::clamp(bytesOf(work.lhs) + bytesOf(work.rhs), leastForCublas, maximum)};
 }
 
 /// A tile of the weight, for as many of the result's columns as fit, in eights, and at most half.
-Provision multiplying(graph::QuantizedGemmOp op, const Target &target) {
+Provision provide(const graph::QuantizedMultiplication &work, const Target &target) {
   constexpr int64_t unit = 8;
-  int64_t depth = roundUp(shapeOf(op.getLhs()).back(), unit);
-  int64_t unitBytes = unit * depth * elementBytes(op.getLhs().getType());
-  int64_t units = divideCeilSigned(op.getType().getShape().back(), unit);
+  int64_t depth = roundUp(shapeOf(work.lhs).back(), unit);
+  int64_t unitBytes = unit * depth * elementBytes(work.lhs.getType());
+  int64_t units = divideCeilSigned(shapeOf(work.result).back(), unit);
   int64_t held = rowsWithin(target.room, unitBytes, divideCeilSigned(units, 2));
   return {withCublas(held * unitBytes), 2 * divideCeilSigned(units, held)};
 }
@@ -56,8 +56,8 @@ Provision multiplying(graph::QuantizedGemmOp op, const Target &target) {
 // Convolution
 //===----------------------------------------------------------------------===//
 
-Provision convolving(Operation *op, Value image, Value weight, Value features,
-                     const Target &target) {
+Provision provide(const graph::Convolving &work, const Target &target) {
+  auto [image, weight, features, _, isMatmul] = work;
   ArrayRef<int64_t> filter = shapeOf(weight);
   int64_t channels = shapeOf(image).back();
   int64_t staged = roundUp(elementsOf(weight) * 4, target.alignment());
@@ -65,14 +65,8 @@ Provision convolving(Operation *op, Value image, Value weight, Value features,
   int64_t pixels = llvm::product_of(shapeOf(features).drop_back());
   int64_t held = rowsWithin(std::min(target.room, spareRoom), row, pixels);
   int64_t own = staged + withCublas(held * row);
-
-  auto pair = [&](StringRef name) {
-    return op->getAttrOfType<DenseI64ArrayAttr>(name).asArrayRef();
-  };
-  if (filter[2] * filter[3] * llvm::product_of(pair("stride")) == 1 &&
-      llvm::all_of(pair("before"), [](int64_t padding) { return padding == 0; }) &&
-      shapeOf(image).drop_back() == shapeOf(features).drop_back())
-    return {std::min(withCublas(held * row), 4 * mebibyte)}; // It is a matmul.
+  if (isMatmul)
+    return {std::min(withCublas(held * row), 4 * mebibyte)};
 
   // Engines split sums and transform filters. Those for f32 also put the channels first, and those
   // for bf16 pad them to eight.
@@ -89,17 +83,15 @@ Provision convolving(Operation *op, Value image, Value weight, Value features,
 // Attention
 //===----------------------------------------------------------------------===//
 
-class Attending {
+class AttentionRoom {
 public:
-  template <typename Op>
-  Attending(Op op, const Target &target)
-      : target(target), builder(op), isBackward(std::is_same_v<Op, graph::AttentionBackwardOp>),
-        causal(op.getCausal()), isHalf(isBf16(op.getQuery())), drops(op.getSeeds()),
-        dropsAll(drops && op.getDropoutAttr().getValueAsDouble() >= 1), mask(op.getMask()),
-        batch(shapeOf(op.getQuery())[0]), heads(shapeOf(op.getQuery())[1]),
-        queries(shapeOf(op.getQuery())[2]), keys(shapeOf(op.getKey())[2]),
-        members(heads / shapeOf(op.getKey())[1]),
-        features{shapeOf(op.getKey())[3], shapeOf(op.getValue())[3]} {}
+  AttentionRoom(const graph::Attending &work, const Target &target)
+      : target(target), builder(work.query.getContext()), isBackward(work.isBackward),
+        causal(work.isCausal), isHalf(isBf16(work.query)), drops(work.dropout),
+        dropsAll(work.dropout >= 1.0), mask(work.mask), batch(shapeOf(work.query)[0]),
+        heads(shapeOf(work.query)[1]), queries(shapeOf(work.query)[2]), keys(shapeOf(work.key)[2]),
+        members(heads / shapeOf(work.key)[1]),
+        features{shapeOf(work.key)[3], shapeOf(work.value)[3]} {}
 
   Provision provision() {
     int64_t count = suitsCudnn() ? headsForCudnn() : 0;
@@ -190,23 +182,14 @@ private:
   std::array<int64_t, 2> features;
 };
 
+Provision provide(const graph::Attending &work, const Target &target) {
+  return AttentionRoom(work, target).provision();
+}
+
 } // namespace
 
-Provision provisionOnGpu(graph::Routine routine, const Target &target) {
-  return TypeSwitch<Operation *, Provision>(routine)
-      .Case<graph::GemmOp, graph::QuantizedGemmOp>([&](auto op) { return multiplying(op, target); })
-      .Case<graph::AttentionForwardOp, graph::AttentionBackwardOp>(
-          [&](auto op) { return Attending(op, target).provision(); })
-      .Case([&](graph::ConvolutionForwardOp op) {
-        return convolving(op, op.getInput(), op.getWeight(), op, target);
-      })
-      .Case([&](graph::ConvolutionInputGradientOp op) {
-        return convolving(op, op, op.getWeight(), op.getDOut(), target);
-      })
-      .Case([&](graph::ConvolutionWeightGradientOp op) {
-        return convolving(op, op.getInput(), op, op.getDOut(), target);
-      })
-      .Default(Provision());
+Provision provisionOnGpu(const graph::Work &work, const Target &target) {
+  return std::visit([&](const auto &each) { return provide(each, target); }, work);
 }
 
 std::optional<int64_t> tighterRoom(ModuleOp module, const Target &target) {
@@ -214,11 +197,12 @@ std::optional<int64_t> tighterRoom(ModuleOp module, const Target &target) {
     return std::nullopt;
   Target tighter = target;
   auto differs = [&](graph::Routine routine) {
+    graph::Work work = routine.getRoutineCall().work;
     auto gemm = dyn_cast<graph::GemmOp>(*routine);
     int64_t padding = gemm ? roomToPad(gemm, target.precision == Precision::Tf32) : 0;
-    bool changes = (target.hasTensorCores() && tighter.room < padding && padding <= target.room) ||
-                   provisionOnGpu(routine, tighter).workspaceBytes !=
-                       provisionOnGpu(routine, target).workspaceBytes;
+    bool changes =
+        (target.hasTensorCores() && tighter.room < padding && padding <= target.room) ||
+        provisionOnGpu(work, tighter).workspaceBytes != provisionOnGpu(work, target).workspaceBytes;
     return changes ? WalkResult::interrupt() : WalkResult::advance();
   };
   for (int64_t room : rooms)

@@ -9,6 +9,7 @@
 //   pitch of a transposed left factor. A tensor is padded once for all its products, outside any
 //   loop that it is not made in. A product whose weight is larger than `room` stays as it is.
 
+#define GEN_PASS_DEF_PADPRODUCTS
 #include "passes/kernels/PadProducts.h"
 
 #include "dialects/graph/Formulas.h"
@@ -17,11 +18,6 @@
 #include "mlir/Dialect/Utils/StructuredOpsUtils.h"
 
 using namespace mlir;
-
-namespace berth {
-#define GEN_PASS_DEF_PADPRODUCTS
-#include "passes/Passes.h.inc"
-} // namespace berth
 
 namespace berth::kernels {
 namespace {

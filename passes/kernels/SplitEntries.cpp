@@ -7,6 +7,7 @@
 // Method: a backward is whatever its writes depend on, back to forward's results. So the passes
 //   before this one may move, clone and share launches as they would in any entry.
 
+#define GEN_PASS_DEF_SPLITENTRIES
 #include "passes/kernels/SplitEntries.h"
 
 #include "passes/Passes.h"
@@ -16,11 +17,6 @@
 #include "llvm/ADT/SetVector.h"
 
 using namespace mlir;
-
-namespace berth {
-#define GEN_PASS_DEF_SPLITENTRIES
-#include "passes/Passes.h.inc"
-} // namespace berth
 
 namespace berth::kernels {
 namespace {

@@ -7,15 +7,11 @@
 //
 // A reduction along trailing axes stays whole, so that its row's other work can fuse with it.
 
+#define GEN_PASS_DEF_SPLITREDUCTIONS
 #include "dialects/graph/Formulas.h"
 #include "passes/Passes.h"
 
 using namespace mlir;
-
-namespace berth {
-#define GEN_PASS_DEF_SPLITREDUCTIONS
-#include "passes/Passes.h.inc"
-} // namespace berth
 
 namespace berth::kernels {
 namespace {

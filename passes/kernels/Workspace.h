@@ -17,8 +17,8 @@ struct Provision {
 };
 
 /// Routines fit their blocks to the workspace that they get, so more is only faster.
-Provision provisionFor(graph::Routine routine, const Target &target);
-Provision provisionOnGpu(graph::Routine routine, const Target &target);
+Provision provisionFor(const graph::Work &work, const Target &target);
+Provision provisionOnGpu(const graph::Work &work, const Target &target);
 
 /// The next smaller room that the search tries and that would change the module's kernels.
 std::optional<int64_t> tighterRoom(mlir::ModuleOp module, const Target &target);

@@ -3,15 +3,11 @@
 // Ensures: unless some entry evaluates already, `evaluate` is the first training entry without its
 //   dropout. It is an error if that entry does more that eval mode would change.
 
+#define GEN_PASS_DEF_ADDEVALUATION
 #include "dialects/graph/Entry.h"
 #include "passes/Passes.h"
 
 using namespace mlir;
-
-namespace berth {
-#define GEN_PASS_DEF_ADDEVALUATION
-#include "passes/Passes.h.inc"
-} // namespace berth
 
 namespace berth::model {
 namespace {

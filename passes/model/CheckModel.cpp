@@ -4,6 +4,7 @@
 //   entry that trains; writes only to buffers, once an entry; no attribute that would be ignored.
 //   Every fault is reported, not just the first.
 
+#define GEN_PASS_DEF_CHECKMODEL
 #include "dialects/ElementTypes.h"
 #include "dialects/graph/Entry.h"
 #include "dialects/graph/Inference.h"
@@ -12,11 +13,6 @@
 #include "llvm/ADT/StringSet.h"
 
 using namespace mlir;
-
-namespace berth {
-#define GEN_PASS_DEF_CHECKMODEL
-#include "passes/Passes.h.inc"
-} // namespace berth
 
 namespace berth::model {
 namespace {

@@ -3,14 +3,10 @@
 // Expects: backward appended, and layers expanded, so that all FLOPs are those of routines.
 // Ensures: both totals leave room in 64 bits for whatever later passes copy or redo.
 
+#define GEN_PASS_DEF_CHECKTOTALS
 #include "passes/Passes.h"
 
 using namespace mlir;
-
-namespace berth {
-#define GEN_PASS_DEF_CHECKTOTALS
-#include "passes/Passes.h.inc"
-} // namespace berth
 
 namespace berth::model {
 namespace {

@@ -3,15 +3,11 @@
 // Ensures: with patterns in `train`, only the parameters that they match train, and never one that
 //   `freeze` matches. It is an error if a pattern matches nothing, or if nothing is left to train.
 
+#define GEN_PASS_DEF_CHOOSETRAINING
 #include "dialects/Names.h"
 #include "passes/Passes.h"
 
 using namespace mlir;
-
-namespace berth {
-#define GEN_PASS_DEF_CHOOSETRAINING
-#include "passes/Passes.h.inc"
-} // namespace berth
 
 namespace berth::model {
 namespace {

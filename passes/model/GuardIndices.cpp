@@ -3,16 +3,12 @@
 // Expects: a model as the user wrote it, so that errors point at the user's ops.
 // Ensures: a graph.check_index precedes the first lookup by each tensor of indices.
 
+#define GEN_PASS_DEF_GUARDINDICES
 #include "passes/Passes.h"
 
 #include <set>
 
 using namespace mlir;
-
-namespace berth {
-#define GEN_PASS_DEF_GUARDINDICES
-#include "passes/Passes.h.inc"
-} // namespace berth
 
 namespace berth::model {
 namespace {

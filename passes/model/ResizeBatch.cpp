@@ -6,6 +6,7 @@
 //   as their axis signatures say. So it also reaches masks and counters that are made at the
 //   batch's size, and leaves alone an inner axis that only happens to be as long.
 
+#define GEN_PASS_DEF_RESIZEBATCH
 #include "dialects/graph/Entry.h"
 #include "passes/Passes.h"
 
@@ -13,11 +14,6 @@
 #include "mlir/IR/Verifier.h"
 
 using namespace mlir;
-
-namespace berth {
-#define GEN_PASS_DEF_RESIZEBATCH
-#include "passes/Passes.h.inc"
-} // namespace berth
 
 namespace berth::model {
 namespace {

@@ -4,16 +4,12 @@
 // Ensures: each graph.random is a graph.uniform of the buffer `random.state`, with a site number
 //   of its own, or of its `draw`. An entry that draws adds one to the state's count of calls.
 
+#define GEN_PASS_DEF_SEEDRANDOM
 #include "dialects/graph/Formulas.h"
 #include "passes/Passes.h"
 #include "passes/State.h"
 
 using namespace mlir;
-
-namespace berth {
-#define GEN_PASS_DEF_SEEDRANDOM
-#include "passes/Passes.h.inc"
-} // namespace berth
 
 namespace berth::model {
 namespace {

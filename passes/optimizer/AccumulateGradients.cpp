@@ -9,6 +9,7 @@
 //   follow the parameters from last to first, as in PyTorch's DistributedDataParallel. That is
 //   roughly backward's order, and is the same for ranks that were planned for other shapes.
 
+#define GEN_PASS_DEF_ACCUMULATEGRADIENTS
 #include "dialects/graph/Entry.h"
 #include "passes/Passes.h"
 #include "passes/Rewriting.h"
@@ -16,11 +17,6 @@
 #include "passes/optimizer/Updates.h"
 
 using namespace mlir;
-
-namespace berth {
-#define GEN_PASS_DEF_ACCUMULATEGRADIENTS
-#include "passes/Passes.h.inc"
-} // namespace berth
 
 namespace berth::optimizer {
 namespace {

@@ -9,6 +9,7 @@
 //   schedule needs no recompiling, and 1 - beta^step keeps its digits. A bf16 parameter is the
 //   rounded image of an f32 NAME.master, which takes the update, and its other state is f32 too.
 
+#define GEN_PASS_DEF_ATTACHOPTIMIZER
 #include "dialects/graph/Entry.h"
 #include "dialects/graph/Formulas.h"
 #include "passes/Passes.h"
@@ -18,11 +19,6 @@
 #include <map>
 
 using namespace mlir;
-
-namespace berth {
-#define GEN_PASS_DEF_ATTACHOPTIMIZER
-#include "passes/Passes.h.inc"
-} // namespace berth
 
 namespace berth::optimizer {
 namespace {

@@ -6,17 +6,13 @@
 //   it is infinite or NaN.
 // Method: that of torch.nn.utils.clip_grad_norm_.
 
+#define GEN_PASS_DEF_CLIPGRADIENTS
 #include "dialects/graph/Entry.h"
 #include "passes/Passes.h"
 #include "passes/State.h"
 #include "passes/optimizer/Updates.h"
 
 using namespace mlir;
-
-namespace berth {
-#define GEN_PASS_DEF_CLIPGRADIENTS
-#include "passes/Passes.h.inc"
-} // namespace berth
 
 namespace berth::optimizer {
 namespace {

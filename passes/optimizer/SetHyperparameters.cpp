@@ -3,16 +3,12 @@
 // Ensures: for SLOT=NUMBER, every hyperparameter of that slot starts from the number, and for
 //   GROUP.SLOT=NUMBER, that of the group. It is an error if there is none.
 
+#define GEN_PASS_DEF_SETHYPERPARAMETERS
 #include "passes/Passes.h"
 
 #include <cmath>
 
 using namespace mlir;
-
-namespace berth {
-#define GEN_PASS_DEF_SETHYPERPARAMETERS
-#include "passes/Passes.h.inc"
-} // namespace berth
 
 namespace berth::optimizer {
 namespace {

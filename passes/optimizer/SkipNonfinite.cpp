@@ -6,16 +6,12 @@
 //   alone if its own loss is not finite.
 // Method: a select before each write, which fuses into the update. The host never has to wait.
 
+#define GEN_PASS_DEF_SKIPNONFINITE
 #include "dialects/graph/Entry.h"
 #include "passes/Passes.h"
 #include "passes/optimizer/Updates.h"
 
 using namespace mlir;
-
-namespace berth {
-#define GEN_PASS_DEF_SKIPNONFINITE
-#include "passes/Passes.h.inc"
-} // namespace berth
 
 namespace berth::optimizer {
 namespace {

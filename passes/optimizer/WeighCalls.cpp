@@ -8,6 +8,7 @@
 // Method: BatchDependence says whether the loss is a sum of means. If they divide by different
 //   counts, one weight serves only the calls in which all have counted the same share of positions.
 
+#define GEN_PASS_DEF_WEIGHCALLS
 #include "dialects/graph/Entry.h"
 #include "passes/Passes.h"
 #include "passes/Rewriting.h"
@@ -19,11 +20,6 @@
 #include <cmath>
 
 using namespace mlir;
-
-namespace berth {
-#define GEN_PASS_DEF_WEIGHCALLS
-#include "passes/Passes.h.inc"
-} // namespace berth
 
 namespace berth::optimizer {
 namespace {

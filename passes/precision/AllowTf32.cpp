@@ -6,16 +6,12 @@
 //   bits of mantissa already, so rounding to 11 adds an eighth of that. A product of anything else,
 //   such as the table of angles for rotary positions, stays in f32.
 
+#define GEN_PASS_DEF_ALLOWTF32
 #include "passes/Passes.h"
 
 #include "dialects/graph/GraphOps.h"
 
 using namespace mlir;
-
-namespace berth {
-#define GEN_PASS_DEF_ALLOWTF32
-#include "passes/Passes.h.inc"
-} // namespace berth
 
 namespace berth::precision {
 namespace {

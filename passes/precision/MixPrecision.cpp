@@ -6,6 +6,7 @@
 //   rotary positions, which bf16 would ruin.
 // Order: before differentiation, so that backward's products are in bf16 as well.
 
+#define GEN_PASS_DEF_MIXPRECISION
 #include "dialects/graph/Entry.h"
 #include "dialects/graph/Formulas.h"
 #include "passes/Passes.h"
@@ -14,11 +15,6 @@
 #include "mlir/Dialect/Utils/StructuredOpsUtils.h"
 
 using namespace mlir;
-
-namespace berth {
-#define GEN_PASS_DEF_MIXPRECISION
-#include "passes/Passes.h.inc"
-} // namespace berth
 
 namespace berth::precision {
 namespace {

@@ -10,16 +10,12 @@
 //   three times as deep, which is free while it waits for memory. Markidis et al. (2018) split f16
 //   factors so.
 
+#define GEN_PASS_DEF_SPLITFACTORS
 #include "dialects/graph/Formulas.h"
 #include "passes/Passes.h"
 #include "passes/Rewriting.h"
 
 using namespace mlir;
-
-namespace berth {
-#define GEN_PASS_DEF_SPLITFACTORS
-#include "passes/Passes.h.inc"
-} // namespace berth
 
 namespace berth::precision {
 namespace {

@@ -10,6 +10,7 @@
 // Order: before composites are expanded and before differentiation, so that neither rounds the
 //   steps within an op; and again after differentiation, which adds sums of its own.
 
+#define GEN_PASS_DEF_WIDENBF16
 #include "dialects/graph/Formulas.h"
 #include "dialects/graph/Window.h"
 #include "passes/Passes.h"
@@ -17,11 +18,6 @@
 #include "mlir/Dialect/Utils/StructuredOpsUtils.h"
 
 using namespace mlir;
-
-namespace berth {
-#define GEN_PASS_DEF_WIDENBF16
-#include "passes/Passes.h.inc"
-} // namespace berth
 
 namespace berth::precision {
 namespace {

@@ -9,6 +9,7 @@
 //   matrix is left to that op's definition.
 // Order: before simplify, which expands composites.
 
+#define GEN_PASS_DEF_FOLDDEQUANTIZE
 #include "dialects/graph/Formulas.h"
 #include "dialects/graph/Quantization.h"
 #include "passes/Passes.h"
@@ -16,11 +17,6 @@
 #include "passes/quantize/WeightView.h"
 
 using namespace mlir;
-
-namespace berth {
-#define GEN_PASS_DEF_FOLDDEQUANTIZE
-#include "passes/Passes.h.inc"
-} // namespace berth
 
 namespace berth::quantize {
 namespace {

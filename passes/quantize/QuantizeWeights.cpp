@@ -6,6 +6,7 @@
 // Method: blocks run along the axis that the first product sums, as in `berth.quantize`, but along
 //   the rows of an embedding.
 
+#define GEN_PASS_DEF_QUANTIZEWEIGHTS
 #include "dialects/Names.h"
 #include "dialects/graph/Formulas.h"
 #include "dialects/graph/Quantization.h"
@@ -15,11 +16,6 @@
 #include "llvm/ADT/StringSet.h"
 
 using namespace mlir;
-
-namespace berth {
-#define GEN_PASS_DEF_QUANTIZEWEIGHTS
-#include "passes/Passes.h.inc"
-} // namespace berth
 
 namespace berth::quantize {
 namespace {

@@ -6,17 +6,13 @@
 // Method: after the updates, launches that free memory move up, and those that take memory move
 //   down to their first reader, wherever that does not raise the peak.
 
+#define GEN_PASS_DEF_HOISTUPDATES
 #include "passes/Passes.h"
 #include "passes/schedule/EntryDataflow.h"
 #include "passes/schedule/EntryOrder.h"
 #include "passes/solvers/Reorder.h"
 
 using namespace mlir;
-
-namespace berth {
-#define GEN_PASS_DEF_HOISTUPDATES
-#include "passes/Passes.h.inc"
-} // namespace berth
 
 namespace berth::schedule {
 namespace {

@@ -7,6 +7,7 @@
 // Method: see solvers/ScheduleSearch.cpp.
 // Order: launches are not pure, so CSE cannot merge the clones back.
 
+#define GEN_PASS_DEF_REMATERIALIZE
 #include "passes/schedule/Rematerialize.h"
 
 #include "passes/Passes.h"
@@ -16,11 +17,6 @@
 #include "passes/solvers/ScheduleSearch.h"
 
 using namespace mlir;
-
-namespace berth {
-#define GEN_PASS_DEF_REMATERIALIZE
-#include "passes/Passes.h.inc"
-} // namespace berth
 
 namespace berth::schedule {
 /// The work that may be redone, in forward passes: none, one, and as many as are worth trying.

@@ -5,6 +5,7 @@
 //   lookup at evenly spaced known indices is a slice; no check remains that is shown not to fail.
 //   Other elementwise arithmetic stays, since it takes no memory and a literal would.
 
+#define GEN_PASS_DEF_FOLDINDICES
 #include "dialects/graph/Formulas.h"
 #include "passes/Passes.h"
 #include "passes/Rewriting.h"
@@ -15,11 +16,6 @@
 #include <set>
 
 using namespace mlir;
-
-namespace berth {
-#define GEN_PASS_DEF_FOLDINDICES
-#include "passes/Passes.h.inc"
-} // namespace berth
 
 namespace berth::simplify {
 namespace {

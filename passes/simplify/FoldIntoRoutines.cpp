@@ -6,6 +6,7 @@
 //   cuDNN's fastest engines have none.
 // Order: before prune-saved, which must see the values that will really be stored.
 
+#define GEN_PASS_DEF_FOLDINTOROUTINES
 #include "dialects/graph/Formulas.h"
 #include "dialects/graph/Window.h"
 #include "passes/Passes.h"
@@ -16,11 +17,6 @@
 #include <cmath>
 
 using namespace mlir;
-
-namespace berth {
-#define GEN_PASS_DEF_FOLDINTOROUTINES
-#include "passes/Passes.h.inc"
-} // namespace berth
 
 namespace berth::simplify {
 namespace {

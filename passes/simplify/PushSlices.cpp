@@ -11,6 +11,7 @@
 // Method: a walk from the results finds the rows wanted of each value, and then each slice builds
 //   the smaller ops behind it. A value shrinks along one axis in each round.
 
+#define GEN_PASS_DEF_PUSHSLICES
 #include "passes/Passes.h"
 #include "passes/Rewriting.h"
 #include "passes/simplify/Selection.h"
@@ -19,11 +20,6 @@
 #include "mlir/Dialect/Utils/StructuredOpsUtils.h"
 
 using namespace mlir;
-
-namespace berth {
-#define GEN_PASS_DEF_PUSHSLICES
-#include "passes/Passes.h.inc"
-} // namespace berth
 
 namespace berth::simplify {
 namespace {

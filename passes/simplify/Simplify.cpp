@@ -4,6 +4,7 @@
 //   broadcasts come after the elementwise ops that do not need them, so values stay small.
 // Order: with `merge`, it must not follow prune-saved, whose copies it would merge back.
 
+#define GEN_PASS_DEF_SIMPLIFY
 #include "dialects/graph/Formulas.h"
 #include "passes/Passes.h"
 #include "passes/Rewriting.h"
@@ -13,11 +14,6 @@
 #include "mlir/IR/Matchers.h"
 
 using namespace mlir;
-
-namespace berth {
-#define GEN_PASS_DEF_SIMPLIFY
-#include "passes/Passes.h.inc"
-} // namespace berth
 
 namespace berth::simplify {
 namespace {

@@ -7,6 +7,7 @@
 // Method: ElementRanges proves facts about the mask in time linear in the positions, however it was
 //   computed. Each part of the mask that is constant on the visible scores becomes that constant.
 
+#define GEN_PASS_DEF_SIMPLIFYATTENTION
 #include "dialects/graph/Formulas.h"
 #include "passes/Passes.h"
 #include "passes/Rewriting.h"
@@ -19,11 +20,6 @@
 #include <numeric>
 
 using namespace mlir;
-
-namespace berth {
-#define GEN_PASS_DEF_SIMPLIFYATTENTION
-#include "passes/Passes.h.inc"
-} // namespace berth
 
 namespace berth::simplify {
 namespace {

@@ -10,6 +10,7 @@
 //   computes them again.
 // Order: simplify and fold-into-routines should follow, so that matmuls accumulate in place.
 
+#define GEN_PASS_DEF_STREAM
 #include "passes/Passes.h"
 #include "passes/Rewriting.h"
 #include "passes/autodiff/SavedValues.h"
@@ -21,11 +22,6 @@
 #include <deque>
 
 using namespace mlir;
-
-namespace berth {
-#define GEN_PASS_DEF_STREAM
-#include "passes/Passes.h.inc"
-} // namespace berth
 
 namespace berth::stream {
 namespace {

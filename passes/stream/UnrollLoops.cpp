@@ -8,17 +8,13 @@
 //   boundary lists those of its backward. Of the boundaries in loops only the first stays, and the
 //   forward launches of later pieces are marked as such.
 
+#define GEN_PASS_DEF_UNROLLLOOPS
 #include "passes/Passes.h"
 
 #include "mlir/IR/IRMapping.h"
 #include "llvm/ADT/MapVector.h"
 
 using namespace mlir;
-
-namespace berth {
-#define GEN_PASS_DEF_UNROLLLOOPS
-#include "passes/Passes.h.inc"
-} // namespace berth
 
 namespace berth::stream {
 namespace {

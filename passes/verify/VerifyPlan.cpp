@@ -7,17 +7,13 @@
 //   annotations are checked instead of used, so a bug there cannot hide here.
 // Limit: a load with a guard or a run-time shift is left to the index checks.
 
+#define GEN_PASS_DEF_VERIFYPLAN
 #include "passes/Passes.h"
 #include "passes/verify/Checks.h"
 
 #include "llvm/ADT/TypeSwitch.h"
 
 using namespace mlir;
-
-namespace berth {
-#define GEN_PASS_DEF_VERIFYPLAN
-#include "passes/Passes.h.inc"
-} // namespace berth
 
 namespace berth::verify {
 namespace {

@@ -3,11 +3,17 @@
 #pragma once
 
 #include <cstdint>
+#include <string_view>
 
 namespace berth::runtime {
 
 /// The elements of a row that share a scale.
 inline constexpr int64_t quantizationBlock = 64;
+
+/// Of its codes; 0 if there is no such format.
+constexpr int64_t bytesPerBlock(std::string_view format) {
+  return format == "int8" ? quantizationBlock : format == "nf4" ? quantizationBlock / 2 : 0;
+}
 
 struct Levels {
   float of[16];

@@ -26,3 +26,6 @@ struct Workspace {
 };
 
 } // namespace berth::runtime
+
+/// Instantiates a function template, such as `cumsum<float>`, with no need to repeat its signature.
+#define BERTH_INSTANTIATE(...) template decltype(__VA_ARGS__) __VA_ARGS__

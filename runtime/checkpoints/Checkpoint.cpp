@@ -4,7 +4,6 @@
 #include "runtime/checkpoints/Checkpoint.h"
 
 #include "runtime/checkpoints/Checksums.h"
-#include "runtime/files/Shards.h"
 #include "runtime/files/TensorInfo.h"
 #include "runtime/model/Quantizer.h"
 
@@ -25,33 +24,8 @@ bool isOfATool(std::string_view key) {
   return key.starts_with("berth.driver.") || key.starts_with("berth.torch.");
 }
 
-Status openChecked(Shards &files, const char *path) {
-  BERTH_TRY(files.open(path));
-  for (const SafetensorsReader &file : files.files())
-    BERTH_TRY(verifyHeader(file));
-  return {};
-}
-
 ByteSource sourceOf(const Shards::Tensor &tensor) {
   return ByteSource::of(*tensor.file, *tensor.stored);
-}
-
-/// A file may hold a tied weight under several names, but not as different weights.
-Status checkTied(const Shards &file, const berth_tensor_info &tensor, const Shards::Tensor &first,
-                 const Shards::Tensor &second, const char *secondName) {
-  std::vector<char> other;
-  size_t offset = 0;
-  return sourceOf(first).forEachChunk([&](std::span<const char> chunk) {
-    other.resize(chunk.size());
-    BERTH_TRY(
-        second.read(std::exchange(offset, offset + chunk.size()), other.data(), other.size()));
-    if (std::ranges::equal(chunk, other))
-      return Status();
-    return Status::error(BERTH_FILE_ERROR,
-                         "'%s' gives different values to the names of tied weight '%s', among "
-                         "them '%s'",
-                         file.path(), tensor.name, secondName);
-  });
 }
 
 /// Null if there is none. Data files usually name an input without its entry.
@@ -74,10 +48,7 @@ Status match(const Shards &file, const berth_tensor_info &tensor,
     if (type != typeText(tensor))
       return Status::error(BERTH_FILE_ERROR, "'%s' holds '%s' as %s, but the model needs %s",
                            file.path(), name, type.c_str(), typeText(tensor).c_str());
-    if (outStored)
-      BERTH_TRY(checkTied(file, tensor, *outStored, *stored, name));
-    else
-      outStored = stored;
+    BERTH_TRY(keepFirstOfTie(file, tensor.name, name, stored, outStored));
   }
   return {};
 }
@@ -243,6 +214,34 @@ Status openAndMatch(const Model &model, const char *path, berth_roles roles, ber
 }
 
 } // namespace
+
+Status openChecked(Shards &files, const char *path) {
+  BERTH_TRY(files.open(path));
+  for (const SafetensorsReader &file : files.files())
+    BERTH_TRY(verifyHeader(file));
+  return {};
+}
+
+Status keepFirstOfTie(const Shards &files, const char *weight, const char *name,
+                      const Shards::Tensor *stored, const Shards::Tensor *&first) {
+  first = first ? first : stored;
+  if (!stored || stored == first)
+    return {};
+  bool isAlike = stored->stored->dtype == first->stored->dtype &&
+                 stored->stored->shape == first->stored->shape;
+  Status differs =
+      Status::error(BERTH_FILE_ERROR,
+                    "'%s' gives different values to the names of tied weight '%s', among them '%s'",
+                    files.path(), weight, name);
+  std::vector<char> other;
+  size_t offset = 0;
+  return !isAlike ? differs : sourceOf(*first).forEachChunk([&](std::span<const char> chunk) {
+    other.resize(chunk.size());
+    BERTH_TRY(
+        stored->read(std::exchange(offset, offset + chunk.size()), other.data(), other.size()));
+    return std::ranges::equal(chunk, other) ? Status() : differs;
+  });
+}
 
 std::vector<const Binding *> bindingsOf(const Model &model, berth_roles roles) {
   std::vector<const Binding *> chosen;

@@ -2,6 +2,7 @@
 
 #pragma once
 
+#include "runtime/files/Shards.h"
 #include "runtime/model/Model.h"
 
 #include <functional>
@@ -14,6 +15,12 @@ Status resumeCheckpoint(Model &model, const char *path);
 Status mapFrozenWeights(Model &model, const char *path, berth_load_mode mode);
 Status setMetadata(Model &model, const char *key, const char *value);
 Status saveCheckpoint(Model &model, const char *path, const berth_save_options &options);
+
+/// Also refuses a checkpoint of a later version, or whose header is damaged.
+Status openChecked(Shards &files, const char *path);
+/// Takes what is `stored`, if anything, under one more name of a weight. All must be the same.
+Status keepFirstOfTie(const Shards &files, const char *weight, const char *name,
+                      const Shards::Tensor *stored, const Shards::Tensor *&first);
 
 /// Those of the roles that a file can hold.
 std::vector<const Binding *> bindingsOf(const Model &model, berth_roles roles);

@@ -421,20 +421,13 @@ void attentionBackward(Device &device, const runtime::Attention &settings,
                        {out, logSumExp, dOut, dQuery, dKey, dValue}, workspace);
 }
 
-template <typename T>
-using In = const View<const T> &;
-template <typename T>
-using Out = const View<T> &;
-#define BERTH_INSTANTIATE(T, Mask)                                                                 \
-  template void attention(Device &, const runtime::Attention &, In<T>, In<T>, In<T>, In<Mask>,     \
-                          In<int64_t>, Out<T>, Out<float>, Workspace);                             \
-  template void attentionBackward(Device &, const runtime::Attention &, In<T>, In<T>, In<T>,       \
-                                  In<Mask>, In<int64_t>, In<T>, In<float>, In<T>, Out<T>,          \
-                                  Out<float>, Out<float>, Workspace);
-BERTH_INSTANTIATE(float, bool)
-BERTH_INSTANTIATE(float, float)
-BERTH_INSTANTIATE(Bf16, bool)
-BERTH_INSTANTIATE(Bf16, float)
-#undef BERTH_INSTANTIATE
+BERTH_INSTANTIATE(attention<float, bool>);
+BERTH_INSTANTIATE(attention<float, float>);
+BERTH_INSTANTIATE(attention<Bf16, bool>);
+BERTH_INSTANTIATE(attention<Bf16, float>);
+BERTH_INSTANTIATE(attentionBackward<float, bool>);
+BERTH_INSTANTIATE(attentionBackward<float, float>);
+BERTH_INSTANTIATE(attentionBackward<Bf16, bool>);
+BERTH_INSTANTIATE(attentionBackward<Bf16, float>);
 
 } // namespace berth::cpu

@@ -177,16 +177,9 @@ void matmul(Device &device, const runtime::Matmul &settings, const View<const Bf
                workspace);
 }
 
-// NOLINTBEGIN(bugprone-macro-parentheses): Out is a type.
-#define BERTH_INSTANTIATE(Out)                                                                     \
-  template void multiplyBf16(Device &, float, const View<const Bf16> &, const Bf16Rhs &,           \
-                             const View<const Out> &, const View<Out> &, Workspace);               \
-  template void matmul(Device &, const runtime::Matmul &, const View<const Bf16> &,                \
-                       const View<const Bf16> &, const View<const Out> &, const View<Out> &,       \
-                       Workspace);
-// NOLINTEND(bugprone-macro-parentheses)
-BERTH_INSTANTIATE(float)
-BERTH_INSTANTIATE(Bf16)
-#undef BERTH_INSTANTIATE
+BERTH_INSTANTIATE(multiplyBf16<float>);
+BERTH_INSTANTIATE(multiplyBf16<Bf16>);
+BERTH_INSTANTIATE(matmul<float>);
+BERTH_INSTANTIATE(matmul<Bf16>);
 
 } // namespace berth::cpu

@@ -329,9 +329,10 @@ struct Phase {
 
 } // namespace
 
-void convolution(Device &device, const runtime::Window &window, const View<const float> &input,
-                 const View<const float> &weight, const View<const float> &addend,
-                 const View<float> &out, Workspace workspace) {
+template <typename T>
+void convolution(Device &device, const runtime::Window &window, const View<const T> &input,
+                 const View<const T> &weight, const View<const T> &addend, const View<T> &out,
+                 Workspace workspace) {
   const int64_t groups = input.sizes[3] / weight.sizes[1];
   const int64_t count = weight.sizes[0] / groups;
   const int64_t taps = window.size[0] * window.size[1];
@@ -348,9 +349,10 @@ void convolution(Device &device, const runtime::Window &window, const View<const
       .run(device, workspace);
 }
 
+template <typename T>
 void convolutionInputGradient(Device &device, const runtime::Window &window,
-                              const View<const float> &dOut, const View<const float> &weight,
-                              const View<const float> &addend, const View<float> &dInput,
+                              const View<const T> &dOut, const View<const T> &weight,
+                              const View<const T> &addend, const View<T> &dInput,
                               Workspace workspace) {
   const int64_t height = dInput.sizes[1];
   const int64_t width = dInput.sizes[2];
@@ -381,5 +383,8 @@ void convolutionInputGradient(Device &device, const runtime::Window &window,
     }
   }
 }
+
+BERTH_INSTANTIATE(convolution<float>);
+BERTH_INSTANTIATE(convolutionInputGradient<float>);
 
 } // namespace berth::cpu

@@ -192,12 +192,15 @@ private:
 
 } // namespace
 
+template <typename T>
 void convolutionWeightGradient(Device &device, const runtime::Window &window,
-                               const View<const float> &input, const View<const float> &dOut,
-                               const View<const float> &addend, const View<float> &dWeight,
+                               const View<const T> &input, const View<const T> &dOut,
+                               const View<const T> &addend, const View<T> &dWeight,
                                Workspace workspace) {
   const Patches patches = Patches::of(window, input, dOut.sizes, input.sizes[3] / dWeight.sizes[1]);
   WeightGradient(patches, dOut, addend, dWeight).run(device, {workspace, device.threads()});
 }
+
+BERTH_INSTANTIATE(convolutionWeightGradient<float>);
 
 } // namespace berth::cpu

@@ -359,17 +359,11 @@ void convolutionWeightGradient(Device &device, const runtime::Window &window,
   }
 }
 
-// NOLINTBEGIN(bugprone-macro-parentheses): the argument is a type.
-#define BERTH_INSTANTIATE(routine, T)                                                              \
-  template void routine(Device &, const runtime::Window &, const View<const T> &,                  \
-                        const View<const T> &, const View<const T> &, const View<T> &, Workspace);
-// NOLINTEND(bugprone-macro-parentheses)
-BERTH_INSTANTIATE(convolution, float)
-BERTH_INSTANTIATE(convolution, Bf16)
-BERTH_INSTANTIATE(convolutionInputGradient, float)
-BERTH_INSTANTIATE(convolutionInputGradient, Bf16)
-BERTH_INSTANTIATE(convolutionWeightGradient, float)
-BERTH_INSTANTIATE(convolutionWeightGradient, Bf16)
-#undef BERTH_INSTANTIATE
+BERTH_INSTANTIATE(convolution<float>);
+BERTH_INSTANTIATE(convolution<Bf16>);
+BERTH_INSTANTIATE(convolutionInputGradient<float>);
+BERTH_INSTANTIATE(convolutionInputGradient<Bf16>);
+BERTH_INSTANTIATE(convolutionWeightGradient<float>);
+BERTH_INSTANTIATE(convolutionWeightGradient<Bf16>);
 
 } // namespace berth::cuda

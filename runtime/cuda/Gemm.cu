@@ -378,20 +378,29 @@ void multiplyAndAdd(Device &device, const runtime::Matmul &settings, const View<
 
 } // namespace
 
-#define BERTH_DEFINE(Factor, Out)                                                                  \
-  void gemm(Device &device, float alpha, const View<const Factor> &lhs,                            \
-            const View<const Factor> &rhs, float beta, const View<Out> &out,                       \
-            Workspace workspace) {                                                                 \
-    Product<Factor, Out>(device, false, alpha, lhs, rhs, out, workspace).accumulate(beta);         \
-  }                                                                                                \
-  void matmul(Device &device, const runtime::Matmul &settings, const View<const Factor> &lhs,      \
-              const View<const Factor> &rhs, const View<const Out> &addend, const View<Out> &out,  \
-              Workspace workspace) {                                                               \
-    multiplyAndAdd(device, settings, lhs, rhs, addend, out, workspace);                            \
-  }
-BERTH_DEFINE(float, float)
-BERTH_DEFINE(Bf16, float)
-BERTH_DEFINE(Bf16, Bf16)
-#undef BERTH_DEFINE
+template <typename Factor, typename Out>
+void gemm(Device &device, float alpha, const View<const Factor> &lhs, const View<const Factor> &rhs,
+          float beta, const View<Out> &out, Workspace workspace) {
+  Product<Factor, Out>(device, false, alpha, lhs, rhs, out, workspace).accumulate(beta);
+}
+
+void matmul(Device &device, const runtime::Matmul &settings, const View<const float> &lhs,
+            const View<const float> &rhs, const View<const float> &addend, const View<float> &out,
+            Workspace workspace) {
+  multiplyAndAdd(device, settings, lhs, rhs, addend, out, workspace);
+}
+
+template <typename Out>
+void matmul(Device &device, const runtime::Matmul &settings, const View<const Bf16> &lhs,
+            const View<const Bf16> &rhs, const View<const Out> &addend, const View<Out> &out,
+            Workspace workspace) {
+  multiplyAndAdd(device, settings, lhs, rhs, addend, out, workspace);
+}
+
+BERTH_INSTANTIATE(gemm<float, float>);
+BERTH_INSTANTIATE(gemm<Bf16, float>);
+BERTH_INSTANTIATE(gemm<Bf16, Bf16>);
+BERTH_INSTANTIATE(matmul<float>);
+BERTH_INSTANTIATE(matmul<Bf16>);
 
 } // namespace berth::cuda

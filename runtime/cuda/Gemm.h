@@ -13,18 +13,14 @@ namespace berth::cuda {
 inline constexpr size_t minimumBlasWorkspace = size_t{16} << 10;
 inline constexpr size_t blasAlignment = 256;
 
-/// out = alpha * lhs @ rhs + beta * out, in f32, or with operands in TF32 if the device allows.
+/// out = alpha * lhs @ rhs + beta * out, summed in f32, of TF32 factors if the device allows.
 /// With a `beta` of 0, `out` is not read.
 ///
 /// The last two axes are the matrices: row- or column-major, and row-major for `out`. The others
 /// are batch axes. Products are summed along any on which `out` has a stride of 0.
-void gemm(Device &device, float alpha, const View<const float> &lhs, const View<const float> &rhs,
-          float beta, const View<float> &out, Workspace workspace);
-/// These sum each product in f32.
-void gemm(Device &device, float alpha, const View<const Bf16> &lhs, const View<const Bf16> &rhs,
-          float beta, const View<float> &out, Workspace workspace);
-void gemm(Device &device, float alpha, const View<const Bf16> &lhs, const View<const Bf16> &rhs,
-          float beta, const View<Bf16> &out, Workspace workspace);
+template <typename Factor, typename Out>
+void gemm(Device &device, float alpha, const View<const Factor> &lhs, const View<const Factor> &rhs,
+          float beta, const View<Out> &out, Workspace workspace);
 
 template <typename T>
 View<T> transposed(View<T> view) {

@@ -142,18 +142,12 @@ void checkIndex(Device &device, const runtime::CheckIndex &settings,
                 device.currentCall());
 }
 
-#define BERTH_INSTANTIATE(T)                                                                       \
-  template void scatterAdd(Device &, const runtime::ScatterAdd &, const View<const T> &,           \
-                           const View<const int64_t> &, const View<const T> &, const View<T> &,    \
-                           Workspace);                                                             \
-  template void cumsum(Device &, const runtime::Cumsum &, const View<const T> &, const View<T> &,  \
-                       Workspace);
-BERTH_INSTANTIATE(float)
-BERTH_INSTANTIATE(double)
-BERTH_INSTANTIATE(int64_t)
-template void scatterAdd(Device &, const runtime::ScatterAdd &, const View<const Bf16> &,
-                         const View<const int64_t> &, const View<const Bf16> &, const View<Bf16> &,
-                         Workspace);
-#undef BERTH_INSTANTIATE
+BERTH_INSTANTIATE(scatterAdd<float>);
+BERTH_INSTANTIATE(scatterAdd<double>);
+BERTH_INSTANTIATE(scatterAdd<int64_t>);
+BERTH_INSTANTIATE(scatterAdd<Bf16>);
+BERTH_INSTANTIATE(cumsum<float>);
+BERTH_INSTANTIATE(cumsum<double>);
+BERTH_INSTANTIATE(cumsum<int64_t>);
 
 } // namespace berth::cuda

@@ -108,16 +108,8 @@ void quantizedMatmul(Device &device, const runtime::QuantizedMatmul &settings,
   }
 }
 
-// NOLINTBEGIN(bugprone-macro-parentheses): the arguments are types.
-#define BERTH_INSTANTIATE(Factor, Out)                                                             \
-  template void quantizedMatmul(Device &, const runtime::QuantizedMatmul &,                        \
-                                const View<const Factor> &, const View<const int8_t> &,            \
-                                const View<const float> &, const View<const Out> &,                \
-                                const View<Out> &, Workspace);
-// NOLINTEND(bugprone-macro-parentheses)
-BERTH_INSTANTIATE(float, float)
-BERTH_INSTANTIATE(Bf16, float)
-BERTH_INSTANTIATE(Bf16, Bf16)
-#undef BERTH_INSTANTIATE
+BERTH_INSTANTIATE(quantizedMatmul<float, float>);
+BERTH_INSTANTIATE(quantizedMatmul<Bf16, float>);
+BERTH_INSTANTIATE(quantizedMatmul<Bf16, Bf16>);
 
 } // namespace berth::cuda

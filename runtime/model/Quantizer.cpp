@@ -1,5 +1,3 @@
-// The arithmetic is that of `berth.quantize`, so that both give the same codes.
-
 #include "runtime/model/Quantizer.h"
 
 #include "runtime/abi/Bf16.h"
@@ -30,15 +28,29 @@ float elementAt(const char *address, berth_dtype dtype) {
   return dtype == BERTH_F32 ? unaligned<float>(address) : widen(unaligned<Bf16>(address));
 }
 
-/// The lower of two levels wins a tie.
-unsigned nearestLevel(float x) {
-  unsigned code = 0;
-  for (size_t i = 0; i + 1 < std::size(nf4Levels.of); ++i)
-    code += x > (nf4Levels.of[i] + nf4Levels.of[i + 1]) / 2 ? 1 : 0;
-  return code;
-}
-
 } // namespace
+
+float encodeBlock(const float *elements, std::span<uint8_t> codes) {
+  bool isInt8 = codes.size() == blockSize;
+  float largest = 0;
+  for (size_t i = 0; i < blockSize; ++i)
+    largest = std::max(largest, std::abs(elements[i]));
+  float scale = isInt8 ? largest / largestInt8 : largest;
+  float scaled[blockSize];
+  for (size_t i = 0; i < blockSize; ++i)
+    scaled[i] = elements[i] / (scale == 0 ? 1 : scale);
+
+  // The lower of two levels wins a tie.
+  unsigned levels[blockSize] = {};
+  for (size_t level = 0; !isInt8 && level + 1 < std::size(nf4Levels.of); ++level)
+    for (size_t i = 0; i < blockSize; ++i)
+      levels[i] += scaled[i] > (nf4Levels.of[level] + nf4Levels.of[level + 1]) / 2 ? 1 : 0;
+  for (size_t i = 0; i < codes.size(); ++i)
+    codes[i] =
+        static_cast<uint8_t>(isInt8 ? std::lrint(std::clamp(scaled[i], -largestInt8, largestInt8))
+                                    : (levels[2 * i] << 4) | levels[2 * i + 1]);
+  return scale;
+}
 
 Quantizer::Quantizer(Model &model, const QuantizedWeight &weight)
     : model(model), weight(weight), codesBinding(model.bindings()[weight.codes]),
@@ -76,31 +88,19 @@ void Quantizer::encodePending() {
   if (weight.transposed) {
     size_t block = (taken - 1) / rowLength / blockSize;
     for (size_t row = 0; row < rowLength; ++row)
-      encodeBlock(&pending[row], rowLength, pending.size() / rowLength, row * blocksPerRow + block);
+      encodeRun(&pending[row], rowLength, pending.size() / rowLength, row * blocksPerRow + block);
   } else {
     for (size_t first = 0; first < rowLength; first += blockSize)
-      encodeBlock(&pending[first], 1, std::min(blockSize, rowLength - first), held++);
+      encodeRun(&pending[first], 1, std::min(blockSize, rowLength - first), held++);
   }
   pending.clear();
 }
 
-void Quantizer::encodeBlock(const float *first, size_t stride, size_t count, size_t block) {
-  bool isInt8 = bytesPerBlock == blockSize;
+void Quantizer::encodeRun(const float *first, size_t stride, size_t count, size_t block) {
   float elements[blockSize] = {};
-  float largest = 0;
-  for (size_t i = 0; i < count; ++i) {
+  for (size_t i = 0; i < count; ++i)
     elements[i] = first[i * stride];
-    largest = std::max(largest, std::abs(elements[i]));
-  }
-  float scale = scales[block] = isInt8 ? largest / largestInt8 : largest;
-  for (float &element : elements)
-    element /= scale == 0 ? 1 : scale;
-
-  uint8_t *out = &codes[block * bytesPerBlock];
-  for (size_t i = 0; i < bytesPerBlock; ++i)
-    out[i] = static_cast<uint8_t>(
-        isInt8 ? std::lrint(std::clamp(elements[i], -largestInt8, largestInt8))
-               : (nearestLevel(elements[2 * i]) << 4) | nearestLevel(elements[2 * i + 1]));
+  scales[block] = encodeBlock(elements, {&codes[block * bytesPerBlock], bytesPerBlock});
 }
 
 Status Quantizer::flush() {

@@ -6,6 +6,9 @@
 
 namespace berth::runtime {
 
+/// Fills the codes of a whole block, whose size tells their format, and returns its scale.
+float encodeBlock(const float *elements, std::span<uint8_t> codes);
+
 /// Holds about a mebibyte, or the codes of the whole weight if those are transposed.
 class Quantizer {
 public:
@@ -18,7 +21,7 @@ private:
   /// Encodes `pending`, which is a row of the weight, or as many as a block has if it is
   /// transposed.
   void encodePending();
-  void encodeBlock(const float *first, size_t stride, size_t count, size_t block);
+  void encodeRun(const float *first, size_t stride, size_t count, size_t block);
   Status flush();
 
   Model &model;

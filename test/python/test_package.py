@@ -101,6 +101,8 @@ def test_the_wheel_is_small_and_needs_no_llvm(clone, installed):
     (driver,) = installed.glob("lib/python*/site-packages/berth/bin/berth")
     assert_needs_no_llvm(driver)
     assert_loads_on_glibc_2_34(driver)
+    assert_needs_no_llvm(driver.with_name("libberth_rules.so"))
+    assert_loads_on_glibc_2_34(driver.with_name("libberth_rules.so"))
 
 
 def test_the_wheel_works_outside_the_checkout_without_being_activated(installed, tmp_path):

@@ -1,17 +1,20 @@
-// Parses the command line, and prints help, from one table of commands and one of flags.
+// The commands and options of `berth`. LLVM's library splits the words and lays out the help.
 
 #include "tools/berth/Arguments.h"
 
 #include "compiler/Errors.h"
 #include "compiler/Sizes.h"
+#include "dialects/Names.h"
 #include "runtime/model/Cores.h"
+#include "tools/berth/Commands.h"
 
-#include "llvm/ADT/SmallVectorExtras.h"
-#include "llvm/ADT/StringExtras.h"
-#include "llvm/ADT/StringSet.h"
+#include "llvm/Support/CommandLine.h"
 
 #include <cmath>
+#include <deque>
+#include <map>
 
+namespace cl = llvm::cl;
 using llvm::StringRef;
 
 namespace berth::driver {
@@ -30,7 +33,7 @@ struct CommandInfo {
 };
 
 constexpr CommandInfo commands[] = {
-    {Command::Plan, "plan", "Shows the memory that a model's step takes, and builds nothing",
+    {runPlan, "plan", "Shows the memory that a model's step takes, and builds nothing",
      R"(
   # Where the memory goes
   berth plan model.mlir
@@ -45,14 +48,14 @@ constexpr CommandInfo commands[] = {
   # The smallest plan, for a script to read
   berth plan model.mlir --budget min --json
 )"},
-    {Command::Compile, "compile", "Writes a model as source, with a C header and a CMakeLists.txt",
+    {runCompile, "compile", "Writes a model as source, with a C header and a CMakeLists.txt",
      R"(
   # For any CPU with AVX2, on up to 4 threads
   berth compile model.mlir --arch x86-64-v3 --threads 4 -o generated
   # For a GPU, as tuner.h and tuner_program()
   berth compile model.mlir --target cuda --arch sm_90 --name tuner -o tuner
 )"},
-    {Command::Train, "train", "Builds a model and trains it",
+    {runTrain, "train", "Builds a model and trains it",
      R"(
   # From the model's initializers
   berth train model.mlir --data data.safetensors --steps 100 --save trained.safetensors
@@ -61,7 +64,7 @@ constexpr CommandInfo commands[] = {
   # The first run, taken further
   berth train model.mlir --data data.safetensors --steps 150 --resume trained.safetensors
 )"},
-    {Command::Pack, "pack", "Gives offsets to buffers of known size and lifetime",
+    {runPack, "pack", "Gives offsets to buffers of known size and lifetime",
      R"(
   # The lowest packing found, of a table with the columns id, lower, upper and size
   berth pack buffers.csv -o placed.csv
@@ -69,378 +72,328 @@ constexpr CommandInfo commands[] = {
   berth pack buffers.csv --capacity 1MiB -o placed.csv
 )",
      "BUFFERS.csv", "table"},
-    {Command::Build, "build", "", "\n  berth build model.mlir\n"},
+    {runBuild, "build", "", "\n  berth build model.mlir\n"},
 };
 
-using CommandSet = unsigned;
-constexpr CommandSet only(Command command) { return 1U << static_cast<unsigned>(command); }
-constexpr CommandSet modelCommands = ~only(Command::Pack);
+constexpr StringRef overview =
+    R"(Berth compiles a training step that runs in a fixed amount of memory.
 
-struct Flag {
-  StringRef name;
-  StringRef value; ///< Empty for a switch.
-  CommandSet commands;
-  bool isRequired;
-  StringRef help;
-  /// What `store` accepts.
-  StringRef expected;
-  bool (*store)(StringRef value, Arguments &arguments);
+usage: berth COMMAND FILE [OPTION...]
+       berth --version
+
+{0}
+examples:
+  berth plan model.mlir --budget 2GiB
+  berth train model.mlir --data data.safetensors --steps 100
+
+'berth COMMAND --help' lists a command's options, with more examples.
+)";
+
+/// What an option takes: its name in the help, what it must be, and how it is stored if it is so.
+struct Value {
+  StringRef name; ///< Empty for a switch.
+  std::string expected;
+  std::function<bool(StringRef)> store;
 };
+
+Value sets(bool &out, bool value = true) {
+  return {"", "", [&out, value](StringRef) {
+            out = value;
+            return true;
+          }};
+}
+
+Value text(StringRef name, std::string &out, StringRef expected = "a path",
+           bool (*isValid)(StringRef) = nullptr) {
+  return {name, expected.str(), [&out, isValid](StringRef word) {
+            return !(out = word).empty() && (!isValid || isValid(word));
+          }};
+}
 
 template <typename T>
-bool storeChoice(StringRef text, T &out, std::initializer_list<std::pair<StringRef, T>> choices) {
-  const auto *found = llvm::find_if(choices, [&](auto &choice) { return choice.first == text; });
-  if (found != choices.end())
-    out = found->second;
-  return found != choices.end();
+Value count(T &out, std::type_identity_t<T> least = 1, std::type_identity_t<T> limit = maxSteps) {
+  return {"N",
+          limit == maxThreads ? "an integer from 1 to 1024"
+          : least             ? "a positive integer"
+                              : "an integer that is not negative",
+          [=, &out](StringRef word) {
+            return !word.getAsInteger(10, out) && out >= least && out <= limit;
+          }};
 }
 
-bool storeText(StringRef text, std::string &out) {
-  out = text;
-  return !text.empty();
+Value list(StringRef name, std::vector<std::string> &out) {
+  return {name, "a list with commas between", [&out](StringRef word) {
+            for (StringRef part : llvm::split(word, ','))
+              out.push_back(part.trim().str());
+            return !llvm::is_contained(out, "");
+          }};
 }
 
-bool storeCount(StringRef text, int64_t &out, int64_t maximum) {
-  return !text.getAsInteger(10, out) && out >= 1 && out <= maximum;
+template <typename T>
+Value choice(T &out, std::vector<std::pair<StringRef, T>> choices) {
+  return {"NAME", "one of " + llvm::join(llvm::make_first_range(choices), ", "),
+          [=, &out](StringRef word) {
+            auto found = std::ranges::find(choices, word, &std::pair<StringRef, T>::first);
+            if (found != choices.end())
+              out = found->second;
+            return found != choices.end();
+          }};
 }
 
-bool storePatterns(StringRef text, std::vector<std::string> &out) {
-  for (StringRef pattern : llvm::split(text, ','))
-    out.push_back(pattern.trim().str());
-  return !llvm::is_contained(out, "");
-}
-
-bool storeAmount(StringRef text, double &out) {
-  return llvm::to_float(text, out) && !text.empty() && std::isfinite(out) && out >= 0;
-}
-
-constexpr Flag flags[] = {
-    {"-o", "DIR", only(Command::Compile), true, "The folder to write", "a folder",
-     [](StringRef text, Arguments &a) { return storeText(text, a.output); }},
-    {"-o", "PLACED.csv", only(Command::Pack), true, "The table to write, with offsets", "a file",
-     [](StringRef text, Arguments &a) { return storeText(text, a.output); }},
-    {"--capacity", "SIZE", only(Command::Pack), false,
-     "Stop at any packing that fits in this (default: seek the lowest)",
-     "a size such as 1048576, 512MiB or 1.5GB",
-     [](StringRef text, Arguments &a) { return (a.capacity = parseSize(text)).has_value(); }},
-    {"--name", "NAME", only(Command::Compile), false,
-     "Starts the names of files and symbols (default: model)",
-     "a C identifier that starts with a letter, and not with 'berth'",
-     [](StringRef text, Arguments &a) { return emit::isValidName(a.project.name = text); }},
-    {"--json", "", only(Command::Plan), false, "Print the report as JSON", "",
-     [](StringRef, Arguments &a) { return a.json = true; }},
-    {"--why", "NAME", only(Command::Plan), false,
-     "Explain a module, parameter or line, such as h.0.mlp or model.py:41", "a name",
-     [](StringRef text, Arguments &a) { return storeText(text, a.questions.why); }},
-    {"--html", "FILE", only(Command::Plan), false, "Also write the arena as a page to explore",
-     "a file", [](StringRef text, Arguments &a) { return storeText(text, a.questions.html); }},
-    {"--curve", "", only(Command::Plan), false, "Show what each budget costs in time", "",
-     [](StringRef, Arguments &a) { return a.questions.curve = true; }},
-    {"--largest-batch", "", only(Command::Plan), false, "Find the largest batch within --budget",
-     "", [](StringRef, Arguments &a) { return a.questions.largestBatch = true; }},
-    {"--evaluate", "", only(Command::Plan) | only(Command::Compile) | only(Command::Build), false,
-     "Add an entry that only computes the loss, without dropout", "",
-     [](StringRef, Arguments &a) { return a.plan.evaluate = true; }},
-    {"--data", "PATH", only(Command::Train), true,
-     "The samples: a safetensors file, or a folder of them", "a file or folder",
-     [](StringRef text, Arguments &a) { return storeText(text, a.train.data); }},
-    {"--steps", "N", only(Command::Train), false, "Train until this many updates are done",
-     "a positive integer",
-     [](StringRef text, Arguments &a) { return storeCount(text, a.train.steps, maxSteps); }},
-    {"--epochs", "N", only(Command::Train), false,
-     "Or pass over the data this many times (default: 1)", "a positive integer",
-     [](StringRef text, Arguments &a) { return storeCount(text, a.train.epochs, maxSteps); }},
-    {"--no-shuffle", "", only(Command::Train), false, "Take the samples in order", "",
-     [](StringRef, Arguments &a) {
-       a.train.shuffles = false;
-       return true;
-     }},
-    {"--seed", "N", only(Command::Train), false,
-     "Seeds initializers, shuffling and dropout (default: 0)", "an integer that is not negative",
-     [](StringRef text, Arguments &a) { return !text.getAsInteger(10, a.train.seed); }},
-    {"--eval-data", "PATH", only(Command::Train), false,
-     "Held-out samples, to evaluate on at the end", "a file or folder",
-     [](StringRef text, Arguments &a) {
-       return a.plan.evaluate = storeText(text, a.train.evalData);
-     }},
-    {"--eval-every", "N", only(Command::Train), false, "Also evaluate after every N steps",
-     "a positive integer",
-     [](StringRef text, Arguments &a) { return storeCount(text, a.train.evalEvery, maxSteps); }},
-    {"--weights", "PATH", only(Command::Train), false,
-     "The first weights: safetensors, or Hugging Face's shards", "a file or folder",
-     [](StringRef text, Arguments &a) { return storeText(text, a.train.weights); }},
-    {"--map-weights", "", only(Command::Train), false,
-     "Map the frozen weights from their files, without a copy", "",
-     [](StringRef, Arguments &a) { return a.train.mapsWeights = true; }},
-    {"--ignore-extra", "", only(Command::Train), false,
-     "Let --weights hold tensors that the model lacks", "",
-     [](StringRef, Arguments &a) { return a.train.ignoresExtra = true; }},
-    {"--save", "FILE", only(Command::Train), false,
-     "Write a checkpoint here: at the end, on Ctrl-C, and between", "a file",
-     [](StringRef text, Arguments &a) { return storeText(text, a.train.save); }},
-    {"--save-every", "N", only(Command::Train), false,
-     "Save after every N steps (default: every 10 minutes)", "a positive integer",
-     [](StringRef text, Arguments &a) { return storeCount(text, a.train.saveEvery, maxSteps); }},
-    {"--save-frozen", "", only(Command::Train), false,
-     "Put the frozen weights in the checkpoint too", "",
-     [](StringRef, Arguments &a) { return a.train.savesFrozen = true; }},
-    {"--overwrite", "", only(Command::Train), false,
-     "Let --save replace a file that the run did not resume", "",
-     [](StringRef, Arguments &a) { return a.train.overwrites = true; }},
-    {"--resume", "FILE", only(Command::Train), false, "Go on from this checkpoint", "a file",
-     [](StringRef text, Arguments &a) { return storeText(text, a.train.resume); }},
-    {"--lr", "RATE", only(Command::Train), false, "The learning rate (default: 0.001)",
-     "a number that is not negative",
-     [](StringRef text, Arguments &a) {
-       return storeAmount(text, a.train.learningRate.emplace());
-     }},
-    {"--warmup", "N", only(Command::Train), false, "Raise the rate evenly over the first N steps",
-     "an integer that is not negative",
-     [](StringRef text, Arguments &a) {
-       return text == "0" || storeCount(text, a.train.warmup, maxSteps);
-     }},
-    {"--schedule", "NAME", only(Command::Train), false,
-     "How the rate then falls: constant (default), linear or cosine", "constant, linear or cosine",
-     [](StringRef text, Arguments &a) {
-       return storeChoice(text, a.train.schedule,
-                          {{"constant", RateSchedule::Constant},
-                           {"linear", RateSchedule::Linear},
-                           {"cosine", RateSchedule::Cosine}});
-     }},
-    {"--profile", "FILE", only(Command::Train), false,
-     "Time each launch of a few steps, and write a trace", "a file",
-     [](StringRef text, Arguments &a) { return storeText(text, a.train.profile); }},
-    {"--budget", "SIZE", modelCommands, false, "The most memory, such as 512MiB or 1.5GB, or min",
-     "a size such as 1073741824, 512MiB or 1.5GB, or min",
-     [](StringRef text, Arguments &a) {
-       a.plan.smallest = text == "min";
-       a.plan.budget = parseSize(text);
-       return a.plan.smallest || a.plan.budget.has_value();
-     }},
-    {"--optimizer", "NAME", modelCommands, false, "adamw (default), adam, sgd, momentum or none",
-     "adamw, adam, sgd, momentum or none",
-     [](StringRef text, Arguments &a) {
-       return storeChoice(text, a.plan.optimizer,
-                          {{"adamw", Optimizer::AdamW},
-                           {"adam", Optimizer::Adam},
-                           {"sgd", Optimizer::Sgd},
-                           {"momentum", Optimizer::Momentum},
-                           {"none", Optimizer::None}});
-     }},
-    {"--set", "LIST", modelCommands & ~only(Command::Plan), false,
-     "Hyperparameters, such as beta2=0.95,1.weight_decay=0", "a list such as nesterov=1,1.lr=0.1",
-     [](StringRef text, Arguments &a) { return storePatterns(text, a.plan.hyperparameters); }},
-    {"--clip-norm", "NORM", modelCommands, false,
-     "Scale the gradients down until their joint norm is at most this", "a positive number",
-     [](StringRef text, Arguments &a) {
-       double &norm = a.plan.clipNorm.emplace();
-       return llvm::to_float(text, norm) && norm > 0;
-     }},
-    {"--accumulate", "N", modelCommands, false,
-     "Update once for this many batches, from their mean gradient", "a positive integer",
-     [](StringRef text, Arguments &a) { return storeCount(text, a.plan.accumulate, INT32_MAX); }},
-    {"--skip-nonfinite", "", modelCommands, false,
-     "Skip an update whose gradients are infinite or NaN", "",
-     [](StringRef, Arguments &a) { return a.plan.skipNonfinite = true; }},
-    {"--data-parallel", "", modelCommands & ~only(Command::Train), false,
-     "Average gradients over ranks, through berth_model_set_reducer", "",
-     [](StringRef, Arguments &a) { return a.plan.dataParallel = true; }},
-    {"--train", "NAMES", modelCommands, false, "Train only these parameters, such as 'lora_*,head'",
-     "patterns, with commas between",
-     [](StringRef text, Arguments &a) { return storePatterns(text, a.plan.train); }},
-    {"--freeze", "NAMES", modelCommands, false, "Do not train these, such as 'embed,h.0'",
-     "patterns, with commas between",
-     [](StringRef text, Arguments &a) { return storePatterns(text, a.plan.freeze); }},
-    {"--target", "NAME", modelCommands, false, "cpu (default) or cuda", "cpu or cuda",
-     [](StringRef text, Arguments &a) {
-       return storeChoice(text, a.plan.target.kind,
-                          {{"cpu", TargetKind::Cpu}, {"cuda", TargetKind::Cuda}});
-     }},
-    {"--precision", "NAME", modelCommands, false,
-     "Round the factors of products: f32 (default), tf32 (on a GPU) or bf16", "f32, tf32 or bf16",
-     [](StringRef text, Arguments &a) {
-       return storeChoice(
-           text, a.plan.target.precision,
-           {{"f32", Precision::F32}, {"tf32", Precision::Tf32}, {"bf16", Precision::Bf16}});
-     }},
-    {"--quantize", "NAME", modelCommands, false,
-     "int8 or nf4: quantize the frozen weights of matmuls as they load", "int8 or nf4",
-     [](StringRef text, Arguments &a) {
-       a.plan.quantize = text;
-       return text == "int8" || text == "nf4";
-     }},
-    {"--quantize-skip", "NAMES", modelCommands, false,
-     "Modules for --quantize to leave alone, such as lm_head", "names with commas between them",
-     [](StringRef text, Arguments &a) { return storePatterns(text, a.plan.quantizeSkip); }},
-    {"--threads", "N", modelCommands, false, "The most CPU threads (default: the usable cores)",
-     "an integer from 1 to 1024",
-     [](StringRef text,
-        Arguments &a) { return storeCount(text, a.plan.target.threads, maxThreads); }},
-    {"--arch", "NAME", modelCommands, false,
-     "To plan and build for, such as x86-64-v3 or sm_90 (default: native)",
-     "an architecture such as native, x86-64-v3 or sm_90",
-     [](StringRef text, Arguments &a) {
-       if (StringRef digits = text; digits.consume_front("sm_") || digits.consume_front("compute_"))
-         digits.consumeInteger(10, a.plan.target.capability);
-       return emit::isValidArch(a.project.arch = text);
-     }},
+struct Option {
+  StringRef name;
+  Value value;
+  StringRef help;
+  /// Another option, without which this one means nothing.
+  StringRef needs = {};
 };
 
-auto flagsOf(Command command) {
-  return llvm::make_filter_range(flags, [=](const Flag &f) { return f.commands & only(command); });
-}
-
-const CommandInfo &infoOf(Command command) {
-  return *llvm::find_if(commands, [&](const CommandInfo &c) { return c.command == command; });
-}
-
-std::string spelling(const Flag &flag) { return (flag.name + " " + flag.value).str(); }
-
-/// The nearest of `known`, if `word` is its start or a few slips of the hand away.
-std::string suggest(StringRef word, llvm::ArrayRef<StringRef> known) {
-  constexpr unsigned far = 4;
-  auto distance = [&](StringRef name) {
-    unsigned slips = word.edit_distance_insensitive(name);
-    return slips <= 2 && 2 * slips <= word.size()       ? slips
-           : word.size() >= 4 && name.starts_with(word) ? far - 1
-                                                        : far;
+std::vector<Option> modelOptions(Arguments &a) {
+  PlanOptions &plan = a.plan;
+  auto budget = [&](StringRef word) {
+    return (plan.smallest = word == "min") || (plan.budget = parseSize(word));
   };
-  StringRef nearest = std::ranges::min(known, {}, distance);
-  return distance(nearest) < far ? ("; did you mean '" + nearest + "'?").str() : "";
+  auto norm = [&](StringRef word) {
+    return llvm::to_float(word, plan.clipNorm.emplace()) && plan.clipNorm > 0;
+  };
+  return {
+      {"--budget",
+       {"SIZE", "a size such as 1073741824, 512MiB or 1.5GB, or min", budget},
+       "The most memory, such as 512MiB or 1.5GB, or min"},
+      {"--optimizer",
+       choice(plan.optimizer, {{"adamw", Optimizer::AdamW},
+                               {"adam", Optimizer::Adam},
+                               {"sgd", Optimizer::Sgd},
+                               {"momentum", Optimizer::Momentum},
+                               {"none", Optimizer::None}}),
+       "adamw (default), adam, sgd, momentum or none"},
+      {"--clip-norm",
+       {"NORM", "a positive number", norm},
+       "Scale the gradients down until their joint norm is at most this"},
+      {"--accumulate", count(plan.accumulate, 1, INT32_MAX),
+       "Update once for this many batches, from their mean gradient"},
+      {"--skip-nonfinite", sets(plan.skipNonfinite),
+       "Skip an update whose gradients are infinite or NaN"},
+      {"--train", list("NAMES", plan.train), "Train only these parameters, such as 'lora_*,head'"},
+      {"--freeze", list("NAMES", plan.freeze), "Do not train these, such as 'embed,h.0'"},
+      {"--target", choice(plan.target.kind, {{"cpu", TargetKind::Cpu}, {"cuda", TargetKind::Cuda}}),
+       "cpu (default) or cuda"},
+      {"--precision",
+       choice(plan.target.precision,
+              {{"f32", Precision::F32}, {"tf32", Precision::Tf32}, {"bf16", Precision::Bf16}}),
+       "Round the factors of products: f32 (default), tf32 (on a GPU) or bf16"},
+      {"--quantize", choice(plan.quantize, {{"int8", "int8"}, {"nf4", "nf4"}}),
+       "int8 or nf4: quantize the frozen weights of matmuls as they load"},
+      {"--quantize-skip", list("NAMES", plan.quantizeSkip),
+       "Modules for --quantize to leave alone, such as lm_head", "--quantize"},
+      {"--threads", count(plan.target.threads, 1, maxThreads),
+       "The most CPU threads (default: the usable cores)"},
+      {"--arch",
+       text("NAME", a.project.arch, "an architecture such as native, x86-64-v3 or sm_90",
+            emit::isValidArch),
+       "To plan and build for, such as x86-64-v3 or sm_90 (default: native)"},
+  };
 }
 
-std::string suggestFlag(StringRef word, Command command) {
-  auto known = llvm::map_to_vector(flagsOf(command), std::mem_fn(&Flag::name));
-  known.push_back("--help");
-  return suggest(word, known);
+std::vector<Option> trainOptions(TrainOptions &t) {
+  auto rate = [&](StringRef word) {
+    double &out = t.learningRate.emplace();
+    return llvm::to_float(word, out) && !word.empty() && std::isfinite(out) && out >= 0;
+  };
+  return {
+      {"--data", text("PATH", t.data), "The samples: a safetensors file, or a folder of them"},
+      {"--steps", count(t.steps), "Train until this many updates are done"},
+      {"--epochs", count(t.epochs), "Or pass over the data this many times (default: 1)"},
+      {"--no-shuffle", sets(t.shuffles, false), "Take the samples in order"},
+      {"--seed", count(t.seed, 0, UINT64_MAX),
+       "Seeds initializers, shuffling and dropout (default: 0)"},
+      {"--eval-data", text("PATH", t.evalData), "Held-out samples, to evaluate on at the end"},
+      {"--eval-every", count(t.evalEvery), "Also evaluate after every N steps", "--eval-data"},
+      {"--weights", text("PATH", t.weights),
+       "The first weights: safetensors, or Hugging Face's shards"},
+      {"--map-weights", sets(t.mapsWeights),
+       "Map the frozen weights from their files, without a copy", "--weights"},
+      {"--ignore-extra", sets(t.ignoresExtra), "Let --weights hold tensors that the model lacks",
+       "--weights"},
+      {"--save", text("FILE", t.save), "Write a checkpoint: at the end, on Ctrl-C, and between"},
+      {"--save-every", count(t.saveEvery), "Save after every N steps (default: every 10 minutes)",
+       "--save"},
+      {"--save-frozen", sets(t.savesFrozen), "Put the frozen weights in it too", "--save"},
+      {"--overwrite", sets(t.overwrites), "Let --save replace a file that the run did not resume",
+       "--save"},
+      {"--resume", text("FILE", t.resume), "Go on from this checkpoint"},
+      {"--lr",
+       {"RATE", "a number that is not negative", rate},
+       "The learning rate (default: 0.001)"},
+      {"--warmup", count(t.warmup, 0), "Raise the rate evenly over the first N steps"},
+      {"--schedule",
+       choice(t.schedule, {{"constant", RateSchedule::Constant},
+                           {"linear", RateSchedule::Linear},
+                           {"cosine", RateSchedule::Cosine}}),
+       "How the rate then falls: constant (default), linear or cosine"},
+      {"--profile", text("FILE", t.profile), "Time each launch of a few steps, and write a trace"},
+  };
 }
 
-/// Takes one flag, with its value, from the front of `words`.
-llvm::Error parseFlag(llvm::ArrayRef<StringRef> &words, llvm::StringSet<> &given,
-                      Arguments &arguments) {
-  StringRef word = words.consume_front();
-  auto [name, value] = word.split('=');
-  if (llvm::none_of(flags, [&](const Flag &f) { return f.name == name; }))
-    return makeError("unknown option '{0}'{1}", name, suggestFlag(name, arguments.command));
-  const Flag *flag = llvm::find_if(
-      flags, [&](const Flag &f) { return f.name == name && f.commands & only(arguments.command); });
-  if (flag == std::end(flags))
-    return makeError("'berth {0}' does not take {1}", infoOf(arguments.command).name, name);
-  if (!given.insert(name).second)
-    return makeError("{0} is given twice", name);
+std::vector<Option> optionsOf(Command command, Arguments &a) {
+  auto capacity = [&](StringRef word) { return (a.capacity = parseSize(word)).has_value(); };
+  if (command == runPack)
+    return {{"-o", text("PLACED.csv", a.output), "The table to write, with offsets"},
+            {"--capacity",
+             {"SIZE", "a size such as 1048576, 512MiB or 1.5GB", capacity},
+             "Stop at any packing that fits in this (default: seek the lowest)"}};
 
-  bool isJoined = word.contains('=');
-  if (flag->value.empty() && isJoined)
-    return makeError("{0} takes no value", name);
-  if (!flag->value.empty() && !isJoined) {
-    if (words.empty() || words.front().starts_with("--"))
-      return makeError("{0} needs a value: {1}", name, flag->expected);
-    value = words.consume_front();
+  std::vector<Option> all = command == runTrain ? trainOptions(a.train) : std::vector<Option>();
+  auto add = [&](std::initializer_list<Option> more) { llvm::append_range(all, more); };
+  if (command == runCompile)
+    add({{"-o", text("DIR", a.output), "The folder to write"},
+         {"--name",
+          text("NAME", a.project.name,
+               "a C identifier that starts with a letter, and not with 'berth'", emit::isValidName),
+          "Starts the names of files and symbols (default: model)"}});
+  if (command == runPlan)
+    add({{"--json", sets(a.json), "Print the report as JSON"},
+         {"--why", text("NAME", a.questions.why, "a name"),
+          "Explain a module, parameter or line, such as h.0.mlp or model.py:41"},
+         {"--html", text("FILE", a.questions.html), "Also write the arena as a page to explore"},
+         {"--curve", sets(a.questions.curve), "Show what each budget costs in time"},
+         {"--largest-batch", sets(a.questions.largestBatch),
+          "Find the largest batch within --budget"}});
+  else
+    add({{"--set", list("LIST", a.plan.hyperparameters),
+          "Hyperparameters, such as beta2=0.95,1.weight_decay=0"}});
+  if (command != runTrain)
+    add({{"--evaluate", sets(a.plan.evaluate),
+          "Add an entry that only computes the loss, without dropout"},
+         {"--data-parallel", sets(a.plan.dataParallel),
+          "Average gradients over ranks, through berth_model_set_reducer"}});
+  llvm::append_range(all, modelOptions(a));
+  return all;
+}
+
+std::string suggest(StringRef word, llvm::ArrayRef<std::string> known) {
+  std::optional<StringRef> nearest = nearestWord(word, known);
+  return nearest ? ("; did you mean '" + *nearest + "'?").str() : "";
+}
+
+llvm::Error refuseOption(StringRef name, const CommandInfo &own) {
+  std::vector<std::string> known = {"--help"};
+  Arguments unused;
+  for (const CommandInfo &info : commands)
+    for (const Option &option : optionsOf(info.command, unused))
+      if (option.name == name)
+        return makeError("'berth {0}' does not take {1}", own.name, name);
+      else if (&info == &own)
+        known.push_back(option.name.str());
+  return makeError("unknown option '{0}'{1}", name, suggest(name, known));
+}
+
+/// Stores the command's input and options, and returns the words that were given for those.
+llvm::Expected<std::map<StringRef, std::string>>
+parseCommand(const CommandInfo &info, llvm::ArrayRef<const char *> words, Arguments &arguments) {
+  // The library keeps these for good. A subcommand hides the options that LLVM has of its own.
+  static cl::SubCommand command(info.name, info.summary);
+  static cl::list<std::string> inputs(cl::Positional, cl::desc(info.input), cl::sub(command));
+  static cl::list<std::string> unknown(cl::Sink, cl::sub(command));
+  static std::deque<cl::opt<std::string>> valued;
+  static std::deque<cl::opt<bool>> switches;
+  static std::string examples = ("\nexamples:" + info.examples).str();
+  static cl::extrahelp footer(examples);
+  std::vector<Option> options = optionsOf(info.command, arguments);
+  std::vector<std::pair<Option, std::string>> found;
+  for (const Option &each : options)
+    if (each.value.name.empty())
+      switches.emplace_back(each.name.ltrim('-'), cl::desc(each.help), cl::sub(command),
+                            cl::ValueDisallowed,
+                            cl::callback([&](const bool &) { found.emplace_back(each, ""); }));
+    else
+      valued.emplace_back(
+          each.name.ltrim('-'), cl::desc(each.help), cl::sub(command),
+          cl::value_desc(each.value.name),
+          cl::callback([&](const std::string &word) { found.emplace_back(each, word); }));
+  if (!cl::ParseCommandLineOptions(std::ssize(words), words.data(), "", &llvm::errs()))
+    return diagnosed();
+  if (!unknown.empty())
+    return refuseOption(StringRef(unknown.front()).split('=').first, info);
+
+  std::map<StringRef, std::string> given;
+  for (const auto &[option, word] : found) {
+    if (!given.emplace(option.name, word).second)
+      return makeError("{0} is given twice", option.name);
+    if (word.starts_with("--"))
+      return makeError("{0} needs a value: {1}", option.name, option.value.expected);
+    if (!option.value.store(word))
+      return makeError("{0} is '{1}', but must be {2}", option.name, word, option.value.expected);
   }
-  if (!flag->store(value, arguments))
-    return makeError("{0} is '{1}', but must be {2}", name, value, flag->expected);
-  if (flag->commands & only(Command::Build))
-    arguments.planKey += (name + "=" + value + "\n").str();
-  return llvm::Error::success();
-}
-
-llvm::Error checkTrainingFlags(const llvm::StringSet<> &given, const Arguments &arguments) {
-  for (StringRef name : {"--lr", "--warmup", "--schedule"})
-    if (given.contains(name) && arguments.plan.optimizer == Optimizer::None)
-      return makeError("{0} needs an optimizer, but --optimizer is none", name);
-  for (auto [name, needed] :
-       {std::pair("--eval-every", "--eval-data"), std::pair("--save-every", "--save"),
-        std::pair("--save-frozen", "--save"), std::pair("--map-weights", "--weights"),
-        std::pair("--ignore-extra", "--weights"), std::pair("--overwrite", "--save")})
-    if (given.contains(name) && !given.contains(needed))
-      return makeError("{0} needs {1}", name, needed);
-  if (given.contains("--steps") && given.contains("--epochs"))
-    return makeError("--steps and --epochs both say how long to train; give one");
-  if (arguments.train.mapsWeights && arguments.plan.target.kind != TargetKind::Cpu)
-    return makeError("--map-weights needs --target cpu");
-  return llvm::Error::success();
+  if (inputs.empty())
+    return makeError("'berth {0}' needs a {1} file", info.name, info.subject);
+  if (inputs.size() > 1)
+    return makeError("two {0}s are given, '{1}' and '{2}'", info.subject, inputs[0], inputs[1]);
+  arguments.input = inputs.front();
+  for (const Option &option : options)
+    if (!given.contains(option.name) && (option.name == "-o" || option.name == "--data"))
+      return makeError("'berth {0}' needs {1} {2}", info.name, option.name, option.value.name);
+    else if (given.contains(option.name) && !option.needs.empty() && !given.contains(option.needs))
+      return makeError("{0} needs {1}", option.name, option.needs);
+  return given;
 }
 
 } // namespace
 
-llvm::Expected<Arguments> parseArguments(llvm::ArrayRef<StringRef> words) {
-  if (words.empty())
+llvm::Expected<Arguments> parseArguments(std::vector<const char *> words) {
+  if (words.size() < 2)
     return makeError("no command is given; choose plan, compile, train or pack");
-  Arguments arguments;
-  arguments.help = llvm::is_contained(words, "--help") || llvm::is_contained(words, "-h");
-  arguments.version = llvm::is_contained(words, "--version");
-  StringRef name = words.consume_front();
-  if (name == "help") {
-    arguments.help = true;
-    name = words.empty() ? "--help" : words.front();
+  if (StringRef(words[1]) == "help") {
+    words.erase(words.begin() + 1);
+    words.push_back("--help");
   }
+  StringRef name = words[1];
   const auto *info = llvm::find_if(commands, [&](const CommandInfo &c) { return c.name == name; });
-  if (info != std::end(commands))
-    arguments.command = info->command;
-  if ((arguments.help || arguments.version) &&
-      (arguments.command != Command::None || name.starts_with("-")))
-    return arguments;
-  if (arguments.command == Command::None)
+  Arguments a;
+  if (llvm::is_contained(words, StringRef("--version"))) {
+    a.answer = "berth " BERTH_VERSION "\n";
+    return a;
+  }
+  if (name == "--help" || name == "-h") {
+    std::string rows;
+    for (const CommandInfo &each : commands)
+      rows += each.summary.empty() ? ""
+                                   : llvm::formatv("  {0,-9} {1}\n", each.name, each.summary).str();
+    a.answer = llvm::formatv(overview.data(), rows);
+    return a;
+  }
+  if (info == std::end(commands))
     return makeError(
         "unknown command '{0}'{1}", name,
         suggest(name, {"plan", "compile", "train", "pack", "help", "--help", "--version"}));
 
-  arguments.plan.target.threads = std::min<int64_t>(runtime::usableCores(), maxThreads);
-  arguments.project.poisonsArena = StringRef(std::getenv("BERTH_POISON_ARENA")) == "1";
-  llvm::StringSet<> given;
-  while (!words.empty()) {
-    if (words.front().starts_with("-")) {
-      if (llvm::Error error = parseFlag(words, given, arguments))
-        return error;
-    } else if (arguments.input.empty()) {
-      arguments.input = words.consume_front();
-    } else {
-      return makeError("two {0}s are given, '{1}' and '{2}'", info->subject, arguments.input,
-                       words.front());
-    }
-  }
-
-  if (arguments.input.empty())
-    return makeError("'berth {0}' needs a {1} file", name, info->subject);
-  for (const Flag &flag : flagsOf(arguments.command))
-    if (flag.isRequired && !given.contains(flag.name))
-      return makeError("'berth {0}' needs {1}", name, spelling(flag));
-  BERTH_CHECK(checkTrainingFlags(given, arguments));
-  if (arguments.questions.largestBatch && !arguments.plan.budget)
+  a.command = info->command;
+  a.plan.target.threads = std::min<int64_t>(runtime::usableCores(), maxThreads);
+  auto given = parseCommand(*info, words, a);
+  if (!given)
+    return given.takeError();
+  for (StringRef option : {"--lr", "--warmup", "--schedule"})
+    if (given->contains(option) && a.plan.optimizer == Optimizer::None)
+      return makeError("{0} needs an optimizer, but --optimizer is none", option);
+  if (a.train.steps && a.train.epochs)
+    return makeError("--steps and --epochs both say how long to train; give one");
+  if (a.train.mapsWeights && a.plan.target.kind != TargetKind::Cpu)
+    return makeError("--map-weights needs --target cpu");
+  if (a.questions.largestBatch && !a.plan.budget)
     return makeError("--largest-batch needs a size as --budget");
-  if (arguments.plan.quantize.empty() && !arguments.plan.quantizeSkip.empty())
-    return makeError("--quantize-skip needs --quantize");
-  if (arguments.plan.target.kind == TargetKind::Cuda)
-    arguments.plan.target.threads = 1;
-  arguments.planKey += llvm::formatv("{0} {1} {2}\n", arguments.plan.target.threads,
-                                     arguments.plan.evaluate, arguments.project.poisonsArena);
-  return arguments;
-}
 
-void printHelp(Command command, llvm::raw_ostream &out) {
-  if (command == Command::None) {
-    out << "Berth compiles a training step that runs in a fixed amount of memory.\n\n"
-        << "usage: berth COMMAND FILE [OPTION...]\n       berth --version\n\n";
-    for (const CommandInfo &info : commands)
-      if (!info.summary.empty())
-        out << llvm::formatv("  {0,-9} {1}\n", info.name, info.summary);
-    out << "\nexamples:\n  berth plan model.mlir --budget 2GiB\n"
-        << "  berth train model.mlir --data data.safetensors --steps 100\n"
-        << "\n'berth COMMAND --help' lists a command's options, with more examples.\n";
-    return;
-  }
-
-  const CommandInfo &info = infoOf(command);
-  if (!info.summary.empty())
-    out << info.summary << ".\n\n";
-  out << "usage: berth " << info.name << " " << info.input;
-  for (const Flag &flag : flagsOf(command))
-    if (flag.isRequired)
-      out << " " << spelling(flag);
-  out << " [OPTION...]\n\n";
-  for (const Flag &flag : flagsOf(command))
-    out << llvm::formatv("  {0,-17} {1}\n", spelling(flag), flag.help);
-  out << "\nexamples:" << info.examples;
+  a.plan.evaluate |= !a.train.evalData.empty();
+  if (a.plan.target.kind == TargetKind::Cuda)
+    a.plan.target.threads = 1;
+  if (StringRef arch = a.project.arch; arch.consume_front("sm_") || arch.consume_front("compute_"))
+    arch.consumeInteger(10, a.plan.target.capability);
+  a.project.poisonsArena = StringRef(std::getenv("BERTH_POISON_ARENA")) == "1";
+  a.planKey =
+      llvm::formatv("{0} {1} {2}", a.plan.target.threads, a.plan.evaluate, a.project.poisonsArena);
+  for (const Option &option : optionsOf(runBuild, a))
+    if (given->contains(option.name))
+      a.planKey += ("\n" + option.name + "=" + given->at(option.name)).str();
+  return a;
 }
 
 } // namespace berth::driver

@@ -9,7 +9,8 @@
 
 namespace berth::driver {
 
-enum class Command : uint8_t { None, Plan, Compile, Train, Build, Pack };
+struct Arguments;
+using Command = llvm::Error (*)(const Arguments &);
 
 enum class RateSchedule : uint8_t { Constant, Linear, Cosine };
 
@@ -48,9 +49,9 @@ struct Questions {
 };
 
 struct Arguments {
-  Command command = Command::None;
-  bool help = false;
-  bool version = false;
+  Command command = nullptr;
+  /// With no command, what to print: the version, or the list of commands.
+  std::string answer;
   /// The model, or the buffers to pack.
   std::string input;
   PlanOptions plan;
@@ -65,9 +66,7 @@ struct Arguments {
   std::optional<int64_t> capacity;
 };
 
-/// `words` follow the program's name. Every error is one of usage.
-llvm::Expected<Arguments> parseArguments(llvm::ArrayRef<llvm::StringRef> words);
-
-void printHelp(Command command, llvm::raw_ostream &out);
+/// `words` start with the program's name. Every error is one of usage. A command's `--help` exits.
+llvm::Expected<Arguments> parseArguments(std::vector<const char *> words);
 
 } // namespace berth::driver

@@ -2,12 +2,8 @@ berth_executable(berth
   Arguments.cpp BufferTable.cpp Build.cpp Compile.cpp Main.cpp OlderGlibc.cpp Outputs.cpp Pack.cpp
   Plan.cpp Train.cpp train/DataSet.cpp train/Interrupts.cpp train/LoadedModel.cpp train/StepLog.cpp
   LINK BerthBuild BerthRuntime ${CMAKE_DL_LIBS})
-set_property(SOURCE Main.cpp PROPERTY COMPILE_DEFINITIONS BERTH_VERSION="${PROJECT_VERSION}")
+set_property(SOURCE Arguments.cpp PROPERTY COMPILE_DEFINITIONS BERTH_VERSION="${PROJECT_VERSION}")
 
 # The driver is one file, which needs little more than the C library where it is installed.
 set_target_properties(berth PROPERTIES BERTH_STATIC_MLIR ON)
-target_link_options(berth PRIVATE LINKER:--gc-sections LINKER:--as-needed)
-check_linker_flag(CXX -static-libstdc++ BERTH_HAVE_STATIC_LIBSTDCXX)
-if(BERTH_HAVE_STATIC_LIBSTDCXX)
-  target_link_options(berth PRIVATE -static-libstdc++)
-endif()
+target_link_options(berth PRIVATE ${BERTH_STANDALONE})

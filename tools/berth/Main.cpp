@@ -2,7 +2,6 @@
 // manual.
 
 #include "compiler/Errors.h"
-#include "tools/berth/Commands.h"
 #include "tools/berth/Outputs.h"
 #include "tools/berth/train/Interrupts.h"
 
@@ -24,32 +23,10 @@ void printError(llvm::Error error) {
     llvm::WithColor::error(llvm::errs(), "berth") << message << "\n";
 }
 
-llvm::Error runCommand(const Arguments &arguments) {
+llvm::Error run(const Arguments &arguments) {
+  llvm::outs() << arguments.answer;
   BERTH_CHECK(checkOutputs(arguments));
-  switch (arguments.command) {
-  case Command::Plan:
-    return runPlan(arguments);
-  case Command::Compile:
-    return runCompile(arguments);
-  case Command::Train:
-    return runTrain(arguments);
-  case Command::Build:
-    return runBuild(arguments);
-  default:
-    return runPack(arguments);
-  }
-}
-
-ExitStatus run(const Arguments &arguments) {
-  if (arguments.help) {
-    printHelp(arguments.command, llvm::outs());
-  } else if (arguments.version) {
-    llvm::outs() << "berth " BERTH_VERSION "\n";
-  } else if (llvm::Error error = runCommand(arguments)) {
-    printError(std::move(error));
-    return Diagnosed;
-  }
-  return Done;
+  return arguments.command ? arguments.command(arguments) : llvm::Error::success();
 }
 
 } // namespace
@@ -59,16 +36,16 @@ int main(int argc, char **argv) {
   llvm::setBugReportMsg("This is a bug in Berth. Please report it, with the model.\n");
   // A write past the limit on a file's size then fails, as on a full disk, and is reported.
   std::signal(SIGXFSZ, SIG_IGN);
-  llvm::Expected<Arguments> arguments =
-      parseArguments(std::vector<llvm::StringRef>(argv + 1, argv + argc));
+  llvm::Expected<Arguments> arguments = parseArguments({argv, argv + argc});
   if (!arguments) {
     printError(arguments.takeError());
     llvm::WithColor::note() << "'berth --help' shows the usage\n";
     return WrongUsage;
   }
 
-  ExitStatus status = run(*arguments);
-  llvm::outs().flush();
+  llvm::Error failure = run(*arguments);
+  ExitStatus status = failure ? Diagnosed : Done;
+  printError(std::move(failure));
   if (status == Done)
     training::obeyInterrupt();
   if (std::error_code error = llvm::outs().error()) {

@@ -2,6 +2,7 @@
 
 #include "compiler/Errors.h"
 #include "runtime/files/Shards.h"
+#include "tools/berth/Commands.h"
 
 #include <filesystem>
 
@@ -30,7 +31,7 @@ bool isSameFile(const std::string &a, const std::string &b) {
 std::vector<NamedFile> listInputs(const Arguments &arguments) {
   const TrainOptions &train = arguments.train;
   std::vector<NamedFile> files = {
-      {arguments.command == Command::Pack ? "the table" : "the model", arguments.input}};
+      {arguments.command == runPack ? "the table" : "the model", arguments.input}};
   for (const NamedFile &data : {NamedFile{"--data", train.data}, {"--eval-data", train.evalData}}) {
     files.push_back(data);
     std::error_code error;
@@ -61,11 +62,10 @@ llvm::Error checkOutputs(const Arguments &arguments) {
     });
   };
   const std::string &html = arguments.questions.html;
-  for (const NamedFile &output :
-       {NamedFile{"--save", train.save},
-        {"--profile", train.profile},
-        {"--html", html == "-" ? "" : html},
-        {"-o", arguments.command == Command::Pack ? arguments.output : ""}}) {
+  for (const NamedFile &output : {NamedFile{"--save", train.save},
+                                  {"--profile", train.profile},
+                                  {"--html", html == "-" ? "" : html},
+                                  {"-o", arguments.command == runPack ? arguments.output : ""}}) {
     bool saves = output.option == "--save";
     bool goesOn = saves && isResumed(output.path);
     if (output.path.empty())

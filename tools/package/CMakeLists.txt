@@ -8,7 +8,7 @@ write_basic_package_version_file(${PROJECT_BINARY_DIR}/${package}/BerthConfigVer
   COMPATIBILITY AnyNewerVersion ARCH_INDEPENDENT)
 
 if(SKBUILD)
-  install(TARGETS berth DESTINATION ${SKBUILD_PLATLIB_DIR}/berth/bin)
+  install(TARGETS berth berth_rules DESTINATION ${SKBUILD_PLATLIB_DIR}/berth/bin)
   install(PROGRAMS launcher.py DESTINATION ${SKBUILD_SCRIPTS_DIR} RENAME berth)
   install(DIRECTORY ${PROJECT_BINARY_DIR}/${package}/ DESTINATION ${SKBUILD_DATA_DIR}/${package})
 else()

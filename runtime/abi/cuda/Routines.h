@@ -1,6 +1,12 @@
-// The CUDA target's routines. runtime/abi/Routines.h says what each computes.
+// The CUDA target's routines. They queue work on the device's stream and return; a failure goes to
+// `Device::fail`.
 //
-// They queue work on the device's stream and return; a failure goes to `Device::fail`.
+// The workspace of `matmul` goes to cuBLAS, and must hold 16 KiB. That of other products is
+// cuDNN's, or else an eighth (at least 16 KiB) goes to cuBLAS, and the rest holds what fits of:
+//
+//   attention        rows of scores, of which one is enough; for backward each takes twice the room
+//   quantizedMatmul  the weight's columns, of which eight are enough
+//   convolution      windows of the image in f32, after room for the weight in f32
 
 #pragma once
 
@@ -9,82 +15,5 @@
 #include "runtime/abi/cuda/Device.h"
 
 namespace berth::cuda {
-
-/// The workspace goes to cuBLAS, and must hold 16 KiB.
-void matmul(Device &device, const runtime::Matmul &settings, const View<const float> &lhs,
-            const View<const float> &rhs, const View<const float> &addend, const View<float> &out,
-            Workspace workspace);
-void matmul(Device &device, const runtime::Matmul &settings, const View<const Bf16> &lhs,
-            const View<const Bf16> &rhs, const View<const float> &addend, const View<float> &out,
-            Workspace workspace);
-void matmul(Device &device, const runtime::Matmul &settings, const View<const Bf16> &lhs,
-            const View<const Bf16> &rhs, const View<const Bf16> &addend, const View<Bf16> &out,
-            Workspace workspace);
-
-/// Unless cuDNN takes it, an eighth of the workspace (at least 16 KiB) goes to cuBLAS. The rest
-/// holds as many rows of scores as fit, and one is enough.
-template <typename Element, typename Mask>
-void attention(Device &device, const runtime::Attention &settings, const View<const Element> &query,
-               const View<const Element> &key, const View<const Element> &value,
-               const View<const Mask> &mask, const View<const int64_t> &seeds,
-               const View<Element> &out, const View<float> &logSumExp, Workspace workspace);
-
-/// Divides its workspace like `attention`, but each row of scores takes twice the room.
-template <typename Element, typename Mask>
-void attentionBackward(Device &device, const runtime::Attention &settings,
-                       const View<const Element> &query, const View<const Element> &key,
-                       const View<const Element> &value, const View<const Mask> &mask,
-                       const View<const int64_t> &seeds, const View<const Element> &out,
-                       const View<const float> &logSumExp, const View<const Element> &dOut,
-                       const View<Element> &dQuery, const View<float> &dKey,
-                       const View<float> &dValue, Workspace workspace);
-
-/// Divides its workspace like `attention`. The rest holds the weight for as many of the result's
-/// columns as fit, and eight are enough.
-template <typename Factor, typename Out>
-void quantizedMatmul(Device &device, const runtime::QuantizedMatmul &settings,
-                     const View<const Factor> &lhs, const View<const int8_t> &codes,
-                     const View<const float> &scales, const View<const Out> &addend,
-                     const View<Out> &out, Workspace workspace);
-
-/// A convolution's workspace starts with room for its weight in f32. The rest is cuDNN's, or is
-/// divided like that of `attention`, where a row holds one window of the image in f32.
-template <typename T>
-void convolution(Device &device, const runtime::Window &window, const View<const T> &input,
-                 const View<const T> &weight, const View<const T> &noAddend, const View<T> &out,
-                 Workspace workspace);
-template <typename T>
-void convolutionInputGradient(Device &device, const runtime::Window &window,
-                              const View<const T> &dOut, const View<const T> &weight,
-                              const View<const T> &noAddend, const View<T> &dInput,
-                              Workspace workspace);
-template <typename T>
-void convolutionWeightGradient(Device &device, const runtime::Window &window,
-                               const View<const T> &input, const View<const T> &dOut,
-                               const View<const T> &noAddend, const View<T> &dWeight,
-                               Workspace workspace);
-
-void maxPool(Device &device, const runtime::Window &window, const View<const float> &input,
-             const View<float> &out, const View<int8_t> &winners, Workspace workspace);
-void maxPoolBackward(Device &device, const runtime::Window &window, const View<const float> &dOut,
-                     const View<const int8_t> &winners, const View<float> &dInput,
-                     Workspace workspace);
-void averagePool(Device &device, const runtime::Window &window, const View<const float> &input,
-                 const View<float> &out, Workspace workspace);
-void averagePoolBackward(Device &device, const runtime::Window &window,
-                         const View<const float> &dOut, const View<float> &dInput,
-                         Workspace workspace);
-
-template <typename T>
-void scatterAdd(Device &device, const runtime::ScatterAdd &settings, const View<const T> &base,
-                const View<const int64_t> &indices, const View<const T> &updates,
-                const View<T> &out, Workspace workspace);
-
-template <typename T>
-void cumsum(Device &device, const runtime::Cumsum &settings, const View<const T> &input,
-            const View<T> &out, Workspace workspace);
-
-void checkIndex(Device &device, const runtime::CheckIndex &settings,
-                const View<const int64_t> &indices, Workspace workspace);
-
+#include "runtime/abi/Routines.inc"
 } // namespace berth::cuda

@@ -114,13 +114,13 @@ def main() -> int:
     results = json.loads(file.read_text()) if file.exists() else {}
     deadline = monotonic() + args.time_limit
     for check in checks:
-        left, most = deadline - monotonic(), MAX_SECONDS.get(check.split()[0], USUAL_SECONDS)
+        left, limit = deadline - monotonic(), MAX_SECONDS.get(check.split()[0], USUAL_SECONDS)
         if results.get(check, {}).get("status") == "passed" or left <= 0:
             continue
-        result = results[check] = run(check, out, min(left, most), simulate=args.simulate)
-        if result["status"] == "cut off" and most < left:
+        result = results[check] = run(check, out, min(left, limit), simulate=args.simulate)
+        if result["status"] == "cut off" and limit < left:
             result["status"] = "failed"
-            result["log"] += f"\nIt took more than {most} s."
+            result["log"] += f"\nIt took more than {limit} s."
         file.with_suffix(".partial").write_text(json.dumps(results, indent=1) + "\n")
         file.with_suffix(".partial").replace(file)
         show(check, result)

@@ -26,9 +26,10 @@ def pack(folder: Path) -> None:
         else:
             shutil.copy(ROOT / name, folder / name)
     (folder / "tools/dev/gpucheck/check.py").rename(folder / "check.py")
-    driver = folder / "tools/python/berth/bin/berth"
-    driver.parent.mkdir()
-    subprocess.run(["strip", "-o", driver, shutil.which("berth") or "berth"], check=True)
+    (programs := folder / "tools/python/berth/bin").mkdir()
+    for name in ("berth", "libberth_rules.so"):
+        built = Path(shutil.which("berth") or "berth").with_name(name)
+        subprocess.run(["strip", "-o", programs / name, built], check=True)
     # They lie where the driver looks for them: among Python's packages.
     frontend = distribution("nvidia-cudnn-frontend")
     for file in frontend.files or ():

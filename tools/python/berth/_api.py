@@ -88,17 +88,7 @@ def compile(
     if group is not None:
         copy_from_first_rank(model, group, device)
         reducer = Reducer(instance, group)
-    return Step(
-        instance,
-        state,
-        signatures,
-        updates,
-        memory,
-        imported.entries,
-        clip_norm=options.clip_norm,
-        accumulate=accumulate,
-        reducer=reducer,
-    )
+    return Step(instance, imported, memory, updates, options, reducer)
 
 
 @checks_keywords
@@ -129,7 +119,7 @@ def function(
     options = _driver.Options("none", budget, device.type, threads, arch, precision)
     library, memory = _driver.build(ir, options)
     imported.accept(memory, groups)
-    return Function(Instance(library, device), state, signatures, outputs, memory, imported.entries)
+    return Function(Instance(library, device), imported, memory, outputs)
 
 
 def _with_update_options(

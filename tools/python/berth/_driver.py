@@ -71,7 +71,7 @@ def build(ir: str, options: Options) -> tuple[Path, Memory]:
     return Path(answer["library"]), Memory._from_report(answer["report"], planner)
 
 
-def _find_driver() -> str:
+def find_driver() -> str:
     """A wheel brings its own, which must win over one of another version on PATH."""
     driver = shutil.which(Path(__file__).with_name("bin") / "berth") or shutil.which("berth")
     if driver is None:
@@ -97,7 +97,7 @@ def _terminal() -> Iterator[list[int]]:
 
 
 def _run(command: str, ir: str, flags: list[str]) -> str:
-    driver = _find_driver()
+    driver = find_driver()
     packages = {"BERTH_PYTHON_PACKAGES": os.pathsep.join(map(str, sys.path))}  # NVIDIA's wheels.
     try:
         with TemporaryDirectory(prefix="berth-") as folder, _terminal() as terminal:

@@ -23,8 +23,8 @@ class Difference:
     name: str
     error: float
     allowed: float
-    most: float = math.inf
-    """That is allowed, however large eager's own error is."""
+    ceiling: float = math.inf
+    """On what is allowed, however large eager's own error is."""
 
     @property
     def share(self) -> float:
@@ -33,11 +33,11 @@ class Difference:
 
     def given_eager_error(self, error: float) -> "Difference":
         """The same, by a better measure of eager's error than one run gives."""
-        return replace(self, allowed=max(self.allowed, min(_OF_EAGER_ERROR * error, self.most)))
+        return replace(self, allowed=max(self.allowed, min(_OF_EAGER_ERROR * error, self.ceiling)))
 
     def __str__(self) -> str:
         text = f"{self.name}: the error is {self.error:.3g}, and {self.allowed:.3g} is allowed"
-        if self.share > 1 and self.allowed == self.most:
+        if self.share > 1 and self.allowed == self.ceiling:
             return f"{text}; eager itself is too far from its result in float64 to judge by"
         return text
 
@@ -68,12 +68,12 @@ def differences(
     for name in sorted(actual.keys() & exact.keys()):
         ours, theirs, truth = (each[name].detach().double() for each in (actual, eager, exact))
         size, excused = _finite_norm(truth), _OF_EAGER_ERROR * _finite_norm(theirs - truth)
-        most = max(_MAX_OF_OWN_NORM * size, noise * total if total else noise)
-        allowed = max(_OF_OWN_NORM * size, min(excused, most), _OF_TOTAL_NORM * total)
-        standards = (truth, theirs) if excused > most else (truth,)
+        ceiling = max(_MAX_OF_OWN_NORM * size, noise * total if total else noise)
+        allowed = max(_OF_OWN_NORM * size, min(excused, ceiling), _OF_TOTAL_NORM * total)
+        standards = (truth, theirs) if excused > ceiling else (truth,)
         comparable = torch.equal(_non_finite(ours), _non_finite(theirs))
         error = min(_finite_norm(ours - each) for each in standards) if comparable else math.inf
-        found.append(Difference(name, error, allowed, most))
+        found.append(Difference(name, error, allowed, ceiling))
     return sorted(found, key=lambda each: -each.share)
 
 

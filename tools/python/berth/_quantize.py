@@ -1,6 +1,5 @@
 """Swaps a model's frozen weights for codes and scales, and back."""
 
-import re
 from collections import defaultdict
 from collections.abc import Iterable
 from typing import NamedTuple, TypeVar
@@ -10,6 +9,7 @@ from torch import nn
 from . import _codes
 from ._errors import BerthError
 from ._quantized import Quantized, is_transposed, require_finite
+from ._runtime.rules import rules
 from ._spelling import checks_keywords
 
 _Model = TypeVar("_Model", bound=nn.Module)
@@ -31,9 +31,7 @@ class _Holder(NamedTuple):
         return isinstance(layer, nn.Embedding) and layer.max_norm is None and self.key == "weight"
 
     def matches(self, pattern: str) -> bool:
-        """As in the driver, a pattern is a run of dotted parts, and `*` is any text."""
-        expression = re.escape(f".{pattern}.").replace(r"\*", ".*")
-        return bool(re.search(expression, f".{self.name}.", re.DOTALL))
+        return bool(rules().berth_name_matches(pattern.encode(), self.name.encode()))
 
 
 @checks_keywords
@@ -48,7 +46,7 @@ def quantize(model: _Model, format: _codes.Format, *, skip: Iterable[str] = ()) 
         format: "int8", or "nf4" for 4 bits.
         skip: Modules to leave alone, such as "lm_head" or "layers.0.*_proj".
     """
-    if format not in _codes.BYTES_PER_BLOCK:
+    if not _codes.block_bytes(format):
         raise BerthError(f"weights are quantized to 'int8' or 'nf4', not {format!r}")
     ties = _holders_by_parameter(model)
     for pattern in [skip] if isinstance(skip, str) else skip:
@@ -111,5 +109,5 @@ def _gains(tie: list[_Holder], format: _codes.Format) -> bool:
     weight = tie[0].module.get_parameter("weight")
     if weight.requires_grad or nn.parameter.is_lazy(weight) or not weight.is_floating_point():
         return False
-    rows, columns = weight.shape[::-1] if is_transposed(tie[0].module) else weight.shape
-    return _codes.encoded_bytes(rows, columns, format) < weight.nbytes
+    outline = (weight.t() if is_transposed(tie[0].module) else weight).to("meta")
+    return sum(part.nbytes for part in _codes.encode(outline, format)) < weight.nbytes

@@ -27,7 +27,7 @@ protected:
   }
 
 private:
-  void check(decltype(cpu::convolution) routine, const Geometry &shape, const Floats &lhs,
+  void check(decltype(cpu::convolution<float>) routine, const Geometry &shape, const Floats &lhs,
              const Floats &rhs, Addend kind, const Exact &product) {
     const Shape &sizes = product.sizes;
     const Floats addend = kind == Addend::None      ? Floats()

@@ -42,8 +42,8 @@ class Imported:
 
     def __init__(self, state: ModelState, signatures: Signatures, *, keeps: bool = True) -> None:
         self.entries: dict[str, Traced] = {}
-        self._state = state
-        self._signatures = signatures
+        self.state = state
+        self.signatures = signatures
         self._keeps = keeps
         self._functions: list[Entry] = []
         self._in_eager: dict[str, set[str]] = {}
@@ -54,7 +54,7 @@ class Imported:
         self._add_each("train", "train", lambda _: loss_of)
         if evaluate:
             self._add_each(
-                "evaluate", "evaluate", lambda _: loss_of, partial(_eval_mode, self._state.model)
+                "evaluate", "evaluate", lambda _: loss_of, partial(_eval_mode, self.state.model)
             )
         return self
 
@@ -68,14 +68,14 @@ class Imported:
 
     def ir(self, groups: Mapping[str, int]) -> str:
         """`groups` names the parameters that train, and gives each its group."""
-        self._state.keep_only(lambda entry: entry.spec.dtype in ELEMENT_TYPES)
-        return print_module([_declare(x, groups) for x in self._state.tensors], self._functions)
+        self.state.keep_only(lambda entry: entry.spec.dtype in ELEMENT_TYPES)
+        return print_module([_declare(x, groups) for x in self.state.tensors], self._functions)
 
     def accept(self, memory: Memory, groups: Mapping[str, int]) -> None:
         """Takes note of the finished plan, and compares it with what PyTorch's own autograd did."""
         for traced in self.entries.values() if memory.precision == "bf16" else ():
             traced.guard.allow_autocast()
-        unheld = {x.name for x in self._state.tensors if x.name not in groups or 0 in x.spec.shape}
+        unheld = {x.name for x in self.state.tensors if x.name not in groups or 0 in x.spec.shape}
         for name, eager in self._in_eager.items():
             planned = memory.entries.get(name) or memory.entries.get(f"{name}.backward")
             ours: set[str] = set(planned._gradients) if planned else set()
@@ -90,9 +90,9 @@ class Imported:
         select: Callable[[str], Select],
         mode: Callable[[], AbstractContextManager[Any]] = nullcontext,
     ) -> None:
-        device = self._state.device_with(self._signatures)
-        for suffix, signature in self._signatures:
-            tracing = Tracing(self._state, signature, select(suffix), kind, device, self._keeps)
+        device = self.state.device_with(self.signatures)
+        for suffix, signature in self.signatures:
+            tracing = Tracing(self.state, signature, select(suffix), kind, device, self._keeps)
             try:
                 with mode():
                     trace = tracing()

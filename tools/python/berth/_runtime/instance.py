@@ -6,7 +6,7 @@ import weakref
 from collections import defaultdict
 from collections.abc import Callable, Collection, Container, Iterator, Mapping
 from contextlib import AbstractContextManager, contextmanager, nullcontext
-from ctypes import POINTER, byref, c_char_p, c_int, c_size_t, c_uint32, c_void_p
+from ctypes import byref, c_char_p, c_int, c_void_p
 from functools import partial
 from itertools import compress, count, starmap, takewhile
 from operator import ne
@@ -17,100 +17,16 @@ import torch
 from torch import Tensor
 
 from .._errors import BerthError
-from .bindings import Binding, Bindings, Role
+from .bindings import Binding, Bindings
+from .header import C, load
 from .overlaps import Overlaps
 from .slots import FixedSlots
 
-_API_VERSION = 1
-_LOAD_PARTIAL = 1
-_LOAD_IGNORE_EXTRA = 2
-
-
-class _Options(ctypes.Structure):
-    _fields_ = (
-        ("struct_size", c_size_t),
-        ("memory", c_void_p),
-        ("memory_bytes", c_size_t),
-        ("stream", c_void_p),
-        ("seed", ctypes.c_uint64),
-        ("external_roles", c_uint32),
-        ("threads", ctypes.c_int32),
-    )
-
-
-class _TensorInfo(ctypes.Structure):
-    _fields_ = (
-        ("name", c_char_p),
-        ("role", c_int),
-        ("dtype", c_int),
-        ("rank", c_size_t),
-        ("shape", c_void_p),
-        ("bytes", c_size_t),
-        ("alias_count", c_size_t),
-        ("aliases", c_void_p),
-        ("has_initializer", c_int),
-        ("owner", c_char_p),
-        ("slot", c_char_p),
-        ("group", ctypes.c_int32),
-    )
-
-
-class _EntryInfo(ctypes.Structure):
-    _fields_ = (
-        ("name", c_char_p),
-        ("kind", c_int),
-        ("input_count", c_size_t),
-        ("inputs", POINTER(POINTER(_TensorInfo))),
-        ("output_count", c_size_t),
-        ("outputs", POINTER(POINTER(_TensorInfo))),
-    )
-
-
-class _Bucket(ctypes.Structure):
-    _fields_ = (
-        ("index", c_size_t),
-        ("data", c_void_p),
-        ("count", c_size_t),
-        ("dtype", c_int),
-        ("stream", c_void_p),
-    )
-
-
-_Hook = ctypes.CFUNCTYPE(c_int, c_void_p, POINTER(_Bucket))
 BucketHook = Callable[[int, Tensor], bool]
 """Takes a bucket's index and contents, and says whether it succeeded. It must not raise."""
 
-
-class _Reducer(ctypes.Structure):
-    _fields_ = (
-        ("struct_size", c_size_t),
-        ("rank", ctypes.c_int32),
-        ("rank_count", ctypes.c_int32),
-        ("context", c_void_p),
-        ("start", _Hook),
-        ("wait", _Hook),
-    )
-
-
-class _ExtraTensor(ctypes.Structure):
-    _fields_ = (
-        ("name", c_char_p),
-        ("dtype", c_char_p),
-        ("rank", c_size_t),
-        ("shape", POINTER(ctypes.c_int64)),
-        ("data", c_void_p),
-        ("bytes", c_size_t),
-    )
-
-
-class _SaveOptions(ctypes.Structure):
-    _fields_ = (
-        ("struct_size", c_size_t),
-        ("roles", c_uint32),
-        ("flags", c_uint32),
-        ("extra", POINTER(_ExtraTensor)),
-        ("extra_count", c_size_t),
-    )
+_OWN_ROLES = C.BERTH_ROLE_CONSTANT | C.BERTH_ROLE_HYPERPARAMETER | C.BERTH_ROLE_ACCUMULATOR
+_ROLES_OF_A_CALL = C.BERTH_ROLE_INPUT | C.BERTH_ROLE_OUTPUT | C.BERTH_ROLE_SAVED
 
 
 class Extra(NamedTuple):
@@ -126,40 +42,15 @@ class EntryInfo(NamedTuple):
     outputs: list[str]
 
 
-_FUNCTIONS: dict[str, tuple[Any, ...]] = {  # The result's type, then the arguments'.
-    "model_program": (c_void_p,),
-    "berth_api_version": (c_int,),
-    "berth_last_error": (c_char_p,),
-    "berth_program_entry": (POINTER(_EntryInfo), c_void_p, c_size_t),
-    "berth_program_tensor": (POINTER(_TensorInfo), c_void_p, c_size_t),
-    "berth_program_memory_bytes": (c_size_t, c_void_p, c_uint32),
-    "berth_model_create": (c_int, c_void_p, POINTER(_Options), POINTER(c_void_p)),
-    "berth_model_destroy": (None, c_void_p),
-    "berth_model_bind": (c_int, c_void_p, c_char_p, c_void_p, c_size_t),
-    "berth_model_write": (c_int, c_void_p, c_char_p, c_void_p, c_size_t),
-    "berth_model_read": (c_int, c_void_p, c_char_p, c_void_p, c_size_t),
-    "berth_model_set_stream": (c_int, c_void_p, c_void_p),
-    "berth_model_pending": (c_int, c_void_p, POINTER(ctypes.c_int64)),
-    "berth_model_update": (c_int, c_void_p, POINTER(c_int)),
-    "berth_model_set_reducer": (c_int, c_void_p, POINTER(_Reducer)),
-    "berth_model_start_profile": (c_int, c_void_p),
-    "berth_model_finish_profile": (c_int, c_void_p, c_char_p, POINTER(c_char_p)),
-    "berth_model_save_with": (c_int, c_void_p, c_char_p, POINTER(_SaveOptions)),
-    "berth_model_load": (c_int, c_void_p, c_char_p, c_uint32, c_uint32),
-    "berth_model_resume": (c_int, c_void_p, c_char_p),
-    "berth_model_set_metadata": (c_int, c_void_p, c_char_p, c_char_p),
-    "berth_model_run": (c_int, c_void_p, c_char_p),
-}
-
-
 class Instance:
     """A `berth_model` that owns only its arena: PyTorch owns the tensors, and lends them."""
 
-    external_roles = int(~(Role.CONSTANT | Role.HYPERPARAMETER | Role.ACCUMULATOR))
+    external_roles = (C.BERTH_ROLES_STATE | _ROLES_OF_A_CALL) & ~_OWN_ROLES
 
     def __init__(self, library: Path, device: torch.device) -> None:
         self.device = device
-        self._api = _load(library)
+        self._api = load(library)
+        self._api.model_program.restype = c_void_p
         self._program = self._api.model_program()
         pointers = map(partial(self._api.berth_program_tensor, self._program), count())
         self.bindings = Bindings(_binding_of(x.contents) for x in takewhile(bool, pointers))
@@ -168,7 +59,9 @@ class Instance:
         self._bound: dict[str, int] = {}
         """The addresses that lasting tensors are bound to."""
         self._overlaps: dict[str, Overlaps] = defaultdict(Overlaps)
-        options = _Options(ctypes.sizeof(_Options), external_roles=self.external_roles)
+        options = C.berth_options(
+            ctypes.sizeof(C.berth_options), external_roles=self.external_roles
+        )
         self._slots: FixedSlots | None = None
         self._block: Tensor | None = None
         self._updated = c_int()
@@ -178,7 +71,7 @@ class Instance:
             options.memory, options.memory_bytes = self._block.data_ptr(), size
             options.stream = torch.cuda.current_stream(device).cuda_stream
             # A function's results and saved block move with its inputs, so slots would not help.
-            inputs = [x for x in self.bindings.values() if x.role == Role.INPUT]
+            inputs = [x for x in self.bindings.values() if x.role == C.BERTH_ROLE_INPUT]
             self._slots = FixedSlots(self._block.device, inputs if self.has("train.loss") else None)
         self._model = c_void_p()
         with self._on_device():
@@ -224,15 +117,13 @@ class Instance:
         return bool(self._updated)
 
     def set_reducer(self, rank: int, rank_count: int, start: BucketHook, wait: BucketHook) -> None:
-        block = (
-            self._block
-        )  # The hooks may not refer to the instance, or it would outlive its step.
+        block = self._block  # If the hooks referred to the instance, it would outlive its step.
+        self._reducer = C.berth_reducer(ctypes.sizeof(C.berth_reducer), rank, rank_count)
 
         def wrap(hook: BucketHook) -> Any:
-            return _Hook(lambda _, bucket: not hook(bucket[0].index, _view(bucket[0], block)))
+            return type(self._reducer.start)(lambda _, x: not hook(x[0].index, _view(x[0], block)))
 
-        size = ctypes.sizeof(_Reducer)
-        self._reducer = _Reducer(size, rank, rank_count, None, wrap(start), wrap(wait))
+        self._reducer.start, self._reducer.wait = wrap(start), wrap(wait)
         with self._on_device():
             self._check(self._api.berth_model_set_reducer(self._model, self._reducer))
 
@@ -247,15 +138,17 @@ class Instance:
     def save(
         self,
         path: bytes,
-        roles: Role,
+        roles: int,
         tensors: Mapping[str, Tensor],
         numbers: Mapping[str, float],
         metadata: Mapping[str, str],
         extras: Mapping[str, Extra | None],
     ) -> None:
         """An extra that is None stands for the program's tensor of that name."""
-        array = (_ExtraTensor * len(extras))(*starmap(_describe, extras.items()))
-        options = _SaveOptions(ctypes.sizeof(_SaveOptions), roles, 0, array, len(extras))
+        array = (C.berth_extra_tensor * len(extras))(*starmap(_describe, extras.items()))
+        options = C.berth_save_options(
+            ctypes.sizeof(C.berth_save_options), roles, 0, array, len(extras)
+        )
         with self._on_device():
             self._begin_call(numbers)
             self._check(self._api.berth_model_set_metadata(self._model, None, None))
@@ -265,10 +158,10 @@ class Instance:
                 self._check(self._api.berth_model_save_with(self._model, path, options))
 
     def load(
-        self, path: bytes, roles: Role, tensors: Mapping[str, Tensor], *, ignore_extra: bool = True
+        self, path: bytes, roles: int, tensors: Mapping[str, Tensor], *, ignore_extra: bool = True
     ) -> None:
         """Overwrites those of the tensors that the file holds."""
-        mode = _LOAD_PARTIAL | (_LOAD_IGNORE_EXTRA if ignore_extra else 0)
+        mode = C.BERTH_LOAD_PARTIAL | (C.BERTH_LOAD_IGNORE_EXTRA if ignore_extra else 0)
         with self._on_device():
             self._begin_call({})
             with self._lending(tensors, written=tensors):
@@ -316,7 +209,7 @@ class Instance:
         for name, tensor in bound.items():
             self._bound.pop(name, None)
             self._call("bind", name, tensor.data_ptr(), tensor.nbytes)
-            if tensor is given[name] and self.bindings[name].role & Role.LASTING.value:
+            if tensor is given[name] and not self.bindings[name].role & _ROLES_OF_A_CALL:
                 self._bound[name] = tensor.data_ptr()
         self._execute(entry)
 
@@ -338,22 +231,24 @@ class Instance:
         return torch.cuda.device(self.device) if self.device.type == "cuda" else nullcontext()
 
 
-def _binding_of(info: _TensorInfo) -> Binding:
+def _binding_of(info: Any) -> Binding:
     name, owner, slot = ((x or b"").decode() for x in (info.name, info.owner, info.slot))
     return Binding(name, info.role, info.bytes, owner, slot, info.group)
 
 
-def _describe(name: str, extra: Extra | None) -> _ExtraTensor:
+def _describe(name: str, extra: Extra | None) -> Any:
     if extra is None:
-        return _ExtraTensor(name.encode())
+        return C.berth_extra_tensor(name.encode())
     dtype, x = extra
     shape = (ctypes.c_int64 * x.ndim)(*x.shape)
-    return _ExtraTensor(name.encode(), dtype.encode(), x.ndim, shape, x.data_ptr(), x.nbytes)
+    return C.berth_extra_tensor(
+        name.encode(), dtype.encode(), x.ndim, shape, x.data_ptr(), x.nbytes
+    )
 
 
-def _view(bucket: _Bucket, block: Tensor | None) -> Tensor:
+def _view(bucket: Any, block: Tensor | None) -> Tensor:
     """`block` is the model's, if PyTorch allocated it."""
-    dtype = (torch.float32, torch.float64)[bucket.dtype]
+    dtype = torch.float32 if bucket.dtype == C.BERTH_F32 else torch.float64
     size = bucket.count * dtype.itemsize
     if block is not None:
         return block.narrow(0, bucket.data - block.data_ptr(), size).view(dtype)
@@ -372,16 +267,3 @@ def _allocate(size: int, device: torch.device) -> Tensor:
             f"the arena needs {size / (1 << 20):.1f} MiB, and {device} has {free:.1f} MiB free of "
             f"{total:.1f} MiB; free some, or compile with a smaller budget"
         ) from None
-
-
-def _load(path: Path) -> ctypes.CDLL:
-    try:
-        library = ctypes.CDLL(str(path))
-        for name, (result, *arguments) in _FUNCTIONS.items():
-            function = getattr(library, name)
-            function.restype, function.argtypes = result, arguments
-    except (OSError, AttributeError) as error:
-        raise BerthError(f"cannot load the compiled step: {error}") from error
-    if (version := library.berth_api_version()) != _API_VERSION:
-        raise BerthError(f"{path} has version {version} of the C API, not {_API_VERSION}")
-    return library

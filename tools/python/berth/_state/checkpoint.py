@@ -1,7 +1,6 @@
 """Saves and loads a step's state. The runtime reads and writes the files, on PyTorch's tensors."""
 
 import base64
-import json
 import os
 import warnings
 from collections.abc import Mapping, Sequence
@@ -14,14 +13,16 @@ from torch import Tensor
 
 from .._errors import BerthError
 from .._inputs import readable
-from .._runtime.bindings import Role
+from .._runtime.header import C
 from .._runtime.instance import Instance
+from .._runtime.rules import match_weights
 from . import extras, origins
 from .model import ModelState, StateTensor
 from .other_state import OtherState
 from .updates import Updates
 
 FilePath = str | os.PathLike[str]
+_Texts = Mapping[str, str]
 
 _RANDOM = "random.state"
 _VERSION = "berth.version"
@@ -65,7 +66,7 @@ class Checkpoints:
         ]
         self._instance.save(
             _encode(path),
-            Role.CHECKPOINT | Role.FROZEN if frozen else Role.CHECKPOINT,
+            C.BERTH_ROLES_STATE if frozen else C.BERTH_ROLES_CHECKPOINT,
             tensors,
             update.numbers | self._settings,
             texts,
@@ -77,18 +78,18 @@ class Checkpoints:
     ) -> dict[str, str]:
         if mmap and self._instance.device.type != "cpu":
             raise BerthError("weights can be mapped only on the CPU; a GPU's must be copied")
-        self._instance.load(_encode(path), Role(0), {})  # Only checks the files and their version.
-        files = _files_by_tensor(Path(path))
+        names = [(entry.name, *entry.aliases) for entry in self._state.tensors]
+        files, fills = match_weights(_encode(path), names)
         metadata: dict[str, str] = {}
         for file in {*files.values()}:
             with safe_open(file, "pt") as opened:
                 metadata |= opened.metadata() or {}
         if weights_only or _VERSION not in metadata:
-            self._load_weights(path, files, metadata, mmap=mmap, ignore_extra=ignore_extra)
+            self._load_weights(path, files, fills, metadata, mmap=mmap, ignore_extra=ignore_extra)
         elif mmap:
             raise BerthError(f"'{path}' is a checkpoint; to map its weights, add weights_only=True")
         else:
-            self._resume(path, files, metadata)
+            self._resume(path, files, fills, metadata)
         return {k: v for k, v in metadata.items() if k != "format" and not k.startswith("berth.")}
 
     def _weights(self) -> dict[str, Tensor]:
@@ -110,7 +111,7 @@ class Checkpoints:
         return generators
 
     def _resume(
-        self, path: FilePath, files: Mapping[str, Path], metadata: Mapping[str, str]
+        self, path: FilePath, files: Mapping[str, Path], fills: _Texts, metadata: _Texts
     ) -> None:
         weights = self._weights()
         names = (name for name in extras.names_in(metadata) if not self._instance.has(name))
@@ -125,7 +126,7 @@ class Checkpoints:
             tensors[_RANDOM] = torch.zeros(2, dtype=torch.int64, device=self._instance.device)
         numbers = update.numbers | self._settings
         update.numbers = self._instance.resume(_encode(path), tensors, numbers)
-        self._finish_loading(weights, of_model, files, is_resumed=True)
+        self._finish_loading(weights, of_model, fills, is_resumed=True)
         self._settings.update({name: update.numbers[name] for name in self._settings})
         torch.autograd.graph.increment_version(list(update.tensors.values()))
         self._updates.restore(weights, self._instance.bindings, update)
@@ -145,7 +146,8 @@ class Checkpoints:
         self,
         path: FilePath,
         files: Mapping[str, Path],
-        metadata: Mapping[str, str],
+        fills: _Texts,
+        metadata: _Texts,
         *,
         mmap: bool,
         ignore_extra: bool,
@@ -154,7 +156,7 @@ class Checkpoints:
         weights = self._weights()
         own = self._state.model.state_dict().keys()
         if not ignore_extra and not files.keys() <= own:
-            self._instance.load(_encode(path), Role(0), {}, ignore_extra=False)
+            self._instance.load(_encode(path), 0, {}, ignore_extra=False)
         others = extras.of_model(self._state.model, weights.values()).keys() & files.keys()
         extra = extras.unpack(files, {*others, *extras.names_in(metadata)})
         of_model = self._other_weights(path, extra, weights)
@@ -162,23 +164,25 @@ class Checkpoints:
         def is_mapped(entry: StateTensor) -> bool:
             return mmap and entry.is_parameter and entry.name not in self._updates.groups
 
-        stored = [
-            entry
-            for entry in self._state.tensors
-            if entry.is_stored_in(files) and (entry.is_parameter or entry.is_persistent)
-        ]
-        views = {x: _read(path, files, x) for x in stored if is_mapped(x) or not x.is_parameter}
-        roles = Role.TRAINABLE | (Role(0) if any(map(is_mapped, views)) else Role.FROZEN)
+        stored = [x for x in map(self._state.named, fills) if x.is_parameter or x.is_persistent]
+        views: dict[StateTensor, Tensor] = {}
+        for entry in stored:
+            if is_mapped(entry) or not entry.is_parameter:
+                views[entry] = extras.read(files[fills[entry.name]], fills[entry.name])
+                extras.require_alike(path, entry.name, views[entry], entry.get())
+        roles = C.BERTH_ROLE_TRAINABLE | (0 if any(map(is_mapped, views)) else C.BERTH_ROLE_FROZEN)
         if (views or of_model) and len(views) == len(stored):
-            roles = Role.SAVED  # A step has no such tensors, so this only checks the file's values.
+            roles = (
+                C.BERTH_ROLE_SAVED
+            )  # A step has no such tensors, so this only checks the file's values.
         self._instance.load(_encode(path), roles, weights)
         for entry, view in views.items():
             if is_mapped(entry):
                 weights[entry.name].data = readable(view)
             else:
                 weights[entry.name].copy_(view)
-        self._finish_loading(weights, of_model, files, is_resumed=False)
-        _warn_of_unset(path, self._state.tensors, files)
+        self._finish_loading(weights, of_model, fills, is_resumed=False)
+        _warn_of_unset(path, self._state.tensors, fills)
 
     def _other_weights(
         self, path: FilePath, extra: Mapping[str, Any], weights: Mapping[str, Tensor]
@@ -193,11 +197,11 @@ class Checkpoints:
         self,
         weights: Mapping[str, Tensor],
         others: Mapping[str, Any],
-        files: Mapping[str, Path],
+        fills: _Texts,
         *,
         is_resumed: bool,
     ) -> None:
-        loaded = [weights[x.name] for x in self._state.tensors if x.is_stored_in(files)]
+        loaded = [weights[name] for name in fills]
         unaltered = [x for x in weights.values() if not origins.is_altered(x)]
         extras.restore(self._state.model, others)
         torch.autograd.graph.increment_version(loaded)
@@ -205,23 +209,11 @@ class Checkpoints:
         origins.note_loaded(loaded, is_resumed=is_resumed)
 
 
-def _read(path: FilePath, files: Mapping[str, Path], entry: StateTensor) -> Tensor:
-    """A view of the file."""
-    names = [name for name in (entry.name, *entry.aliases) if name in files]
-    first, *others = (extras.read(files[name], name) for name in names)
-    extras.require_alike(path, entry.name, first, entry.get())
-    if not all(torch.equal(first, other) for other in others):
-        raise BerthError(f"'{path}' gives different values to the tied {names}")
-    return first
-
-
-def _warn_of_unset(
-    path: FilePath, entries: Sequence[StateTensor], files: Mapping[str, Path]
-) -> None:
+def _warn_of_unset(path: FilePath, entries: Sequence[StateTensor], fills: _Texts) -> None:
     """A base model has none of an adapter's weights, and an adapter none of the base's."""
     for trains in (True, False):
         kind = [x for x in entries if x.is_parameter and x.requires_grad == trains]
-        unset = [entry.name for entry in kind if not entry.is_stored_in(files)]
+        unset = [entry.name for entry in kind if entry.name not in fills]
         if 0 < len(unset) < len(kind):
             warnings.warn(
                 f"'{path}' lacks {len(unset)} of the model's {len(kind)} "
@@ -235,17 +227,6 @@ def _encode(path: FilePath) -> bytes:
     if not isinstance(path, str | os.PathLike) or b"\0" in os.fsencode(path):
         raise BerthError(f"{path!r} is not a path")
     return os.fsencode(path)
-
-
-def _files_by_tensor(path: Path) -> dict[str, Path]:
-    """For a file, index or folder that the runtime has accepted."""
-    if path.is_dir():
-        path = [*path.glob("*.safetensors.index.json"), *path.glob("*.safetensors")][0]
-    if path.suffix == ".json":
-        shards = json.loads(path.read_bytes())["weight_map"]
-        return {name: path.with_name(shard) for name, shard in shards.items()}
-    with safe_open(path, "pt") as opened:
-        return dict.fromkeys(opened.keys(), path)
 
 
 def _next_random_state(generator: torch.Generator) -> Tensor:

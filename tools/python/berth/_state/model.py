@@ -1,6 +1,6 @@
 """A model's parameters and buffers: found again for each step, so that none is ever stale."""
 
-from collections.abc import Callable, Collection, Container, Hashable, Sequence
+from collections.abc import Callable, Collection, Hashable, Sequence
 from dataclasses import dataclass, field
 from itertools import chain
 from operator import attrgetter, call, is_
@@ -44,9 +44,6 @@ class StateTensor:
         if tensor.requires_grad != self.requires_grad:
             raise BerthError(f"requires_grad of '{self.name}' changed {COMPILE_AGAIN}")
         return tensor  # type: ignore[no-any-return]
-
-    def is_stored_in(self, names: Container[str]) -> bool:
-        return any(name in names for name in (self.name, *self.aliases))
 
     def put(self, tensor: Tensor) -> None:
         for holder, key in self.places.values():

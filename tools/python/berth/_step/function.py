@@ -1,6 +1,5 @@
 """A compiled forward and backward, as one node of PyTorch's autograd graph."""
 
-import threading
 from collections.abc import Mapping, Sequence
 from typing import Any
 
@@ -9,43 +8,29 @@ from torch import Tensor
 
 from .._errors import BerthError
 from .._inputs import Signature, is_aligned, readable
-from .._lowering import Traced
+from .._lowering import Imported
 from .._memory import Memory
 from .._outputs import Outputs
 from .._runtime.instance import Instance
-from .._shapes import Signatures
-from .._state.model import ModelState, has_gradient_hook
+from .._state.model import has_gradient_hook
 from .._state.origins import version_of
 from . import calls
 from .backwards import Backward, Backwards
+from .compiled import Compiled
 
 
-class Function:
+class Function(Compiled):
     """What `berth.function` returns. Call it as the model would be called."""
 
     def __init__(
-        self,
-        instance: Instance,
-        state: ModelState,
-        signatures: Signatures,
-        outputs: Mapping[str, Outputs],
-        memory: Memory,
-        entries: Mapping[str, Traced],
+        self, instance: Instance, imported: Imported, memory: Memory, outputs: Mapping[str, Outputs]
     ) -> None:
-        self._instance = instance
-        self._state = state
-        self._signatures = signatures
+        super().__init__(instance, imported, memory)
         self._outputs = outputs
-        self._memory = memory
         self._variants = {
-            suffix: _Variant(f"function{suffix}", signature, instance, memory, entries)
-            for suffix, signature in signatures
+            suffix: _Variant(f"function{suffix}", signature, self)
+            for suffix, signature in self._signatures
         }
-        self._lock = threading.Lock()  # There is one arena, and ctypes releases the GIL.
-
-    @property
-    def memory(self) -> Memory:
-        return self._memory
 
     def __call__(self, /, *args: Any, **kwargs: Any) -> Any:
         """Runs forward, and returns what the model would. Autograd runs backward."""
@@ -66,21 +51,15 @@ class Function:
 class _Variant:
     """The forward and the backwards for inputs of one shape."""
 
-    def __init__(
-        self,
-        name: str,
-        signature: Signature,
-        instance: Instance,
-        memory: Memory,
-        entries: Mapping[str, Traced],
-    ) -> None:
+    def __init__(self, name: str, signature: Signature, function: Function) -> None:
+        instance = function._instance
         forward, *backwards = (e for e in instance.entries() if e.name.startswith(f"{name}."))
         self.name = name
-        self.traced = entries[name]
+        self.traced = function._entries[name]
         self.inputs = {f"{name}.{spec.name}": spec for spec in signature.tensors}
         self.outputs = forward.outputs
         self.block = f"{name}.saved"
-        self.block_bytes = memory.entries[forward.name].saved_bytes
+        self.block_bytes = function.memory.entries[forward.name].saved_bytes
         self.backwards = Backwards(forward, backwards, instance.bindings)
         self.kept_inputs = [each for each in forward.inputs if each in self.backwards.reads]
 

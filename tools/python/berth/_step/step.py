@@ -1,6 +1,5 @@
 """A compiled training step."""
 
-import threading
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager, nullcontext
 from typing import Any
@@ -9,15 +8,15 @@ import torch
 from torch import Tensor
 
 from .._capture.effects import Effects
+from .._driver import Options
 from .._errors import BerthError
-from .._lowering import Traced
+from .._lowering import Imported
 from .._memory import Memory
 from .._runtime.instance import Instance
-from .._shapes import Signatures
 from .._state.checkpoint import Checkpoints, FilePath
-from .._state.model import ModelState
 from .._state.updates import Update, Updates, checked_clip_norm, checked_weight
 from . import calls
+from .compiled import Compiled
 from .ranks import Reducer
 from .signals import deferring_signals
 
@@ -27,40 +26,25 @@ _CLIP_NORM = "optimizer.clip_norm"
 _DEFAULT_WEIGHT = -1.0
 
 
-class Step:
+class Step(Compiled):
     """What `berth.compile` returns. Call it as the model would be called."""
 
     def __init__(
         self,
         instance: Instance,
-        state: ModelState,
-        signatures: Signatures,
-        updates: Updates,
+        imported: Imported,
         memory: Memory,
-        entries: Mapping[str, Traced],
-        *,
-        clip_norm: float | None = None,
-        accumulate: int = 1,
-        reducer: Reducer | None = None,
+        updates: Updates,
+        options: Options,
+        reducer: Reducer | None,
     ) -> None:
-        self._instance = instance
-        self._state = state
-        self._signatures = signatures
-        self._updates = updates
+        super().__init__(instance, imported, memory)
+        self._updates, self._accumulate, self._reducer = updates, options.accumulate, reducer
         self._updated = list(filter(instance.has, updates.groups if updates.optimizer else ()))
-        self._memory = memory
-        self._entries = entries
-        self._settings = {} if clip_norm is None else {_CLIP_NORM: clip_norm}
-        self._checkpoints = Checkpoints(instance, state, updates, self._settings)
-        self._accumulate = accumulate
-        self._reducer = reducer
+        self._settings = {} if options.clip_norm is None else {_CLIP_NORM: options.clip_norm}
+        self._checkpoints = Checkpoints(instance, self._state, updates, self._settings)
         self._weight: float | None = None
         self._reports: dict[str, Tensor] = {}
-        self._lock = threading.Lock()  # There is one arena, and ctypes releases the GIL.
-
-    @property
-    def memory(self) -> Memory:
-        return self._memory
 
     @property
     def clip_norm(self) -> float | None:

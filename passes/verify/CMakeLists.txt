@@ -1,1 +1,0 @@
-target_sources(BerthPasses PRIVATE Kernels.cpp Replay.cpp VerifyPlan.cpp)

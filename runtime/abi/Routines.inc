@@ -1,0 +1,68 @@
+// The routines that runtime/abi/Routines.h specifies. Each target includes this in its namespace.
+
+void matmul(Device &device, const runtime::Matmul &settings, const View<const float> &lhs,
+            const View<const float> &rhs, const View<const float> &addend, const View<float> &out,
+            Workspace workspace);
+template <typename Out>
+void matmul(Device &device, const runtime::Matmul &settings, const View<const Bf16> &lhs,
+            const View<const Bf16> &rhs, const View<const Out> &addend, const View<Out> &out,
+            Workspace workspace);
+
+template <typename Element, typename Mask>
+void attention(Device &device, const runtime::Attention &settings, const View<const Element> &query,
+               const View<const Element> &key, const View<const Element> &value,
+               const View<const Mask> &mask, const View<const int64_t> &seeds,
+               const View<Element> &out, const View<float> &logSumExp, Workspace workspace);
+
+template <typename Element, typename Mask>
+void attentionBackward(Device &device, const runtime::Attention &settings,
+                       const View<const Element> &query, const View<const Element> &key,
+                       const View<const Element> &value, const View<const Mask> &mask,
+                       const View<const int64_t> &seeds, const View<const Element> &out,
+                       const View<const float> &logSumExp, const View<const Element> &dOut,
+                       const View<Element> &dQuery, const View<float> &dKey,
+                       const View<float> &dValue, Workspace workspace);
+
+template <typename Factor, typename Out>
+void quantizedMatmul(Device &device, const runtime::QuantizedMatmul &settings,
+                     const View<const Factor> &lhs, const View<const int8_t> &codes,
+                     const View<const float> &scales, const View<const Out> &addend,
+                     const View<Out> &out, Workspace workspace);
+
+template <typename T>
+void convolution(Device &device, const runtime::Window &window, const View<const T> &input,
+                 const View<const T> &weight, const View<const T> &addend, const View<T> &out,
+                 Workspace workspace);
+template <typename T>
+void convolutionInputGradient(Device &device, const runtime::Window &window,
+                              const View<const T> &dOut, const View<const T> &weight,
+                              const View<const T> &addend, const View<T> &dInput,
+                              Workspace workspace);
+template <typename T>
+void convolutionWeightGradient(Device &device, const runtime::Window &window,
+                               const View<const T> &input, const View<const T> &dOut,
+                               const View<const T> &addend, const View<T> &dWeight,
+                               Workspace workspace);
+
+void maxPool(Device &device, const runtime::Window &window, const View<const float> &input,
+             const View<float> &out, const View<int8_t> &winners, Workspace workspace);
+void maxPoolBackward(Device &device, const runtime::Window &window, const View<const float> &dOut,
+                     const View<const int8_t> &winners, const View<float> &dInput,
+                     Workspace workspace);
+void averagePool(Device &device, const runtime::Window &window, const View<const float> &input,
+                 const View<float> &out, Workspace workspace);
+void averagePoolBackward(Device &device, const runtime::Window &window,
+                         const View<const float> &dOut, const View<float> &dInput,
+                         Workspace workspace);
+
+template <typename T>
+void scatterAdd(Device &device, const runtime::ScatterAdd &settings, const View<const T> &base,
+                const View<const int64_t> &indices, const View<const T> &updates,
+                const View<T> &out, Workspace workspace);
+
+template <typename T>
+void cumsum(Device &device, const runtime::Cumsum &settings, const View<const T> &input,
+            const View<T> &out, Workspace workspace);
+
+void checkIndex(Device &device, const runtime::CheckIndex &settings,
+                const View<const int64_t> &indices, Workspace workspace);
