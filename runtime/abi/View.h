@@ -4,6 +4,7 @@
 
 #include <cstddef>
 #include <cstdint>
+#include <tuple>
 
 namespace berth::runtime {
 
@@ -27,5 +28,6 @@ struct Workspace {
 
 } // namespace berth::runtime
 
-/// Instantiates a function template, such as `cumsum<float>`, with no need to repeat its signature.
-#define BERTH_INSTANTIATE(...) template decltype(__VA_ARGS__) __VA_ARGS__
+/// Emits instances of function templates, such as `&cumsum<float>`, without repeating their
+/// signatures. An explicit instantiation through `decltype` crashes nvcc 13.
+#define BERTH_INSTANTIATE(...) [[gnu::used]] static constexpr std::tuple instances(__VA_ARGS__)

@@ -421,13 +421,9 @@ void attentionBackward(Device &device, const runtime::Attention &settings,
                        {out, logSumExp, dOut, dQuery, dKey, dValue}, workspace);
 }
 
-BERTH_INSTANTIATE(attention<float, bool>);
-BERTH_INSTANTIATE(attention<float, float>);
-BERTH_INSTANTIATE(attention<Bf16, bool>);
-BERTH_INSTANTIATE(attention<Bf16, float>);
-BERTH_INSTANTIATE(attentionBackward<float, bool>);
-BERTH_INSTANTIATE(attentionBackward<float, float>);
-BERTH_INSTANTIATE(attentionBackward<Bf16, bool>);
-BERTH_INSTANTIATE(attentionBackward<Bf16, float>);
+BERTH_INSTANTIATE(&attention<float, bool>, &attention<float, float>, &attention<Bf16, bool>,
+                  &attention<Bf16, float>, &attentionBackward<float, bool>,
+                  &attentionBackward<float, float>, &attentionBackward<Bf16, bool>,
+                  &attentionBackward<Bf16, float>);
 
 } // namespace berth::cpu

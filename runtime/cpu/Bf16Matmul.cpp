@@ -177,9 +177,6 @@ void matmul(Device &device, const runtime::Matmul &settings, const View<const Bf
                workspace);
 }
 
-BERTH_INSTANTIATE(multiplyBf16<float>);
-BERTH_INSTANTIATE(multiplyBf16<Bf16>);
-BERTH_INSTANTIATE(matmul<float>);
-BERTH_INSTANTIATE(matmul<Bf16>);
+BERTH_INSTANTIATE(&multiplyBf16<float>, &multiplyBf16<Bf16>, &matmul<float>, &matmul<Bf16>);
 
 } // namespace berth::cpu

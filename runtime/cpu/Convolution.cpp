@@ -384,7 +384,6 @@ void convolutionInputGradient(Device &device, const runtime::Window &window,
   }
 }
 
-BERTH_INSTANTIATE(convolution<float>);
-BERTH_INSTANTIATE(convolutionInputGradient<float>);
+BERTH_INSTANTIATE(&convolution<float>, &convolutionInputGradient<float>);
 
 } // namespace berth::cpu

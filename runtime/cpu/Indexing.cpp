@@ -184,12 +184,7 @@ void checkIndex(Device &device, const runtime::CheckIndex &settings,
   }
 }
 
-BERTH_INSTANTIATE(scatterAdd<float>);
-BERTH_INSTANTIATE(scatterAdd<double>);
-BERTH_INSTANTIATE(scatterAdd<int64_t>);
-BERTH_INSTANTIATE(scatterAdd<Bf16>);
-BERTH_INSTANTIATE(cumsum<float>);
-BERTH_INSTANTIATE(cumsum<double>);
-BERTH_INSTANTIATE(cumsum<int64_t>);
+BERTH_INSTANTIATE(&scatterAdd<float>, &scatterAdd<double>, &scatterAdd<int64_t>, &scatterAdd<Bf16>,
+                  &cumsum<float>, &cumsum<double>, &cumsum<int64_t>);
 
 } // namespace berth::cpu

@@ -173,8 +173,7 @@ void quantizedMatmul(Device &device, const runtime::QuantizedMatmul &settings,
   }
 }
 
-BERTH_INSTANTIATE(quantizedMatmul<float, float>);
-BERTH_INSTANTIATE(quantizedMatmul<Bf16, float>);
-BERTH_INSTANTIATE(quantizedMatmul<Bf16, Bf16>);
+BERTH_INSTANTIATE(&quantizedMatmul<float, float>, &quantizedMatmul<Bf16, float>,
+                  &quantizedMatmul<Bf16, Bf16>);
 
 } // namespace berth::cpu

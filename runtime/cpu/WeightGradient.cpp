@@ -201,6 +201,6 @@ void convolutionWeightGradient(Device &device, const runtime::Window &window,
   WeightGradient(patches, dOut, addend, dWeight).run(device, {workspace, device.threads()});
 }
 
-BERTH_INSTANTIATE(convolutionWeightGradient<float>);
+BERTH_INSTANTIATE(&convolutionWeightGradient<float>);
 
 } // namespace berth::cpu

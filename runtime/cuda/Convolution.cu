@@ -359,11 +359,8 @@ void convolutionWeightGradient(Device &device, const runtime::Window &window,
   }
 }
 
-BERTH_INSTANTIATE(convolution<float>);
-BERTH_INSTANTIATE(convolution<Bf16>);
-BERTH_INSTANTIATE(convolutionInputGradient<float>);
-BERTH_INSTANTIATE(convolutionInputGradient<Bf16>);
-BERTH_INSTANTIATE(convolutionWeightGradient<float>);
-BERTH_INSTANTIATE(convolutionWeightGradient<Bf16>);
+BERTH_INSTANTIATE(&convolution<float>, &convolution<Bf16>, &convolutionInputGradient<float>,
+                  &convolutionInputGradient<Bf16>, &convolutionWeightGradient<float>,
+                  &convolutionWeightGradient<Bf16>);
 
 } // namespace berth::cuda

@@ -397,10 +397,7 @@ void matmul(Device &device, const runtime::Matmul &settings, const View<const Bf
   multiplyAndAdd(device, settings, lhs, rhs, addend, out, workspace);
 }
 
-BERTH_INSTANTIATE(gemm<float, float>);
-BERTH_INSTANTIATE(gemm<Bf16, float>);
-BERTH_INSTANTIATE(gemm<Bf16, Bf16>);
-BERTH_INSTANTIATE(matmul<float>);
-BERTH_INSTANTIATE(matmul<Bf16>);
+BERTH_INSTANTIATE(&gemm<float, float>, &gemm<Bf16, float>, &gemm<Bf16, Bf16>, &matmul<float>,
+                  &matmul<Bf16>);
 
 } // namespace berth::cuda

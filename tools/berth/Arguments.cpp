@@ -131,8 +131,8 @@ Value list(StringRef name, std::vector<std::string> &out) {
 
 template <typename T>
 Value choice(T &out, std::vector<std::pair<StringRef, T>> choices) {
-  return {"NAME", "one of " + llvm::join(llvm::make_first_range(choices), ", "),
-          [=, &out](StringRef word) {
+  std::string others = llvm::join(llvm::drop_end(llvm::make_first_range(choices)), ", ");
+  return {"NAME", others + " or " + choices.back().first.str(), [=, &out](StringRef word) {
             auto found = std::ranges::find(choices, word, &std::pair<StringRef, T>::first);
             if (found != choices.end())
               out = found->second;
