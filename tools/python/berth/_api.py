@@ -216,7 +216,7 @@ def export(
         options = _driver.Options("none", None, "cpu", 1, None)
         imported.accept(_driver.plan(ir, options), groups)
     weights = {entry.name: entry.get() for entry in state.tensors}
-    examples = signatures.first.bind(*split_inputs(inputs))
+    examples, _ = signatures.first.bind(*split_inputs(inputs))
     folder = Path(directory)
     try:
         folder.mkdir(parents=True, exist_ok=True)

@@ -88,6 +88,7 @@ class Signature:
                     f"input '{name}' has the type {type(constant).__name__}; inputs can be "
                     "tensors, numbers, strings and None, and tuples, lists and dicts of those"
                 )
+        self.numbers = {name: x for name, x in self._constants.items() if _is_number(x)}
         self._gradients = gradients
         self.wrt = {s.name for s in self.tensors if gradients and leaves[s.name].requires_grad}
         """The inputs that get a gradient: with `gradients`, those whose examples require one."""
@@ -95,14 +96,19 @@ class Signature:
         self.key = key_of(*split_inputs(inputs))
         self.text = describe_inputs(*split_inputs(inputs))
 
-    def arguments(self, tensors: Sequence[Tensor]) -> tuple[tuple[Any, ...], dict[str, Any]]:
-        """The model's arguments, with these tensors in the places of the examples."""
+    def arguments(
+        self, tensors: Sequence[Tensor], numbers: Mapping[str, Any]
+    ) -> tuple[tuple[Any, ...], dict[str, Any]]:
+        """The model's arguments, with these in the places of the examples."""
         leaves = self._constants | {s.name: x for s, x in zip(self.tensors, tensors, strict=True)}
+        leaves |= numbers
         args, kwargs = tree_unflatten([leaves[name] for name in self._names], self._structure)
         return args, kwargs
 
-    def bind(self, args: tuple[Any, ...], kwargs: dict[str, Any]) -> dict[str, Tensor]:
-        """Checks the arguments of a call, and returns its tensors by name."""
+    def bind(
+        self, args: tuple[Any, ...], kwargs: dict[str, Any]
+    ) -> tuple[dict[str, Tensor], dict[str, Any]]:
+        """Checks the arguments of a call, and returns its tensors and its numbers by name."""
         leaves, _ = _flatten(args, kwargs)
         if leaves.keys() != set(self._names):
             missing = [name for name in self._names if name not in leaves]
@@ -112,10 +118,11 @@ class Signature:
                 + next(filter(None, hints), "")
             )
         for name, constant in self._constants.items():
-            if type(leaves[name]) is not type(constant) or leaves[name] != constant:
+            is_alike = type(leaves[name]) is type(constant)
+            if not (is_alike and (name in self.numbers or leaves[name] == constant)):
                 raise BerthError(
                     f"input '{name}' is {leaves[name]!r}, but the step was compiled for "
-                    f"{constant!r}; only tensors can differ between calls"
+                    f"{constant!r}; only tensors, and numbers of one type, can differ between calls"
                 )
         tensors = {spec.name: spec.check(leaves[spec.name], "input") for spec in self.tensors}
         for name, tensor in tensors.items():
@@ -131,15 +138,22 @@ class Signature:
                     f"input '{name}' requires a gradient, but its example did not; detach it, or "
                     "compile for an example that does"
                 )
-        return tensors
+        return tensors, {name: leaves[name] for name in self.numbers}
+
+
+def _is_number(value: object) -> bool:
+    return isinstance(value, int | float) and not isinstance(value, bool)
 
 
 def key_of(args: tuple[Any, ...], kwargs: dict[str, Any]) -> Hashable:
-    """Equal for calls that one trace of the model serves."""
-    return frozenset(
-        (name, (x.shape, x.dtype, x.device) if isinstance(x, Tensor) else (type(x), repr(x)))
-        for name, x in _flatten(args, kwargs)[0].items()
-    )
+    """Equal for calls that one trace of the model serves, unless their numbers steer it."""
+
+    def outline(x: Any) -> object:
+        if isinstance(x, Tensor):
+            return x.shape, x.dtype, x.device
+        return type(x), None if _is_number(x) else repr(x)
+
+    return frozenset((name, outline(x)) for name, x in _flatten(args, kwargs)[0].items())
 
 
 def describe_inputs(args: tuple[Any, ...], kwargs: dict[str, Any]) -> str:

@@ -16,7 +16,8 @@ class Signatures:
         self, inputs: Inputs, shapes: Iterable[Inputs] | None = None, *, gradients: bool = False
     ) -> None:
         self.first = Signature(inputs, gradients=gradients)
-        self._by_key: dict[Hashable, tuple[str, Signature]] = {self.first.key: ("", self.first)}
+        self._all = [("", self.first)]
+        self._by_key: dict[Hashable, list[tuple[str, Signature]]] = {self.first.key: [*self._all]}
         if isinstance(shapes, Tensor | Mapping | str) or not isinstance(shapes, Iterable | None):
             raise BerthError(
                 f"shapes must be a list of examples like inputs, not a {type(shapes).__name__}"
@@ -28,17 +29,16 @@ class Signatures:
                 raise BerthError(f"shapes[{number}]: {error}") from None
 
     def __iter__(self) -> Iterator[tuple[str, Signature]]:
-        return iter(self._by_key.values())
+        return iter(self._all)
 
-    def select(
+    def matching(
         self, args: tuple[Any, ...], kwargs: dict[str, Any]
-    ) -> tuple[str, dict[str, Tensor]]:
-        """The suffix for the arguments of a call, and its tensors by name."""
-        if len(self._by_key) == 1:  # It can say just what differs.
-            return "", self.first.bind(args, kwargs)
+    ) -> list[tuple[str, Signature]]:
+        """Those that may serve a call. They differ only in their numbers."""
+        if len(self._by_key) == 1:  # A signature can say just what differs.
+            return self._all
         if found := self._by_key.get(key_of(args, kwargs)):
-            suffix, signature = found
-            return suffix, signature.bind(args, kwargs)
+            return found
         planned = "".join(f"\n  {signature.text}" for _, signature in self)
         raise BerthError(
             f"no plan was made for the inputs {describe_inputs(args, kwargs)}; pad them, or add "
@@ -48,7 +48,9 @@ class Signatures:
     def _add(self, signature: Signature) -> None:
         if self.first.tensors and not signature.tensors:
             raise BerthError("it holds no tensor; give example inputs, not their sizes")
-        suffix = f"_{len(self._by_key)}"
-        _, known = self._by_key.setdefault(signature.key, (suffix, signature))
-        if known.wrt != signature.wrt:
+        alike = self._by_key.setdefault(signature.key, [])
+        if any(known.wrt != signature.wrt for _, known in alike):
             raise BerthError("an earlier example differs from it only in requires_grad")
+        if all(known.numbers != signature.numbers for _, known in alike):
+            self._all.append((f"_{len(self._all)}", signature))
+            alike.append(self._all[-1])

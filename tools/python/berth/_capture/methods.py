@@ -2,6 +2,7 @@
 
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager, nullcontext
+from functools import partial
 from typing import Any
 
 import torch
@@ -10,6 +11,8 @@ from torch._subclasses.fake_tensor import FakeTensor
 from torch.overrides import TorchFunctionMode, _get_current_function_mode_stack
 
 from .derivatives import Derivatives
+from .numbers import Number
+from .operands import Operands
 from .recorder import Recorder
 from .substitutes import Substitutes
 from .tape import Rebind
@@ -25,10 +28,11 @@ _PEEKS = {
 
 
 class Methods(TorchFunctionMode):
-    def __init__(self, recorder: Recorder, derivatives: Derivatives) -> None:
+    def __init__(self, recorder: Recorder, derivatives: Derivatives, operands: Operands) -> None:
         super().__init__()
         self._recorder = recorder
         self._derivatives = derivatives
+        self._operands = operands
         self._substitutes = Substitutes()
         self._flags: dict[int, tuple[Tensor, bool, Any]] = {}
         derivatives.intercepting_calls = self._entered
@@ -55,7 +59,14 @@ class Methods(TorchFunctionMode):
     def __torch_function__(
         self, func: Any, types: Any, args: Sequence[Any] = (), kwargs: Any = None
     ) -> Any:
-        recorder, kwargs = self._recorder, kwargs or {}
+        kwargs = kwargs or {}
+        if self._operands.are_in(args, kwargs):
+            run = partial(self._call, [each for each in types if each is not Number])
+            return self._operands.call(run, func, args, kwargs)
+        return self._call(types, func, args, kwargs)
+
+    def _call(self, types: Any, func: Any, args: Sequence[Any], kwargs: dict[str, Any]) -> Any:
+        recorder = self._recorder
         if func in _AUTOGRAD or any(
             each is not FakeTensor and each is not Tensor for each in types
         ):

@@ -38,6 +38,7 @@ from torch import Tensor, nn
 from . import holders
 from .frames import CAPTURE, Location, callers, is_foreign, is_the_models
 from .holders import GENERATORS, PLAIN, Change, Holder, Namespace, Slot
+from .numbers import fix_if_typed
 from .tally import Tally
 
 _QUIET = (
@@ -108,6 +109,7 @@ class Reads:
         self.prints = 0
         self.asks_outside = False
         """Whether the run looked at a clock or a file, which may answer otherwise next time."""
+        self.has_stand_ins = False
         self._refuse = refuse
         self._namespaces: dict[int, Namespace] = {}
         self._unnamed: dict[str, list[Namespace]] = defaultdict(list)
@@ -230,6 +232,8 @@ class Reads:
                 self._forgive_import()
         elif event == "call":
             self._on_call(frame)
+        elif event == "return":
+            self._check_types(frame)
         elif event == "c_call" and not frame.f_code.co_filename.startswith(CAPTURE):
             self._on_builtin(frame, argument)
 
@@ -245,10 +249,15 @@ class Reads:
                     self._before_import = {each.slot.identity for each in self.changes()}
                 return
             self._start(frame, is_exact=not is_foreign(module))
+        self._check_types(frame)
         if self._started[code][0].looks_at_all:
             for value in list(frame.f_locals.values()):
                 self._open(value)
             self._follow()
+
+    def _check_types(self, frame: FrameType) -> None:
+        if self.has_stand_ins and is_the_models(frame):
+            fix_if_typed(frame)
 
     def _start(self, frame: FrameType, *, is_exact: bool) -> None:
         code, table = frame.f_code, frame.f_globals

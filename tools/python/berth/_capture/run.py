@@ -14,11 +14,13 @@ from torch.fx.experimental.symbolic_shapes import GuardOnDataDependentSymNode
 
 from .._errors import BerthError
 from .._inputs import Signature
-from .contents import tensors_in
+from .contents import objects_in, tensors_in
 from .derivatives import Derivatives
 from .frames import Location, Locator, raised_at
 from .holders import GENERATORS, Change
 from .methods import Methods
+from .numbers import Number, Numbers
+from .operands import Operands
 from .reads import Reads
 from .recorder import Recorder
 from .tape import Handle, Tape
@@ -50,17 +52,20 @@ class Runner:
         self,
         model: nn.Module,
         signature: Signature,
+        numbers: Numbers,
         select: Select,
         kind: str,
         device: torch.device,
     ) -> None:
         self._model = model
         self._signature = signature
+        self._numbers = numbers
         self._select = select
         self._kind = kind
         self._device = device
         names = {id(module): name for name, module in model.named_modules()}
         self._recorder = Recorder(Locator(names, self._call.__code__), device)
+        numbers.locate = self._recorder.locator.here
         self._buffers = set(map(id, model.buffers()))
 
     @contextmanager
@@ -71,6 +76,7 @@ class Runner:
         with _ONE_AT_A_TIME:
             recorder.refusal = None
             reads = Reads(self._model, self._device.type, recorder.refuse)
+            reads.has_stand_ins = bool(self._numbers.stand_ins())
             recorder.unwatched = reads.paused
             try:
                 with (
@@ -95,15 +101,17 @@ class Runner:
     def _call(self, run: Run) -> None:
         recorder, tape, signature = self._recorder, run.tape, self._signature
         inputs = dict(recorder.make_input(x, x.name in signature.wrt) for x in signature.tensors)
-        args, kwargs = signature.arguments(list(inputs.values()))
+        args, kwargs = signature.arguments(list(inputs.values()), self._numbers.stand_ins())
         derivatives = Derivatives(recorder)
-        methods = Methods(recorder, derivatives)
+        methods = Methods(recorder, derivatives, Operands(self._numbers, recorder, self._device))
         with ExitStack() as stack:
             stack.enter_context(self._explaining("cannot trace the model"))
             for context in (methods.keeping_flags(), derivatives.intercepting(), methods):
                 stack.enter_context(context)
             with run.reads.watching():
                 output = self._model(*args, **kwargs)
+            if self._kind == "split":
+                _fix_numbers_in(output, run.reads)
             results = self._select(output)
             tape.results = list(map(recorder.handle_of, results))
             if self._kind == "split":
@@ -149,6 +157,7 @@ class Runner:
             for change in reads.changes():
                 if isinstance(change.slot.holder.target, GENERATORS):
                     reads.refuse_draw(reads.location_of(change.slot))
+                _fix_numbers_in(change.new, reads)
                 if self._is_assignment(change):
                     recorder.twin_of(change.old)
                     run.assignments.append((change, recorder.handle_of(change.new)))
@@ -172,6 +181,13 @@ class Runner:
             return False
         is_state = id(old) in self._recorder.twins or id(old) in self._buffers
         return is_state and (old.shape, old.dtype) == (new.shape, new.dtype)
+
+
+def _fix_numbers_in(kept: Any, reads: Reads) -> None:
+    """After a call, Python would find the example's value there."""
+    for each, _ in objects_in(kept, reads.reached):
+        if type(each) is Number:
+            each._fix()
 
 
 def _has_gradient(fake: Tensor) -> bool:

@@ -10,6 +10,7 @@ from torch import nn
 from torch.utils._python_dispatch import TorchDispatchMode
 
 from .._capture.frames import Location
+from .._capture.numbers import Numbers
 from .._capture.run import Select
 from .._errors import BerthError
 from .._memory import Memory
@@ -20,6 +21,7 @@ from . import ops
 from .guard import Guard
 from .ir import ELEMENT_TYPES, Entry, Shape, print_module, quote, reachable, tensor_type
 from .trace import Trace, Tracing
+from .varying import trace_varying
 
 
 class Traced(NamedTuple):
@@ -92,10 +94,13 @@ class Imported:
     ) -> None:
         device = self.state.device_with(self.signatures)
         for suffix, signature in self.signatures:
-            tracing = Tracing(self.state, signature, select(suffix), kind, device, self._keeps)
+            numbers = Numbers(signature.numbers, dict.fromkeys(signature.numbers, Location()))
+            tracing = Tracing(
+                self.state, signature, numbers, select(suffix), kind, device, self._keeps
+            )
             try:
                 with mode():
-                    trace = tracing()
+                    tracing, trace = trace_varying(tracing) if self._keeps else (tracing, tracing())
                 self._add(stem + suffix, tracing, trace, Guard(tracing, trace, mode))
             except BerthError as error:
                 if not suffix:

@@ -11,9 +11,13 @@ from dataclasses import replace
 from typing import Any
 
 import torch
+from torch import Tensor
 
 from .._capture.effects import Effects
+from .._capture.frames import Location
 from .._capture.holders import PLAIN, Change, Slot, autocast_dtype
+from .._capture.numbers import Values
+from .._capture.operands import dtype_for
 from .._capture.watch import UNKNOWN
 from .._errors import COMPILE_AGAIN, BerthError
 from .caches import Ingredient
@@ -38,6 +42,7 @@ class Guard:
     ) -> None:
         """`mode` puts the model in the mode of the entry, if that is not the one that it is in."""
         self._tracing = replace(tracing, may_adopt=False)
+        self._numbers = tracing.numbers
         self._mode = mode
         self._cases = trace.cases
         self._ingredients = list(map(Ingredient, trace.ingredients))
@@ -55,6 +60,23 @@ class Guard:
     def allow_autocast(self) -> None:
         """For an entry whose products are in bf16 though it was not traced under autocast."""
         self._stands_for_autocast = not autocast_dtype(self._tracing.device.type)
+
+    def operands(self, values: Values) -> dict[str, Tensor]:
+        """Checks the arguments that are numbers, and returns the inputs that follow from them."""
+        numbers, tensors = self._numbers, {}
+        try:
+            numbers.require(values)
+            for name, formula in numbers.operands.items():
+                value = formula.compute(values)
+                if type(value) is not type(formula.compute(numbers.examples)):
+                    cause = f"{name} is of another type"
+                    numbers.refuse(values, sorted(formula.names), cause, Location())
+                tensors[name] = torch.tensor(value, dtype=dtype_for(value), device="cpu")
+        except BerthError:
+            raise
+        except (ArithmeticError, RuntimeError, TypeError, ValueError) as error:
+            raise BerthError(f"the model cannot compute with {values}: {error}") from error
+        return tensors
 
     def check(self) -> Effects:
         """Returns what the call is to do to Python's state."""
@@ -79,18 +101,23 @@ class Guard:
                 return case
         return None
 
+    def _again(self) -> Tracing:
+        return replace(self._tracing, numbers=self._numbers.again())
+
     def _trace_again(self) -> Case:
         changes = min((list(_changes_since(case)) for case in self._cases), key=len)
         numbers = [x.slot for x in changes if isinstance(x, Change) and type(x.new) in (int, float)]
         suspects = [slot for slot in numbers if slot.identity in self._changed_before]
         self._changed_before.update(slot.identity for slot in numbers)
+        tracing = self._again()
         try:
-            trace = self._tracing(suspects=suspects)
+            trace = tracing(suspects=suspects)
         except UnknownTensorError:
             raise self._refusal(changes) from None
         except BerthError as error:
             raise self._refusal(changes) from error
-        if trace.digest != self._digest or trace.prints > self._prints:
+        decides_alike = tracing.numbers.findings() == self._numbers.findings()
+        if trace.digest != self._digest or trace.prints > self._prints or not decides_alike:
             raise self._refusal(changes)
         self._cases = [*trace.cases, *self._cases][:_MAX_CASES]
         self._holds_without_grad = not trace.may_differ_without_grad
@@ -105,8 +132,10 @@ class Guard:
 
     def _check_without_grad(self) -> None:
         with self._mode():
-            trace = self._tracing(grad_enabled=False)
-        if trace.values_digest != self._values_digest:
+            tracing = self._again()
+            trace = tracing(grad_enabled=False)
+        decides_alike = tracing.numbers.findings() == self._numbers.findings()
+        if trace.values_digest != self._values_digest or not decides_alike:
             raise self._locate("is_grad_enabled").error(
                 "under no_grad the model does something else than was compiled; call it with "
                 "gradients enabled"

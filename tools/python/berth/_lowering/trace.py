@@ -17,6 +17,7 @@ from .._capture import holders
 from .._capture.contents import outline
 from .._capture.effects import Effects
 from .._capture.holders import ABSENT, Change, Slot
+from .._capture.numbers import Numbers
 from .._capture.run import Run, Runner, Select
 from .._capture.tally import Tally
 from .._capture.tape import Handle, Source
@@ -67,6 +68,7 @@ class Tracing:
 
     state: ModelState
     signature: Signature
+    numbers: Numbers
     select: Select
     kind: str
     device: torch.device
@@ -90,7 +92,7 @@ class _Attempt:
 
     def __post_init__(self) -> None:
         t = self.tracing
-        self._runner = Runner(t.state.model, t.signature, t.select, t.kind, t.device)
+        self._runner = Runner(t.state.model, t.signature, t.numbers, t.select, t.kind, t.device)
         self._interpreter = Interpreter()
         self._digests = Digests(with_gradients=True)
 

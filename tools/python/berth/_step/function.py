@@ -34,7 +34,7 @@ class Function(Compiled):
 
     def __call__(self, /, *args: Any, **kwargs: Any) -> Any:
         """Runs forward, and returns what the model would. Autograd runs backward."""
-        suffix, inputs = self._signatures.select(args, kwargs)
+        suffix, inputs = self._select("function", args, kwargs)
         variant = self._variants[suffix]
         state = self._state.current(allow_hooks=True)
         effects = variant.traced.guard.check()
@@ -102,7 +102,9 @@ class _Call:
         self._versions = {
             n: version_of(x) for n, x in state.items() if n in variant.backwards.reads
         }
-        ctx.save_for_backward(block, *(inputs[variant.inputs[n].name] for n in variant.kept_inputs))
+        ctx.save_for_backward(
+            block, *(inputs[n.removeprefix(f"{variant.name}.")] for n in variant.kept_inputs)
+        )
         ctx.set_materialize_grads(False)
         ctx.mark_non_differentiable(
             *(x for number, x in enumerate(outputs) if not variant.backwards.starts_from(number))

@@ -100,7 +100,7 @@ class Step(Compiled):
                 "alone, compile with evaluate=True and call step.evaluate"
             )
         with self._lock:
-            suffix, inputs = self._signatures.select(args, kwargs)
+            suffix, inputs = self._select("train", args, kwargs)
             entry, numbers = f"train{suffix}", {}
             state = self._state.current()
             effects = self._entries[entry].guard.check()
@@ -134,7 +134,7 @@ class Step(Compiled):
         if "evaluate" not in self._entries:
             raise BerthError("the step cannot evaluate; compile it with evaluate=True")
         with self._lock:
-            suffix, inputs = self._signatures.select(args, kwargs)
+            suffix, inputs = self._select("evaluate", args, kwargs)
             state = self._state.current(allow_hooks=True)
             effects = self._entries[f"evaluate{suffix}"].guard.check()
             with torch.inference_mode(False), torch.no_grad():
