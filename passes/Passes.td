@@ -92,7 +92,7 @@ def FoldIndices : ModulePass<"fold-indices", "Model"> {
 }
 
 def SimplifyAttention : ModulePass<"simplify-attention", "Model"> {
-  let summary = "Folds computed causal masks and expanded grouped keys back into attention";
+  let summary = "Folds computed masks and expanded grouped keys back into attention";
 }
 
 def SeedRandom : ModulePass<"seed-random", "Model"> {

@@ -183,7 +183,7 @@ AxisSignature CrossEntropyOp::getAxisSignature() {
   return AxisSignature::einsum(*this, {"*_", "*", "*"});
 }
 
-/// `rest` are the terms that follow query, key, value, mask and seeds. Under a causal mask a
+/// `rest` are the terms that follow query, key, value, mask, seeds and tags. In a band a
 /// query's position matters, so `q` is no factor.
 template <typename Op>
 static AxisSignature attending(Op op, ArrayRef<StringRef> rest) {
@@ -192,8 +192,11 @@ static AxisSignature attending(Op op, ArrayRef<StringRef> rest) {
     terms.emplace_back("bhq_");
   if (op.getSeeds())
     terms.emplace_back("bhq");
+  if constexpr (!std::is_same_v<Op, AttentionOp>)
+    if (op.getKeyTags())
+      terms.append({"bhq_", "bh__"});
   terms.append(rest.begin(), rest.end());
-  if (op.getCausal())
+  if (op.getCausal() || op.getWindow())
     for (std::string &term : terms)
       llvm::replace(term, 'q', '_');
   return AxisSignature::einsum(op, SmallVector<StringRef>(terms.begin(), terms.end()));

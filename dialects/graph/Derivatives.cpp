@@ -206,8 +206,13 @@ static Expr scoresCotangent(AttentionOp op, AttentionForwardOp forward, Expr g) 
   scores = scores * forward.getScale().convertToDouble() + wide(op.getMask());
   Expr logSumExp = g.of(forward.getLogSumExp()).unsqueeze(3);
   Expr attends = logSumExp != -std::numeric_limits<double>::infinity();
-  if (op.getCausal())
-    attends = attends & (scores.positions(3) <= scores.positions(2));
+  runtime::AttentionBand band = bandOf(op);
+  if (band.after != runtime::AttentionBand::unbounded)
+    attends =
+        attends & (scores.positions(3) <= scores.positions(2) + static_cast<double>(band.after));
+  if (band.before != runtime::AttentionBand::unbounded)
+    attends =
+        attends & (scores.positions(2) <= scores.positions(3) + static_cast<double>(band.before));
   Expr weights = select(attends, exp(scores - logSumExp), 0);
   Expr dWeights = matmul(g, forEachQueryHead(op.getValue()).transpose());
   if (op.getSeeds())
@@ -221,8 +226,10 @@ Expr AttentionOp::pullback(unsigned operand, Expr g) {
   if (operand == 3)
     return scoresCotangent(*this, forward, g).cast(getElementTypeOrSelf(getMask()));
   auto backward = AttentionBackwardOp::create(
-      g.getBuilder(), getQuery(), getKey(), getValue(), forward.getMask(), getSeeds(), getResult(),
-      forward.getLogSumExp(), g, forward.getScaleAttr(), getCausalAttr(), getDropoutAttr());
+      g.getBuilder(), getQuery(), getKey(), getValue(), forward.getMask(), getSeeds(),
+      forward.getQueryTags(), forward.getKeyTags(), getResult(), forward.getLogSumExp(), g,
+      forward.getScaleAttr(), getCausalAttr(), getWindowAttr(), forward.getRelationsAttr(),
+      getDropoutAttr());
   return g.of(backward->getResult(operand)).cast(g.type().getElementType());
 }
 

@@ -3,6 +3,8 @@
 
 #include "dialects/graph/Inference.h"
 
+#include "runtime/abi/AttentionTags.h"
+
 #include "dialects/graph/GraphOps.h"
 
 #include "mlir/Dialect/Traits.h"
@@ -295,6 +297,9 @@ static LogicalResult inferAttention(MaybeLoc loc, Adaptor op, Types &types) {
   Shape scores = withSize(op.getQuery(), 3, key[2]);
   if (op.getMask() && broadcast(shapeOf(op.getMask()), scores) != scores)
     return cannot("the mask does not broadcast to [batch, heads, queries, keys]");
+  if (auto window = op.getWindow();
+      window && (window->size() != 2 || *llvm::min_element(*window) < 0))
+    return cannot("a window is [before, after], and neither is negative");
   if (op.getDropout().has_value() != static_cast<bool>(op.getSeeds()))
     return cannot("dropout and seeds go together");
   if (op.getSeeds() && shapeOf(op.getSeeds()) != query.drop_back())
@@ -306,8 +311,26 @@ static LogicalResult inferAttention(MaybeLoc loc, Adaptor op, Types &types) {
 
 INFER(AttentionOp) { return inferAttention(loc, op, types); }
 
-INFER(AttentionForwardOp) {
+template <typename Adaptor>
+static LogicalResult inferWithTags(MaybeLoc loc, Adaptor op, Types &types) {
   if (failed(inferAttention(loc, op, types)))
+    return failure();
+  auto fits = [&](Value tags, Value positions) {
+    if (!tags || rankOf(tags) != 4)
+      return false;
+    Shape whole = withSize(op.getQuery(), 2, shapeOf(positions)[2]);
+    whole.back() =
+        std::min<int64_t>(shapeOf(op.getQueryTags()).back(), runtime::TagRelations::maxTags);
+    return shapeOf(tags).back() == whole.back() && broadcast(shapeOf(tags), whole) == whole;
+  };
+  if ((op.getQueryTags() || op.getKeyTags()) &&
+      !(fits(op.getQueryTags(), op.getQuery()) && fits(op.getKeyTags(), op.getKey())))
+    return emitOptionalError(loc, "queries and keys need as many tags, and only a few");
+  return success();
+}
+
+INFER(AttentionForwardOp) {
+  if (failed(inferWithTags(loc, op, types)))
     return failure();
   types.push_back(
       RankedTensorType::get(shapeOf(op.getQuery()).drop_back(), Float32Type::get(context)));
@@ -315,7 +338,7 @@ INFER(AttentionForwardOp) {
 }
 
 INFER(AttentionBackwardOp) {
-  if (failed(inferAttention(loc, op, types)))
+  if (failed(inferWithTags(loc, op, types)))
     return failure();
   // Many blocks of queries add to the last two.
   auto summed = [](Value x) { return typeOf(x).clone(accumulatorOf(x)); };

@@ -92,10 +92,11 @@ def Graph_AttentionOp : Graph_InferredOp<"attention",
     Operands are [batch, heads, positions, features]. Keys and values may have fewer heads, each
     shared by a run of query heads. `scale` defaults to 1 / sqrt(features). The mask broadcasts to
     [batch, heads, queries, keys]: `i1`, where true attends, or floats, which are added. With
-    `causal`, query i sees keys 0 to i only. A fully masked row gives zeros.
+    `causal`, query i sees keys 0 to i only. With `window [before, after]`, it sees only keys
+    i - before to i + after. A fully masked row gives zeros.
 
     ```mlir
-    %y = graph.attention %q, %k, %v causal
+    %y = graph.attention %q, %k, %v causal window [15, 0]
         : tensor<8x4x32x16xf32>, tensor<8x4x32x16xf32>, tensor<8x4x32x16xf32>
     ```
 
@@ -111,11 +112,12 @@ def Graph_AttentionOp : Graph_InferredOp<"attention",
   let arguments = (ins Graph_Factors:$query, Graph_Factors:$key, Graph_Factors:$value,
                        Optional<Graph_TensorOf<[I1, BF16, F32], "i1, bf16 or f32">>:$mask,
                        Optional<Graph_Indices>:$seeds, OptionalAttr<F64Attr>:$scale,
-                       UnitAttr:$causal, OptionalAttr<F64Attr>:$dropout);
+                       UnitAttr:$causal, OptionalAttr<DenseI64ArrayAttr>:$window,
+                       OptionalAttr<F64Attr>:$dropout);
   let results = (outs Graph_Factors:$result);
   let assemblyFormat = [{
     $query `,` $key `,` $value (`mask` $mask^)? (`scale` $scale^)? (`causal` $causal^)?
-    (`dropout` $dropout^)? (`seeds` $seeds^)? attr-dict `:` type(operands)
+    (`window` $window^)? (`dropout` $dropout^)? (`seeds` $seeds^)? attr-dict `:` type(operands)
   }];
 }
 

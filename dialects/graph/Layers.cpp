@@ -3,6 +3,7 @@
 #include "dialects/graph/Layers.h"
 
 #include "dialects/graph/Entry.h"
+#include "dialects/graph/Masks.h"
 
 #include <cmath>
 
@@ -130,11 +131,12 @@ AttentionForwardOp attend(AttentionOp op, ImplicitLocOpBuilder &builder) {
   FloatAttr scale = op.getScaleAttr();
   if (!scale)
     scale = builder.getF64FloatAttr(1 / std::sqrt(shapeOf(op.getQuery()).back()));
-  Value mask = op.getMask();
+  auto [mask, queryTags, keyTags, relations] = splitMask(op.getMask(), builder);
   if (mask)
     mask = Expr(builder, mask).cast(accumulatorOf(mask));
   return AttentionForwardOp::create(builder, op.getQuery(), op.getKey(), op.getValue(), mask,
-                                    op.getSeeds(), scale, op.getCausalAttr(), op.getDropoutAttr());
+                                    op.getSeeds(), queryTags, keyTags, scale, op.getCausalAttr(),
+                                    op.getWindowAttr(), relations, op.getDropoutAttr());
 }
 
 Expr AttentionOp::expand(ExprBuilder &b) { return b.of(attend(*this, b).getOut()); }

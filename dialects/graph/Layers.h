@@ -21,4 +21,17 @@ Expr unlessIgnored(CrossEntropyOp op, Expr perRow);
 
 AttentionForwardOp attend(AttentionOp op, mlir::ImplicitLocOpBuilder &builder);
 
+/// Of any op of attention. A bound that hides no key is left open.
+template <typename Op>
+runtime::AttentionBand bandOf(Op op) {
+  runtime::AttentionBand band;
+  if (std::optional<llvm::ArrayRef<int64_t>> window = op.getWindow()) {
+    if (window->front() < shapeOf(op.getQuery())[2] - 1)
+      band.before = window->front();
+    if (window->back() < shapeOf(op.getKey())[2] - 1)
+      band.after = window->back();
+  }
+  return {band.before, op.getCausal() ? 0 : band.after};
+}
+
 } // namespace berth::graph

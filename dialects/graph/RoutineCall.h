@@ -4,6 +4,7 @@
 
 #include "dialects/Tensors.h"
 #include "dialects/plan/PlanEnums.h"
+#include "runtime/abi/AttentionBand.h"
 
 #include "mlir/IR/Attributes.h"
 
@@ -39,8 +40,9 @@ struct QuantizedMultiplication {
   mlir::Value lhs, result;
 };
 struct Attending {
-  mlir::Value query, key, value, mask;
-  bool isCausal, isBackward;
+  mlir::Value query, key, value, mask, queryTags, keyTags;
+  runtime::AttentionBand band;
+  bool isBackward;
   std::optional<double> dropout;
 };
 struct Convolving {

@@ -1,6 +1,6 @@
 // The library call behind each op that is not generated as a fused kernel.
 
-#include "dialects/graph/GraphOps.h"
+#include "dialects/graph/Layers.h"
 
 using namespace mlir;
 
@@ -40,11 +40,18 @@ static RoutineCall attentionCall(Op op, StringRef callee, int64_t keyProducts,
       keyProducts * shapeOf(op.getKey()).back() + valueProducts * shapeOf(op.getValue()).back();
   auto dropout =
       op.getSeeds() ? std::optional(op.getDropoutAttr().getValueAsDouble()) : std::nullopt;
-  return {
+  runtime::AttentionBand band = bandOf(op);
+  auto tags = [&](MutableOperandRange given, int64_t positions) {
+    return RoutineOperand{.use = optionalUse(given),
+                          .shape = Shape{scores[0], scores[1], positions,
+                                         given.empty() ? 0 : shapeOf(given[0].get()).back()},
+                          .absentType = builder.getI64Type()};
+  };
+  RoutineCall call = {
       .callee = callee,
       .settingsType = "Attention",
-      .work = Attending{op.getQuery(), op.getKey(), op.getValue(), op.getMask(), op.getCausal(),
-                        std::is_same_v<Op, AttentionBackwardOp>, dropout},
+      .work = Attending{op.getQuery(), op.getKey(), op.getValue(), op.getMask(), op.getQueryTags(),
+                        op.getKeyTags(), band, std::is_same_v<Op, AttentionBackwardOp>, dropout},
       .settings = {{"scale", op.getScaleAttr()},
                    {"causal", builder.getBoolAttr(op.getCausal())},
                    {"dropout", builder.getF64FloatAttr(dropout.value_or(0))}},
@@ -54,8 +61,17 @@ static RoutineCall attentionCall(Op op, StringRef callee, int64_t keyProducts,
                    {.use = optionalUse(op.getMaskMutable()),
                     .shape = scores,
                     .absentType = builder.getI1Type()},
-                   {.use = optionalUse(op.getSeedsMutable()), .absentType = builder.getI64Type()}},
+                   {.use = optionalUse(op.getSeedsMutable()), .absentType = builder.getI64Type()},
+                   tags(op.getQueryTagsMutable(), scores[2]),
+                   tags(op.getKeyTagsMutable(), scores[3])},
       .flops = flopsOfProducts(scores, features)};
+  if (op.getWindow())
+    call.settings.append({{"before", builder.getI64IntegerAttr(band.before)},
+                          {"after", builder.getI64IntegerAttr(band.after)}});
+  if (op.getKeyTags())
+    call.settings.emplace_back("relations",
+                               builder.getI64IntegerAttr(op.getRelations().value_or(0)));
+  return call;
 }
 
 RoutineCall AttentionForwardOp::getRoutineCall() {

@@ -50,15 +50,24 @@ def Graph_GemmOp : Graph_InferredOp<"gemm", [Graph_Internal, Implements<Graph_Ro
 }
 
 defvar Graph_AttentionInputs = (ins Graph_Factors:$query, Graph_Factors:$key, Graph_Factors:$value,
-                                    Optional<Graph_Tensor>:$mask, Optional<Graph_Indices>:$seeds);
+                                    Optional<Graph_Tensor>:$mask, Optional<Graph_Indices>:$seeds,
+                                    Optional<Graph_Indices>:$query_tags,
+                                    Optional<Graph_Indices>:$key_tags);
 defvar Graph_AttentionSettings = (ins F64Attr:$scale, UnitAttr:$causal,
+                                      OptionalAttr<DenseI64ArrayAttr>:$window,
+                                      OptionalAttr<Berth_Int>:$relations,
                                       OptionalAttr<F64Attr>:$dropout);
 defvar Graph_AttentionTraits = [Graph_Internal, AttrSizedOperandSegments, Graph_KeepsBf16,
                                 Implements<Graph_Routine>];
-defvar Graph_AttentionFormat = "$query `,` $key `,` $value (`mask` $mask^)? (`seeds` $seeds^)? ";
+defvar Graph_AttentionFormat = "$query `,` $key `,` $value (`mask` $mask^)? (`seeds` $seeds^)? " #
+                               "(`tags` $query_tags^ `and` $key_tags)? ";
 
 def Graph_AttentionForwardOp : Graph_InferredOp<"attention_forward", Graph_AttentionTraits> {
   let summary = "Attention, and the log-sum-exp of each row of scores";
+  let description = [{
+    The tags broadcast to [batch, heads, queries or keys, tags]. With them, a query sees only the
+    keys whose tags stand to its own as `relations` says; see runtime/abi/AttentionTags.h.
+  }];
   let arguments = !con(Graph_AttentionInputs, Graph_AttentionSettings);
   let results = (outs Graph_Factors:$out, Graph_F32s:$log_sum_exp);
   let assemblyFormat = Graph_AttentionFormat # "attr-dict `:` type(operands)";

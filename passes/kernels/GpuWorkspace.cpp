@@ -87,8 +87,8 @@ class AttentionRoom {
 public:
   AttentionRoom(const graph::Attending &work, const Target &target)
       : target(target), builder(work.query.getContext()), isBackward(work.isBackward),
-        causal(work.isCausal), isHalf(isBf16(work.query)), drops(work.dropout),
-        dropsAll(work.dropout >= 1.0), mask(work.mask), batch(shapeOf(work.query)[0]),
+        isHalf(isBf16(work.query)), drops(work.dropout), dropsAll(work.dropout >= 1.0),
+        band(work.band), mask(work.mask), bias(biasOf(work)), batch(shapeOf(work.query)[0]),
         heads(shapeOf(work.query)[1]), queries(shapeOf(work.query)[2]), keys(shapeOf(work.key)[2]),
         members(heads / shapeOf(work.key)[1]),
         features{shapeOf(work.key)[3], shapeOf(work.value)[3]} {}
@@ -98,7 +98,7 @@ public:
     if (count == 0)
       return inBlocks(target.room);
     // Berth's kernels make the masks, mend hidden rows, and widen the gradients of keys and values.
-    int64_t nodes = (isBackward ? 7 : 1) + (mask ? 2 : 0) + (drops ? 1 : 0);
+    int64_t nodes = (isBackward ? 7 : 1) + (bias.empty() ? 0 : 2) + (drops ? 1 : 0);
     int64_t spare = inBlocks(std::min(target.room, spareRoom)).workspaceBytes;
     return {.workspaceBytes = std::max(cudnnBytes(count), spare),
             .nodes = nodes * (batch * heads / count),
@@ -106,8 +106,27 @@ public:
   }
 
 private:
+  /// The samples, heads and queries along which the masks together vary. Empty without any.
+  static Shape biasOf(const graph::Attending &work) {
+    Shape sizes;
+    auto include = [&](ArrayRef<int64_t> shape) {
+      sizes.resize(3, 1);
+      for (auto [size, own] : llvm::zip(llvm::reverse(sizes), llvm::reverse(shape)))
+        size = std::max(size, own);
+    };
+    if (work.mask)
+      include(shapeOf(work.mask).drop_back(rankOf(work.mask) > 0));
+    if (work.keyTags) {
+      include(shapeOf(work.queryTags).drop_back());
+      include({shapeOf(work.keyTags)[0], shapeOf(work.keyTags)[1], 1});
+    }
+    return sizes;
+  }
+
   /// cuDNN would round an added mask to bf16.
   bool suitsCudnn() const {
+    if (band.before != runtime::AttentionBand::unbounded && queries > keys)
+      return false;
     if (isBackward && drops && target.capability / 10 == 10)
       return false; // It has no deterministic kernel for that.
     int64_t widest = target.capability == 90 ? 256 : 128;
@@ -134,12 +153,9 @@ private:
   /// To be deterministic, backward stores the scores' gradients, in whole tiles.
   int64_t cudnnBytes(int64_t count) const {
     int64_t bytes = 16 * kibibyte;
-    if (mask) {
-      Shape sizes(shapeOf(mask));
-      sizes.insert(sizes.begin(), 4 - sizes.size(), 1);
-      bytes += std::min(sizes[0], divideCeilSigned(count, heads)) * std::min(sizes[1], count) *
-               sizes[2] * roundUp(keys, 8) * 2;
-    }
+    if (!bias.empty())
+      bytes += std::min(bias[0], divideCeilSigned(count, heads)) * std::min(bias[1], count) *
+               bias[2] * roundUp(keys, 8) * 2;
     int64_t rows = roundUp(queries, 128);
     if (drops)
       bytes += count * queries * roundUp(keys, 8) * 2;
@@ -152,8 +168,8 @@ private:
 
   /// As runtime/cuda/Attention.cu cuts them. Scores are f32, and for bf16 have a rounded copy.
   Provision inBlocks(int64_t room) const {
-    int64_t row = (isBackward ? 2 : 1) * roundUp(keys, 8) * (isHalf ? 6 : 4);
-    int64_t longest = causal ? std::min(queries, std::max<int64_t>(256, queries / 8)) : queries;
+    int64_t longest = band.longestRun(queries);
+    int64_t row = (isBackward ? 2 : 1) * roundUp(band.width(longest, keys), 8) * (isHalf ? 6 : 4);
     int64_t held = rowsWithin(room, row, batch * heads * longest);
 
     int64_t positions = held / (batch * heads);
@@ -175,8 +191,10 @@ private:
 
   const Target &target;
   Builder builder;
-  bool isBackward, causal, isHalf, drops, dropsAll;
+  bool isBackward, isHalf, drops, dropsAll;
+  runtime::AttentionBand band;
   Value mask;
+  Shape bias;
   int64_t batch, heads, queries, keys;
   int64_t members; ///< The query heads that share a key head.
   std::array<int64_t, 2> features;

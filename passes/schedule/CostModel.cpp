@@ -92,6 +92,9 @@ void shapeAttention(Work &work, plan::RoutineOp kernel, ArrayRef<int64_t> query,
       kernel.getSetting("causal")
           ? std::min(1.0, (queries + static_cast<double>(block)) / (2 * padded(key[2], block)))
           : 1;
+  // And those outside a window.
+  if (uint64_t width = kernel.getSetting("before") + kernel.getSetting("after"))
+    seen = std::min(seen, static_cast<double>(width + (2 * block)) / padded(key[2], block));
   work.kind = Kind::Attention;
   work.flops *= seen;
   work.tasks = heads * queries / static_cast<double>(block);

@@ -1,6 +1,7 @@
 #include "passes/simplify/ElementRanges.h"
 
 #include "mlir/Dialect/Arith/IR/Arith.h"
+#include "mlir/Dialect/Math/IR/Math.h"
 
 using namespace mlir;
 
@@ -137,6 +138,14 @@ ConstantIntRanges ElementRanges::evaluate(Operation *op) {
   ConstantIntRanges result = anything(op->getResult(0).getType());
   if (isa<UnrealizedConversionCastOp>(op))
     return result;
+  // MLIR infers nothing for this one.
+  if (const ConstantIntRanges *x = isa<mlir::math::AbsIOp>(op) ? &operands[0].getValue() : nullptr;
+      x && !x->smin().isMinSignedValue()) {
+    APInt zero = APInt::getZero(x->smin().getBitWidth());
+    return ConstantIntRanges::fromSigned(
+        llvm::APIntOps::smax(zero, llvm::APIntOps::smax(x->smin(), -x->smax())),
+        llvm::APIntOps::smax(x->smin().abs(), x->smax().abs()));
+  }
   auto inference = dyn_cast<InferIntRangeInterface>(op);
   bool onIntegers = !isFloat(op->getResult(0)) && llvm::none_of(op->getOperands(), isFloat);
   if (inference && (onIntegers || isa<arith::SelectOp>(op))) {

@@ -11,6 +11,8 @@
 
 #pragma once
 
+#include "runtime/abi/AttentionBand.h"
+
 #include <cstdint>
 
 namespace berth::runtime {
@@ -37,8 +39,8 @@ struct QuantizedMatmul {
   bool transposed = false; ///< Whether w is the transpose of that matrix.
 };
 
-/// attention(query, key, value, mask, seeds, out, logSumExp)
-/// attentionBackward(query, key, value, mask, seeds, out, logSumExp, dOut, dQuery, dKey, dValue)
+/// attention(query, key, value, mask, seeds, queryTags, keyTags, out, logSumExp)
+/// attentionBackward(the same..., dOut, dQuery, dKey, dValue)
 ///
 /// Tensors are f32 [batch, heads, positions, features], with a last stride of 1 and rows that do
 /// not overlap. Keys and values may have fewer heads, each shared by a run of query heads.
@@ -51,11 +53,20 @@ struct QuantizedMatmul {
 ///
 /// `seeds` is optional, int64_t [batch, heads, queries] with any strides. With it, the softmax's
 /// weights are dropped as runtime/abi/AttentionDropout.h says; `logSumExp` is of all of them.
+///
+/// The tags are optional together, int64_t [batch, heads, queries or keys, tags] with any strides.
+/// With them, a query sees only the keys whose tags stand to its own as `relations` says; see
+/// runtime/abi/AttentionTags.h.
 struct Attention {
   double scale = 1;
   bool causal = false; ///< Query i attends to keys 0 to i, as well as obeying the mask.
   double dropout = 0;
+  int64_t before = AttentionBand::unbounded; ///< A sliding window, which holds as well.
+  int64_t after = AttentionBand::unbounded;
+  int64_t relations = 0;
   int64_t fusedHeads = 0; ///< On a GPU, the query heads for each call of cuDNN; 0 for no such call.
+
+  AttentionBand band() const { return {before, causal ? 0 : after}; }
 };
 
 /// convolution(input, weight, addend, out)

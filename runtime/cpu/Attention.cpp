@@ -71,21 +71,35 @@ struct Problem {
   template <typename Mask>
   Problem(const runtime::Attention &settings, const View<const Element> &query,
           const View<const Element> &key, const View<const Element> &value,
-          const View<const Mask> &mask, const View<const int64_t> &seeds)
-      : scale(static_cast<float>(settings.scale)), causal(settings.causal), query(query), key(key),
-        value(value), seeds(seeds), dropout(settings.dropout) {
+          const View<const Mask> &mask, const View<const int64_t> &seeds,
+          const View<const int64_t> &queryTags, const View<const int64_t> &keyTags)
+      : scale(static_cast<float>(settings.scale)), band(settings.band()),
+        relations{settings.relations}, query(query), key(key), value(value), seeds(seeds),
+        queryTags(queryTags), keyTags(keyTags), dropout(settings.dropout) {
     if constexpr (std::is_same_v<Mask, bool>)
       boolMask = mask;
     else
       floatMask = mask;
   }
 
+  /// `index` counts the blocks of queries of all heads, in row-major order.
+  Sight sightOf(int64_t index) const {
+    const int64_t head = index / queryBlocks;
+    const int64_t first = index % queryBlocks * blockSize;
+    const Tags tags = {headOf(queryTags, head / heads, head % heads),
+                       headOf(keyTags, head / heads, head % heads), keyTags.sizes[3], relations};
+    return {band, tags, first, minsi(blockSize, queries - first), keys};
+  }
+
   float scale;
-  bool causal;
+  runtime::AttentionBand band;
+  runtime::TagRelations relations;
   const View<const Element> &query;
   const View<const Element> &key;
   const View<const Element> &value;
   const View<const int64_t> &seeds;
+  const View<const int64_t> &queryTags;
+  const View<const int64_t> &keyTags;
   runtime::AttentionDropout dropout;
   View<const bool> boolMask;
   View<const float> floatMask;
@@ -132,11 +146,11 @@ class QueryBlock {
   using Products = AttentionProducts<Element>;
 
 public:
-  /// `index` counts the blocks of all heads, in row-major order.
   QueryBlock(const Problem<Element> &problem, int64_t index, float *workspace)
       : problem(problem), batch(index / problem.queryBlocks / problem.heads),
         head(index / problem.queryBlocks % problem.heads),
-        first(index % problem.queryBlocks * blockSize), unused(workspace) {}
+        first(index % problem.queryBlocks * blockSize), sight(problem.sightOf(index)),
+        unused(workspace) {}
 
   template <typename T>
   Matrix<T> rowsOf(const View<T> &view) const {
@@ -167,14 +181,16 @@ public:
   /// hidden.
   template <typename Visit>
   void forEachKeyBlock(int64_t begin, int64_t end, const Visit &visit) {
-    end = minsi(end, problem.causal ? minsi(problem.keys, first + size) : problem.keys);
-    for (int64_t key = begin; key < end; key += blockSize)
+    end = minsi(end, sight.end);
+    for (int64_t key = math::maxsi(begin, sight.begin); key < end; key += blockSize)
       if (const int64_t count = minsi(blockSize, end - key); computeScores(key, count))
         visit(key, count);
   }
 
 private:
   bool computeScores(int64_t key, int64_t count) {
+    if (!sight.reaches(key, key + count))
+      return false;
     Effect effect = Effect::None;
     if (problem.boolMask.data != nullptr)
       effect = readMask(rowsOf(problem.boolMask).from(0, key), size, count, spare, scores);
@@ -185,10 +201,7 @@ private:
     products.sumOverFeatures(count, problem.keyFeatures, keyRowsOf(problem.key, key), queries,
                              problem.scale, effect == Effect::Bias ? scores : Matrix<float>{},
                              scores);
-    if (problem.causal && key == first)
-      for (int64_t j = 1; j < count; ++j)
-        for (int64_t i = 0; i < j; ++i)
-          scores(j, i) = minusInfinity;
+    sight.hide(scores, key, count);
     return true;
   }
 
@@ -196,6 +209,7 @@ private:
   int64_t batch;
   int64_t head;
   int64_t first;
+  Sight sight;
   float *unused;
 
 public:
@@ -375,7 +389,8 @@ void runBackward(Device &device, const Problem<Element> &problem, const Gradient
                 .from(share.begin, 0),
             share.end - share.begin, gradient->sizes[3]);
     for (int64_t index = group * blocksPerGroup; index < (group + 1) * blocksPerGroup; ++index)
-      backward(problem, QueryBlock<Element>(problem, index, buffers.of(thread)), tensors, share);
+      if (share.ofQueries || problem.sightOf(index).reaches(share.begin, share.end))
+        backward(problem, QueryBlock<Element>(problem, index, buffers.of(thread)), tensors, share);
   };
 
   // A task for each group takes five products a block, but may leave threads idle. Computing the
@@ -404,20 +419,22 @@ template <typename Element, typename Mask>
 void attention(Device &device, const runtime::Attention &settings, const View<const Element> &query,
                const View<const Element> &key, const View<const Element> &value,
                const View<const Mask> &mask, const View<const int64_t> &seeds,
+               const View<const int64_t> &queryTags, const View<const int64_t> &keyTags,
                const View<Element> &out, const View<float> &logSumExp, Workspace workspace) {
-  runForward<Element>(device, {settings, query, key, value, mask, seeds}, out, logSumExp,
-                      workspace);
+  runForward<Element>(device, {settings, query, key, value, mask, seeds, queryTags, keyTags}, out,
+                      logSumExp, workspace);
 }
 
 template <typename Element, typename Mask>
 void attentionBackward(Device &device, const runtime::Attention &settings,
                        const View<const Element> &query, const View<const Element> &key,
                        const View<const Element> &value, const View<const Mask> &mask,
-                       const View<const int64_t> &seeds, const View<const Element> &out,
+                       const View<const int64_t> &seeds, const View<const int64_t> &queryTags,
+                       const View<const int64_t> &keyTags, const View<const Element> &out,
                        const View<const float> &logSumExp, const View<const Element> &dOut,
                        const View<Element> &dQuery, const View<float> &dKey,
                        const View<float> &dValue, Workspace workspace) {
-  runBackward<Element>(device, {settings, query, key, value, mask, seeds},
+  runBackward<Element>(device, {settings, query, key, value, mask, seeds, queryTags, keyTags},
                        {out, logSumExp, dOut, dQuery, dKey, dValue}, workspace);
 }
 

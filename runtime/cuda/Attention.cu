@@ -2,7 +2,7 @@
 //
 // A block holds whole rows of scores for 128 queries of as many heads as the workspace has room
 // for, or for more queries once it has all heads, so memory grows with the number of keys and not
-// with its square. A causal block stops at its last query's key. The backward pass recomputes
+// with its square. A block has only the keys of its queries' band. The backward pass recomputes
 // probabilities from the log-sum-exp, and takes each row's correction from dOut . out, as
 // FlashAttention does (Dao et al., 2022).
 //
@@ -42,6 +42,7 @@ constexpr bool rounds = !std::is_same_v<Element, float>;
 struct Block {
   int64_t first[Feature] = {};
   int64_t sizes[Feature] = {};
+  int64_t firstKey = 0;
   int64_t keys = 0;
   int64_t rowStride = 0; ///< Of its scores, which are otherwise dense.
 
@@ -51,6 +52,14 @@ struct Block {
   Grid grid() const { return {(rows() + rowsPerTile - 1) / rowsPerTile, RowTile::threads}; }
 };
 
+/// All that hides scores from the queries of a block. The views have all keys.
+template <typename Mask>
+struct Masks {
+  runtime::AttentionBand band;
+  View<const Mask> mask;
+  Tags tags;
+};
+
 /// Divides the work into blocks, and the workspace among them and cuBLAS.
 template <typename Element>
 class Blocking {
@@ -58,12 +67,13 @@ public:
   /// Each block needs `matrices` arrays shaped like its scores.
   Blocking(Device &device, const runtime::Attention &settings, const View<const Element> &query,
            const View<const Element> &key, Workspace workspace, int matrices)
-      : device(device), causal(settings.causal), matrices(matrices), keys(key.sizes[2]),
+      : device(device), band(settings.band()), matrices(matrices), keys(key.sizes[2]),
         whole{query.sizes[0], key.sizes[1], query.sizes[1] / key.sizes[1], query.sizes[2]} {
     size_t blasBytes =
         std::max(minimumBlasWorkspace, workspace.bytes / 8 / blasAlignment * blasAlignment);
-    size_t rowBytes =
-        padded(keys) * (sizeof(float) + (rounds<Element> ? sizeof(Element) : 0)) * matrices;
+    int64_t longest = band.longestRun(whole[Position]);
+    size_t rowBytes = padded(band.width(longest, keys)) *
+                      (sizeof(float) + (rounds<Element> ? sizeof(Element) : 0)) * matrices;
     if (workspace.bytes < blasBytes + rowBytes) {
       device.fail(runtime::Status::error(
           BERTH_INVALID_ARGUMENT,
@@ -78,8 +88,6 @@ public:
     // Kernels number a block's rows in 32 bits.
     auto room =
         static_cast<int64_t>(std::min<size_t>((workspace.bytes - blasBytes) / rowBytes, INT32_MAX));
-    // A causal block computes half of its last square in vain.
-    int64_t longest = causal ? std::max(2 * queriesPerTile, whole[Position] / 8) : whole[Position];
     int64_t queries = std::min(longest, room / (whole[Batch] * whole[KeyHead] * whole[Member]));
     if (queries < whole[Position])
       queries = std::max(queriesPerTile, queries / queriesPerTile * queriesPerTile);
@@ -97,7 +105,10 @@ public:
     while (!device.failed() && block.first[Batch] < whole[Batch]) {
       for (Axis axis : {Batch, KeyHead, Member, Position})
         block.sizes[axis] = std::min(step[axis], whole[axis] - block.first[axis]);
-      block.keys = causal ? std::min(keys, block.first[Position] + block.sizes[Position]) : keys;
+      // Queries that are past every key still get one, which they do not see.
+      block.firstKey = std::min(band.firstKey(block.first[Position]), keys - 1);
+      block.keys =
+          band.endKey(block.first[Position] + block.sizes[Position] - 1, keys) - block.firstKey;
       block.rowStride = padded(block.keys);
       visit(block);
       for (Axis axis : {Position, Member, KeyHead, Batch}) {
@@ -122,10 +133,17 @@ public:
   /// The block's part of a tensor that has a row for each key.
   template <typename T>
   View<T> keyRows(Block block, const View<T> &view) const {
-    block.first[Position] = 0;
+    block.first[Position] = block.firstKey;
     block.sizes[Position] = block.keys;
     return cut<T>(block, view.data, view.sizes[3],
                   {view.strides[0], view.strides[1], 0, view.strides[2], view.strides[3]});
+  }
+
+  template <typename Mask>
+  Masks<Mask> masks(const Block &block, const View<const Mask> &mask, Tags tags) const {
+    tags.ofQueries = queryRows(block, tags.ofQueries);
+    tags.ofKeys = queryRows(block, tags.ofKeys);
+    return {band, queryRows(block, mask), tags};
   }
 
   /// One of the block's arrays in the workspace.
@@ -178,7 +196,7 @@ private:
   }
 
   Device &device;
-  bool causal;
+  runtime::AttentionBand band;
   int matrices;
   int64_t keys;
   int64_t whole[Feature];
@@ -190,14 +208,16 @@ private:
 /// The row of a block that the calling warp works on.
 class Row {
 public:
-  __device__ Row(const Block &block, bool causal) : number(RowTile::row<int64_t>()) {
+  __device__ Row(const Block &block, runtime::AttentionBand band)
+      : number(RowTile::row<int64_t>()), keyOffset(block.firstKey) {
     auto rest = static_cast<uint32_t>(number);
     for (int axis = Position; axis >= Batch; --axis) {
       place[axis] = rest % static_cast<uint32_t>(block.sizes[axis]);
       rest /= static_cast<uint32_t>(block.sizes[axis]);
     }
-    int64_t position = block.first[Position] + place[Position];
-    lastKey = causal && position < block.keys ? position : block.keys - 1;
+    int64_t diagonal = block.first[Position] + place[Position] - keyOffset;
+    firstKey = diagonal - band.before;
+    lastKey = math::minsi(diagonal + band.after, block.keys - 1);
   }
 
   template <typename T>
@@ -208,25 +228,30 @@ public:
 
   /// The pack of scores from `key` on, with minus infinity for hidden keys and for padding.
   template <typename Mask>
-  __device__ Pack<float> load(const float *scores, const View<const Mask> &mask,
-                              int64_t key) const {
+  __device__ Pack<float> load(const float *scores, const Masks<Mask> &masks, int64_t key) const {
     Pack<float> pack = loadPack(scores + key, key <= lastKey);
     BERTH_UNROLL
     for (int part = 0; part < partsPerPack; ++part)
-      pack.parts[part] = masked(pack.parts[part], mask, key + part);
+      pack.parts[part] = masked(pack.parts[part], masks, key + part);
     return pack;
   }
 
   int64_t number;
+  int64_t keyOffset; ///< Of the block, from which the keys of its scores count.
 
 private:
   template <typename Mask>
-  __device__ float masked(float score, const View<const Mask> &mask, int64_t key) const {
-    if (key > lastKey)
+  __device__ float masked(float score, const Masks<Mask> &masks, int64_t key) const {
+    auto at = [&](const auto &view) {
+      return in(view) + (keyOffset + key) * view.strides[Feature];
+    };
+    if (key < firstKey || key > lastKey ||
+        (masks.tags.count > 0 &&
+         !masks.tags.admit(at(masks.tags.ofQueries), at(masks.tags.ofKeys))))
       return -INFINITY;
-    if (!mask.data)
+    if (!masks.mask.data)
       return score;
-    Mask entry = in(mask)[key * mask.strides[Feature]];
+    Mask entry = *at(masks.mask);
     if constexpr (std::is_same_v<Mask, bool>)
       return entry ? score : -INFINITY;
     else
@@ -234,6 +259,7 @@ private:
   }
 
   int64_t place[Feature] = {};
+  int64_t firstKey = 0;
   int64_t lastKey = 0;
 };
 
@@ -273,10 +299,10 @@ __device__ void storeFactors(float *place, Element *copy, const Pack<float> &pac
 
 /// Turns scores into probabilities.
 template <typename Element, typename Mask>
-__global__ void softmaxKernel(const FaultRecord *record, Block block, bool causal,
-                              View<const Mask> mask, Dropout dropout, float *scores,
-                              Element *weights, View<float> logSumExp) {
-  Row row(block, causal);
+__global__ void softmaxKernel(const FaultRecord *record, Block block, Masks<Mask> masks,
+                              Dropout dropout, float *scores, Element *weights,
+                              View<float> logSumExp) {
+  Row row(block, masks.band);
   if (record->raised || row.number >= block.rows())
     return;
   scores += row.number * block.rowStride;
@@ -286,7 +312,7 @@ __global__ void softmaxKernel(const FaultRecord *record, Block block, bool causa
 
   float largest = -INFINITY;
   for (int64_t key = firstKey; key < block.keys; key += keysPerTurn) {
-    Pack<float> pack = row.load(scores, mask, key);
+    Pack<float> pack = row.load(scores, masks, key);
     BERTH_UNROLL
     for (float score : pack.parts)
       largest = Larger()(largest, score);
@@ -296,7 +322,7 @@ __global__ void softmaxKernel(const FaultRecord *record, Block block, bool causa
 
   float total = 0;
   for (int64_t key = firstKey; key < block.keys; key += keysPerTurn) {
-    Pack<float> pack = row.load(scores, mask, key);
+    Pack<float> pack = row.load(scores, masks, key);
     BERTH_UNROLL
     for (float score : pack.parts)
       total += expf(score - largest);
@@ -306,11 +332,11 @@ __global__ void softmaxKernel(const FaultRecord *record, Block block, bool causa
   float inverse = 1 / total;
   int64_t seed = dropout.seedOf(row);
   for (int64_t key = firstKey; key < block.keys; key += keysPerTurn) {
-    Pack<float> pack = row.load(scores, mask, key);
+    Pack<float> pack = row.load(scores, masks, key);
     BERTH_UNROLL
     for (int part = 0; part < partsPerPack; ++part) {
       float probability = hidden ? 0 : expf(pack.parts[part] - largest) * inverse;
-      pack.parts[part] = probability * dropout.factor(seed, key + part);
+      pack.parts[part] = probability * dropout.factor(seed, row.keyOffset + key + part);
     }
     storeFactors(scores + key, weights + key, pack);
   }
@@ -320,12 +346,12 @@ __global__ void softmaxKernel(const FaultRecord *record, Block block, bool causa
 
 /// Turns scores into probabilities, and the probabilities' gradients into the scores'.
 template <typename Element, typename Mask>
-__global__ void
-softmaxBackwardKernel(const FaultRecord *record, Block block, bool causal, View<const Mask> mask,
-                      Dropout dropout, View<const Element> out, View<const Element> dOut,
-                      View<const float> logSumExp, float *__restrict__ scores,
-                      float *__restrict__ gradients, Element *weights, Element *dScores) {
-  Row row(block, causal);
+__global__ void softmaxBackwardKernel(const FaultRecord *record, Block block, Masks<Mask> masks,
+                                      Dropout dropout, View<const Element> out,
+                                      View<const Element> dOut, View<const float> logSumExp,
+                                      float *__restrict__ scores, float *__restrict__ gradients,
+                                      Element *weights, Element *dScores) {
+  Row row(block, masks.band);
   if (record->raised || row.number >= block.rows())
     return;
   scores += row.number * block.rowStride;
@@ -341,13 +367,13 @@ softmaxBackwardKernel(const FaultRecord *record, Block block, bool causal, View<
   float normalizer = *row.in(logSumExp);
   int64_t seed = dropout.seedOf(row);
   for (int64_t key = RowTile::lane() * partsPerPack; key < block.keys; key += keysPerTurn) {
-    Pack<float> pack = row.load(scores, mask, key);
+    Pack<float> pack = row.load(scores, masks, key);
     Pack<float> gradient = loadPack(gradients + key);
     BERTH_UNROLL
     for (int part = 0; part < partsPerPack; ++part) {
       bool hidden = pack.parts[part] == -INFINITY;
       float probability = hidden ? 0 : expf(pack.parts[part] - normalizer);
-      float factor = dropout.factor(seed, key + part);
+      float factor = dropout.factor(seed, row.keyOffset + key + part);
       pack.parts[part] = probability * factor;
       gradient.parts[part] = hidden ? 0 : probability * (gradient.parts[part] * factor - expected);
     }
@@ -369,10 +395,13 @@ template <typename Element, typename Mask>
 void attention(Device &device, const runtime::Attention &settings, const View<const Element> &query,
                const View<const Element> &key, const View<const Element> &value,
                const View<const Mask> &mask, const View<const int64_t> &seeds,
+               const View<const int64_t> &queryTags, const View<const int64_t> &keyTags,
                const View<Element> &out, const View<float> &logSumExp, Workspace workspace) {
+  Tags tags(settings.relations, queryTags, keyTags);
   if constexpr (mayBeFused<Element, Mask>)
-    if (settings.fusedHeads > 0 && tryFusedAttention(device, settings, query, key, value, mask,
-                                                     seeds, out, logSumExp, workspace))
+    if (settings.fusedHeads > 0 &&
+        tryFusedAttention(device, settings, query, key, value, {mask, tags}, seeds, out, logSumExp,
+                          workspace))
       return device.note(Device::onCudnn);
   device.note("blocks");
   Blocking<Element> blocking(device, settings, query, key, workspace, /*matrices=*/1);
@@ -384,7 +413,7 @@ void attention(Device &device, const runtime::Attention &settings, const View<co
     gemm(device, scale, blocking.queryRows(block, query), transposed(blocking.keyRows(block, key)),
          0, scores, blas);
     device.launch(softmaxKernel<Element, Mask>, block.grid(), device.faultRecord(), block,
-                  settings.causal, blocking.queryRows(block, mask),
+                  blocking.masks(block, mask, tags),
                   Dropout{rule, blocking.queryRows(block, seeds)}, scores.data,
                   blocking.factorData(block, 0), blocking.queryRows(block, logSumExp));
     gemm(device, 1, blocking.factor(block, 0), blocking.keyRows(block, value), 0,
@@ -396,14 +425,16 @@ template <typename Element, typename Mask>
 void attentionBackward(Device &device, const runtime::Attention &settings,
                        const View<const Element> &query, const View<const Element> &key,
                        const View<const Element> &value, const View<const Mask> &mask,
-                       const View<const int64_t> &seeds, const View<const Element> &out,
+                       const View<const int64_t> &seeds, const View<const int64_t> &queryTags,
+                       const View<const int64_t> &keyTags, const View<const Element> &out,
                        const View<const float> &logSumExp, const View<const Element> &dOut,
                        const View<Element> &dQuery, const View<float> &dKey,
                        const View<float> &dValue, Workspace workspace) {
+  Tags tags(settings.relations, queryTags, keyTags);
   if constexpr (mayBeFused<Element, Mask>)
     if (settings.fusedHeads > 0 &&
-        tryFusedAttentionBackward(device, settings, query, key, value, mask, seeds, out, logSumExp,
-                                  dOut, dQuery, dKey, dValue, workspace))
+        tryFusedAttentionBackward(device, settings, query, key, value, {mask, tags}, seeds, out,
+                                  logSumExp, dOut, dQuery, dKey, dValue, workspace))
       return device.note(Device::onCudnn);
   device.note("blocks");
   Blocking<Element> blocking(device, settings, query, key, workspace, /*matrices=*/2);
@@ -421,7 +452,7 @@ void attentionBackward(Device &device, const runtime::Attention &settings,
     gemm(device, scale, queries, transposed(keys), 0, scores, blas);
     gemm(device, 1, dOutRows, transposed(blocking.keyRows(block, value)), 0, gradients, blas);
     device.launch(softmaxBackwardKernel<Element, Mask>, block.grid(), device.faultRecord(), block,
-                  settings.causal, blocking.queryRows(block, mask),
+                  blocking.masks(block, mask, tags),
                   Dropout{rule, blocking.queryRows(block, seeds)}, blocking.queryRows(block, out),
                   dOutRows, blocking.queryRows(block, logSumExp), scores.data, gradients.data,
                   blocking.factorData(block, 0), blocking.factorData(block, 1));

@@ -3,6 +3,7 @@
 
 #pragma once
 
+#include "runtime/abi/AttentionBand.h"
 #include "runtime/abi/Status.h"
 
 #include <array>
@@ -54,7 +55,7 @@ struct CudnnGraph {
   std::array<Tensor, PortCount> tensors = {};
   float scale = 1;
   float gain = 1; ///< Of the weights that are kept.
-  bool causal = false;
+  runtime::AttentionBand band = {};
   std::array<int64_t, 2> stride = {}, before = {}, after = {}, dilation = {};
   bool allowsTf32 = false;
 

@@ -95,7 +95,12 @@ private:
   template <typename Attributes, typename... Scales>
   Attributes attending(Scales... scales) {
     Attributes attributes;
-    attributes.set_attn_scale(wanted.scale).set_causal_mask(wanted.causal);
+    attributes.set_attn_scale(wanted.scale);
+    // Its left bound is the first distance that is hidden, and its right the last that is seen.
+    if (wanted.band.before != runtime::AttentionBand::unbounded)
+      attributes.set_diagonal_band_left_bound(static_cast<int>(wanted.band.before + 1));
+    if (wanted.band.after != runtime::AttentionBand::unbounded)
+      attributes.set_diagonal_band_right_bound(static_cast<int>(wanted.band.after));
     if (has(Port::Bias))
       attributes.set_bias(input(Port::Bias));
     if (has(Port::Kept))

@@ -14,6 +14,7 @@
 
 #include <algorithm>
 #include <cmath>
+#include <utility>
 
 namespace berth::cuda {
 namespace {
@@ -25,13 +26,17 @@ constexpr float hiddenBias = -0x1p26F;
 /// cuDNN reads 16 bytes at a time.
 constexpr int64_t rowUnit = 8;
 
-__global__ void biasKernel(View<const bool> mask, int64_t paddedKeys, Bf16 *bias, int64_t count) {
+/// The masks are all shaped like the bias, without its padding.
+__global__ void biasKernel(FusedMasks masks, int64_t keys, int64_t paddedKeys, Bf16 *bias,
+                           int64_t count) {
   int64_t position = threadInGrid();
   if (position >= count)
     return;
   int64_t key = position % paddedKeys;
-  int64_t keys = mask.sizes[Feature];
-  bool attends = key < keys && *elementAt(mask, position / paddedKeys * keys + key);
+  auto at = [&](const auto &view) { return elementAt(view, position / paddedKeys * keys + key); };
+  bool attends =
+      key < keys && (!masks.mask.data || *at(masks.mask)) &&
+      (masks.tags.count == 0 || masks.tags.admit(at(masks.tags.ofQueries), at(masks.tags.ofKeys)));
   bias[position] = upperHalf(attends ? 0 : hiddenBias);
 }
 
@@ -93,7 +98,7 @@ public:
         heads(std::min(settings.fusedHeads, query.sizes[Head])),
         samples(settings.fusedHeads / heads) {
     call.graph.scale = static_cast<float>(settings.scale);
-    call.graph.causal = settings.causal;
+    call.graph.band = settings.band();
     set(CudnnGraph::Query, ofQueries(query));
     set(CudnnGraph::Key, ofKeys(key));
   }
@@ -146,14 +151,12 @@ public:
   }
 
   /// Comes after all else that the call takes. If cuDNN accepts it, the masks are then made.
-  bool prepare(View<const bool> mask, const View<const int64_t> &seeds) {
+  bool prepare(FusedMasks masks, const View<const int64_t> &seeds) {
     int64_t padded = (keys + rowUnit - 1) / rowUnit * rowUnit;
     View<Bf16> bias, kept;
-    if (mask.data != nullptr) {
-      mask = ofQueries(mask);
-      for (Axis axis : {Batch, Head, Position})
-        mask.sizes[axis] = mask.strides[axis] == 0 ? 1 : mask.sizes[axis];
-      bias = take<Bf16>({mask.sizes[Batch], mask.sizes[Head], mask.sizes[Position], padded});
+    if (masks.hideAny()) {
+      std::array<int64_t, 4> sizes = fitToBias(masks);
+      bias = take<Bf16>({sizes[Batch], sizes[Head], sizes[Position], padded});
       setScores(CudnnGraph::Bias, bias);
     }
     if (seeds.data) {
@@ -163,8 +166,8 @@ public:
     }
     if (!isPossible || !call.isAccepted(rest))
       return false;
-    if (mask.data != nullptr)
-      device.launch(biasKernel, Grid::covering(elementCount(bias)), mask, padded, bias.data,
+    if (masks.hideAny())
+      device.launch(biasKernel, Grid::covering(elementCount(bias)), masks, keys, padded, bias.data,
                     elementCount(bias));
     if (seeds.data)
       device.launch(keptKernel, Grid::covering(elementCount(kept) / partsPerPack), dropout,
@@ -175,6 +178,24 @@ public:
   CudnnCall call;
 
 private:
+  /// Cuts the masks to this group, and gives them one shape: 1 along each axis where none varies.
+  std::array<int64_t, 4> fitToBias(FusedMasks &masks) const {
+    std::array<int64_t, 4> sizes = {samples, heads, queries, keys};
+    for (Axis axis : {Batch, Head, Position})
+      if ((masks.mask.strides[axis] | masks.tags.ofQueries.strides[axis] |
+           masks.tags.ofKeys.strides[axis]) == 0)
+        sizes[axis] = 1;
+    auto fit = [&](auto &view) {
+      view = ofQueries(view);
+      view.rank = 4;
+      std::copy_n(sizes.begin(), 4, view.sizes);
+    };
+    fit(masks.mask);
+    fit(masks.tags.ofQueries);
+    fit(masks.tags.ofKeys);
+    return sizes;
+  }
+
   /// `padded` may have one row for all queries.
   void setScores(CudnnGraph::Port port, View<Bf16> padded) {
     if (std::exchange(padded.sizes[Position], queries) == 1)
@@ -213,7 +234,7 @@ std::array<int64_t, 4> sizesOf(const View<T> &view) {
 
 bool tryFusedAttention(Device &device, const runtime::Attention &settings,
                        const View<const Bf16> &query, const View<const Bf16> &key,
-                       const View<const Bf16> &value, const View<const bool> &mask,
+                       const View<const Bf16> &value, const FusedMasks &masks,
                        const View<const int64_t> &seeds, const View<Bf16> &out,
                        const View<float> &logSumExp, Workspace workspace) {
   int64_t queries = query.sizes[Position];
@@ -226,10 +247,10 @@ bool tryFusedAttention(Device &device, const runtime::Attention &settings,
     float *sums = logSumExp.data + first * queries;
     View<float> staged = startsPack(sums) ? View<float>{sums} : group.take<float>({1, 1, 1, rows});
     group.setLogSumExp(staged.data);
-    if (!group.prepare(mask, seeds) || !group.call.run())
+    if (!group.prepare(masks, seeds) || !group.call.run())
       return false;
     copyView<float>(device, {staged.data, 1, {rows}, {1}}, {sums, 1, {rows}, {1}});
-    if (mask.data != nullptr)
+    if (masks.hideAny())
       device.launch(mendHiddenRowsKernel, Grid::covering(rows), group.ofQueries(out), sums, rows);
   }
   return true;
@@ -237,7 +258,7 @@ bool tryFusedAttention(Device &device, const runtime::Attention &settings,
 
 bool tryFusedAttentionBackward(Device &device, const runtime::Attention &settings,
                                const View<const Bf16> &query, const View<const Bf16> &key,
-                               const View<const Bf16> &value, const View<const bool> &mask,
+                               const View<const Bf16> &value, const FusedMasks &masks,
                                const View<const int64_t> &seeds, const View<const Bf16> &out,
                                const View<const float> &logSumExp, const View<const Bf16> &dOut,
                                const View<Bf16> &dQuery, const View<float> &dKey,
@@ -258,9 +279,9 @@ bool tryFusedAttentionBackward(Device &device, const runtime::Attention &setting
     group.set(CudnnGraph::DValue, parts[1]);
     const float *sums = logSumExp.data + first * queries;
     float *staged =
-        mask.data || !startsPack(sums) ? group.take<float>({1, 1, 1, rows}).data : nullptr;
+        masks.hideAny() || !startsPack(sums) ? group.take<float>({1, 1, 1, rows}).data : nullptr;
     group.setLogSumExp(staged ? staged : sums);
-    if (!liesInPacks(dKey) || !liesInPacks(dValue) || !group.prepare(mask, seeds))
+    if (!liesInPacks(dKey) || !liesInPacks(dValue) || !group.prepare(masks, seeds))
       return false;
 
     if (staged)

@@ -31,13 +31,19 @@ pytestmark = pytest.mark.skipif(
 )
 
 
-def attention(batch, heads, key_heads, length, features, *, mask=None, causal=True, dropout=0.0):
+def attention(
+    batch, heads, key_heads, length, features, *, mask=None, causal=True, dropout=0.0, window=None
+):
     def loss(self, visible):
         q, k, v = (x.transpose(1, 2) for x in (self.q, self.k, self.v))
         if mask:
             visible = visible[:, None, None] if mask == "padding" else visible[:, None]
             visible = (
                 visible & torch.ones(length, length, dtype=torch.bool).tril() if causal else visible
+            )
+        if window:
+            visible = visible & torch.ones(length, length, dtype=torch.bool).triu(-window).tril(
+                window
             )
         out = F.scaled_dot_product_attention(
             q,
@@ -72,10 +78,12 @@ def whole(name, *, bf16):
 QUICK = {
     "llama-3-8b": lambda: attention(1, 32, 8, 2048, 128),
     "padded": lambda: attention(3, 6, 2, 333, 72, mask="padding", dropout=0.1),
+    "window": lambda: attention(2, 4, 2, 1024, 64, mask="padding", window=100),
     "bf16 convolutions": lambda: convolutions(torch.bfloat16),
 }
 OTHERS = {
     "encoder": lambda: attention(8, 12, 12, 128, 64, mask="padding", causal=False),
+    "both ways": lambda: attention(2, 4, 4, 2048, 64, mask="padding", causal=False, window=64),
     "gpt2": lambda: attention(4, 12, 12, 512, 64, dropout=0.1),
     "any mask": lambda: attention(2, 4, 1, 197, 64, mask="whole", causal=False),
     "long": lambda: attention(1, 4, 1, 16384, 128),

@@ -73,12 +73,15 @@ private:
   void forEachRow(Visit visit) const {
     for (int64_t row = 0; row < sizes[0] * sizes[1] * sizes[2]; ++row) {
       int64_t b = row / sizes[2] / sizes[1], h = row / sizes[2] % sizes[1], q = row % sizes[2];
-      std::vector<double> scores(settings.causal_mask ? std::min(keys, q + 1) : keys);
+      std::vector<double> scores(
+          std::min(keys, q + 1 + settings.diagonal_band_right_bound.value_or(keys)));
       for (int64_t k = 0; k < std::ssize(scores); ++k) {
         for (int64_t d = 0; d < sizes[3]; ++d)
           scores[k] += double{x[Query].at({b, h, q, d})} * x[Key].at({b, h / members, k, d});
         scores[k] = static_cast<float>(scores[k] * settings.attn_scale +
                                        (settings.bias ? x[count].at({b, h, q, k}) : 0));
+        if (k <= q - settings.diagonal_band_left_bound.value_or(q + 1))
+          scores[k] = -std::numeric_limits<double>::infinity();
       }
       visit(b, h, q, scores);
     }
@@ -114,6 +117,8 @@ const char *objectionToAttention(const Graph &graph) {
   }
   if (!agree)
     return "the sizes of the tensors do not agree";
+  if (graph.attention.diagonal_band_left_bound && q[2] > k[2])
+    return "a sliding window needs as many keys as queries";
   if (graph.tensors[Stats]->data_type != DataType_t::FLOAT ||
       graph.tensors[Stats]->stride != Numbers{q[1] * q[2], q[2], 1, 1})
     return "the statistics must be dense f32";

@@ -7,6 +7,7 @@
 
 #include <array>
 #include <memory>
+#include <optional>
 #include <set>
 #include <string>
 #include <unordered_map>
@@ -56,7 +57,8 @@ using Tensor = std::shared_ptr<Tensor_attributes>;
 
 struct SDPA_attributes {
   BERTH_SETTING(SDPA_attributes, float, attn_scale)
-  BERTH_SETTING(SDPA_attributes, bool, causal_mask)
+  BERTH_SETTING(SDPA_attributes, std::optional<int>, diagonal_band_left_bound)
+  BERTH_SETTING(SDPA_attributes, std::optional<int>, diagonal_band_right_bound)
   BERTH_SETTING(SDPA_attributes, Tensor, bias)
   BERTH_SETTING(SDPA_attributes, bool, generate_stats)
   BERTH_SETTING(SDPA_attributes, bool, deterministic_algorithm)

@@ -61,13 +61,32 @@ inline HostTensor<int64_t> dropoutSeeds(const runtime::Attention &settings, cons
   return seeds;
 }
 
+struct Tags {
+  HostTensor<int64_t> ofQueries, ofKeys;
+};
+
+/// A key is seen if it is of the query's run, and no later in it.
+inline constexpr int64_t sameRunAndEarlier = 032;
+
+/// The number of a run of about `length` positions, which comes round again, and the place in it.
+inline Tags tagsOf(int64_t batch, int64_t heads, int64_t queries, int64_t keys, int64_t length) {
+  auto numbered = [&](int64_t positions) {
+    HostTensor<int64_t> numbers({batch, heads, positions, 2}, {2 * positions, 0, 1, positions});
+    forEachPosition(numbers.sizes, [&](const Shape &at) {
+      numbers[at] = at[3] == 0 ? (at[2] / (length + at[0]) % 3) - 1 : at[2] % (length + at[0]);
+    });
+    return numbers;
+  };
+  return {numbered(queries), numbered(keys)};
+}
+
 /// Both directions of attention.
 struct ReferenceAttention {
   template <typename Mask>
   ReferenceAttention(const runtime::Attention &settings, const HostTensor<float> &query,
                      const HostTensor<float> &key, const HostTensor<float> &value,
                      const HostTensor<Mask> &mask, const HostTensor<int64_t> &seeds,
-                     const HostTensor<float> &dOut)
+                     const HostTensor<float> &dOut, const Tags &tags = {})
       : out(dOut.sizes), logSumExp({query.sizes[0], query.sizes[1], query.sizes[2]}),
         dQuery(query.sizes), dKey(key.sizes), dValue(value.sizes) {
     forEachPosition(logSumExp.sizes, [&](const Shape &row) {
@@ -86,6 +105,11 @@ struct ReferenceAttention {
           weights[j] = !mask || mask[atQuery(j)] ? std::exp(score) : 0;
         else
           weights[j] = std::exp(score + mask[atQuery(j)]);
+        auto ofKey = [&](int64_t tag) { return tags.ofKeys[{row[0], row[1], j, tag}]; };
+        if (j < row[2] - settings.before || j > row[2] + settings.after ||
+            (settings.relations == sameRunAndEarlier &&
+             (ofKey(0) != tags.ofQueries[atQuery(0)] || ofKey(1) > tags.ofQueries[atQuery(1)])))
+          weights[j] = 0;
       }
       logSumExp[row] = std::log(weights.sum());
       if (weights.sum() == 0)

@@ -14,7 +14,7 @@ func.func @computed_triangle(%x: !heads) -> !heads {
 
 // Each query also sees the key after its own.
 // CHECK-LABEL: func.func @one_key_too_far
-// CHECK:       graph.attention %arg0, %arg0, %arg0 mask %{{[0-9]+}} :
+// CHECK-NEXT:  graph.attention %arg0, %arg0, %arg0 window [7, 1] :
 func.func @one_key_too_far(%x: !heads) -> !heads {
   %key = graph.iota : tensor<8xi64>
   %query = graph.reshape %key : tensor<8xi64> to tensor<8x1xi64>
@@ -43,6 +43,49 @@ func.func @causal_and_padding(%x: !heads, %real: tensor<2x1x1x8xi1>) -> !heads {
   %query = graph.reshape %key : tensor<8xi64> to tensor<8x1xi64>
   %earlier = graph.compare le %key, %query : tensor<8xi64>, tensor<8x1xi64>
   %mask = graph.and %earlier, %real : tensor<8x8xi1>, tensor<2x1x1x8xi1>
+  %y = graph.attention %x, %x, %x mask %mask : !heads, !heads, !heads, tensor<2x1x8x8xi1>
+  return %y : !heads
+}
+
+// CHECK-LABEL: func.func @window_and_padding
+// CHECK-NEXT:  graph.attention %arg0, %arg0, %arg0 mask %arg1 causal window [2, 0] :
+func.func @window_and_padding(%x: !heads, %real: tensor<2x1x1x8xi1>) -> !heads {
+  %key = graph.iota : tensor<8xi64>
+  %query = graph.reshape %key : tensor<8xi64> to tensor<8x1xi64>
+  %three = graph.constant dense<3> : tensor<i64>
+  %distance = graph.sub %query, %key : tensor<8x1xi64>, tensor<8xi64>
+  %near = graph.compare lt %distance, %three : tensor<8x8xi64>, tensor<i64>
+  %mask = graph.and %near, %real : tensor<8x8xi1>, tensor<2x1x1x8xi1>
+  %y = graph.attention %x, %x, %x mask %mask causal : !heads, !heads, !heads, tensor<2x1x8x8xi1>
+  return %y : !heads
+}
+
+// The first key leaves the window, as it suggests, but the second stays in sight.
+// CHECK-LABEL: func.func @window_or_a_sink
+// CHECK:       graph.attention %arg0, %arg0, %arg0 mask %{{[0-9]+}} causal :
+func.func @window_or_a_sink(%x: !heads) -> !heads {
+  %key = graph.iota : tensor<8xi64>
+  %query = graph.reshape %key : tensor<8xi64> to tensor<8x1xi64>
+  %one = graph.constant dense<1> : tensor<i64>
+  %distance = graph.sub %query, %key : tensor<8x1xi64>, tensor<8xi64>
+  %near = graph.compare le %distance, %one : tensor<8x8xi64>, tensor<i64>
+  %sink = graph.compare eq %key, %one : tensor<8xi64>, tensor<i64>
+  %mask = graph.or %near, %sink : tensor<8x8xi1>, tensor<8xi1>
+  %y = graph.attention %x, %x, %x mask %mask causal : !heads, !heads, !heads, tensor<8x8xi1>
+  return %y : !heads
+}
+
+// RUN: berth-opt %s --simplify-attention --simplify=expand-layers | FileCheck %s --check-prefix=EXPANDED
+// EXPANDED-LABEL: func.func @packed_documents
+// EXPANDED-NOT:   8x8x
+// EXPANDED:       graph.attention_forward %arg0, %arg0, %arg0 mask %{{.*}} tags {{.*}}relations = 2
+// EXPANDED-SAME:  tensor<2x1x1x8xi1>, tensor<2x1x8x1xi64>, tensor<2x1x8x1xi64>
+func.func @packed_documents(%x: !heads, %document: tensor<2x1x8xi32>, %padding: tensor<8xi1>) -> !heads {
+  %own = graph.reshape %document : tensor<2x1x8xi32> to tensor<2x8x1xi32>
+  %other = graph.compare ne %document, %own : tensor<2x1x8xi32>, tensor<2x8x1xi32>
+  %hidden = graph.or %padding, %other : tensor<8xi1>, tensor<2x8x8xi1>
+  %visible = graph.not %hidden : tensor<2x8x8xi1>
+  %mask = graph.reshape %visible : tensor<2x8x8xi1> to tensor<2x1x8x8xi1>
   %y = graph.attention %x, %x, %x mask %mask : !heads, !heads, !heads, tensor<2x1x8x8xi1>
   return %y : !heads
 }

@@ -42,7 +42,7 @@ protected:
     const Floats dOut =
         interleaved({s.batch, s.heads, s.queries, s.valueFeatures}).randomize(random, -0.5, 1);
     const auto seeds = dropoutSeeds(settings, {s.batch, s.heads, s.queries}, random);
-    const ReferenceAttention expected(settings, query, key, value, mask, seeds, dOut);
+    const ReferenceAttention expected(settings, query, key, value, mask, seeds, dOut, tags);
 
     std::array<SameBits, 5> results;
     onEachDevice([&](cpu::Device &device) {
@@ -51,15 +51,16 @@ protected:
       const auto out = poisoned(dOut);
       const auto logSumExp = poisoned(Floats(expected.logSumExp.sizes));
       cpu::attention(device, settings, upload(query), upload(key), upload(value), upload(mask),
-                     upload(seeds), out, logSumExp, workspace);
+                     upload(seeds), upload(tags.ofQueries), upload(tags.ofKeys), out, logSumExp,
+                     workspace);
       const auto dQuery = poisoned(query);
       const auto dKey = poisoned(key);
       const auto dValue = poisoned(value);
       std::memset(workspace.data, 0xff, workspace.bytes);
-      cpu::attentionBackward(device, settings, upload(query), upload(key), upload(value),
-                             upload(mask), upload(seeds), upload(download(out)),
-                             upload(download(logSumExp)), upload(dOut), dQuery, dKey, dValue,
-                             workspace);
+      cpu::attentionBackward(
+          device, settings, upload(query), upload(key), upload(value), upload(mask), upload(seeds),
+          upload(tags.ofQueries), upload(tags.ofKeys), upload(download(out)),
+          upload(download(logSumExp)), upload(dOut), dQuery, dKey, dValue, workspace);
 
       const std::array actual = {out, logSumExp, dQuery, dKey, dValue};
       const std::array exact = {&expected.out, &expected.logSumExp, &expected.dQuery,
@@ -70,6 +71,8 @@ protected:
       }
     });
   }
+
+  Tags tags;
 };
 
 TEST_F(AttentionTest, TakesAnyNumberOfQueriesAndKeys) {
@@ -117,6 +120,22 @@ TEST_F(AttentionTest, GivesZerosForFullyMaskedRows) {
         }));
 }
 
+TEST_F(AttentionTest, StaysWithinAWindow) {
+  for (auto [queries, keys] : {std::pair{300, 300}, {200, 70}, {70, 200}})
+    for (auto [before, after] : {std::pair{0, 1}, {63, 0}, {64, 5}, {130, 70}})
+      check({.queries = queries, .keys = keys}, {.dropout = 0.1, .before = before, .after = after});
+}
+
+TEST_F(AttentionTest, StaysWithinTags) {
+  const Sizes s = {.batch = 2, .heads = 2, .queries = 290, .keys = 200};
+  for (int64_t length : {7, 64, 130}) {
+    tags = tagsOf(s.batch, s.heads, s.queries, s.keys, length);
+    check(s, {.relations = sameRunAndEarlier});
+    check(s, {.causal = true, .before = 90, .relations = sameRunAndEarlier},
+          maskOf<bool>(s, {0, 1}, [](int64_t, int64_t j) { return j % 9 != 0; }));
+  }
+}
+
 TEST_F(AttentionTest, DropsTheSameWeightsInBothDirections) {
   check({.batch = 2, .heads = 4, .keyHeads = 2, .queries = 70, .keys = 90}, {.dropout = 0.3});
   check({}, {.causal = true, .dropout = 0.5});
@@ -136,7 +155,7 @@ TEST_F(AttentionTest, PassesOnANan) {
     *out.data = 0;
     cpu::attention<float, bool>(
         device, {}, upload(floats({1, 1, 1, 4})), upload(key), upload(floats({1, 1, 70, 1})), {},
-        {}, out, poisoned(Floats({1, 1, 1})), allocate(device.threads() * (69 << 10)));
+        {}, {}, {}, out, poisoned(Floats({1, 1, 1})), allocate(device.threads() * (69 << 10)));
     EXPECT_TRUE(std::isnan(*out.data));
   });
 }

@@ -119,12 +119,12 @@ TEST_F(Bf16Test, AttentionIsWithinAFewRoundingsOfExact) {
       const auto out = poisoned(dOut);
       const auto logSumExp = poisoned(Floats(rows));
       cpu::attention(device, settings, upload(query), upload(key), upload(value), upload(mask),
-                     upload(seeds), out, logSumExp, workspace);
+                     upload(seeds), {}, {}, out, logSumExp, workspace);
       const auto dQuery = poisoned(query);
       const auto dKey = poisoned(Floats(key.sizes));
       const auto dValue = poisoned(Floats(value.sizes));
       cpu::attentionBackward(device, settings, upload(query), upload(key), upload(value),
-                             upload(mask), upload(seeds), upload(download(out)),
+                             upload(mask), upload(seeds), {}, {}, upload(download(out)),
                              upload(download(logSumExp)), upload(dOut), dQuery, dKey, dValue,
                              workspace);
       EXPECT_TRUE(matches(download(logSumExp), expected.logSumExp, 2e-6));

@@ -135,18 +135,19 @@ protected:
     Floats value = tensor(keyHeads, keys, 8);
     Floats dOut = tensor(heads, queries, 8);
     HostTensor<int64_t> seeds = dropoutSeeds(settings, {batch, heads, queries}, random);
-    ReferenceAttention expected(settings, query, key, value, mask, seeds, dOut);
+    ReferenceAttention expected(settings, query, key, value, mask, seeds, dOut, tags);
 
     auto halves = [&](const Floats &x) { return upload(converted<Bf16>(x)); };
     std::array in = {halves(query), halves(key), halves(value), halves(dOut)};
     View<const bool> maskIn = upload(mask);
     View<const int64_t> seedsIn = upload(seeds);
+    std::array numbers = {upload(tags.ofQueries), upload(tags.ofKeys)};
     View<Bf16> out = poisoned(converted<Bf16>(dOut));
     View<float> logSumExp = poisoned(Floats({batch, heads, queries}));
     Workspace workspace = allocate(workspaceBytes);
     EXPECT_EQ(run([&] {
-                attention(*device, settings, in[0], in[1], in[2], maskIn, seedsIn, out, logSumExp,
-                          workspace);
+                attention(*device, settings, in[0], in[1], in[2], maskIn, seedsIn, numbers[0],
+                          numbers[1], out, logSumExp, workspace);
               }),
               "");
     EXPECT_TRUE(matches(converted<float>(download(out)), expected.out, toleranceOfBf16));
@@ -157,8 +158,9 @@ protected:
     View<Bf16> dQuery = poisoned(converted<Bf16>(query));
     std::array totals = {poisoned(key), poisoned(value)};
     EXPECT_EQ(run([&] {
-                attentionBackward(*device, settings, in[0], in[1], in[2], maskIn, seedsIn, savedOut,
-                                  savedSums, in[3], dQuery, totals[0], totals[1], workspace);
+                attentionBackward(*device, settings, in[0], in[1], in[2], maskIn, seedsIn,
+                                  numbers[0], numbers[1], savedOut, savedSums, in[3], dQuery,
+                                  totals[0], totals[1], workspace);
               }),
               "");
     EXPECT_TRUE(matches(converted<float>(download(dQuery)), expected.dQuery, toleranceOfBf16));
@@ -184,6 +186,7 @@ protected:
   int64_t queries = 7;
   int64_t keys = 13;
   Shape order = {0, 2, 1, 3};
+  Tags tags;
   size_t workspaceBytes = 1 << 20;
 };
 
@@ -212,6 +215,17 @@ TEST_F(FusedAttentionTest, DropsTheWeightsThatEveryTargetDoes) {
   settings.dropout = 0.3;
   EXPECT_EQ(check(), 2);
   settings.fusedHeads = 2;
+  EXPECT_EQ(check(maskWith({keys, 0, 0, 1})), 8);
+}
+
+TEST_F(FusedAttentionTest, TakesAWindowAndTags) {
+  settings.before = 2;
+  EXPECT_EQ(check(maskWith({keys, 0, 0, 1})), 2);
+  settings = {.scale = 0.4, .before = 4, .after = 3, .fusedHeads = 2};
+  EXPECT_EQ(check(), 8);
+  settings.relations = sameRunAndEarlier;
+  tags = tagsOf(batch, heads, queries, keys, 2);
+  EXPECT_EQ(check(), 8);
   EXPECT_EQ(check(maskWith({keys, 0, 0, 1})), 8);
 }
 

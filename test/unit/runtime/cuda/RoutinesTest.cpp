@@ -153,16 +153,17 @@ protected:
     Floats value = tensor(keyHeads, keys, valueFeatures);
     Floats dOut = tensor(heads, queries, valueFeatures);
     HostTensor<int64_t> seeds = dropoutSeeds(settings, {batch, heads, queries}, random);
-    ReferenceAttention expected(settings, query, key, value, mask, seeds, dOut);
+    ReferenceAttention expected(settings, query, key, value, mask, seeds, dOut, tags);
 
     std::array in = {upload(query), upload(key), upload(value), upload(dOut)};
     View<const Mask> maskIn = upload(mask);
     View<const int64_t> seedsIn = upload(seeds);
+    std::array numbers = {upload(tags.ofQueries), upload(tags.ofKeys)};
     std::array out = {poisoned(dOut), poisoned(Floats({batch, heads, queries}))};
     Workspace workspace = allocate(workspaceBytes);
     ASSERT_EQ(run([&] {
-                attention(*device, settings, in[0], in[1], in[2], maskIn, seedsIn, out[0], out[1],
-                          workspace);
+                attention(*device, settings, in[0], in[1], in[2], maskIn, seedsIn, numbers[0],
+                          numbers[1], out[0], out[1], workspace);
               }),
               "");
     EXPECT_TRUE(matches(download(out[0]), expected.out, tolerance));
@@ -171,9 +172,9 @@ protected:
     std::array saved = {upload(download(out[0])), upload(download(out[1]))};
     std::array gradients = {poisoned(query), poisoned(key), poisoned(value)};
     ASSERT_EQ(run([&] {
-                attentionBackward(*device, settings, in[0], in[1], in[2], maskIn, seedsIn, saved[0],
-                                  saved[1], in[3], gradients[0], gradients[1], gradients[2],
-                                  workspace);
+                attentionBackward(*device, settings, in[0], in[1], in[2], maskIn, seedsIn,
+                                  numbers[0], numbers[1], saved[0], saved[1], in[3], gradients[0],
+                                  gradients[1], gradients[2], workspace);
               }),
               "");
     EXPECT_TRUE(matches(download(gradients[0]), expected.dQuery, tolerance));
@@ -190,6 +191,7 @@ protected:
   int64_t keyFeatures = 5;
   int64_t valueFeatures = 3;
   Shape order = {0, 2, 1, 3};
+  Tags tags;
   size_t workspaceBytes = 1 << 20;
 };
 
@@ -269,14 +271,36 @@ TEST_F(AttentionTest, SkipsTheBlocksThatCausalityHides) {
   EXPECT_EQ(simulator::machine().multiplyAdds, scores * (5 + 3 + 3 * 5 + 2 * 3));
 }
 
+TEST_F(AttentionTest, SkipsTheKeysOutsideAWindow) {
+  batch = heads = keyHeads = 1;
+  queries = keys = 600;
+  settings = {.dropout = 0.2, .before = 9, .after = 2};
+  check();
+  int64_t scores = 256 * 258 + 256 * 267 + 88 * 97;
+  EXPECT_EQ(simulator::machine().multiplyAdds, scores * (5 + 3 + 3 * 5 + 2 * 3));
+  keys = 20;
+  check(floats({batch, heads, queries, keys}));
+}
+
+TEST_F(AttentionTest, StaysWithinTagsHoweverItIsCut) {
+  heads = 4;
+  queries = 30;
+  settings.relations = sameRunAndEarlier;
+  tags = tagsOf(batch, heads, queries, keys, 4);
+  check();
+  settings.before = 5;
+  workspaceBytes = blasBytes + 1000;
+  check(floats({batch, heads, queries, keys}));
+}
+
 TEST_F(AttentionTest, ReportsAWorkspaceWithoutRoomForOneRow) {
   View<const float> in = upload(floats({1, 1, 8, 4}));
   View<float> out = poisoned(Floats({1, 1, 8, 4}));
   View<float> logSumExp = poisoned(Floats({1, 1, 8}));
   Workspace workspace = allocate(blasBytes + 31);
   EXPECT_THAT(run([&] {
-                attention<float, bool>(*device, settings, in, in, in, {}, {}, out, logSumExp,
-                                       workspace);
+                attention<float, bool>(*device, settings, in, in, in, {}, {}, {}, {}, out,
+                                       logSumExp, workspace);
               }),
               HasSubstr("32 for a row of scores"));
 }
