@@ -75,7 +75,7 @@ constexpr CommandInfo commands[] = {
     {runBuild, "build", "", "\n  berth build model.mlir\n"},
 };
 
-constexpr StringRef overview =
+constexpr const char *overview =
     R"(Berth compiles a training step that runs in a fixed amount of memory.
 
 usage: berth COMMAND FILE [OPTION...]
@@ -359,7 +359,7 @@ llvm::Expected<Arguments> parseArguments(std::vector<const char *> words) {
     for (const CommandInfo &each : commands)
       rows += each.summary.empty() ? ""
                                    : llvm::formatv("  {0,-9} {1}\n", each.name, each.summary).str();
-    a.answer = llvm::formatv(overview.data(), rows);
+    a.answer = llvm::formatv(overview, rows);
     return a;
   }
   if (info == std::end(commands))

@@ -38,7 +38,8 @@ const char *berth_match_weights(const char *path, const berth_weight_search *sea
     fills[found] = static_cast<int64_t>(weight);
   }
   for (const auto &[name, tensor] : files.tensors())
-    search->visit(name.data(), tensor.file->path(), fills.contains(&tensor) ? fills[&tensor] : -1);
+    search->visit(std::string(name).c_str(), tensor.file->path(),
+                  fills.contains(&tensor) ? fills[&tensor] : -1);
   return status.ok() ? nullptr : status.message();
 }
 
