@@ -3,6 +3,7 @@
 CUDA is the simulator, or with `--gpu` this machine's GPU; only the tests that use it then run.
 """
 
+import re
 from pathlib import Path
 
 import pytest
@@ -47,9 +48,12 @@ def seed():
 
 
 def pytest_ignore_collect(collection_path, config):
-    """These need packages that a machine with a GPU may lack, and have no test for it."""
-    needs_opinfo = collection_path.name in ("test_edges.py", "test_opinfo.py")
-    return (needs_opinfo and config.getoption("--gpu")) or None
+    """A file with no test for a GPU may need packages or source that such a machine lacks."""
+    if config.getoption("--gpu") and collection_path.match("test_*.py"):
+        return (
+            not re.search(r"mark\.cuda|[(, ](cuda|target)[,)]", collection_path.read_text()) or None
+        )
+    return None
 
 
 def pytest_collection_modifyitems(config, items):

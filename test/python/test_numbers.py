@@ -56,7 +56,7 @@ USES = [
     lambda y, a: (a * y + (1 - a) * y.square()).sum() / (abs(-a) + 2),
     lambda y, a: (a - y).sin().sum() + (a / y).mean() * a**2,
     lambda y, a: torch.where(y > a, a, y).sum() + y.masked_fill(y / 2 < a, a).sum(),
-    lambda y, a: (torch.full_like(y, a) * y * torch.tensor(a)).sum(),
+    lambda y, a: (torch.full_like(y, a) * y * torch.scalar_tensor(a)).sum(),
     lambda y, a: checkpoint(lambda y: (y * a).sin(), y, use_reentrant=False).sum(),
     lambda y, a: Reversal.apply(y, a).square().sum(),
     lambda y, a: y.sum() * (a if isinstance(a, int | float) and a > 0 else 7),
@@ -65,7 +65,7 @@ USES = [
 
 
 def test_a_number_is_an_operand(target):
-    model = model_of(lambda y, a: sum(use(y, a) for use in USES))
+    model = model_of(lambda y, a: sum(use(y, a) for use in USES) + torch.tensor(a))
     assert_follows_eager(model, *((torch.rand(4, 6) + 0.5, a) for a in (0.75, 1.0, 2.5)))
 
 
