@@ -5,7 +5,6 @@
 
 #pragma once
 
-#include "compiler/emit/SizePrinter.h"
 #include "dialects/plan/PlanOps.h"
 
 #include "mlir/Support/IndentedOstream.h"
@@ -45,7 +44,7 @@ public:
 
   /// Declares the counters from `firstLoop` on, which run over `sizes`, from one flat count.
   void counters(llvm::StringRef type, llvm::StringRef flat, unsigned firstLoop,
-                llvm::ArrayRef<Size> sizes);
+                llvm::ArrayRef<int64_t> sizes);
 
   /// Prints whatever `value` still needs, and returns an expression for it.
   std::string print(mlir::Value value);
@@ -60,9 +59,7 @@ public:
   void bind(mlir::Value value, std::string expression) { names[value] = std::move(expression); }
 
   /// The element offset of a load or store, without any run-time shift.
-  std::string address(llvm::ArrayRef<Size> strides, Size offset) const;
-
-  const SizePrinter size;
+  static std::string address(llvm::ArrayRef<int64_t> strides, int64_t offset);
 
 private:
   std::string expression(mlir::Operation *op);

@@ -22,10 +22,10 @@ struct KernelSweeps {
   explicit KernelSweeps(plan::FusedOp kernel);
 
   /// The sizes of all loops: rows, then lanes.
-  Shape loops;
+  llvm::SmallVector<int64_t> loops;
   unsigned rowLoops = 0;
-  Size rowCount = 1;
-  Size laneCount = 1;
+  int64_t rowCount = 1;
+  int64_t laneCount = 1;
 
   llvm::SmallVector<Sweep> sweeps;
   /// Made once a row, after the sweeps.

@@ -15,8 +15,6 @@
 
 #include "mlir/IR/Operation.h"
 
-#include "dialects/Tensors.h"
-
 namespace berth::graph {
 
 class AxisSignature {
@@ -43,21 +41,20 @@ public:
   /// Gives the places one new factor: the largest that divides all that are not broadcast.
   void join(llvm::ArrayRef<Place> places);
 
-  Size size(Factor factor) const { return sizes[factor]; }
-  llvm::ArrayRef<Axis> tensor(unsigned number) const { return axes[number]; }
+  int64_t size(Factor factor) const { return sizes[factor]; }
   llvm::ArrayRef<Axis> operand(unsigned number) const { return axes[number]; }
   llvm::ArrayRef<Axis> result(unsigned number) const { return axes[operandCount + number]; }
 
   /// The positions along a place that its factors have not divided yet.
-  Size undivided(Place place) const;
+  int64_t undivided(Place place) const;
 
   /// An operand that is added to the result: in a sum of pieces, it must count only once.
   std::optional<unsigned> addend;
 
 private:
   unsigned operandCount;
-  Shape sizes;
-  llvm::SmallVector<llvm::ArrayRef<Size>> shapes;
+  llvm::SmallVector<int64_t> sizes;
+  llvm::SmallVector<llvm::ArrayRef<int64_t>> shapes;
   llvm::SmallVector<llvm::SmallVector<Axis, 4>, 3> axes;
 };
 
@@ -65,11 +62,12 @@ private:
 struct ReshapeGroup {
   size_t firstFrom = 0;
   size_t firstTo = 0;
-  llvm::ArrayRef<Size> from;
-  llvm::ArrayRef<Size> to;
+  llvm::ArrayRef<int64_t> from;
+  llvm::ArrayRef<int64_t> to;
 };
 
 /// The shortest such runs. They cover every axis of both shapes.
-llvm::SmallVector<ReshapeGroup> reshapeGroups(llvm::ArrayRef<Size> from, llvm::ArrayRef<Size> to);
+llvm::SmallVector<ReshapeGroup> reshapeGroups(llvm::ArrayRef<int64_t> from,
+                                              llvm::ArrayRef<int64_t> to);
 
 } // namespace berth::graph

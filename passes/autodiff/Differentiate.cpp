@@ -45,10 +45,10 @@ public:
   }
 
   LogicalResult build() {
-    SmallVector<Integers> sets = {Integers{0}};
+    SmallVector<Shape> sets = {Shape{0}};
     if (isSplit())
       sets = chooseResultSets(entry, flow, sources);
-    for (const Integers &numbers : sets)
+    for (const Shape &numbers : sets)
       if (failed(buildFor(numbers)))
         return failure();
     eraseOwnBackward();

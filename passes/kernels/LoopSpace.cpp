@@ -1,13 +1,15 @@
 #include "passes/kernels/LoopSpace.h"
 
+#include <numeric>
+
 using namespace mlir;
 
 namespace berth::kernels {
 
 using graph::Index;
 
-LoopSpace::LoopSpace(ArrayRef<Size> sizes) {
-  for (Size size : sizes)
+LoopSpace::LoopSpace(ArrayRef<int64_t> sizes) {
+  for (int64_t size : sizes)
     loops.push_back({size});
 }
 
@@ -27,13 +29,8 @@ Index LoopSpace::normalize(Index index) const {
 
 LoopSpace::Range LoopSpace::range(const Index &index) const {
   Range range = {index.offset, index.offset};
-  auto widen = [&](Size stride, Size count) {
-    if (stride.lowest() >= 0 || stride.highest() <= 0) {
-      (stride.lowest() < 0 ? range.lowest : range.highest) += stride * (count - 1);
-      return;
-    }
-    range.lowest += stride.lowest() * count.highest();
-    range.highest += stride.highest() * count.highest();
+  auto widen = [&](int64_t stride, int64_t count) {
+    (stride < 0 ? range.lowest : range.highest) += stride * (count - 1);
   };
   Index normalized = normalize(index);
   for (auto [stride, loop] : llvm::zip_first(normalized.strides, loops))
@@ -43,44 +40,27 @@ LoopSpace::Range LoopSpace::range(const Index &index) const {
   return range;
 }
 
-void LoopSpace::splitAtMultiples(const Index &index, Size divisor) {
+void LoopSpace::splitAtMultiples(const Index &index, int64_t divisor) {
   Index normalized = normalize(index);
   for (auto [loop, stride] : llvm::enumerate(normalized.strides)) {
-    if (stride.isMultipleOf(divisor))
+    if (stride % divisor == 0)
       continue;
-    Size period = divisor / gcd(stride, divisor);
-    Size whole = size(loop);
-    if (whole == period || whole == 0 || !whole.isMultipleOf(period))
+    int64_t period = divisor / std::gcd(stride, divisor);
+    int64_t whole = size(loop);
+    if (whole <= period || whole % period != 0)
       continue;
     loops[loop].outer = loops.size();
     loops.append({{whole / period}, {period}});
   }
 }
 
-/// How often `divisor` can surely be taken from `number`. No loop runs while a divisor is 0.
-static Size fitsInto(Size number, Size divisor) {
-  auto [quotient, remainder] = number.dividedBy(divisor);
-  if (remainder.lowest() >= 0)
-    return quotient;
-  if ((remainder + divisor).lowest() >= 0)
-    return quotient - 1;
-  return quotient +
-         llvm::divideFloorSigned(remainder.lowest(), std::max<int64_t>(divisor.lowest(), 1));
-}
-
-LoopSpace::Division LoopSpace::divide(const Index &index, Size divisor) {
+LoopSpace::Division LoopSpace::divide(const Index &index, int64_t divisor) {
   splitAtMultiples(index, divisor);
   Division division;
   division.remainder.offset = index.offset;
-  auto share = [&](const Index &unit, Size stride) {
-    auto [whole, rest] = stride.dividedBy(divisor);
-    // A rest of either sign would widen the remainder more than the stride did.
-    if (stride.lowest() >= 0 && rest.lowest() < 0) {
-      whole = 0;
-      rest = stride;
-    }
-    division.quotient = division.quotient + unit * whole;
-    division.remainder = division.remainder + unit * rest;
+  auto share = [&](const Index &unit, int64_t stride) {
+    division.quotient = division.quotient + unit * (stride / divisor);
+    division.remainder = division.remainder + unit * (stride % divisor);
   };
   Index normalized = normalize(index);
   for (auto [loop, stride] : llvm::enumerate(normalized.strides))
@@ -89,7 +69,7 @@ LoopSpace::Division LoopSpace::divide(const Index &index, Size divisor) {
   for (const Index::Variable &variable : index.variables)
     share(Index::variable(variable.value, variable.bound), variable.stride);
 
-  Size carry = fitsInto(range(division.remainder).lowest, divisor);
+  int64_t carry = llvm::divideFloorSigned(range(division.remainder).lowest, divisor);
   return {division.quotient + carry, division.remainder + -carry * divisor};
 }
 
