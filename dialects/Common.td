@@ -3,6 +3,7 @@
 #ifndef BERTH_COMMON
 #define BERTH_COMMON
 
+include "dialects/bounded/Bounded.td"
 include "mlir/IR/OpBase.td"
 
 // I64Attr, with a signed accessor.

@@ -103,6 +103,12 @@ def PushSlices : ModulePass<"push-slices", "Model"> {
   let summary = "Moves slices towards their producers, so that unused rows are never computed";
 }
 
+def MarkRows : ModulePass<"mark-rows", "Model"> {
+  let summary = "Fences in the work that padding and ignored labels leave dead";
+  let options = [targetOption,
+                 Option<"always", "always", "bool", "false", "Even where the products are small">];
+}
+
 def Differentiate : ModulePass<"differentiate", "Model"> {
   let summary = "Appends backward to each entry that trains, saving every value that crosses";
 }
@@ -182,6 +188,10 @@ def Stream : ModulePass<"stream", "Bound"> {
     Option<"limit", "limit", "int64_t", "0",
            "The bytes above which a routine's result is made in pieces; 0 for no limit">,
   ];
+}
+
+def SkipRows : ModulePass<"skip-rows", "Bound"> {
+  let summary = "Runs fenced work on its live rows alone";
 }
 
 def PackBooleans : ModulePass<"pack-booleans", "Graph"> {

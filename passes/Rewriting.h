@@ -13,6 +13,14 @@ namespace berth {
 /// Functions, or once they are bound, each plan.entry.
 llvm::SmallVector<mlir::Operation *> entriesOf(mlir::ModuleOp module);
 
+/// All such ops inside `root`, in order, for a walk that changes them.
+template <typename Op>
+llvm::SmallVector<Op> collect(mlir::Operation *root) {
+  llvm::SmallVector<Op> found;
+  root->walk([&](Op op) { found.push_back(op); });
+  return found;
+}
+
 /// Erases every op whose results nothing needs.
 void eraseDeadOps(mlir::Operation *entry);
 

@@ -18,7 +18,7 @@ AddedState::AddedState(ModuleOp model) : symbols(model) {
       owners[name] = &op;
 }
 
-graph::Expr AddedState::read(graph::ExprBuilder &b, const Purpose &purpose, RankedTensorType type,
+graph::Expr AddedState::read(graph::ExprBuilder &b, const Purpose &purpose, TensorType type,
                              double initial) {
   StringAttr symbol = b.getStringAttr(purpose.name());
   if (Operation *owner = owners.lookup(symbol)) {

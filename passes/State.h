@@ -31,7 +31,7 @@ public:
   explicit AddedState(mlir::ModuleOp model);
 
   /// Reads a buffer, which is declared on first use with every element `initial`.
-  graph::Expr read(graph::ExprBuilder &b, const Purpose &purpose, mlir::RankedTensorType type,
+  graph::Expr read(graph::ExprBuilder &b, const Purpose &purpose, TensorType type,
                    double initial = 0);
   /// Writes the buffer that `read` came from.
   static void write(graph::Expr read, mlir::Value value);

@@ -105,6 +105,10 @@ const berth_entry_info *berth_program_entry(const berth_program *program, size_t
   return program && index < program->entries.size() ? &program->entries[index].info : nullptr;
 }
 
+const berth_size_info *berth_program_size(const berth_program *program, size_t index) {
+  return program && index < program->sizes.size() ? &program->sizes[index] : nullptr;
+}
+
 const berth_tensor_info *berth_program_find_tensor(const berth_program *program, const char *name) {
   const Binding *binding = program && name ? berth::runtime::findBinding(*program, name) : nullptr;
   return binding ? &binding->info : nullptr;
@@ -146,6 +150,22 @@ berth_status berth_model_create(const berth_program *program, const berth_option
 }
 
 void berth_model_destroy(berth_model *model) { delete model; }
+
+berth_status berth_model_set_size(berth_model *model, const char *name, int64_t value) {
+  return guard(model, {BERTH_GIVEN(name)}, [&] { return model->setSize(name, value); });
+}
+
+berth_status berth_model_set_shapes(berth_model *model, const char *entry,
+                                    const berth_input_shape *shapes, size_t shape_count) {
+  return guard(model, {BERTH_GIVEN(entry), {"shapes", shapes || shape_count == 0}},
+               [&] { return model->setShapes(entry, {shapes, shape_count}); });
+}
+
+berth_status berth_model_shape(const berth_model *model, const char *name, int64_t *out_shape,
+                               size_t *out_bytes) {
+  return guard(model, {BERTH_GIVEN(name)},
+               [&] { return model->shape(name, out_shape, out_bytes); });
+}
 
 berth_status berth_model_bind(berth_model *model, const char *name, void *data, size_t bytes) {
   return guard(model, {BERTH_GIVEN(name)}, [&] { return model->bind(name, data, bytes); });

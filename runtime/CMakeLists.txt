@@ -12,6 +12,7 @@ berth_runtime_library(BerthRuntime
   files/File.cpp files/JsonReader.cpp files/Safetensors.cpp files/SafetensorsHeader.cpp
   files/Shards.cpp files/TensorInfo.cpp
   model/CallGroup.cpp model/Cores.cpp model/EntryLookup.cpp model/Initializers.cpp model/Model.cpp
+  model/Sizes.cpp
   model/Poison.cpp model/Profile.cpp model/Program.cpp model/Quantizer.cpp)
 target_compile_options(BerthRuntime PRIVATE -O2)
 

@@ -121,7 +121,17 @@ typedef struct berth_tensor_info {
   const char *slot;
   /* Of a trainable parameter, or of a hyperparameter or count that such a group shares; else -1. */
   int32_t group;
+  /* NULL unless its sizes vary. Then `shape` and `bytes` are its bounds, and each axis has NULL or
+   * a text such as "length" or "length - 1". See berth_model_set_size. */
+  const char *const *axes;
 } berth_tensor_info;
+
+/* A size that may differ from run to run. */
+typedef struct berth_size_info {
+  const char *name;
+  int64_t lowest;
+  int64_t highest;
+} berth_size_info;
 
 typedef enum berth_entry_kind {
   BERTH_ENTRY_TRAIN = 0, /* Its first output is the loss. */
@@ -151,6 +161,9 @@ BERTH_API berth_target berth_program_target(const berth_program *program);
 BERTH_API const berth_tensor_info *berth_program_tensor(const berth_program *program, size_t index);
 BERTH_API const berth_entry_info *berth_program_entry(const berth_program *program, size_t index);
 
+/* Likewise for the sizes that vary. */
+BERTH_API const berth_size_info *berth_program_size(const berth_program *program, size_t index);
+
 /* The tensor with this name or alias, or NULL. */
 BERTH_API const berth_tensor_info *berth_program_find_tensor(const berth_program *program,
                                                              const char *name);
@@ -162,9 +175,10 @@ typedef struct berth_input_shape {
   const int64_t *shape;
 } berth_input_shape;
 
-/* Finds the first entry of a kind whose inputs have these shapes, allocating nothing. Inputs that
- * are not listed may have any. If there is none, `*out_entry` is NULL, and the error lists what was
- * planned. A backward is not found so: those of a forward follow it in the list of entries. */
+/* Finds the first entry of a kind whose inputs can have these shapes, allocating nothing. Inputs
+ * that are not listed may have any. If there is none, `*out_entry` is NULL, and the error lists
+ * what was planned. A backward is not found so: those of a forward follow it in the list of
+ * entries. */
 BERTH_API berth_status berth_program_find_entry(const berth_program *program, berth_entry_kind kind,
                                                 const berth_input_shape *shapes, size_t shape_count,
                                                 const berth_entry_info **out_entry);
@@ -209,6 +223,20 @@ BERTH_API berth_status berth_model_create(const berth_program *program,
 
 /* Frees all that the model owns. NULL is allowed. */
 BERTH_API void berth_model_destroy(berth_model *model);
+
+/* Sets a size for the calls that follow; each starts at its highest. Inputs and outputs are dense
+ * at the sizes that are set, and "its size" below means theirs. If the value is new, the tensors
+ * that have the size, and all saved blocks, lose their values. One out of range changes nothing. */
+BERTH_API berth_status berth_model_set_size(berth_model *model, const char *name, int64_t value);
+
+/* Sets all sizes of an entry's inputs from their shapes, or else changes nothing. */
+BERTH_API berth_status berth_model_set_shapes(berth_model *model, const char *entry,
+                                              const berth_input_shape *shapes, size_t shape_count);
+
+/* What a tensor has at the sizes that are set. `out_shape` takes `rank` numbers. Either may be
+ * NULL. */
+BERTH_API berth_status berth_model_shape(const berth_model *model, const char *name,
+                                         int64_t *out_shape, size_t *out_bytes);
 
 /* Makes `data` the storage of a tensor of an external role, and what it holds the tensor's value.
  * It lies on the program's target, is aligned for one element (a saved block to 16 bytes),

@@ -37,19 +37,28 @@ public:
   void emit(StringRef name) {
     printer.block(
         formatv("void {0}(berth::runtime::Device &device, void *const *arguments)", name).str(),
-        [&] { kernel.acrossRows &&kernel.rowLoops > 0 ? emitAcrossRows() : emitRowByRow(); });
+        [&] {
+          for (const std::string &definition : printer.size.definitions("berth::cpu"))
+            printer.line("{0}", definition);
+          if (kernel.acrossRows && kernel.rowLoops > 0)
+            emitAcrossRows();
+          else
+            emitRowByRow();
+        });
   }
 
 private:
   using Body = function_ref<void()>;
 
+  int64_t elements() const { return kernel.rowCount.highest() * kernel.laneCount.highest(); }
+
   /// Runs `body` for each `task` in [0, count), on the device's threads.
-  void emitTasks(int64_t count, Body body) {
+  void emitTasks(Size count, Body body) {
     auto operations = static_cast<int64_t>(op.getBody()->getOperations().size());
-    int64_t work = std::max<int64_t>(1, kernel.rowCount * kernel.laneCount / count * operations);
+    int64_t work = std::max<int64_t>(1, elements() / count.highest() * operations);
     std::string header = formatv("berth::cpu::parallelFor(device, {0}, {1}, "
                                  "[=](int64_t begin, int64_t end)",
-                                 count, llvm::divideCeilSigned(workPerTask, work));
+                                 printer.size(count), llvm::divideCeilSigned(workPerTask, work));
     auto lambda = [&] {
       for (auto [number, pointer] : llvm::enumerate(printer.pointers()))
         printer.line("auto *{0} = static_cast<{1}>(arguments[{2}]);", pointer.name, pointer.type,
@@ -63,15 +72,16 @@ private:
   void emitLoops(unsigned first, unsigned last, Body body) {
     if (first >= last)
       return body();
-    printer.block(
-        formatv("for (int64_t i{0} = 0; i{0} < {1}; ++i{0})", first, kernel.loops[first]).str(),
-        [&] { emitLoops(first + 1, last, body); });
+    printer.block(formatv("for (int64_t i{0} = 0; i{0} < {1}; ++i{0})", first,
+                          printer.size(kernel.loops[first]))
+                      .str(),
+                  [&] { emitLoops(first + 1, last, body); });
   }
 
   /// Each rounding to bf16 is five instructions that wait for each other.
   bool hasLongChains() const {
     auto rounds = [](Operation &inner) { return ScalarPrinter::rounds(&inner); };
-    return kernel.sweeps.empty() && kernel.rowCount >= fewestInterleaved &&
+    return kernel.sweeps.empty() && kernel.rowCount.highest() >= fewestInterleaved &&
            llvm::count_if(*op->getRegion(0).begin(), rounds) >= 3;
   }
 
@@ -114,40 +124,41 @@ private:
 
   /// A sweep down columns jumps from strip to strip, which the hardware is slow to follow.
   void emitPrefetches(unsigned loop, int64_t width) {
-    if (kernel.rowCount * kernel.laneCount < fewestPrefetched)
+    if (elements() < fewestPrefetched)
       return;
     for (plan::LoadOp load : op.getOps<plan::LoadOp>()) {
-      SmallVector<int64_t> strides(load.getStrides());
-      if (load.getShift() || strides[loop] != 1 || strides.back() < width)
+      Shape strides(load.getStrides());
+      if (load.getShift() || strides[loop] != 1 || strides.back().highest() < width)
         continue;
-      int64_t ahead = llvm::divideCeilSigned(elementsAhead, width) * strides.back();
+      Size ahead = llvm::divideCeilSigned(elementsAhead, width) * strides.back();
       strides[loop] = 0;
       printer.line("berth::cpu::prefetchRun(in{0}, start + {1}, {2});", load.getSource(),
-                   ScalarPrinter::address(strides, load.getOffset() + ahead), width);
+                   printer.address(strides, load.getOffset() + ahead), width);
     }
   }
 
   /// Each task takes a strip of one row loop, whose rows lie side by side in vectors.
   void emitAcrossRows() {
     unsigned loop = kernel.rowLoops - 1;
-    if (kernel.sweeps.empty() && loop > 0 && kernel.loops[loop] <= maxUnrolled)
+    if (kernel.sweeps.empty() && loop > 0 && kernel.loops[loop].highest() <= maxUnrolled)
       --loop;
-    int64_t size = kernel.loops[loop];
-    int64_t width = std::min(size, kernel.sweeps.empty() ? elementsPerStrip : columnsPerStrip);
-    int64_t strips = llvm::divideCeilSigned(size, width);
-    ArrayRef<int64_t> outer = ArrayRef(kernel.loops).take_front(loop);
-    std::string count = size % width == 0 ? std::to_string(width) : "count";
+    Size size = kernel.loops[loop];
+    int64_t width =
+        std::min(size.highest(), kernel.sweeps.empty() ? elementsPerStrip : columnsPerStrip);
+    Size strips = size.ceilDiv(width);
+    ArrayRef<Size> outer = ArrayRef(kernel.loops).take_front(loop);
+    std::string count = size.isMultipleOf(width) ? std::to_string(width) : "count";
     auto emitStrip = [&](Body body) {
       emitVectorLoop(loop, "start", count, body, width <= maxShortStrip);
     };
 
     emitTasks(llvm::product_of(outer) * strips, [&] {
-      printer.counters("int64_t", strips == 1 ? "task" : "task / " + std::to_string(strips), 0,
+      printer.counters("int64_t", strips == 1 ? "task" : "task / " + printer.size(strips), 0,
                        outer);
-      printer.line("const int64_t start = task % {0} * {1};", strips, width);
-      if (size % width != 0)
-        printer.line("const int64_t count = start + {0} <= {1} ? {0} : {2};", width, size,
-                     size % width);
+      printer.line("const int64_t start = task % {0} * {1};", printer.size(strips), width);
+      if (!size.isMultipleOf(width))
+        printer.line("const int64_t count = start + {0} <= {1} ? {0} : {2};", width,
+                     printer.size(size), printer.size(size - (strips - 1) * width));
       printer.printInvariants(
           llvm::map_to_vector(kernel.rowStores,
                               [](plan::StoreOp op) -> Value { return op.getValue(); }),
@@ -180,23 +191,25 @@ private:
   void emitSweep(const Sweep &sweep) {
     // Without lanes, one lane of a loop that nothing reads stands in for them.
     unsigned loop = std::max<size_t>(kernel.loops.size(), kernel.rowLoops + 1) - 1;
-    int64_t size = op.getLanes().empty() ? 1 : op.getLanes().back();
-    int64_t width = sweep.reductions.empty()
-                        ? size
-                        : std::min(maxPartials, static_cast<int64_t>(llvm::PowerOf2Ceil(size)));
-    int64_t whole = size / width * width;
+    Size size = op.getLanes().empty() ? 1 : op.getLanes().back();
+    int64_t width =
+        sweep.reductions.empty()
+            ? size.highest()
+            : std::min(maxPartials, static_cast<int64_t>(llvm::PowerOf2Ceil(size.highest())));
+    Size whole = size.floorDiv(width) * width;
     auto lane = [&] { emitLane(sweep); };
 
     printer.printInvariants(sweep.values(), kernel.rowLoops);
     declarePartials(sweep, width);
     emitLoops(kernel.rowLoops, loop, [&] {
       printer.printInvariants(sweep.values(), loop);
-      if (whole > 0)
-        printer.block(
-            formatv("for (int64_t start = 0; start < {0}; start += {1})", whole, width).str(),
-            [&] { emitVectorLoop(loop, "start", Twine(width), lane); });
-      if (whole < size)
-        emitVectorLoop(loop, std::to_string(whole), Twine(size - whole), lane);
+      if (whole != 0)
+        printer.block(formatv("for (int64_t start = 0; start < {0}; start += {1})",
+                              printer.size(whole), width)
+                          .str(),
+                      [&] { emitVectorLoop(loop, "start", Twine(width), lane); });
+      if (whole != size)
+        emitVectorLoop(loop, printer.size(whole), printer.size(size - whole), lane);
     });
     for (plan::ReduceOp reduction : sweep.reductions) {
       printer.line(

@@ -26,6 +26,8 @@ public:
     SmallVector<std::string> parameters = {"const berth::cuda::FaultRecord *record"};
     for (auto [number, pointer] : llvm::enumerate(printer.pointers()))
       parameters.push_back(pointer.type + (mayAlias(number) ? "" : "__restrict__ ") + pointer.name);
+    for (const std::string &variable : printer.size.variables())
+      parameters.push_back(formatv("[[maybe_unused]] {0} {1}", index, variable));
     // Told that one block is enough, ptxas never spills in order to fit more.
     printer.line("static __global__ void __launch_bounds__({0}, 1)", tile.threads());
     printer.block(formatv("{0}Kernel({1})", name, llvm::join(parameters, ", ")).str(),
@@ -49,12 +51,16 @@ private:
   }
 
   void emitLaunch(StringRef name) {
+    for (const std::string &definition : printer.size.definitions("berth::cuda"))
+      printer.line("{0}", definition);
     printer.line("auto &gpu = berth::cuda::deviceOf(device);");
     std::string call =
         formatv("gpu.launch({0}Kernel, {{.blocks = {1}, .threads = {2}}, gpu.faultRecord()", name,
-                llvm::divideCeilSigned(mapping.rowCount, tile.rows), tile.threads());
+                printer.size(mapping.rowCount.ceilDiv(tile.rows)), tile.threads());
     for (auto [number, pointer] : llvm::enumerate(printer.pointers()))
       call += formatv(",\n           static_cast<{0}>(arguments[{1}])", pointer.type, number);
+    for (const std::string &variable : printer.size.variables())
+      call += formatv(", static_cast<{0}>({1})", index, variable);
     printer.line("{0});", call);
   }
 
@@ -62,15 +68,17 @@ private:
     printer.line("using Tile = berth::cuda::Tile<{0}, {1}{2}>;", tile.rows, tile.width,
                  tile.acrossRows && tile.width > 1 ? ", berth::cuda::Adjacent::Rows" : "");
     printer.line("const {0} row = Tile::row<{0}>();", index);
-    bool ragged = mapping.rowCount % tile.rows != 0;
+    bool ragged = !mapping.rowCount.isMultipleOf(tile.rows);
     // Threads past the last row must still take part in reductions. They see no lanes.
     bool spareThreadsStay = ragged && tile.width > 1;
     printer.line("if (record->raised{0}) return;",
-                 ragged && !spareThreadsStay ? formatv(" || row >= {0}", mapping.rowCount).str()
-                                             : "");
+                 ragged && !spareThreadsStay
+                     ? formatv(" || row >= {0}", printer.size(mapping.rowCount)).str()
+                     : "");
     if (spareThreadsStay) {
-      printer.line("const bool spare = row >= {0};", mapping.rowCount);
-      printer.line("const {0} firstLane = spare ? {1} : Tile::lane();", index, mapping.laneCount);
+      printer.line("const bool spare = row >= {0};", printer.size(mapping.rowCount));
+      printer.line("const {0} firstLane = spare ? {1} : Tile::lane();", index,
+                   printer.size(mapping.laneCount));
     } else if (!kernel.sweeps.empty()) {
       printer.line("const {0} firstLane = Tile::lane();", index);
     }
@@ -93,16 +101,16 @@ private:
   /// The packed loop's counter is that of the pack's first part.
   void emitCounters(StringRef flat, ArrayRef<CudaMapping::Digit> digits) {
     llvm::MapVector<unsigned, SmallVector<std::string>> terms;
-    int64_t lower = 1;
+    Size lower = 1;
     for (const CudaMapping::Digit &digit : digits)
       lower *= digit.size;
     for (const CudaMapping::Digit &digit : digits) {
       lower /= digit.size;
       std::string &term = terms[digit.loop].emplace_back(flat);
       if (lower != 1)
-        term += formatv(" / {0}", lower);
+        term += formatv(" / {0}", printer.size(lower));
       if (&digit != digits.begin())
-        term += formatv(" % {0}", digit.size);
+        term += formatv(" % {0}", printer.size(digit.size));
       if (digit.step != 1)
         term += formatv(" * {0}", digit.step);
     }
@@ -123,7 +131,7 @@ private:
       totals.push_back(packsRows ? name + "[part]" : name);
     }
     std::string loop = formatv("for ({0} lane = firstLane; lane < {1}; lane += {2})", index,
-                               mapping.laneCount, tile.width);
+                               printer.size(mapping.laneCount), tile.width);
     // Two packs of each operand in flight are enough, and more cost registers and time to compile.
     if (mapping.packedLoop)
       printer.line("BERTH_UNROLL_BY(2)");
@@ -182,12 +190,12 @@ private:
         });
     for (plan::StoreOp store : llvm::make_filter_range(work.stores, packed))
       printer.line("berth::cuda::storePack(out{0} + ({1}), result{0});", store.getDestination(),
-                   ScalarPrinter::address(store.getStrides(), 0));
+                   printer.address(store.getStrides(), 0));
   }
 
   /// Returns an expression for one part.
   std::string emitPackLoad(plan::LoadOp load) {
-    std::string place = ScalarPrinter::address(load.getStrides(), load.getOffset());
+    std::string place = printer.address(load.getStrides(), load.getOffset());
     if (load.getShift())
       place += " + " + printer.print(load.getShift());
     std::string guard = load.getGuard() ? ", " + printer.print(load.getGuard()) : "";

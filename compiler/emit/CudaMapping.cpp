@@ -33,7 +33,7 @@ constexpr int64_t maxLanesPerThread = 32;
 /// The floats in the 32-byte sector that memory serves at least.
 constexpr int64_t floatsPerSector = 8;
 
-bool isWholePacks(int64_t elements) { return elements % CudaMapping::partsPerPack == 0; }
+bool isWholePacks(Size elements) { return elements.isMultipleOf(CudaMapping::partsPerPack); }
 
 /// Follows a body's values along one loop, in one pass.
 class PackAnalysis {
@@ -42,9 +42,9 @@ public:
     for (Operation &op : *kernel.getBody()) {
       if (op.getNumResults() == 0)
         continue;
-      auto strides = op.getAttrOfType<DenseI64ArrayAttr>("strides");
+      ArrayRef<Size> strides = plan::stridesIn(&op);
       bool endsLoop = isa<plan::ReduceOp>(op) && loop >= kernel.getRows().size();
-      if ((strides && strides[loop] != 0) ||
+      if ((!strides.empty() && strides[loop] != 0) ||
           (!endsLoop && llvm::any_of(op.getOperands(), [&](Value x) { return varies(x); })))
         varying.insert(op.getResult(0));
       if (makesWholePacks(&op))
@@ -58,7 +58,7 @@ public:
            !varies(load.getGuard()) && (!shift || (!varies(shift) && wholePacks.contains(shift)));
   }
 
-  bool walksPacks(ArrayRef<int64_t> strides) const {
+  bool walksPacks(ArrayRef<Size> strides) const {
     return llvm::all_of(llvm::enumerate(strides), [&](auto stride) {
       return stride.index() == loop ? stride.value() == 1 : isWholePacks(stride.value());
     });
@@ -90,12 +90,14 @@ private:
 /// are added last, and are always 64 bits wide.
 bool provesInt32(plan::FusedOp op, const KernelSweeps &kernel) {
   // Counters overshoot their loops by less than a block of packs.
-  auto reach = static_cast<uint64_t>(std::max(kernel.rowCount, kernel.laneCount) +
-                                     largestBlock * CudaMapping::partsPerPack);
-  auto include = [&](ArrayRef<int64_t> strides, int64_t offset) {
-    uint64_t sum = llvm::AbsoluteValue(offset);
+  double reach = std::max(kernel.rowCount.magnitude(), kernel.laneCount.magnitude()) +
+                 largestBlock * CudaMapping::partsPerPack;
+  for (const Atom *atom : bounded::atomsIn(op))
+    reach = std::max({reach, atom->size().magnitude(), atom->operand.magnitude()});
+  auto include = [&](ArrayRef<Size> strides, Size offset) {
+    double sum = offset.magnitude();
     for (auto [size, stride] : llvm::zip_equal(kernel.loops, strides))
-      sum = llvm::SaturatingMultiplyAdd<uint64_t>(size - 1, llvm::AbsoluteValue(stride), sum);
+      sum += static_cast<double>(size.highest() - 1) * stride.magnitude();
     reach = std::max(reach, sum);
   };
   op.walk([&](plan::IndexOp index) { include(index.getStrides(), index.getOffset()); });
@@ -148,18 +150,18 @@ void CudaMapping::choosePacks(plan::FusedOp op, const KernelSweeps &kernel) {
 /// along both, rather than a line that uses one element of each sector that it reads.
 void CudaMapping::choosePatches(plan::FusedOp op) {
   for (plan::LoadOp load : op.getOps<plan::LoadOp>()) {
-    ArrayRef<int64_t> strides = load.getStrides().take_front(rowLoops);
-    const int64_t *unit = llvm::find(strides, 1);
-    if (std::abs(strides.back()) < floatsPerSector || unit == strides.end())
+    ArrayRef<Size> strides = load.getStrides().take_front(rowLoops);
+    const Size *unit = llvm::find(strides, 1);
+    if (strides.back().magnitude() < floatsPerSector || unit == strides.end())
       continue;
     auto split = [](Digit &high, int64_t maximum) {
-      Digit low = {high.loop, std::gcd(high.size, maximum), high.step};
-      high = {high.loop, high.size / low.size, high.step * low.size};
+      Digit low = {high.loop, gcd(high.size, maximum), high.step};
+      high = {high.loop, high.size / low.size, high.step * low.size.highest()};
       return low;
     };
     Digit &read = rowDigits[unit - strides.begin()];
     Digit &written = rowDigits.back();
-    if (read.size % 2 != 0 || written.size * written.step % partsPerPack != 0)
+    if (!read.size.isMultipleOf(2) || !isWholePacks(written.size * written.step))
       continue;
     Digit lowWritten =
         split(written, packedLoop ? threadsPerWarp / floatsPerSector : floatsPerSector);
@@ -171,18 +173,18 @@ void CudaMapping::choosePatches(plan::FusedOp op) {
 
 void CudaMapping::chooseTile(const KernelSweeps &kernel) {
   tile.acrossRows = kernel.acrossRows;
-  auto allRows = static_cast<int64_t>(llvm::PowerOf2Ceil(rowCount));
+  auto allRows = static_cast<int64_t>(llvm::PowerOf2Ceil(rowCount.highest()));
   if (tile.acrossRows) {
-    bool plenty = rowCount >= enoughBlocks * threadsPerWarp;
+    bool plenty = rowCount.highest() >= enoughBlocks * threadsPerWarp;
     tile.rows = std::min(allRows, plenty ? threadsPerWarp : floatsPerSector);
   }
   auto worthWidening = [&] {
-    if (kernel.sweeps.empty() || kernel.laneCount <= tile.width * fewestLanesPerThread)
+    if (kernel.sweeps.empty() || kernel.laneCount.highest() <= tile.width * fewestLanesPerThread)
       return false;
-    if (rowCount * tile.width < enoughThreads)
+    if (rowCount.highest() * tile.width < enoughThreads)
       return true;
-    return !tile.acrossRows &&
-           (tile.width < threadsPerWarp || kernel.laneCount > tile.width * maxLanesPerThread);
+    return !tile.acrossRows && (tile.width < threadsPerWarp ||
+                                kernel.laneCount.highest() > tile.width * maxLanesPerThread);
   };
   while (tile.threads() < largestBlock && worthWidening())
     tile.width *= 2;

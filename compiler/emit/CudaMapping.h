@@ -25,7 +25,7 @@ public:
   /// A digit of a flat count. It has `size` values, and each adds `step` to a loop's counter.
   struct Digit {
     unsigned loop;
-    int64_t size;
+    Size size;
     int64_t step;
   };
 
@@ -38,8 +38,8 @@ public:
   /// A thread takes a pack of neighbouring iterations of this loop.
   std::optional<unsigned> packedLoop;
   /// What threads count through, in packs where they take those. Digits go from the highest down.
-  int64_t rowCount;
-  int64_t laneCount;
+  Size rowCount;
+  Size laneCount;
   llvm::SmallVector<Digit> rowDigits;
   llvm::SmallVector<Digit> laneDigits;
   Tile tile;

@@ -34,7 +34,7 @@ std::string tensorConstants(ModuleOp module, StringRef prefix) {
     for (int copy = 2; !taken.insert(unique).second; ++copy)
       unique = formatv("{0}_{1}", stem, copy);
     text += formatv("\n#define {0}_{1}_BYTES {2}\n", prefix, unique, bytesOf(binding.getType()));
-    for (auto [axis, size] : llvm::enumerate(cast<ShapedType>(binding.getType()).getShape()))
+    for (auto [axis, size] : llvm::enumerate(binding.getType().getBounds()))
       text += formatv("#define {0}_{1}_DIM{2} {3}\n", prefix, unique, axis, size);
   }
   return text;

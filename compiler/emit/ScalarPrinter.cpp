@@ -13,12 +13,12 @@ using llvm::formatv;
 
 namespace berth::emit {
 
-ScalarPrinter::ScalarPrinter(plan::FusedOp kernel, raw_ostream &out) : kernel(kernel), out(out) {
+ScalarPrinter::ScalarPrinter(plan::FusedOp kernel, raw_ostream &out)
+    : size(kernel), kernel(kernel), out(out) {
   for (Operation &op : *kernel.getBody()) {
     unsigned depth = 0;
-    if (auto strides = op.getAttrOfType<DenseI64ArrayAttr>("strides"))
-      for (auto [loop, stride] : llvm::enumerate(strides.asArrayRef()))
-        depth = stride != 0 ? loop + 1 : depth;
+    for (auto [loop, stride] : llvm::enumerate(plan::stridesIn(&op)))
+      depth = stride != 0 ? loop + 1 : depth;
     for (Value operand : op.getOperands())
       depth = std::max(depth, depths.lookup(operand));
     for (Value result : op.getResults())
@@ -121,14 +121,14 @@ static StringRef comparison(StringRef predicate) {
       .Default(">=");
 }
 
-std::string ScalarPrinter::address(ArrayRef<int64_t> strides, int64_t offset) {
+std::string ScalarPrinter::address(ArrayRef<Size> strides, Size offset) const {
   SmallVector<std::string> terms;
   for (auto [loop, stride] : llvm::enumerate(strides))
     if (stride != 0)
       terms.push_back(stride == 1 ? formatv("i{0}", loop).str()
-                                  : formatv("i{0} * {1}", loop, stride).str());
+                                  : formatv("i{0} * {1}", loop, size(stride)).str());
   if (offset != 0 || terms.empty())
-    terms.push_back(std::to_string(offset));
+    terms.push_back(size(offset));
   return llvm::join(terms, " + ");
 }
 
@@ -160,7 +160,7 @@ std::string ScalarPrinter::expression(Operation *op) {
   auto x = llvm::map_to_vector(op->getOperands(), [&](Value operand) { return print(operand); });
   StringRef type = typeName(op->getResult(0).getType());
   return llvm::TypeSwitch<Operation *, std::string>(op)
-      .Case([](plan::IndexOp index) { return address(index.getStrides(), index.getOffset()); })
+      .Case([&](plan::IndexOp index) { return address(index.getStrides(), index.getOffset()); })
       .Case<arith::CmpFOp, arith::CmpIOp>([&](auto compare) {
         StringRef symbol = comparison(arith::stringifyEnum(compare.getPredicate()));
         return formatv("{0} {1} {2}", x[0], symbol, x[1]).str();
@@ -235,12 +235,11 @@ void ScalarPrinter::block(StringRef header, function_ref<void()> body, StringRef
 }
 
 void ScalarPrinter::counters(StringRef type, StringRef flat, unsigned firstLoop,
-                             ArrayRef<int64_t> sizes) {
-  for (auto [loop, size] : llvm::enumerate(sizes)) {
-    int64_t inner = llvm::product_of(sizes.drop_front(loop + 1));
+                             ArrayRef<Size> sizes) {
+  for (auto [loop, own] : llvm::enumerate(sizes)) {
+    Size inner = llvm::product_of(sizes.drop_front(loop + 1));
     line("const {0} i{1} = {2}{3}{4};", type, firstLoop + loop, flat,
-         inner == 1 ? "" : " / " + std::to_string(inner),
-         loop == 0 ? "" : " % " + std::to_string(size));
+         inner == 1 ? "" : " / " + size(inner), loop == 0 ? "" : " % " + size(own));
   }
 }
 

@@ -5,6 +5,7 @@
 
 #pragma once
 
+#include "compiler/emit/SizePrinter.h"
 #include "dialects/plan/PlanOps.h"
 
 #include "mlir/Support/IndentedOstream.h"
@@ -44,7 +45,7 @@ public:
 
   /// Declares the counters from `firstLoop` on, which run over `sizes`, from one flat count.
   void counters(llvm::StringRef type, llvm::StringRef flat, unsigned firstLoop,
-                llvm::ArrayRef<int64_t> sizes);
+                llvm::ArrayRef<Size> sizes);
 
   /// Prints whatever `value` still needs, and returns an expression for it.
   std::string print(mlir::Value value);
@@ -59,7 +60,9 @@ public:
   void bind(mlir::Value value, std::string expression) { names[value] = std::move(expression); }
 
   /// The element offset of a load or store, without any run-time shift.
-  static std::string address(llvm::ArrayRef<int64_t> strides, int64_t offset);
+  std::string address(llvm::ArrayRef<Size> strides, Size offset) const;
+
+  const SizePrinter size;
 
 private:
   std::string expression(mlir::Operation *op);

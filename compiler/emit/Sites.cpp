@@ -11,8 +11,8 @@ using llvm::formatv;
 namespace berth::emit {
 namespace {
 
-std::string shapeText(ArrayRef<int64_t> sizes) {
-  return formatv("[{0:$[x]}]", llvm::make_range(sizes.begin(), sizes.end()));
+std::string shapeText(ArrayRef<Size> sizes) {
+  return "[" + llvm::join(llvm::map_range(sizes, std::mem_fn(&Size::name)), "x") + "]";
 }
 
 /// The first two operands of a routine, or the loops of a fused kernel.

@@ -14,12 +14,13 @@ SmallVector<Value> Sweep::values() const {
 }
 
 /// The bytes of distinct elements that loads with a unit stride along `loop` read.
-static int64_t contiguousBytes(plan::FusedOp kernel, ArrayRef<int64_t> loops, size_t loop) {
+static int64_t contiguousBytes(plan::FusedOp kernel, ArrayRef<Size> loops, size_t loop) {
   int64_t total = 0;
   for (plan::LoadOp load : kernel.getOps<plan::LoadOp>()) {
-    int64_t bytes = std::abs(load.getStrides()[loop]) == 1 ? elementBytes(load.getType()) : 0;
+    int64_t bytes =
+        llvm::is_contained({1, -1}, load.getStrides()[loop]) ? elementBytes(load.getType()) : 0;
     for (auto [size, stride] : llvm::zip_equal(loops, load.getStrides()))
-      bytes *= stride != 0 ? size : 1;
+      bytes *= stride != 0 ? size.highest() : 1;
     total += bytes;
   }
   return total;
@@ -42,7 +43,7 @@ KernelSweeps::KernelSweeps(plan::FusedOp kernel)
       sweeps[before++].reductions.push_back(reduction);
     } else if (auto store = dyn_cast<plan::StoreOp>(op)) {
       bool perLane = llvm::any_of(store.getStrides().drop_front(rowLoops),
-                                  [](int64_t stride) { return stride != 0; });
+                                  [](Size stride) { return stride != 0; });
       (perLane ? laneStores : rowStores).push_back(store);
       needed = std::max(needed, perLane ? before + 1 : 0);
     }
@@ -56,8 +57,9 @@ KernelSweeps::KernelSweeps(plan::FusedOp kernel)
   if (sweeps.empty() || loops.size() == rowLoops)
     acrossRows = sweeps.size() <= 1;
   else if (sweeps.size() == 1 && laneStores.empty() && rowLoops > 0)
-    acrossRows = laneCount < fewLanes || contiguousBytes(kernel, loops, rowLoops - 1) >
-                                             contiguousBytes(kernel, loops, loops.size() - 1);
+    acrossRows =
+        laneCount.highest() < fewLanes || contiguousBytes(kernel, loops, rowLoops - 1) >
+                                              contiguousBytes(kernel, loops, loops.size() - 1);
 }
 
 } // namespace berth::emit

@@ -22,10 +22,10 @@ struct KernelSweeps {
   explicit KernelSweeps(plan::FusedOp kernel);
 
   /// The sizes of all loops: rows, then lanes.
-  llvm::SmallVector<int64_t> loops;
+  Shape loops;
   unsigned rowLoops = 0;
-  int64_t rowCount = 1;
-  int64_t laneCount = 1;
+  Size rowCount = 1;
+  Size laneCount = 1;
 
   llvm::SmallVector<Sweep> sweeps;
   /// Made once a row, after the sweeps.

@@ -7,6 +7,7 @@
 #include "compiler/emit/KernelNames.h"
 #include "compiler/emit/Literals.h"
 #include "compiler/emit/Sites.h"
+#include "compiler/emit/SizePrinter.h"
 #include "dialects/ElementTypes.h"
 #include "dialects/Names.h"
 #include "dialects/graph/GraphOps.h"
@@ -63,6 +64,11 @@ std::string purposeText(plan::BindingOp binding) {
                  binding.getGroup().value_or(-1));
 }
 
+bool setsSize(Operation *kernel) {
+  auto routine = dyn_cast<plan::RoutineOp>(kernel);
+  return routine && routine.getCallee() == "setSize";
+}
+
 /// A call of a kernel of runtime/abi/Poison.h.
 struct PoisonCall {
   StringRef kernel;
@@ -100,6 +106,9 @@ public:
         out(out) {
     for (auto [index, binding] : llvm::enumerate(module.getOps<plan::BindingOp>()))
       bindingNumbers[binding.getSymNameAttr()] = index;
+    for (auto kernel : module.getOps<plan::KernelOpInterface>())
+      if (SizePrinter(kernel).varies())
+        varyingKernels.insert(SymbolTable::getSymbolName(kernel));
   }
 
   void emit(const report::MemoryReport &report) {
@@ -127,6 +136,7 @@ public:
       rows.push_back(emitEntry(entry, std::to_string(rows.size()), report.target.kind));
     std::string entries = emitTable("Entry", "entries", rows);
     std::string accumulation = emitAccumulation(report);
+    std::string sizes = emitSizes();
     std::string siteTable = emitTable("Site", "sites", sites.rows());
 
     bool isCuda = report.target.kind == TargetKind::Cuda;
@@ -143,7 +153,7 @@ public:
         << formatv("    .sites = {0},\n", siteTable) << accumulation
         << formatv("    .quantizedWeights = {0},\n", quantized)
         << formatv("    .optimizer = {0},\n", module->getAttr(plan::optimizerAttribute))
-        << "};\n\n} // namespace\n\n"
+        << formatv("    .sizes = {0},\n", sizes) << "};\n\n} // namespace\n\n"
         << formatv("const berth_program *{0}_program(void) {{ return &program; }\n", name);
   }
 
@@ -169,18 +179,50 @@ private:
     return name;
   }
 
+  std::string emitAxes(const Twine &label, TensorType type) {
+    if (!type.varies())
+      return "nullptr";
+    return emitTable("const char *", "axes" + label,
+                     llvm::map_to_vector(type.getShape(), [](Size size) {
+                       return (size.isConstant() ? "nullptr" : stringLiteral(size.name())) + ",";
+                     }));
+  }
+
+  /// The last fields of a binding whose sizes vary.
+  std::string emitMeasure(size_t number, TensorType type) {
+    uint64_t slots = 0;
+    auto variable = [&](const Atom &symbol) {
+      slots |= uint64_t{1} << slotOf(symbol, module);
+      return formatv("sizes[{0}]", slotOf(symbol, module)).str();
+    };
+    out << formatv("void measure{0}(const int64_t *sizes, int64_t *shape) {{\n", number);
+    for (auto [axis, size] : llvm::enumerate(type.getShape()))
+      out << formatv("  shape[{0}] = {1};\n", axis, sizeExpression(size, variable));
+    out << "}\n\n";
+    return formatv(", measure{0}, {1}U", number, slots);
+  }
+
+  std::string emitSizes() {
+    return emitTable("berth_size_info", "sizeTable",
+                     llvm::map_to_vector(plan::givenSizes(module), [](Size size) {
+                       return formatv("{{{0}, {1}, {2}},", stringLiteral(size.name()),
+                                      size.lowest(), size.highest())
+                           .str();
+                     }));
+  }
+
   /// A binding's description and initializer. `label` makes the names of its tables unique.
-  std::string bindingText(const Twine &label, StringRef name, plan::Role role, ShapedType type,
+  std::string bindingText(const Twine &label, StringRef name, plan::Role role, TensorType type,
                           ArrayRef<StringRef> otherNames, Attribute initializer, bool isInitialized,
                           StringRef purpose = "nullptr, nullptr, -1") {
     auto aliases =
         llvm::map_to_vector(otherNames, [](StringRef alias) { return stringLiteral(alias) + ","; });
     std::string aliasTable = emitTable("const char *", "aliases" + label, aliases);
-    return formatv("{{{0}, BERTH_ROLE_{1}, BERTH_{2}, {3}, {4}, {5}, {6}, {7}, {8}, {10}}, {9}",
-                   stringLiteral(name), plan::stringifyRole(role).upper(),
-                   findElementType(type)->inFiles, type.getRank(), emitShape(type.getShape()),
-                   bytesOf(type), aliases.size(), aliasTable, isInitialized ? 1 : 0,
-                   initializerText(initializer), purpose);
+    return formatv(
+        "{{{0}, BERTH_ROLE_{1}, BERTH_{2}, {3}, {4}, {5}, {6}, {7}, {8}, {10}, {11}}, {9}",
+        stringLiteral(name), plan::stringifyRole(role).upper(), findElementType(type)->inFiles,
+        type.getRank(), emitShape(type.getBounds()), bytesOf(type), aliases.size(), aliasTable,
+        isInitialized ? 1 : 0, initializerText(initializer), purpose, emitAxes(label, type));
   }
 
   /// Also finds the codes and scales that their weight's initializer gives values.
@@ -200,7 +242,7 @@ private:
       rows.push_back(formatv(
           "{{{{{0}}, {1}, {2}, {3}},",
           bindingText("Quantized" + Twine(rows.size()), source.getAs<StringAttr>("name"),
-                      codes.getRole(), cast<ShapedType>(source.getAs<TypeAttr>("type").getValue()),
+                      codes.getRole(), cast<TensorType>(source.getAs<TypeAttr>("type").getValue()),
                       aliases, initializer, static_cast<bool>(initializer)),
           bindingNumbers.at(codes.getSymNameAttr()), bindingNumbers.at(scales),
           source.getAs<BoolAttr>("transposed").getValue()));
@@ -213,9 +255,11 @@ private:
     kernels::Places places(module);
     for (auto binding : module.getOps<plan::BindingOp>()) {
       Attribute initializer = binding.getInitializerAttr();
-      std::string host;
+      std::string host = binding.getType().varies() ? ", -1" : "";
       if (!places.isHost(binding))
         host = formatv(", {0}", bindingNumbers.at(places.hostOf(binding).getSymNameAttr()));
+      if (binding.getType().varies())
+        host += emitMeasure(rows.size(), binding.getType());
       bool isInitialized = initializer || initializedParts.contains(binding.getSymNameAttr());
       std::string text = bindingText(Twine(rows.size()), binding.getSymName(), binding.getRole(),
                                      binding.getType(), ArrayRef(namesOf(binding)).drop_front(),
@@ -278,23 +322,19 @@ private:
   /// that view is the whole of it, in order.
   std::string checkRow(plan::LaunchOp launch, size_t index, plan::RoutineOp routine) {
     auto view = cast<plan::ViewAttr>(routine.getViews()[0]);
-    ArrayRef<int64_t> shape = view.getSizes().asArrayRef();
-    int64_t elements = 1;
-    bool inOrder = view.getOffset() == 0;
-    for (size_t axis = shape.size(); axis-- > 0; elements *= shape[axis])
-      inOrder &= shape[axis] == 1 || view.getStrides()[axis] == elements;
-
+    ArrayRef<Size> shape = view.getSizes();
     StringRef tensor;
-    auto read = launch.getInputs()[0].getDefiningOp<plan::ReadOp>();
-    if (read && inOrder && elements == read.getType().getNumElements()) {
+    if (auto read = launch.getInputs()[0].getDefiningOp<plan::ReadOp>();
+        read && plan::isWhole(view, read.getType())) {
       tensor = read.getBinding();
       shape = read.getType().getShape();
     }
     Origin origin = describe(launch.getLoc());
     auto message = launch->getAttrOfType<StringAttr>(plan::messageAttribute);
-    return formatv("{{{0}, {1}, {2}, {3}, {4}, {5}},", index, stringLiteral(origin.source),
-                   stringLiteral(origin.module), stringLiteral(tensor), emitShape(shape),
-                   stringLiteral(message ? message.getValue() : ""));
+    return formatv("{{{0}, {1}, {2}, {3}, {4}, {5}, {6}},", index, stringLiteral(origin.source),
+                   stringLiteral(origin.module), stringLiteral(tensor), emitShape(boundsOf(shape)),
+                   stringLiteral(message ? message.getValue() : ""),
+                   !llvm::all_of(shape, std::mem_fn(&Size::isConstant)));
   }
 
   /// Returns "count, table".
@@ -338,14 +378,22 @@ private:
     for (auto [time, launch] : llvm::enumerate(entry.getOps<plan::LaunchOp>())) {
       size_t index = launches.size();
       Origin origin = describe(launch.getLoc());
-      launches.push_back(formatv(
-          "/* {0} */ {{kernels::{1}, {2}, {3}}, // {4}", index,
-          kernelNames.functionOf(launch.getKernelAttr().getAttr()), launch.getNumOperands(),
-          siteNumbers[time], stringLiteral(origin.module.empty() ? origin.source : origin.module)));
       // A launch's operands are its inputs, destinations and workspace, as kernels take them.
-      std::string &row = arguments.emplace_back(formatv("/* {0} */", index));
-      for (Value operand : launch.getOperands())
-        row += " " + addressOf(operand);
+      auto addresses =
+          llvm::map_to_vector(launch.getOperands(), [&](Value x) { return addressOf(x); });
+      StringAttr kernel = launch.getKernelAttr().getAttr();
+      bool varies = varyingKernels.contains(kernel);
+      if (varies)
+        addresses.emplace_back("{Address::sizes, 0},");
+      if (auto iterations = launch->getAttrOfType<DenseI64ArrayAttr>(plan::iterationsAttribute))
+        for (int64_t iteration : iterations.asArrayRef())
+          addresses.push_back(formatv("{{Address::number, {0}},", iteration));
+      arguments.push_back(formatv("/* {0} */ {1}", index, llvm::join(addresses, " ")));
+      launches.push_back(
+          formatv("/* {0} */ {{kernels::{1}, {2}, {3}{4}}, // {5}", index,
+                  kernelNames.functionOf(kernel), addresses.size(), siteNumbers[time],
+                  varies || setsSize(symbols.lookup(kernel)) ? ", true" : "",
+                  stringLiteral(origin.module.empty() ? origin.source : origin.module)));
       auto routine = symbols.lookup<plan::RoutineOp>(launch.getKernel());
       if (routine && routine.canFault())
         checks.push_back(checkRow(launch, index, routine));
@@ -377,6 +425,7 @@ private:
   raw_ostream &out;
   DenseMap<StringAttr, size_t> bindingNumbers;
   DenseSet<StringAttr> initializedParts;
+  DenseSet<StringAttr> varyingKernels;
   std::set<std::string> shapes;
 };
 

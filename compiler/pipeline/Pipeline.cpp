@@ -4,11 +4,13 @@
 #include "compiler/report/Journal.h"
 #include "passes/Passes.h"
 
+#include "llvm/Support/Process.h"
+
 namespace berth::pipeline {
 
 void registerDialects(mlir::DialectRegistry &registry) {
-  registry.insert<graph::GraphDialect, plan::PlanDialect, mlir::arith::ArithDialect,
-                  mlir::func::FuncDialect, mlir::math::MathDialect>();
+  registry.insert<bounded::BoundedDialect, graph::GraphDialect, plan::PlanDialect,
+                  mlir::arith::ArithDialect, mlir::func::FuncDialect, mlir::math::MathDialect>();
 }
 
 static void addUpdate(mlir::OpPassManager &passes, const PlanOptions &options) {
@@ -57,6 +59,8 @@ void buildPipeline(mlir::OpPassManager &passes, const PlanOptions &options,
   passes.addPass(createPushSlices());
   watch(report::Moment::SlicesPushed);
 
+  passes.addPass(
+      createMarkRows({kind, llvm::sys::Process::GetEnv("BERTH_SKIP_ALL_ROWS").has_value()}));
   passes.addPass(createDifferentiate());
   watch(report::Moment::Differentiated);
   passes.addPass(createPruneFrozen());
@@ -84,6 +88,12 @@ void buildPipeline(mlir::OpPassManager &passes, const PlanOptions &options,
 
 void addStreaming(mlir::OpPassManager &passes, TargetKind kind, int64_t pieces, int64_t limit) {
   passes.addPass(createStream({pieces, limit}));
+  passes.addPass(createSimplify({.merge = false}));
+  passes.addPass(createFoldIntoRoutines({kind}));
+}
+
+void addSkipping(mlir::OpPassManager &passes, TargetKind kind) {
+  passes.addPass(createSkipRows());
   passes.addPass(createSimplify({.merge = false}));
   passes.addPass(createFoldIntoRoutines({kind}));
 }

@@ -21,6 +21,7 @@ void buildPipeline(mlir::OpPassManager &passes, const PlanOptions &options,
 // The stages that the search runs on each copy of the model that it tries, in order.
 
 void addStreaming(mlir::OpPassManager &passes, TargetKind kind, int64_t pieces, int64_t limit);
+void addSkipping(mlir::OpPassManager &passes, TargetKind kind);
 void addLowering(mlir::OpPassManager &passes, const Target &target);
 void addPlacement(mlir::OpPassManager &passes, const Target &target);
 

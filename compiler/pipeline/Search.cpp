@@ -37,6 +37,9 @@ constexpr double fittingSlowdown = 1.25;
 /// A plan that redoes FLOPs is rated this much slower. The cost model cannot tell plans apart more
 /// finely, and among equals, less arithmetic is the safer bet.
 constexpr double redoMargin = 1.03;
+/// The cost model rates every row as live, so a plan whose loop keeps it from skipping any is rated
+/// this much slower.
+constexpr double allRowsMargin = 1.25;
 /// A slower plan is a candidate only if its peak is at most this share of the last one's.
 constexpr double distinctShare = 0.995;
 /// The most plans that are finished only to show the frontier.
@@ -79,6 +82,11 @@ struct Variant {
   bool redoesFlops = false;
 };
 
+bool countsRows(const Variant &variant) {
+  return llvm::any_of(variant.module.get().getOps<plan::RoutineOp>(),
+                      [](plan::RoutineOp kernel) { return !plan::countsOf(kernel).empty(); });
+}
+
 /// A schedule of a variant.
 struct Candidate {
   const Variant *variant = nullptr;
@@ -114,11 +122,12 @@ public:
 
 private:
   Finished choose() {
-    Module plain = lowered(model, options.target);
+    Module whole = skipping(model.clone());
+    Module plain = lowered(*whole, options.target);
     if (!broken && taken.bytes() > 0)
       if (Finished plan = place(plain->clone(), 1); plan.bytes <= taken.bytes())
         return plan;
-    explore(std::move(plain));
+    explore(std::move(whole), std::move(plain));
     if (broken)
       return {};
     if (!limit) {
@@ -190,16 +199,22 @@ private:
     return module;
   }
 
+  Module skipping(Module module) {
+    if (countRuns<graph::LiveRowsOp>(*module) > 0)
+      apply(*module, [&](OpPassManager &passes) { addSkipping(passes, options.target.kind); });
+    return module;
+  }
+
   Module lowered(ModuleOp source, const Target &target) {
     Module module = source.clone();
     apply(*module, [&](OpPassManager &passes) { addLowering(passes, target); });
     return module;
   }
 
-  void explore(Module plain) {
+  void explore(Module whole, Module plain) {
     int64_t runs = -1;
     for (int64_t pieces = 1; pieces <= maxStepPieces; pieces *= 2) {
-      Module step = pieces == 1 ? Module(model.clone()) : streamed(model, pieces, 0);
+      Module step = pieces == 1 ? std::exchange(whole, {}) : skipping(streamed(model, pieces, 0));
       if (int64_t now = countRuns<graph::Routine>(*step); std::exchange(runs, now) == now)
         return;
       std::optional<int64_t> smallest = exploreRooms(
@@ -255,10 +270,11 @@ private:
     entry.walk([&](plan::LaunchOp launch) {
       variant.redoesFlops |= launch->hasAttr(plan::redoneAttribute);
     });
+    double penalty = countsRows(variants.front()) && !countsRows(variant) ? allRowsMargin : 1;
     for (auto [number, point] : llvm::enumerate(variant.schedules.frontier())) {
       Candidate candidate = {.variant = &variant, .point = number, .peakBytes = point.peakBytes};
       candidate.redoesFlops = variant.redoesFlops || point.redoneFlops > 0;
-      candidate.seconds = point.seconds * candidate.margin();
+      candidate.seconds = point.seconds * candidate.margin() * penalty;
       candidates.push_back(candidate);
     }
     return candidates.back().peakBytes;

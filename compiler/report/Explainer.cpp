@@ -94,7 +94,7 @@ bool isForwardWork(const Provenance *provenance) {
 bool isResultOfSite(const Provenance &provenance, const SiteFate &fate) {
   if (!provenance.site || provenance.part != Part::Forward || !provenance.type)
     return false;
-  RankedTensorType result = fate.narrowedTo ? fate.narrowedTo : provenance.site->type;
+  TensorType result = fate.narrowedTo ? fate.narrowedTo : provenance.site->type;
   return result.getNumElements() == provenance.type.getNumElements() &&
          result.getElementType().isFloat() == provenance.type.getElementType().isFloat();
 }
@@ -327,8 +327,8 @@ void Explainer::explainShape(const Copies &copies, const Provenance &provenance,
   if (isPacked)
     finding.reasons.push_back(
         {Verdict::Narrowed, "bits", "it holds booleans, which are saved as one bit each."});
-  int64_t elements = elementsOf(largest.value) * (isPacked ? 8 : 1);
-  int64_t pieces = llvm::divideCeilSigned(provenance.type.getNumElements(), elements);
+  int64_t elements = maxElementsOf(largest.value) * (isPacked ? 8 : 1);
+  int64_t pieces = llvm::divideCeilSigned(llvm::product_of(provenance.type.getBounds()), elements);
   if (pieces > 1 && journal.madeInLoops.contains(&provenance))
     finding.reasons.push_back(
         {Verdict::Streamed, "",
@@ -413,7 +413,7 @@ void Explainer::explainAxes(Finding &finding) {
     });
   OpResult tensor = finding.whole ? boundValues.lookup(finding.whole) : OpResult();
   for (int64_t axis = 0; tensor && axis < rankOf(tensor); ++axis) {
-    int64_t size = shapeOf(tensor)[axis];
+    int64_t size = boundsOf(tensor)[axis];
     if (size == 1)
       continue;
     std::optional<stream::Obstacle> obstacle = stream::findObstacle(tensor, axis);

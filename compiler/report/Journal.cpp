@@ -56,7 +56,7 @@ int64_t bytesOfSaves(func::FuncOp entry, bool packsBooleans) {
   for (auto save : entry.getOps<graph::SaveOp>())
     if (Value whole = viewed(save.getInput());
         !save.use_empty() && isComputed(whole.getDefiningOp()))
-      elements[whole] = std::min(elements[whole] + elementsOf(save), elementsOf(whole));
+      elements[whole] = std::min(elements[whole] + maxElementsOf(save), maxElementsOf(whole));
   int64_t bytes = 0;
   for (auto [whole, count] : elements)
     bytes += packsBooleans && autodiff::isWorthPacking(whole)
@@ -90,7 +90,7 @@ void markGradient(Value value, StringAttr parameter, DenseMap<Value, StringAttr>
   for (SmallVector<Value> pending = {value}; !pending.empty();) {
     Value term = viewed(pending.pop_back_val());
     Operation *op = term.getDefiningOp();
-    if (!isComputed(op) || elementsOf(term) > elementsOf(value) ||
+    if (!isComputed(op) || maxElementsOf(term) > maxElementsOf(value) ||
         !gradients.try_emplace(term, parameter).second)
       continue;
     if (isa<graph::AddOp>(op))
@@ -102,8 +102,8 @@ void markGradient(Value value, StringAttr parameter, DenseMap<Value, StringAttr>
 }
 
 /// The last forward result of each op of the model that is left.
-DenseMap<const Site *, RankedTensorType> survivors(func::FuncOp entry) {
-  DenseMap<const Site *, RankedTensorType> types;
+DenseMap<const Site *, TensorType> survivors(func::FuncOp entry) {
+  DenseMap<const Site *, TensorType> types;
   for (Operation &op : entry.front())
     if (const Provenance *provenance = provenanceOf(op.getLoc());
         provenance && provenance->site && provenance->part == Part::Forward && isComputed(&op) &&
@@ -246,15 +246,15 @@ void Journal::noteSizes(Moment moment, func::FuncOp entry) {
 }
 
 void Journal::noteReasons(Moment moment, func::FuncOp entry) {
-  DenseMap<const Site *, RankedTensorType> left = survivors(entry);
+  DenseMap<const Site *, TensorType> left = survivors(entry);
   for (const Site &site : sites) {
     if (site.entry != entry.getSymNameAttr())
       continue;
     SiteFate &fate = fates[&site];
-    RankedTensorType type = left.lookup(&site);
+    TensorType type = left.lookup(&site);
     if (moment == Moment::SlicesPushed) {
       fate.simplifiedAway = !type;
-      if (type && type.getNumElements() < site.type.getNumElements())
+      if (type && type.getNumElements().highest() < site.type.getNumElements().highest())
         fate.narrowedTo = type;
     } else if (moment == Moment::LayersExpanded) {
       fate.folded = !type && !fate.simplifiedAway;

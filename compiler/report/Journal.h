@@ -31,7 +31,7 @@ struct SiteFate {
   /// Whether a routine took over its work, as a matmul does the addition of a bias.
   bool folded = false;
   /// Set if push-slices left it fewer rows.
-  mlir::RankedTensorType narrowedTo = {};
+  TensorType narrowedTo = {};
   /// Who read its result in the whole backward, and in the one without frozen weights' gradients.
   Need needIfAllTrained = {};
   Need need = {};

@@ -252,6 +252,7 @@ EntryReport MemoryReport::mainStep() const {
   step.bindingBytes = bindingBytes;
   if (next != entries.data() + entries.size() && next->kind == plan::EntryKind::backward) {
     step.flops += next->flops;
+    step.skippableFlops += next->skippableFlops;
     step.launches += next->launches;
     step.graphNodes += next->graphNodes;
     step.redoneLaunches += next->redoneLaunches;
@@ -298,6 +299,7 @@ std::vector<StoredTensor> listStoredTensors(plan::EntryOp entry) {
 MemoryReport measureMemory(ModuleOp module, const Target &target) {
   MemoryReport report;
   report.target = target;
+  report.sizes.assign(plan::givenSizes(module));
   report.precision = precisionOf(module, target);
   auto padded = [&](const TensorReport &tensor) {
     return static_cast<int64_t>(llvm::alignTo(tensor.bytes, target.alignment()));
@@ -336,6 +338,10 @@ MemoryReport measureMemory(ModuleOp module, const Target &target) {
   for (auto entry : module.getOps<plan::EntryOp>()) {
     EntryReport &measured = report.entries.emplace_back(EntryMeter(entry, symbols).measure());
     measured.bindingBytes = paddedPersistentBytes;
+    for (auto launch : entry.getOps<plan::LaunchOp>())
+      if (auto kernel = symbols.lookup<plan::KernelOpInterface>(launch.getKernel());
+          !plan::countsOf(kernel).empty())
+        measured.skippableFlops += kernel.getFlops();
     llvm::StringSet<> used = bindingsUsedBy(entry);
     for (StringRef name : used.keys())
       if (const TensorReport &tensor = byName.at(name); tensor.kind > MemoryKind::Input)

@@ -73,6 +73,7 @@ struct EntryReport {
   int64_t savedBytes = 0;
   int64_t flops = 0;
   int64_t redoneFlops = 0;
+  int64_t skippableFlops = 0; ///< On rows that a mask selects; the others are not computed.
   double extraFlops = 0;
   int64_t launches = 0;
   int64_t graphNodes = 0; ///< About how many kernels they start on a GPU.
@@ -119,6 +120,7 @@ struct MemoryReport {
   std::vector<TensorReport> bindings;   ///< Largest first; one for each place.
   int64_t bindingBytes = 0;             ///< With their padding.
   int64_t persistentBytes = 0;
+  Shape sizes;                      ///< That callers set.
   std::vector<EntryReport> entries; ///< Never empty.
   std::optional<AccumulationReport> accumulation;
   std::vector<Saving> savings; ///< For the main entry.

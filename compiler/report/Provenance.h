@@ -10,6 +10,8 @@
 #include "mlir/IR/Location.h"
 #include "mlir/IR/Value.h"
 
+#include "dialects/Tensors.h"
+
 namespace berth::report {
 
 /// An op of the model, as it was written.
@@ -18,7 +20,7 @@ struct Site {
   std::string name;   ///< "%wide", if the model's text is its only source.
   mlir::Location location;
   mlir::StringAttr entry;
-  mlir::RankedTensorType type;
+  TensorType type;
   bool isView = false;
 };
 
@@ -36,7 +38,7 @@ struct Provenance {
   const Site *site = nullptr; ///< Null for what the compiler adds of its own.
   Part part = Part::Forward;
   /// The whole tensor, before any loop cuts it.
-  mlir::RankedTensorType type = {};
+  TensorType type = {};
   /// The parameter whose gradient it is, or that it updates.
   mlir::StringAttr parameter = {};
 

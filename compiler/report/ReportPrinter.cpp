@@ -71,6 +71,7 @@ json::Object entryJSON(const MemoryReport &report, const EntryReport &entry) {
                       {"total_bytes", totalBytes},
                       {"saved_bytes", entry.savedBytes},
                       {"flops", entry.flops},
+                      {"skippable_flops", entry.skippableFlops},
                       {"extra_flops", entry.extraFlops},
                       {"arena_bytes", entry.arenaBytes},
                       {"launches", entry.launches},
@@ -243,6 +244,9 @@ void printEntry(const EntryReport &entry, llvm::raw_ostream &out) {
   else if (entry.redoneLaunches > 0)
     out << formatv("  It recomputes no matmul, convolution or attention; {0} cheaper work.\n",
                    countText(entry.redoneLaunches, "launch redoes", "launches redo"));
+  if (entry.skippableFlops > 0)
+    out << formatv("  It does {0:p1} of those FLOPs only for the rows that are read.\n",
+                   fractionOf(entry.skippableFlops, entry.flops));
   constexpr size_t listed = 3;
   for (const LoopReport &loop : llvm::ArrayRef(entry.loops).take_front(listed)) {
     std::string place = placeText(loop.origin);
@@ -296,6 +300,11 @@ json::Value toJSON(const MemoryReport &report) {
     if (report.accumulation->isDataParallel)
       object["buckets"] = report.accumulation->buckets;
   }
+  json::Array sizes;
+  for (Size size : report.sizes)
+    sizes.push_back(json::Object{
+        {"name", size.name()}, {"lowest", size.lowest()}, {"highest", size.highest()}});
+  object["sizes"] = std::move(sizes);
   object["kinds"] = std::move(kinds);
   object["entries"] = std::move(entries);
   object["savings"] = savingsJSON(report);
@@ -331,6 +340,13 @@ void printReport(const MemoryReport &report, llvm::raw_ostream &out) {
   printContents(report, out);
   out << "\n";
   printSavings(report, out);
+  if (!report.sizes.empty()) {
+    auto ranges = llvm::map_range(report.sizes, [](Size size) {
+      return formatv("{0} from {1} to {2}", size.name(), size.lowest(), size.highest()).str();
+    });
+    printWrapped("All figures are for the largest sizes: " + llvm::join(ranges, ", ") + ".", 0,
+                 out);
+  }
   for (const EntryReport &entry : report.entries) {
     printEntry(entry, out);
     if (isForGpu(report))

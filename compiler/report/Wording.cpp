@@ -1,4 +1,5 @@
 #include "compiler/report/Wording.h"
+#include "dialects/Tensors.h"
 
 #include "mlir/IR/BuiltinTypes.h"
 #include "llvm/ADT/StringExtras.h"
@@ -16,9 +17,9 @@ std::string unicode(const std::string &text) {
 }
 
 std::string typeText(mlir::Type type) {
-  auto tensor = llvm::cast<mlir::ShapedType>(type);
-  llvm::ArrayRef<int64_t> shape = tensor.getShape();
-  return formatv("{0}[{1}]", tensor.getElementType(), llvm::make_range(shape.begin(), shape.end()));
+  auto tensor = llvm::cast<TensorType>(type);
+  return formatv("{0}[{1}]", tensor.getElementType(),
+                 llvm::join(llvm::map_range(tensor.getShape(), std::mem_fn(&Size::name)), ", "));
 }
 
 std::string lineText(const Origin &origin) {

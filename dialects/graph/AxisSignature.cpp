@@ -3,7 +3,6 @@
 #include "dialects/graph/GraphOps.h"
 
 #include <map>
-#include <numeric>
 
 using namespace mlir;
 
@@ -17,19 +16,20 @@ AxisSignature::AxisSignature(Operation *op) : operandCount(op->getNumOperands())
   }
 }
 
-int64_t AxisSignature::undivided(Place place) const {
-  int64_t rest = shapes[place.tensor][place.axis];
+Size AxisSignature::undivided(Place place) const {
+  Size rest = shapes[place.tensor][place.axis];
   for (Factor factor : axes[place.tensor][place.axis])
     rest /= sizes[factor];
   return rest;
 }
 
 void AxisSignature::join(ArrayRef<Place> places) {
-  auto divisible = llvm::filter_to_vector(places, [&](Place at) { return undivided(at) > 1; });
-  int64_t size = 0;
+  auto divisible = llvm::filter_to_vector(
+      places, [&](Place at) { return undivided(at) != 1 && undivided(at) != 0; });
+  Size size = 0;
   for (Place place : divisible)
-    size = std::gcd(size, undivided(place));
-  if (size <= 1)
+    size = gcd(size, undivided(place));
+  if (size == 0 || size == 1)
     return;
   for (Place place : divisible)
     axes[place.tensor][place.axis].push_back(sizes.size());
@@ -84,15 +84,17 @@ AxisSignature AxisSignature::einsum(Operation *op, ArrayRef<StringRef> terms) {
   return signature;
 }
 
-SmallVector<ReshapeGroup> reshapeGroups(ArrayRef<int64_t> from, ArrayRef<int64_t> to) {
+SmallVector<ReshapeGroup> reshapeGroups(ArrayRef<Size> from, ArrayRef<Size> to) {
   SmallVector<ReshapeGroup> groups;
   for (size_t i = 0, j = 0; i < from.size() || j < to.size();) {
     size_t firstFrom = i;
     size_t firstTo = j;
-    int64_t before = i < from.size() ? from[i++] : 1;
-    int64_t after = j < to.size() ? to[j++] : 1;
+    Size before = i < from.size() ? from[i++] : 1;
+    Size after = j < to.size() ? to[j++] : 1;
     while (before != after && (i < from.size() || j < to.size())) {
-      if (j == to.size() || (before < after && i < from.size()))
+      bool isBehind = after.isMultipleOf(before) ||
+                      (!before.isMultipleOf(after) && before.highest() < after.highest());
+      if (j == to.size() || (isBehind && i < from.size()))
         before *= from[i++];
       else
         after *= to[j++];
@@ -113,11 +115,12 @@ AxisSignature ReshapeOp::getAxisSignature() {
     int64_t fromEnd = from.axis + std::ssize(group.from);
     int64_t toEnd = to.axis + std::ssize(group.to);
     while (from.axis < fromEnd && to.axis < toEnd) {
-      if (signature.undivided(from) == 1)
+      // An axis of at most one position, as a loop's piece may be, does not change the order.
+      if (signature.undivided(from).highest() <= 1)
         ++from.axis;
-      else if (signature.undivided(to) == 1)
+      else if (signature.undivided(to).highest() <= 1)
         ++to.axis;
-      else if (std::gcd(signature.undivided(from), signature.undivided(to)) == 1)
+      else if (gcd(signature.undivided(from), signature.undivided(to)) == 1)
         break;
       else
         signature.join({from, to});
@@ -140,6 +143,7 @@ static AxisSignature mixing(Operation *op, ArrayRef<int64_t> axes) {
 AxisSignature BroadcastOp::getAxisSignature() { return mixing(*this, {}); }
 AxisSignature SaveOp::getAxisSignature() { return mixing(*this, {}); }
 AxisSignature StraightThroughOp::getAxisSignature() { return mixing(*this, {}); }
+AxisSignature LiveRowsOp::getAxisSignature() { return mixing(*this, {}); }
 AxisSignature SliceOp::getAxisSignature() { return mixing(*this, getAxis()); }
 AxisSignature ReverseOp::getAxisSignature() { return mixing(*this, getAxis()); }
 AxisSignature PadOp::getAxisSignature() { return mixing(*this, getAxis()); }

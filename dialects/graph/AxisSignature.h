@@ -15,6 +15,8 @@
 
 #include "mlir/IR/Operation.h"
 
+#include "dialects/Tensors.h"
+
 namespace berth::graph {
 
 class AxisSignature {
@@ -41,20 +43,21 @@ public:
   /// Gives the places one new factor: the largest that divides all that are not broadcast.
   void join(llvm::ArrayRef<Place> places);
 
-  int64_t size(Factor factor) const { return sizes[factor]; }
+  Size size(Factor factor) const { return sizes[factor]; }
+  llvm::ArrayRef<Axis> tensor(unsigned number) const { return axes[number]; }
   llvm::ArrayRef<Axis> operand(unsigned number) const { return axes[number]; }
   llvm::ArrayRef<Axis> result(unsigned number) const { return axes[operandCount + number]; }
 
   /// The positions along a place that its factors have not divided yet.
-  int64_t undivided(Place place) const;
+  Size undivided(Place place) const;
 
   /// An operand that is added to the result: in a sum of pieces, it must count only once.
   std::optional<unsigned> addend;
 
 private:
   unsigned operandCount;
-  llvm::SmallVector<int64_t> sizes;
-  llvm::SmallVector<llvm::ArrayRef<int64_t>> shapes;
+  Shape sizes;
+  llvm::SmallVector<llvm::ArrayRef<Size>> shapes;
   llvm::SmallVector<llvm::SmallVector<Axis, 4>, 3> axes;
 };
 
@@ -62,12 +65,11 @@ private:
 struct ReshapeGroup {
   size_t firstFrom = 0;
   size_t firstTo = 0;
-  llvm::ArrayRef<int64_t> from;
-  llvm::ArrayRef<int64_t> to;
+  llvm::ArrayRef<Size> from;
+  llvm::ArrayRef<Size> to;
 };
 
 /// The shortest such runs. They cover every axis of both shapes.
-llvm::SmallVector<ReshapeGroup> reshapeGroups(llvm::ArrayRef<int64_t> from,
-                                              llvm::ArrayRef<int64_t> to);
+llvm::SmallVector<ReshapeGroup> reshapeGroups(llvm::ArrayRef<Size> from, llvm::ArrayRef<Size> to);
 
 } // namespace berth::graph

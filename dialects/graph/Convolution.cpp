@@ -11,7 +11,7 @@ namespace berth::graph {
 
 template <typename Op>
 static Window windowOf(Op op) {
-  return {op, shapeOf(op.getWeight()).drop_front(2)};
+  return {op, boundsOf(op.getWeight()).drop_front(2)};
 }
 
 template <typename Adaptor>
@@ -29,11 +29,13 @@ static LogicalResult inferConvolution(std::optional<Location> loc, Adaptor op, b
     return cannot("their ranks differ");
   if (getElementTypeOrSelf(input) != getElementTypeOrSelf(weight))
     return cannot("their element types differ");
+  if (typeOf(weight).varies())
+    return cannot("the weight's sizes vary");
   int64_t groups = op.getGroups();
-  int64_t leading = shapeOf(weight)[0];
+  int64_t leading = boundsOf(weight)[0];
   if (groups < 1 || groups > leading || leading % groups != 0)
     return cannot("the weight's first axis does not divide into ", groups, " groups");
-  int64_t second = shapeOf(weight)[1] * groups;
+  int64_t second = boundsOf(weight)[1] * groups;
   if (int64_t expected = transposed ? leading : second; expected != shapeOf(input)[1])
     return cannot("the weight takes ", expected, " channels, not ", shapeOf(input)[1]);
   return windowOf(op).infer(loc, input, transposed ? second : leading, transposed, types);
@@ -126,7 +128,7 @@ struct Product {
   static constexpr unsigned addend = 2;
   bool hasAddend() const { return op->getNumOperands() > addend; }
   Value at(unsigned tensor) const { return tensor < 2 ? op->getOperand(tensor) : op->getResult(0); }
-  ArrayRef<int64_t> shape(unsigned tensor) const { return shapeOf(at(tensor)); }
+  ArrayRef<Size> shape(unsigned tensor) const { return shapeOf(at(tensor)); }
 
   AxisSignature signature() const {
     bool grouped = shape(image)[3] != shape(weight)[1];

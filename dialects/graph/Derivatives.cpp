@@ -23,6 +23,10 @@ bool DetachOp::passesGradient(unsigned) { return false; }
 bool StraightThroughOp::passesGradient(unsigned operand) { return operand == 1; }
 Expr StraightThroughOp::pullback(unsigned, Expr g) { return g; }
 
+Expr LiveRowsOp::pullback(unsigned, Expr g) {
+  return g.make<LiveRowsOp>(Value(g), getMask(), getSet(), !getEnters());
+}
+
 Expr CastOp::pullback(unsigned, Expr g) { return g.cast(getElementTypeOrSelf(getInput())); }
 
 //===----------------------------------------------------------------------===//
@@ -38,8 +42,8 @@ Expr TransposeOp::pullback(unsigned, Expr g) {
 }
 
 Expr SliceOp::pullback(unsigned, Expr g) {
-  int64_t last = getStart() + (getType().getDimSize(getAxis()) - 1) * getStep();
-  int64_t after = shapeOf(getInput())[getAxis()] - 1 - last;
+  Size last = getStart() + (getType().getDimSize(getAxis()) - 1) * getStep();
+  Size after = shapeOf(getInput())[getAxis()] - 1 - last;
   return g.make<PadOp>(Value(g), getAxis(), getStart(), after, getStep() - 1);
 }
 
@@ -48,13 +52,13 @@ Expr PadOp::pullback(unsigned, Expr g) {
 }
 
 Expr ConcatOp::pullback(unsigned operand, Expr g) {
-  int64_t start = 0;
+  Size start = 0;
   for (Value earlier : getInputs().take_front(operand))
     start += shapeOf(earlier)[getAxis()];
   return g.slice(getAxis(), start, start + shapeOf(getInputs()[operand])[getAxis()]);
 }
 
-static Expr scatterIntoZeros(Expr updates, Value indices, int64_t axis, int64_t size) {
+static Expr scatterIntoZeros(Expr updates, Value indices, int64_t axis, Size size) {
   Shape shape(updates.shape());
   shape[axis] = size;
   return updates.make<ScatterAddOp>(Value(updates.filled(0, shape)), indices, Value(updates), axis);
@@ -109,7 +113,7 @@ Expr ProductOp::pullback(unsigned, Expr g) {
 
 Expr VarianceOp::pullback(unsigned, Expr g) {
   Expr x = g.of(getInput());
-  return withAxesKept(*this, g) * (2 / countAlong(x, getAxes())) * centered(x, getAxes());
+  return withAxesKept(*this, g) * (2 / x.number(countAlong(x, getAxes()))) * centered(x, getAxes());
 }
 
 Expr CumsumOp::pullback(unsigned, Expr g) {
@@ -195,8 +199,8 @@ static Expr scoresCotangent(AttentionOp op, AttentionForwardOp forward, Expr g) 
   auto wide = [&](Value x) { return g.of(x).cast(accumulatorOf(x)); };
   g = wide(g);
   auto forEachQueryHead = [&](Value keys) {
-    ArrayRef<int64_t> shape = shapeOf(keys);
-    int64_t heads = g.shape()[1];
+    ArrayRef<Size> shape = shapeOf(keys);
+    Size heads = g.shape()[1];
     return wide(keys)
         .unsqueeze(2)
         .broadcast({shape[0], shape[1], heads / shape[1], shape[2], shape[3]})

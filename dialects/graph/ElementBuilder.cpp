@@ -27,19 +27,19 @@ Index Index::operator+(const Index &other) const {
   return sum;
 }
 
-Index Index::operator*(int64_t factor) const {
+Index Index::operator*(Size factor) const {
   if (factor == 0)
     return {};
   Index product = *this;
   product.offset *= factor;
-  for (int64_t &stride : product.strides)
+  for (Size &stride : product.strides)
     stride *= factor;
   for (Variable &variable : product.variables)
     variable.stride *= factor;
   return product;
 }
 
-Index linearize(ArrayRef<Index> position, ArrayRef<int64_t> shape) {
+Index linearize(ArrayRef<Index> position, ArrayRef<Size> shape) {
   Index linear;
   for (auto [index, size] : llvm::zip_equal(position, shape))
     if (size != 1)
@@ -47,17 +47,17 @@ Index linearize(ArrayRef<Index> position, ArrayRef<int64_t> shape) {
   return linear;
 }
 
-Position unbroadcast(ArrayRef<Index> position, ArrayRef<int64_t> shape) {
+Position unbroadcast(ArrayRef<Index> position, ArrayRef<Size> shape) {
   Position source;
   for (auto [index, size] : llvm::zip_equal(position.take_back(shape.size()), shape))
     source.push_back(size == 1 ? Index{} : index);
   return source;
 }
 
-Position IndexAlgebra::delinearize(Index index, ArrayRef<int64_t> shape) {
+Position IndexAlgebra::delinearize(Index index, ArrayRef<Size> shape) {
   Position position(shape.size());
-  int64_t remaining = llvm::product_of(shape);
-  for (size_t axis = shape.size(); remaining > 1;) {
+  Size remaining = llvm::product_of(shape);
+  for (size_t axis = shape.size(); remaining != 1 && remaining != 0;) {
     remaining /= shape[--axis];
     if (remaining == 1) {
       position[axis] = index;

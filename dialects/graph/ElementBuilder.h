@@ -8,6 +8,8 @@
 #include "mlir/IR/Builders.h"
 #include "mlir/IR/BuiltinAttributeInterfaces.h"
 
+#include "dialects/Tensors.h"
+
 namespace berth::graph {
 
 /// `offset`, plus each loop's counter times its stride, plus multiples of run-time values.
@@ -15,31 +17,31 @@ struct Index {
   /// `value` is an i64 in [0, bound).
   struct Variable {
     mlir::Value value;
-    int64_t bound = 0;
-    int64_t stride = 0;
+    Size bound = 0;
+    Size stride = 0;
     bool operator==(const Variable &) const = default;
   };
 
-  int64_t offset = 0;
-  llvm::SmallVector<int64_t, 6> strides = {}; ///< Without trailing zeros.
+  Size offset = 0;
+  Shape strides = {}; ///< Without trailing zeros.
   llvm::SmallVector<Variable, 1> variables = {};
 
   static Index counter(unsigned loop);
-  static Index variable(mlir::Value value, int64_t bound) { return {0, {}, {{value, bound, 1}}}; }
+  static Index variable(mlir::Value value, Size bound) { return {0, {}, {{value, bound, 1}}}; }
 
   Index operator+(const Index &other) const;
-  Index operator+(int64_t constant) const { return *this + Index{constant}; }
-  Index operator*(int64_t factor) const;
+  Index operator+(Size constant) const { return *this + Index{constant}; }
+  Index operator*(Size factor) const;
   bool operator==(const Index &) const = default;
 };
 
 /// An index for each axis of a tensor.
 using Position = llvm::SmallVector<Index, 4>;
 
-Index linearize(llvm::ArrayRef<Index> position, llvm::ArrayRef<int64_t> shape);
+Index linearize(llvm::ArrayRef<Index> position, llvm::ArrayRef<Size> shape);
 
 /// The position in a tensor of `shape` that broadcasting takes to `position`.
-Position unbroadcast(llvm::ArrayRef<Index> position, llvm::ArrayRef<int64_t> shape);
+Position unbroadcast(llvm::ArrayRef<Index> position, llvm::ArrayRef<Size> shape);
 
 /// The part of index arithmetic that needs to know the loops' sizes.
 class IndexAlgebra {
@@ -50,9 +52,9 @@ public:
   };
 
   virtual ~IndexAlgebra() = default;
-  virtual Division divide(const Index &index, int64_t divisor) = 0;
+  virtual Division divide(const Index &index, Size divisor) = 0;
 
-  Position delinearize(Index index, llvm::ArrayRef<int64_t> shape);
+  Position delinearize(Index index, llvm::ArrayRef<Size> shape);
 };
 
 /// `number` as a constant of a scalar type.
@@ -68,13 +70,16 @@ public:
                               mlir::Value guard) = 0;
   virtual mlir::Value valueOf(const Index &index) = 0;
   /// Whether `lower <= index < upper`.
-  virtual mlir::Value within(const Index &index, int64_t lower, int64_t upper) = 0;
+  virtual mlir::Value within(const Index &index, Size lower, Size upper) = 0;
 
   /// The element of each of a broadcasting op's operands.
   llvm::SmallVector<mlir::Value, 3> operandElements(mlir::Operation *op,
                                                     llvm::ArrayRef<Index> position);
   mlir::Value constant(mlir::Type type, double number);
   mlir::Value integer(int64_t number);
+  mlir::Value size(Size size) {
+    return size.isConstant() ? integer(size.lowest()) : valueOf(Index{size});
+  }
 
   template <typename Op, typename... Arguments>
   mlir::Value make(Arguments &&...arguments) {

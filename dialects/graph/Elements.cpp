@@ -10,7 +10,7 @@ using namespace mlir;
 namespace berth::graph {
 
 Position ReshapeOp::getSourcePosition(IndexAlgebra &algebra, ArrayRef<Index> position) {
-  ArrayRef<int64_t> from = shapeOf(getInput());
+  ArrayRef<Size> from = shapeOf(getInput());
   Position source;
   for (const ReshapeGroup &group : reshapeGroups(from, getType().getShape())) {
     Index linear = linearize(position.slice(group.firstTo, group.to.size()), group.to);
@@ -47,16 +47,24 @@ Value CopyOp::buildElement(ElementBuilder &b, ArrayRef<Index> position) {
 }
 
 Value PieceOp::buildElement(ElementBuilder &b, ArrayRef<Index> position) {
-  int64_t size = getType().getDimSize(getAxis());
-  int64_t pieces = (shapeOf(getInput())[getAxis()] - getStart()) / size;
+  Size pitch = getPitch().value_or(getType().getDimSize(getAxis()));
+  Size pieces = (shapeOf(getInput())[getAxis()] - getStart()).dividedBy(pitch).quotient;
+  if (!pieces.isConstant() || getPitch())
+    pieces = boundsOf(getInput())[getAxis()];
   Index number = Index::variable(b.element(getNumber(), {}, {}), pieces);
   Position source(position);
-  source[getAxis()] = position[getAxis()] + number * size + getStart();
+  source[getAxis()] = position[getAxis()] + number * pitch + getStart();
   return b.element(getInput(), source, {});
 }
 
 Value IotaOp::buildElement(ElementBuilder &b, ArrayRef<Index> position) {
   return b.valueOf(position.front());
+}
+
+Value SizeOp::buildElement(ElementBuilder &b, ArrayRef<Index>) { return b.size(getSize()); }
+
+Value LiveRowsOp::buildElement(ElementBuilder &b, ArrayRef<Index> position) {
+  return b.element(getInput(), position, {});
 }
 
 Value PadOp::buildElement(ElementBuilder &b, ArrayRef<Index> position) {
@@ -73,9 +81,9 @@ Value PadOp::buildElement(ElementBuilder &b, ArrayRef<Index> position) {
 
 Value ConcatOp::buildElement(ElementBuilder &b, ArrayRef<Index> position) {
   Value joined;
-  int64_t start = 0;
+  Size start = 0;
   for (Value input : getInputs()) {
-    int64_t stop = start + shapeOf(input)[getAxis()];
+    Size stop = start + shapeOf(input)[getAxis()];
     Value inside = b.within(position[getAxis()], start, stop);
     Position source(position);
     source[getAxis()] = position[getAxis()] + -start;
@@ -88,10 +96,14 @@ Value ConcatOp::buildElement(ElementBuilder &b, ArrayRef<Index> position) {
 
 // Clamping keeps a bad index from ever reaching memory; graph.check_index reports it.
 Value GatherOp::buildElement(ElementBuilder &b, ArrayRef<Index> position) {
-  int64_t bound = shapeOf(getInput())[getAxis()];
+  Size bound = shapeOf(getInput())[getAxis()];
   Value index = b.element(getIndices(), unbroadcast(position, shapeOf(getIndices())), {});
   index = b.make<arith::MaxSIOp>(index, b.integer(0));
-  index = b.make<arith::MinSIOp>(index, b.integer(bound - 1));
+  // Even a tensor that is empty in this call has room for an element.
+  Value last = b.size(bound - 1);
+  if (bound.lowest() == 0)
+    last = b.make<arith::MaxSIOp>(last, b.integer(0));
+  index = b.make<arith::MinSIOp>(index, last);
 
   Position source(position);
   source[getAxis()] = Index::variable(index, bound);

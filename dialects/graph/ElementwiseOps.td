@@ -180,6 +180,7 @@ def Graph_CastOp : Graph_ElementwiseOp<"cast", "Converts elements to another typ
   let results = (outs Graph_Tensor:$result);
   let assemblyFormat = "$input attr-dict `:` type($input) `to` type($result)";
   let hasFolder = 1;
+  let hasVerifier = 1;
 }
 
 // An elementwise function that is defined by others, but has a better derivative whole.

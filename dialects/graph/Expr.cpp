@@ -15,19 +15,25 @@ Expr ExprBuilder::filled(Type tensorType, double number) {
   return of(splat(*this, cast<ShapedType>(tensorType), number));
 }
 
-Expr Expr::filled(double number, ArrayRef<int64_t> shape) const {
+Expr Expr::filled(double number, ArrayRef<Size> shape) const {
   return of(splat(*builder, type().clone(shape), number));
+}
+
+Expr Expr::number(Size size) const {
+  if (size.isConstant())
+    return filled(static_cast<double>(size.lowest()));
+  return make<SizeOp>(size).cast(type().getElementType());
 }
 
 Expr Expr::positions(int64_t axis) const {
   Shape column(rank() - axis, 1);
   column.front() = shape()[axis];
-  return make<IotaOp>(RankedTensorType::get(column.front(), builder->getI64Type())).reshape(column);
+  return make<IotaOp>(TensorType::get(column.front(), builder->getI64Type())).reshape(column);
 }
 
 Expr Expr::cast(Type element) const { return make<CastOp>(type().clone(element), value); }
 
-Expr Expr::reshape(ArrayRef<int64_t> shape) const {
+Expr Expr::reshape(ArrayRef<Size> shape) const {
   return make<ReshapeOp>(type().clone(shape), value);
 }
 
@@ -37,7 +43,7 @@ Expr Expr::unsqueeze(int64_t axis) const {
   return reshape(wider);
 }
 
-Expr Expr::broadcast(ArrayRef<int64_t> shape) const {
+Expr Expr::broadcast(ArrayRef<Size> shape) const {
   return make<BroadcastOp>(type().clone(shape), value);
 }
 
@@ -49,15 +55,15 @@ Expr Expr::transpose() const {
   return transpose(order);
 }
 
-Expr Expr::slice(int64_t axis, int64_t start, int64_t stop, int64_t step) const {
+Expr Expr::slice(int64_t axis, Size start, Size stop, int64_t step) const {
   return make<SliceOp>(value, axis, start, stop, step);
 }
 
 Expr Expr::rows() const { return reshape({llvm::product_of(shape().drop_back()), shape().back()}); }
 
-Expr Expr::sumTo(ArrayRef<int64_t> narrow) const {
+Expr Expr::sumTo(ArrayRef<Size> narrow) const {
   int64_t added = rank() - std::ssize(narrow);
-  Shape axes;
+  Integers axes;
   for (int64_t axis = 0; axis < rank(); ++axis)
     if (shape()[axis] != (axis < added ? 1 : narrow[axis - added]))
       axes.push_back(axis);

@@ -16,8 +16,8 @@ public:
 
   operator mlir::Value() const { return value; }
   bool isNull() const { return !value; }
-  mlir::RankedTensorType type() const { return typeOf(value); }
-  llvm::ArrayRef<int64_t> shape() const { return shapeOf(value); }
+  TensorType type() const { return typeOf(value); }
+  llvm::ArrayRef<Size> shape() const { return shapeOf(value); }
   int64_t rank() const { return rankOf(value); }
 
   /// Another value, with the same builder.
@@ -30,22 +30,24 @@ public:
   }
 
   /// A constant with this value's element type.
-  Expr filled(double number, llvm::ArrayRef<int64_t> shape = {}) const;
+  Expr filled(double number, llvm::ArrayRef<Size> shape = {}) const;
+  /// A scalar with this value's element type.
+  Expr number(Size size) const;
   /// Each element's position along `axis`, in a shape that broadcasts to this value's.
   Expr positions(int64_t axis) const;
 
   Expr cast(mlir::Type element) const;
-  Expr reshape(llvm::ArrayRef<int64_t> shape) const;
+  Expr reshape(llvm::ArrayRef<Size> shape) const;
   Expr unsqueeze(int64_t axis) const;
-  Expr broadcast(llvm::ArrayRef<int64_t> shape) const;
+  Expr broadcast(llvm::ArrayRef<Size> shape) const;
   Expr transpose(llvm::ArrayRef<int64_t> order) const;
   /// Swaps the last two axes.
   Expr transpose() const;
-  Expr slice(int64_t axis, int64_t start, int64_t stop, int64_t step = 1) const;
+  Expr slice(int64_t axis, Size start, Size stop, int64_t step = 1) const;
   /// As a matrix whose columns are the last axis.
   Expr rows() const;
   /// Undoes a broadcast from `shape` by summing.
-  Expr sumTo(llvm::ArrayRef<int64_t> shape) const;
+  Expr sumTo(llvm::ArrayRef<Size> shape) const;
 
   /// A reduction that keeps its axes, with size 1.
   template <typename Op>

@@ -50,6 +50,12 @@ static OpFoldResult foldRetyping(Op op, Attribute input) {
 
 OpFoldResult ConstantOp::fold(FoldAdaptor) { return getValue(); }
 
+OpFoldResult SizeOp::fold(FoldAdaptor) {
+  if (!getSize().isConstant())
+    return {};
+  return DenseElementsAttr::get(getType(), getSize().lowest());
+}
+
 OpFoldResult AddOp::fold(FoldAdaptor) { return withoutEitherIdentity(*this, 0); }
 OpFoldResult MulOp::fold(FoldAdaptor) { return withoutEitherIdentity(*this, 1); }
 OpFoldResult SubOp::fold(FoldAdaptor) { return withoutIdentity(*this, getLhs(), getRhs(), 0); }
@@ -75,10 +81,16 @@ OpFoldResult BroadcastOp::fold(FoldAdaptor op) { return foldRetyping(*this, op.g
 
 OpFoldResult ReshapeOp::fold(FoldAdaptor op) { return foldRetyping(*this, op.getInput()); }
 
+/// Steps over a size that varies may not add up to a count that is written the same.
+static bool composes(SliceOp first, SliceOp second) {
+  return !typeOf(first.getInput()).varies() || (first.getStep() == 1 && second.getStep() == 1);
+}
+
 OpFoldResult SliceOp::fold(FoldAdaptor op) {
   auto earlier = getInput().getDefiningOp<SliceOp>();
-  int64_t count = getType().getDimSize(getAxis());
-  if (!earlier || earlier.getAxis() != getAxis() || count == 0 || getInput().getType() == getType())
+  Size count = getType().getDimSize(getAxis());
+  if (!earlier || earlier.getAxis() != getAxis() || count == 0 || !composes(earlier, *this) ||
+      getInput().getType() == getType())
     return foldMovement(*this, op.getInput());
   setStart(earlier.getStart() + getStart() * earlier.getStep());
   setStep(count == 1 ? 1 : getStep() * earlier.getStep());

@@ -15,7 +15,7 @@ def Graph_Dialect : Dialect {
   let summary = "Models, as users read and write them";
   let description = [{
     One file is a whole model: parameters and buffers at the top level, and a `func.func` for
-    each entry. Shapes are static. Elements are `bf16`, `f32`, `f64`, `i64`, `i32`, `i8` (all
+    each entry. Elements are `bf16`, `f32`, `f64`, `i64`, `i32`, `i8` (all
     signed) or `i1`. Axes count from 0.
 
     ```mlir
@@ -27,6 +27,18 @@ def Graph_Dialect : Dialect {
       %loss = graph.mean %square over [0, 1] : tensor<8x2xf32>
       return %loss : tensor<f32>
     }
+    ```
+
+    A `tensor` has static sizes. In a `!bounded.tensor`, [some vary](../guide/shapes.md) from call to
+    call. `length[512]` is a size from 1 to 512, and `length[2, 512]` starts at 2. A name has the
+    same range everywhere. An argument's type brings it in, or else `graph.nonzero` computes it.
+    Sizes combine by `+`, `-`, `*`, `floordiv` by a number, and parentheses. An op must fit its
+    operands at every size, and one that varies broadcasts only against itself and 1.
+
+    ```mlir
+    #length = #bounded.size<length[512]>
+    !tokens = !bounded.tensor<batch[8] x #length x i64>
+    %targets = graph.slice %tokens axis 1 from 1 to #length : !tokens
     ```
 
     | attribute | on | meaning |
@@ -45,6 +57,7 @@ def Graph_Dialect : Dialect {
     A location of the form `loc("h.0.attn"("model.py":41:1))` gives an op a module path and a
     source line, for errors and reports.
   }];
+  let dependentDialects = ["::berth::bounded::BoundedDialect"];
   let useDefaultAttributePrinterParser = 1;
   let hasConstantMaterializer = 1;
   let hasOperationAttrVerify = 1;
@@ -92,8 +105,9 @@ def Graph_Quantization : I32EnumAttr<"Quantization", "how a weight is coded", [
 }
 
 class Graph_TensorOf<list<Type> elements, string what>
-    : Type<StaticShapeTensorOf<elements>.predicate, "statically shaped tensor of " # what,
-           "::mlir::RankedTensorType">;
+    : ShapedContainerType<elements, Berth_Tensor.predicate, "", "::berth::TensorType"> {
+  let summary = "statically shaped or bounded tensor of " # what;
+}
 
 def Graph_Tensor : Graph_TensorOf<[BF16, F32, F64, I64, I32, I8, I1],
                                   "bf16, f32, f64, i64, i32, i8 or i1">;
@@ -107,6 +121,10 @@ def Graph_Draws : Graph_TensorOf<[F32, I64], "f32 or i64">;
 def Graph_Factors : Graph_TensorOf<[BF16, F32], "bf16 or f32">;
 def Graph_Indices : Graph_TensorOf<[I64], "i64">;
 def Graph_Booleans : Graph_TensorOf<[I1], "i1">;
+
+def Graph_Count : Type<And<[Graph_Indices.predicate, HasAnyRankOfPred<[0]>]>, "tensor<i64>",
+                       "::berth::TensorType">,
+    BuildableType<"::berth::TensorType::get({}, $_builder.getI64Type())">;
 
 class Graph_Trait<string name> : NativeOpTrait<name> {
   let cppNamespace = "::berth::graph";

@@ -14,6 +14,9 @@ using namespace mlir;
 
 namespace berth::graph {
 
+using bounded::parseSize;
+using bounded::printSize;
+
 // `: A, B`, or `: A` when the two are the same.
 static ParseResult parseTypePair(OpAsmParser &parser, Type &lhs, Type &rhs) {
   if (parser.parseType(lhs))

@@ -41,7 +41,7 @@ class KeepsBf16 : public mlir::OpTrait::TraitBase<Op, KeepsBf16> {};
 /// Each index must be in [0, bound), or be the one that is `allowed`.
 struct IndexRange {
   mlir::Value indices;
-  int64_t bound = 0;
+  Size bound = 0;
   std::optional<int64_t> allowed = std::nullopt;
 };
 

@@ -7,7 +7,6 @@
 
 #include "dialects/graph/GraphOps.h"
 
-#include "mlir/Dialect/Traits.h"
 #include "mlir/Dialect/Utils/IndexingUtils.h"
 #include "llvm/Support/CheckedArithmetic.h"
 
@@ -18,16 +17,35 @@ namespace berth::graph {
 using MaybeLoc = std::optional<Location>;
 using Types = SmallVectorImpl<Type>;
 
+/// Whether their product can be multiplied out, quickly and within 64 bits.
+static bool hasFewTerms(ArrayRef<Size> shape) {
+  double terms = 1;
+  double magnitude = 1;
+  for (Size size : shape) {
+    terms *= static_cast<double>(std::max<size_t>(size.terms().size(), 1));
+    magnitude *= std::max(size.magnitude(), 1.0);
+  }
+  return terms <= 256 && magnitude <= 0x1p56;
+}
+
 LogicalResult verifyTensorType(MaybeLoc loc, Type type) {
-  auto tensor = dyn_cast<RankedTensorType>(type);
-  if (!tensor || !tensor.hasStaticShape() || tensor.getEncoding())
-    return emitOptionalError(loc, "expected a tensor with a static shape, not ", type);
+  auto builtin = dyn_cast<RankedTensorType>(type);
+  if (!TensorType::isSound(type) || (builtin && builtin.getEncoding()))
+    return emitOptionalError(loc, "expected a tensor with a static shape, not ", type,
+                             TensorType::classof(type) && !TensorType::isSound(type)
+                                 ? "; give a size that varies a name and a bound, as in "
+                                   "!bounded.tensor<batch[8] x 4 x f32>"
+                                 : "");
+  auto tensor = cast<TensorType>(type);
+
   int64_t elements = 1;
-  for (int64_t size : tensor.getShape()) {
+  for (int64_t size : tensor.getBounds()) {
     elements = llvm::checkedMul(elements, std::max<int64_t>(size, 1)).value_or(maxElements + 1);
     if (elements > maxElements)
       return emitOptionalError(loc, type, " is too large: a tensor may have 2^40 elements");
   }
+  if (tensor.varies() && !hasFewTerms(tensor.getShape()))
+    return emitOptionalError(loc, "the sizes of ", type, " have too many terms together");
   return success();
 }
 
@@ -58,21 +76,14 @@ static bool hasAxes(MaybeLoc loc, Value input, ArrayRef<int64_t> axes) {
   return true;
 }
 
-static std::optional<Shape> broadcast(ArrayRef<int64_t> x, ArrayRef<int64_t> y) {
-  Shape both;
-  if (!OpTrait::util::getBroadcastedShape(x, y, both))
-    return std::nullopt;
-  return both;
-}
-
-static Shape withSize(Value tensor, int64_t axis, int64_t size) {
+static Shape withSize(Value tensor, int64_t axis, Size size) {
   Shape shape(shapeOf(tensor));
   shape[axis] = size;
   return shape;
 }
 
 /// The one result: `shape`, with the element type of `like`.
-static LogicalResult yield(MaybeLoc loc, Types &types, Value like, ArrayRef<int64_t> shape) {
+static LogicalResult yield(MaybeLoc loc, Types &types, Value like, ArrayRef<Size> shape) {
   types.push_back(typeOf(like).clone(shape));
   return verifyTensorType(loc, types.back());
 }
@@ -89,13 +100,13 @@ LogicalResult inferBroadcast(MaybeLoc loc, ValueRange operands, unsigned firstAl
     return failure();
   Shape shape;
   for (Value operand : operands) {
-    std::optional<Shape> wider = broadcast(shape, shapeOf(operand));
+    std::optional<Shape> wider = broadcastShapes(shape, shapeOf(operand));
     if (!wider)
       return emitOptionalError(loc, "shapes do not broadcast: ", operands.getTypes());
     shape = *wider;
   }
   types.push_back(
-      RankedTensorType::get(shape, element ? element : getElementTypeOrSelf(operands.back())));
+      TensorType::get(shape, element ? element : getElementTypeOrSelf(operands.back())));
   return verifyTensorType(loc, types.back());
 }
 
@@ -109,7 +120,7 @@ LogicalResult inferReduction(MaybeLoc loc, Value input, ArrayRef<int64_t> axes, 
       shape.push_back(size);
     else if (keep)
       shape.push_back(1);
-  types.push_back(RankedTensorType::get(shape, element ? element : getElementTypeOrSelf(input)));
+  types.push_back(TensorType::get(shape, element ? element : getElementTypeOrSelf(input)));
   return success();
 }
 
@@ -142,13 +153,15 @@ INFER(SliceOp) {
   Value input = op.getInput();
   if (!hasAxes(loc, input, op.getAxis()))
     return failure();
-  int64_t size = shapeOf(input)[op.getAxis()];
-  if (op.getStart() < 0 || op.getStart() > op.getStop() || op.getStop() > size)
+  Size size = shapeOf(input)[op.getAxis()];
+  if (op.getStart().lowest() < 0 || op.getStop().lowest() < 0 ||
+      !op.getStart().isSurelyAtMost(op.getStop()) || !op.getStop().isSurelyAtMost(size))
     return emitOptionalError(loc, "cannot slice from ", op.getStart(), " to ", op.getStop(),
-                             " along axis ", op.getAxis(), ", of size ", size);
+                             " along axis ", op.getAxis(), ", of size ", size,
+                             size.isConstant() ? "" : ", in every call");
   if (op.getStep() < 1 || op.getStep() > maxElements)
     return emitOptionalError(loc, "the step must be from 1 to 2^40, not ", op.getStep());
-  int64_t count = llvm::divideCeilSigned(op.getStop() - op.getStart(), op.getStep());
+  Size count = (op.getStop() - op.getStart()).ceilDiv(op.getStep());
   return yield(loc, types, input, withSize(input, op.getAxis(), count));
 }
 
@@ -156,13 +169,16 @@ INFER(PadOp) {
   Value input = op.getInput();
   if (!hasAxes(loc, input, op.getAxis()))
     return failure();
-  for (int64_t amount : {op.getBefore(), op.getAfter(), op.getBetween()})
-    if (amount < 0 || amount > maxElements)
+  for (Size amount : {op.getBefore(), op.getAfter(), Size(op.getBetween())})
+    if (amount.lowest() < 0 || amount.highest() > maxElements)
       return emitOptionalError(loc, "padding must be from 0 to 2^40, not ", amount);
-  int64_t size = shapeOf(input)[op.getAxis()];
-  size = llvm::checkedMulAdd(std::max<int64_t>(size - 1, 0), op.getBetween(),
-                             size + op.getBefore() + op.getAfter())
-             .value_or(maxElements + 1);
+  Size size = shapeOf(input)[op.getAxis()];
+  Size gaps = size == 0 ? 0 : size - 1;
+  bool isTooLarge = gaps.magnitude() * static_cast<double>(op.getBetween()) > maxElements;
+  size =
+      isTooLarge ? maxElements + 1 : gaps * op.getBetween() + size + op.getBefore() + op.getAfter();
+  if (size.lowest() < 0)
+    return emitOptionalError(loc, "cannot pad between the positions of an axis that may be empty");
   return yield(loc, types, input, withSize(input, op.getAxis(), size));
 }
 
@@ -171,7 +187,7 @@ INFER(ConcatOp) {
   int64_t axis = op.getAxis();
   if (inputs.empty())
     return emitOptionalError(loc, "nothing to concatenate");
-  int64_t size = 0;
+  Size size = 0;
   for (Value input : inputs) {
     if (!hasAxes(loc, input, axis))
       return failure();
@@ -190,7 +206,7 @@ INFER(GatherOp) {
   Value indices = op.getIndices();
   if (!hasAxes(loc, input, op.getAxis()) || !areTensors(loc, indices))
     return failure();
-  std::optional<Shape> shape = broadcast(withSize(input, op.getAxis(), 1), shapeOf(indices));
+  std::optional<Shape> shape = broadcastShapes(withSize(input, op.getAxis(), 1), shapeOf(indices));
   if (rankOf(indices) != rankOf(input) || !shape)
     return emitOptionalError(loc, "indices ", indices.getType(), " must have the rank of ",
                              input.getType(), ", and broadcast with it on all axes but ",
@@ -210,7 +226,7 @@ INFER(ScatterAddOp) {
     return emitOptionalError(loc, "updates ", updates.getType(), " and base ", base.getType(),
                              " may differ only on axis ", axis);
   if (rankOf(indices) != rankOf(updates) ||
-      broadcast(shapeOf(indices), shapeOf(updates)) != Shape(shapeOf(updates)))
+      broadcastShapes(shapeOf(indices), shapeOf(updates)) != Shape(shapeOf(updates)))
     return emitOptionalError(loc, "indices ", indices.getType(), " must have the rank of updates ",
                              updates.getType(), ", and broadcast to them");
   return yield(loc, types, base, shapeOf(base));
@@ -225,11 +241,12 @@ static LogicalResult inferProduct(MaybeLoc loc, Value lhs, Value rhs, Types &typ
   };
   if (rankOf(lhs) < 2 || rankOf(rhs) < 2)
     return cannot("both need rank 2 or more");
-  ArrayRef<int64_t> left = shapeOf(lhs).take_back(2);
-  ArrayRef<int64_t> right = shapeOf(rhs).take_back(2);
+  ArrayRef<Size> left = shapeOf(lhs).take_back(2);
+  ArrayRef<Size> right = shapeOf(rhs).take_back(2);
   if (left[1] != right[0])
     return cannot(left[1], " columns against ", right[0], " rows");
-  std::optional<Shape> shape = broadcast(shapeOf(lhs).drop_back(2), shapeOf(rhs).drop_back(2));
+  std::optional<Shape> shape =
+      broadcastShapes(shapeOf(lhs).drop_back(2), shapeOf(rhs).drop_back(2));
   if (!shape)
     return cannot("the batch axes do not broadcast");
   shape->append({left[0], right[1]});
@@ -246,7 +263,7 @@ INFER(GemmOp) {
     return success();
   if (isBf16(addend) && !isBf16(op.getLhs()))
     return emitOptionalError(loc, "the addend ", addend.getType(), " is narrower than the factors");
-  types.back() = cast<ShapedType>(types.back()).clone(getElementTypeOrSelf(addend));
+  types.back() = cast<TensorType>(types.back()).clone(getElementTypeOrSelf(addend));
   return success();
 }
 
@@ -257,7 +274,7 @@ INFER(EmbeddingOp) {
   if (rankOf(table) != 2)
     return emitOptionalError(loc, "the table must have rank 2, not ", table.getType());
   if (int64_t row = op.getPadding().value_or(0);
-      op.getPadding() && (row < 0 || row >= shapeOf(table).front()))
+      op.getPadding() && (row < 0 || row >= shapeOf(table).front().lowest()))
     return emitOptionalError(loc, "padding row ", row, " is not in ", table.getType());
   Shape shape(shapeOf(op.getIndices()));
   shape.push_back(shapeOf(table).back());
@@ -280,9 +297,9 @@ static LogicalResult inferAttention(MaybeLoc loc, Adaptor op, Types &types) {
   if (!areTensors(loc, op.getOperands()) ||
       !haveOneElementType(loc, {op.getQuery(), op.getKey(), op.getValue()}))
     return failure();
-  ArrayRef<int64_t> query = shapeOf(op.getQuery());
-  ArrayRef<int64_t> key = shapeOf(op.getKey());
-  ArrayRef<int64_t> value = shapeOf(op.getValue());
+  ArrayRef<Size> query = shapeOf(op.getQuery());
+  ArrayRef<Size> key = shapeOf(op.getKey());
+  ArrayRef<Size> value = shapeOf(op.getValue());
   auto cannot = [&](StringRef why) {
     return emitOptionalError(loc, "cannot attend with ", op.getOperands().getTypes(), ": ", why);
   };
@@ -292,10 +309,12 @@ static LogicalResult inferAttention(MaybeLoc loc, Adaptor op, Types &types) {
     return cannot("query and key differ in batch or features");
   if (key.drop_back() != value.drop_back())
     return cannot("key and value differ in batch, heads or positions");
-  if (key[1] == 0 || key[3] == 0 || query[1] % key[1] != 0)
+  if (key[1] == 0 || key[3] == 0 || !query[1].isMultipleOf(key[1]))
     return cannot("keys need features, and a number of heads that divides the query's");
+  if (!key[3].isConstant() || !value[3].isConstant())
+    return cannot("the count of features varies");
   Shape scores = withSize(op.getQuery(), 3, key[2]);
-  if (op.getMask() && broadcast(shapeOf(op.getMask()), scores) != scores)
+  if (op.getMask() && broadcastShapes(shapeOf(op.getMask()), scores) != scores)
     return cannot("the mask does not broadcast to [batch, heads, queries, keys]");
   if (auto window = op.getWindow();
       window && (window->size() != 2 || *llvm::min_element(*window) < 0))
@@ -320,8 +339,8 @@ static LogicalResult inferWithTags(MaybeLoc loc, Adaptor op, Types &types) {
       return false;
     Shape whole = withSize(op.getQuery(), 2, shapeOf(positions)[2]);
     whole.back() =
-        std::min<int64_t>(shapeOf(op.getQueryTags()).back(), runtime::TagRelations::maxTags);
-    return shapeOf(tags).back() == whole.back() && broadcast(shapeOf(tags), whole) == whole;
+        std::min<int64_t>(boundsOf(op.getQueryTags()).back(), runtime::TagRelations::maxTags);
+    return shapeOf(tags).back() == whole.back() && broadcastShapes(shapeOf(tags), whole) == whole;
   };
   if ((op.getQueryTags() || op.getKeyTags()) &&
       !(fits(op.getQueryTags(), op.getQuery()) && fits(op.getKeyTags(), op.getKey())))
@@ -332,8 +351,7 @@ static LogicalResult inferWithTags(MaybeLoc loc, Adaptor op, Types &types) {
 INFER(AttentionForwardOp) {
   if (failed(inferWithTags(loc, op, types)))
     return failure();
-  types.push_back(
-      RankedTensorType::get(shapeOf(op.getQuery()).drop_back(), Float32Type::get(context)));
+  types.push_back(TensorType::get(shapeOf(op.getQuery()).drop_back(), Float32Type::get(context)));
   return success();
 }
 

@@ -10,7 +10,7 @@ namespace berth::graph {
 /// No tensor may be larger, so that no size or offset within one can overflow.
 inline constexpr int64_t maxElements = int64_t{1} << 40;
 
-/// Whether `type` is a statically shaped tensor of at most `maxElements`; if not, says why.
+/// Whether `type` is a static or bounded tensor of at most `maxElements`; if not, says why.
 mlir::LogicalResult verifyTensorType(std::optional<mlir::Location> loc, mlir::Type type);
 
 /// Operands from `firstAlike` on must have one element type, which is the result's unless

@@ -11,10 +11,10 @@ using namespace mlir;
 
 namespace berth::graph {
 
-double countAlong(Expr x, ArrayRef<int64_t> axes) {
-  double count = 1;
+Size countAlong(Expr x, ArrayRef<int64_t> axes) {
+  Size count = 1;
   for (int64_t axis : axes)
-    count *= static_cast<double>(x.shape()[axis]);
+    count *= x.shape()[axis];
   return count;
 }
 
@@ -24,7 +24,8 @@ Expr StraightThroughOp::expand(ExprBuilder &b) { return b.of(getValue()); }
 
 Expr MeanOp::expand(ExprBuilder &b) {
   Expr x = b.of(getInput());
-  return (x.along<SumOp>(getAxes()) / countAlong(x, getAxes())).reshape(getType().getShape());
+  return (x.along<SumOp>(getAxes()) / x.number(countAlong(x, getAxes())))
+      .reshape(getType().getShape());
 }
 
 Expr VarianceOp::expand(ExprBuilder &b) {
@@ -34,11 +35,11 @@ Expr VarianceOp::expand(ExprBuilder &b) {
 
 Expr ArgmaxOp::expand(ExprBuilder &b) {
   Expr x = b.of(getInput());
-  Expr position = b.filled(RankedTensorType::get({}, b.getI64Type()), 0);
+  Expr position = b.filled(TensorType::get({}, b.getI64Type()), 0);
   for (int64_t axis : getAxes())
-    position = position * static_cast<double>(x.shape()[axis]) + x.positions(axis);
+    position = position * position.number(x.shape()[axis]) + x.positions(axis);
   Expr wins = (x == x.along<MaxOp>(getAxes())) | (x != x);
-  Expr candidates = select(wins, position, countAlong(x, getAxes()));
+  Expr candidates = select(wins, position, position.number(countAlong(x, getAxes())));
   return candidates.along<MinOp>(getAxes()).reshape(getType().getShape());
 }
 
@@ -49,7 +50,7 @@ Expr MatmulOp::expand(ExprBuilder &b) {
     lhs = lhs.rows();
   } else {
     // The routine has two batch axes; any more join the first.
-    ArrayRef<int64_t> batch = getType().getShape().drop_back(2);
+    ArrayRef<Size> batch = getType().getShape().drop_back(2);
     Shape merged(batch);
     if (batch.size() > 2)
       merged = {llvm::product_of(batch.drop_back()), batch.back()};
@@ -64,6 +65,29 @@ Expr MatmulOp::expand(ExprBuilder &b) {
   auto exact = (*this)->getAttrOfType<UnitAttr>(exactAttribute);
   return lhs.make<GemmOp>(Value(lhs), Value(rhs), Value(), b.getF64FloatAttr(1), exact, UnitAttr())
       .reshape(getType().getShape());
+}
+
+static Expr flagsOf(Expr mask) {
+  return mask.reshape(elementsOf(mask)).cast(mask.getBuilder().getI64Type());
+}
+
+Expr countTrue(Expr mask) { return flagsOf(mask).along<SumOp>(0).reshape({}); }
+
+Expr ranksAmongTrue(Expr mask) {
+  Expr flags = flagsOf(mask);
+  return flags.make<CumsumOp>(Value(flags), 0) - flags;
+}
+
+// An element that is false adds nothing, wherever its rank is clamped to.
+Expr positionsOfTrue(Expr mask, Expr ranks, Size count) {
+  Expr flags = flagsOf(mask);
+  Value positions = flags.positions(0) * flags;
+  return flags.make<ScatterAddOp>(Value(flags.filled(0, count)), Value(ranks), positions, 0);
+}
+
+Expr NonzeroOp::expand(ExprBuilder &b) {
+  Expr mask = b.of(getMask());
+  return positionsOfTrue(mask, ranksAmongTrue(mask), elementsOf(getResult()));
 }
 
 Expr EmbeddingOp::expand(ExprBuilder &b) {
@@ -130,7 +154,7 @@ Expr CrossEntropyOp::expand(ExprBuilder &b) {
 AttentionForwardOp attend(AttentionOp op, ImplicitLocOpBuilder &builder) {
   FloatAttr scale = op.getScaleAttr();
   if (!scale)
-    scale = builder.getF64FloatAttr(1 / std::sqrt(shapeOf(op.getQuery()).back()));
+    scale = builder.getF64FloatAttr(1 / std::sqrt(boundsOf(op.getQuery()).back()));
   auto [mask, queryTags, keyTags, relations] = splitMask(op.getMask(), builder);
   if (mask)
     mask = Expr(builder, mask).cast(accumulatorOf(mask));

@@ -12,7 +12,7 @@ bool keepsScoresInPlace(Operation *op) {
 }
 
 /// The last two sizes, with 1 for an axis that is absent.
-static std::array<int64_t, 2> scoresOf(Value part) {
+static std::array<Size, 2> scoresOf(Value part) {
   Shape shape = {1, 1};
   llvm::append_range(shape, shapeOf(part));
   return {shape[shape.size() - 2], shape.back()};

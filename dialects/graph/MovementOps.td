@@ -45,11 +45,12 @@ def Graph_SliceOp : Graph_InferredOp<"slice", Graph_ViewTraits> {
     %even = graph.slice %x axis 1 from 0 to 64 step 2 : tensor<8x64xf32>
     ```
   }];
-  let arguments = (ins Graph_Tensor:$input, Berth_Int:$axis, Berth_Int:$start, Berth_Int:$stop,
+  let arguments = (ins Graph_Tensor:$input, Berth_Int:$axis, Berth_Size:$start, Berth_Size:$stop,
                        DefaultValuedOptionalAttr<Berth_Int, "1">:$step);
   let results = (outs Graph_Tensor:$result);
   let assemblyFormat = [{
-    $input `axis` $axis `from` $start `to` $stop (`step` $step^)? attr-dict `:` type($input)
+    $input `axis` $axis `from` custom<Size>($start) `to` custom<Size>($stop)
+    (`step` $step^)? attr-dict `:` type($input)
   }];
   let hasFolder = 1;
 }
@@ -71,11 +72,12 @@ def Graph_PadOp : Graph_InferredOp<"pad", [Implements<Graph_Pointwise>,
     %wider = graph.pad %x axis 1 before 0 after 1 : tensor<8x64xf32>
     ```
   }];
-  let arguments = (ins Graph_Tensor:$input, Berth_Int:$axis, Berth_Int:$before, Berth_Int:$after,
+  let arguments = (ins Graph_Tensor:$input, Berth_Int:$axis, Berth_Size:$before, Berth_Size:$after,
                        DefaultValuedOptionalAttr<Berth_Int, "0">:$between);
   let results = (outs Graph_Tensor:$result);
   let assemblyFormat = [{
-    $input `axis` $axis `before` $before `after` $after (`between` $between^)? attr-dict
+    $input `axis` $axis `before` custom<Size>($before) `after` custom<Size>($after)
+    (`between` $between^)? attr-dict
     `:` type($input)
   }];
   let hasFolder = 1;
@@ -131,6 +133,22 @@ def Graph_ScatterAddOp : Graph_InferredOp<"scatter_add", [Implements<Graph_Routi
   }];
 }
 
+def Graph_NonzeroOp : Graph_Op<"nonzero", [Pure, Implements<Graph_Composite>]> {
+  let summary = "The row-major positions of the elements that are true";
+  let description = [{
+    If the result's size is a new name, their count is its value for the rest of the call. Any other
+    size must equal the count. A count that does not fit stops the step with an error.
+
+    ```mlir
+    %chosen = graph.nonzero %mask : tensor<8xi1> to !bounded.tensor<count[0, 8] x i64>
+    ```
+  }];
+  let arguments = (ins Graph_Booleans:$mask);
+  let results = (outs Graph_Indices:$result);
+  let assemblyFormat = "$mask attr-dict `:` type($mask) `to` type($result)";
+  let hasVerifier = 1;
+}
+
 def Graph_CheckIndexOp : Graph_Op<"check_index", [Implements<Graph_Routine>]> {
   let summary = "Stops the step, with all state unchanged, if an index is out of range";
   let description = [{
@@ -140,9 +158,10 @@ def Graph_CheckIndexOp : Graph_Op<"check_index", [Implements<Graph_Routine>]> {
     graph.check_index %labels from 0 to 10 or -100 : tensor<8xi64>
     ```
   }];
-  let arguments = (ins Graph_Indices:$indices, Berth_Int:$lower, Berth_Int:$upper,
+  let arguments = (ins Graph_Indices:$indices, Berth_Size:$lower, Berth_Size:$upper,
                        OptionalAttr<Berth_Int>:$allowed);
   let assemblyFormat = [{
-    $indices `from` $lower `to` $upper (`or` $allowed^)? attr-dict `:` type($indices)
+    $indices `from` custom<Size>($lower) `to` custom<Size>($upper) (`or` $allowed^)?
+    attr-dict `:` type($indices)
   }];
 }

@@ -33,12 +33,12 @@ LogicalResult AveragePoolOp::inferReturnTypes(MLIRContext *, std::optional<Locat
 /// The expansion and the derivative both build this, and CSE leaves one copy.
 static MaxPoolForwardOp findWinners(MaxPoolOp op, Expr input) {
   ImplicitLocOpBuilder &b = input.getBuilder();
-  RankedTensorType out = channelsLastType(op.getResult());
+  TensorType out = channelsLastType(op.getResult());
   Shape winners(out.getShape().drop_back());
   winners.push_back(std::max(1U, llvm::Log2_64_Ceil(llvm::product_of(op.getWindow()))));
-  winners.push_back(llvm::divideCeilSigned(out.getShape().back(), 8));
-  return windowOf(op).routine<MaxPoolForwardOp>(
-      b, {out, RankedTensorType::get(winners, b.getI8Type())}, Value(channelsLast(input)));
+  winners.push_back(out.getShape().back().ceilDiv(8));
+  return windowOf(op).routine<MaxPoolForwardOp>(b, {out, TensorType::get(winners, b.getI8Type())},
+                                                Value(channelsLast(input)));
 }
 
 Expr MaxPoolOp::expand(ExprBuilder &b) {

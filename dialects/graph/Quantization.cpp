@@ -14,7 +14,7 @@ static LogicalResult verifyMatrix(std::optional<Location> loc, Quantization form
   if (failed(verifyTensorType(loc, codes.getType())) ||
       failed(verifyTensorType(loc, scales.getType())))
     return failure();
-  if (rankOf(scales) != 2)
+  if (rankOf(scales) != 2 || !shapeOf(scales)[1].isConstant())
     return emitOptionalError(loc, "scales must be [rows, blocks], not ", scales.getType());
   Shape expected = {shapeOf(scales)[0], shapeOf(scales)[1] * bytesPerBlock(format)};
   if (shapeOf(codes) != ArrayRef(expected))
@@ -28,9 +28,9 @@ LogicalResult DequantizeOp::inferReturnTypes(MLIRContext *context, std::optional
                                              Adaptor op, SmallVectorImpl<Type> &types) {
   if (failed(verifyMatrix(loc, op.getFormat(), op.getCodes(), op.getScales())))
     return failure();
-  ArrayRef<int64_t> shape = shapeOf(op.getScales());
+  ArrayRef<Size> shape = shapeOf(op.getScales());
   types.push_back(
-      RankedTensorType::get({shape[0], shape[1] * quantizationBlock}, Float32Type::get(context)));
+      TensorType::get({shape[0], shape[1] * quantizationBlock}, Float32Type::get(context)));
   return verifyTensorType(loc, types.back());
 }
 
@@ -42,7 +42,7 @@ AxisSignature DequantizeOp::getAxisSignature() {
 static Expr nf4Levels(Expr codes) {
   ArrayRef<float> levels = runtime::nf4Levels.of;
   ImplicitLocOpBuilder &b = codes.getBuilder();
-  auto type = RankedTensorType::get({std::ssize(levels), 1, 1}, b.getF32Type());
+  auto type = TensorType::get({std::ssize(levels), 1, 1}, b.getF32Type());
   Expr table = codes.make<ConstantOp>(DenseElementsAttr::get(type, levels));
   Expr bytes = (codes.cast(b.getI64Type()) & 255).unsqueeze(2);
   Expr isFirst = table.filled(0, {2}).positions(0) == 0;
@@ -60,13 +60,13 @@ Expr DequantizeOp::expand(ExprBuilder &b) {
 LogicalResult QuantizedGemmOp::verify() {
   if (failed(verifyMatrix(getLoc(), getFormat(), getCodes(), getScales())))
     return failure();
-  ArrayRef<int64_t> lhs = shapeOf(getLhs());
-  ArrayRef<int64_t> result = getType().getShape();
+  ArrayRef<Size> lhs = shapeOf(getLhs());
+  ArrayRef<Size> result = getType().getShape();
   if (lhs.size() != 2 || result.size() != 2 || lhs[0] != result[0])
     return emitOpError("needs matrices with equal numbers of rows, not ")
            << getLhs().getType() << " and " << getType();
   Shape weight = getTransposed() ? Shape{result[1], lhs[1]} : Shape{lhs[1], result[1]};
-  if (shapeOf(getScales()) != ArrayRef{weight[0], blocksFor(weight[1])})
+  if (shapeOf(getScales()) != ArrayRef{weight[0], weight[1].ceilDiv(quantizationBlock)})
     return emitOpError("needs a weight of ")
            << weight[0] << " by " << weight[1] << ", but has scales " << getScales().getType();
   return success();
@@ -74,7 +74,7 @@ LogicalResult QuantizedGemmOp::verify() {
 
 AxisSignature QuantizedGemmOp::getAxisSignature() {
   // A row of the weight divides only between whole blocks.
-  int64_t rowLength = getTransposed() ? shapeOf(getLhs())[1] : getType().getDimSize(1);
+  int64_t rowLength = getTransposed() ? boundsOf(getLhs())[1] : getType().getBounds()[1];
   bool divides = rowLength % quantizationBlock == 0 && rowLength > quantizationBlock;
   StringRef alongRows = divides ? "mc" : "m_";
   StringRef weight = divides ? "rc" : "r_";

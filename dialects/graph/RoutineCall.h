@@ -68,10 +68,10 @@ struct RoutineCall {
   plan::Family family() const { return static_cast<plan::Family>(work.index()); }
 };
 
-/// Those of `results` sums of `terms` products each.
-inline double flopsOfProducts(llvm::ArrayRef<int64_t> results, int64_t terms) {
-  double flops = 2 * static_cast<double>(terms);
-  for (int64_t size : results)
+/// Those of `results` sums of `terms` products each, at their bounds.
+inline double flopsOfProducts(llvm::ArrayRef<Size> results, Size terms) {
+  double flops = 2 * static_cast<double>(terms.highest());
+  for (int64_t size : boundsOf(results))
     flops *= static_cast<double>(size);
   return flops;
 }

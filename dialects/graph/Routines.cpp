@@ -36,12 +36,12 @@ static RoutineCall attentionCall(Op op, StringRef callee, int64_t keyProducts,
   Builder builder(op);
   Shape scores(shapeOf(op.getQuery()));
   scores.back() = shapeOf(op.getKey())[2];
-  int64_t features =
+  Size features =
       keyProducts * shapeOf(op.getKey()).back() + valueProducts * shapeOf(op.getValue()).back();
   auto dropout =
       op.getSeeds() ? std::optional(op.getDropoutAttr().getValueAsDouble()) : std::nullopt;
   runtime::AttentionBand band = bandOf(op);
-  auto tags = [&](MutableOperandRange given, int64_t positions) {
+  auto tags = [&](MutableOperandRange given, Size positions) {
     return RoutineOperand{.use = optionalUse(given),
                           .shape = Shape{scores[0], scores[1], positions,
                                          given.empty() ? 0 : shapeOf(given[0].get()).back()},
@@ -105,10 +105,19 @@ RoutineCall CumsumOp::getRoutineCall() {
           .operands = {{&getInputMutable()}}};
 }
 
+RoutineCall SetSizeOp::getRoutineCall() {
+  return {.callee = "setSize",
+          .settingsType = "SetSize",
+          .settings = {},
+          .operands = {{&getValueMutable()}}};
+}
+
 RoutineCall CheckIndexOp::getRoutineCall() {
   // An index that is in range anyway stands for "no exception". An empty range has none, and takes
   // the one value that nothing would use as an index.
-  int64_t harmless = getLower() < getUpper() ? getLower() : std::numeric_limits<int64_t>::max();
+  int64_t harmless = getLower().isConstant() && getLower().isSurelyBelow(getUpper())
+                         ? getLower().lowest()
+                         : std::numeric_limits<int64_t>::max();
   return {
       .callee = "checkIndex",
       .settingsType = "CheckIndex",

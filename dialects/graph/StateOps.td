@@ -68,7 +68,7 @@ def Graph_ConstantOp : Graph_Op<"constant", [Pure, ConstantLike,
     AllTypesMatch<["value", "result"]>]> {
   let summary = "A literal tensor";
   let description = [{
-    A constant with one repeated value takes no memory.
+    A constant with one repeated value takes no memory, and its sizes may vary.
 
     ```mlir
     %half = graph.constant dense<0.5> : tensor<f32>
@@ -78,6 +78,7 @@ def Graph_ConstantOp : Graph_Op<"constant", [Pure, ConstantLike,
   let results = (outs Graph_Tensor:$result);
   let assemblyFormat = "attr-dict $value";
   let hasFolder = 1;
+  let hasVerifier = 1;
 }
 
 def Graph_IotaOp : Graph_Op<"iota", [Pure, Implements<Graph_Pointwise>]> {
@@ -90,6 +91,19 @@ def Graph_IotaOp : Graph_Op<"iota", [Pure, Implements<Graph_Pointwise>]> {
   let results = (outs Graph_Indices:$result);
   let assemblyFormat = "attr-dict `:` type($result)";
   let hasVerifier = 1;
+}
+
+def Graph_SizeOp : Graph_Op<"size", [Pure, Implements<Graph_Pointwise>]> {
+  let summary = "The value that a size has in this call, as a `tensor<i64>`";
+  let description = [{
+    ```mlir
+    %positions = graph.size batch[8] * length[512]
+    ```
+  }];
+  let arguments = (ins Berth_Size:$size);
+  let results = (outs Graph_Count:$result);
+  let assemblyFormat = "custom<Size>($size) attr-dict";
+  let hasFolder = 1;
 }
 
 def Graph_RandomOp : Graph_Op<"random", [MemoryEffects<[MemAlloc]>]> {

@@ -84,14 +84,39 @@ def Graph_AttentionBackwardOp : Graph_InferredOp<"attention_backward", Graph_Att
 }
 
 def Graph_PieceOp : Graph_Op<"piece", [Graph_Internal, Pure, Implements<Graph_Pointwise>]> {
-  let summary = "One of the equal pieces that follow `start` along an axis";
-  let description = "`number` is a scalar that a loop carries, and that counts pieces from 0.";
+  let summary = "One of the pieces that follow `start` along an axis";
+  let description = [{
+    `number` is a scalar that a loop carries, and that counts pieces from 0. They lie `pitch` apart,
+    which by default is their size.
+  }];
   let arguments = (ins Graph_Tensor:$input, Graph_Indices:$number, Berth_Int:$axis,
-                       Berth_Int:$start);
+                       Berth_Size:$start, OptionalAttr<Berth_Size>:$pitch);
   let results = (outs Graph_Tensor:$result);
   let assemblyFormat = [{
-    $number `of` $input `axis` $axis `from` $start attr-dict `:` type($number) `,` type($input)
+    $number `of` $input `axis` $axis `from` custom<Size>($start) attr-dict `:` type($number) `,` type($input)
     `to` type($result)
+  }];
+}
+
+def Graph_SetSizeOp : Graph_Op<"set_size", [Graph_Internal, Implements<Graph_Routine>]> {
+  let summary = "Gives a size its value, which each kernel that has the size reads from the result";
+  let arguments = (ins Berth_Size:$size, Graph_Count:$value);
+  let results = (outs Graph_Count:$result);
+  let assemblyFormat = "custom<Size>($size) `to` $value attr-dict";
+}
+
+def Graph_LiveRowsOp : Graph_Op<"live_rows",
+    [Graph_Internal, Pure, AllTypesMatch<["input", "result"]>, Implements<Graph_HasAxes>,
+     Implements<Graph_Pointwise>, Implements<Graph_Differentiable>]> {
+  let summary = "The same value, where it enters or leaves work that only some rows need";
+  let description = [{
+    `mask` broadcasts to the input, and says which. All masks of one `set` have the same elements.
+    A value that leaves may have zeros in its other rows.
+  }];
+  let arguments = (ins Graph_Tensor:$input, Graph_Booleans:$mask, Berth_Int:$set, UnitAttr:$enters);
+  let results = (outs Graph_Tensor:$result);
+  let assemblyFormat = [{
+    $input (`enters` $enters^):(`leaves`)? $set `by` $mask attr-dict `:` type($input) `,` type($mask)
   }];
 }
 

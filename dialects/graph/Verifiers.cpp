@@ -4,8 +4,6 @@
 #include "dialects/graph/GraphOps.h"
 #include "dialects/graph/Inference.h"
 
-#include "mlir/Dialect/Traits.h"
-
 using namespace mlir;
 
 namespace berth::graph {
@@ -14,6 +12,8 @@ template <typename Op>
 static LogicalResult verifyState(Op op) {
   if (failed(verifyTensorType(op.getLoc(), op.getType())))
     return failure();
+  if (op.getType().varies())
+    return op.emitOpError("outlasts a call, so its sizes cannot vary as in ") << op.getType();
   Attribute initializer = op.getInitializerAttr();
   if (!initializer)
     return success();
@@ -81,6 +81,26 @@ LogicalResult IotaOp::verify() {
   return success();
 }
 
+LogicalResult ConstantOp::verify() {
+  if (getType().varies() && !getValue().isSplat())
+    return emitOpError("needs one repeated value, since the sizes of ") << getType() << " vary";
+  return success();
+}
+
+LogicalResult NonzeroOp::verify() {
+  if (getType().getRank() != 1)
+    return emitOpError("gives a vector, not ") << getType();
+  return success();
+}
+
+// Its trait sees only their bounds.
+LogicalResult CastOp::verify() {
+  if (shapeOf(getInput()) != getType().getShape())
+    return emitOpError("cannot change the shape of ")
+           << getInput().getType() << " to that of " << getType();
+  return success();
+}
+
 LogicalResult ReshapeOp::verify() {
   if (failed(verifyTensorType(getLoc(), getInput().getType())) ||
       failed(verifyTensorType(getLoc(), getType())))
@@ -93,9 +113,7 @@ LogicalResult ReshapeOp::verify() {
 }
 
 LogicalResult BroadcastOp::verify() {
-  Shape both;
-  if (!OpTrait::util::getBroadcastedShape(shapeOf(getInput()), getType().getShape(), both) ||
-      ArrayRef(both) != getType().getShape())
+  if (broadcastShapes(shapeOf(getInput()), getType().getShape()) != Shape(getType().getShape()))
     return emitOpError("cannot broadcast ") << getInput().getType() << " to " << getType();
   return success();
 }

@@ -14,14 +14,14 @@ LogicalResult verifySpatial(std::optional<Location> loc, Value tensor, StringRef
     return failure();
   if (rankOf(tensor) != 3 && rankOf(tensor) != 4)
     return emitOptionalError(loc, "the ", role, " must have rank 3 or 4, not ", tensor.getType());
-  if (llvm::is_contained(shapeOf(tensor).drop_front(), 0))
+  if (llvm::any_of(shapeOf(tensor).drop_front(), [](Size size) { return size.lowest() == 0; }))
     return emitOptionalError(loc, "the ", role, " has an empty axis: ", tensor.getType());
   return success();
 }
 
-LogicalResult Window::infer(std::optional<Location> loc, Value input, int64_t channels,
+LogicalResult Window::infer(std::optional<Location> loc, Value input, Size channels,
                             bool transposed, SmallVectorImpl<Type> &types) const {
-  ArrayRef<int64_t> positions = shapeOf(input).drop_front(2);
+  ArrayRef<Size> positions = shapeOf(input).drop_front(2);
   auto isSound = [&](StringRef name, ArrayRef<int64_t> numbers, int64_t least) {
     if (numbers.size() != positions.size())
       return succeeded(emitOptionalError(loc, name, " [", numbers, "] needs a number for each of ",
@@ -42,14 +42,15 @@ LogicalResult Window::infer(std::optional<Location> loc, Value input, int64_t ch
   for (auto [axis, count] : llvm::enumerate(positions)) {
     int64_t span = (size[axis] - 1) * dilation[axis] + 1;
     int64_t padding = before[axis] + after[axis];
-    int64_t reached = (count - 1) * stride[axis] + span;
-    if (transposed && reached <= padding)
-      return emitOptionalError(loc, "cropping ", padding, " of ", reached,
+    Size reached = (count - 1) * stride[axis] + span;
+    if (transposed && reached.lowest() <= padding)
+      return emitOptionalError(loc, "cropping ", padding, " of ", reached.lowest(),
                                " positions leaves none along axis ", axis + 2);
-    if (!transposed && span > count + padding)
+    if (!transposed && span > count.lowest() + padding)
       return emitOptionalError(loc, "a window that spans ", span, " does not fit in the ",
-                               count + padding, " padded positions along axis ", axis + 2);
-    shape.push_back(transposed ? reached - padding : (count + padding - span) / stride[axis] + 1);
+                               count.lowest() + padding, " padded positions along axis ", axis + 2);
+    shape.push_back(transposed ? reached - padding
+                               : (count + padding - span).floorDiv(stride[axis]) + 1);
   }
   types.push_back(typeOf(input).clone(shape));
   return verifyTensorType(loc, types.back());
@@ -69,8 +70,8 @@ Expr planar(Expr x) { return x.rank() == 3 ? x.unsqueeze(2) : x; }
 
 Expr channelsLast(Expr x) { return planar(x).transpose({0, 2, 3, 1}); }
 
-RankedTensorType channelsLastType(Value x) {
-  ArrayRef<int64_t> shape = shapeOf(x);
+TensorType channelsLastType(Value x) {
+  ArrayRef<Size> shape = shapeOf(x);
   return typeOf(x).clone({shape[0], shape.size() == 4 ? shape[2] : 1, shape.back(), shape[1]});
 }
 

@@ -18,7 +18,7 @@ struct Window {
         after(given(op.getAfter(), 0)), dilation(given(op.getDilation(), 1)) {}
 
   /// Appends the result's type: `input`, with `channels` and a position for each window.
-  mlir::LogicalResult infer(std::optional<mlir::Location> loc, mlir::Value input, int64_t channels,
+  mlir::LogicalResult infer(std::optional<mlir::Location> loc, mlir::Value input, Size channels,
                             bool transposed, llvm::SmallVectorImpl<mlir::Type> &types) const;
 
   /// One of the routines behind convolution and pooling.
@@ -28,15 +28,15 @@ struct Window {
     return Op::create(b, types, operands, attributes(b));
   }
 
-  Shape size;
-  Shape stride;
-  Shape before;
-  Shape after;
-  Shape dilation;
+  Integers size;
+  Integers stride;
+  Integers before;
+  Integers after;
+  Integers dilation;
 
 private:
-  Shape given(std::optional<llvm::ArrayRef<int64_t>> numbers, int64_t otherwise) const {
-    return numbers ? Shape(*numbers) : Shape(size.size(), otherwise);
+  Integers given(std::optional<llvm::ArrayRef<int64_t>> numbers, int64_t otherwise) const {
+    return numbers ? Integers(*numbers) : Integers(size.size(), otherwise);
   }
   llvm::SmallVector<mlir::NamedAttribute> attributes(mlir::Builder &b) const;
 };
@@ -54,7 +54,7 @@ inline bool isConvolution(mlir::Operation *op) {
 /// With a height of 1, if `x` has only one spatial axis.
 Expr planar(Expr x);
 Expr channelsLast(Expr x);
-mlir::RankedTensorType channelsLastType(mlir::Value x);
+TensorType channelsLastType(mlir::Value x);
 /// Undoes `channelsLast(like)`.
 Expr channelsFirst(Expr images, mlir::Value like);
 

@@ -7,6 +7,11 @@
 
 using namespace mlir;
 
+using berth::bounded::parseSize;
+using berth::bounded::parseSizes;
+using berth::bounded::printSize;
+using berth::bounded::printSizes;
+
 #include "dialects/plan/PlanDialect.cpp.inc"
 #include "dialects/plan/PlanEnums.cpp.inc"
 #include "dialects/plan/PlanInterfaces.cpp.inc"
@@ -31,23 +36,63 @@ void PlanDialect::initialize() {
       >();
 }
 
+Attribute ViewAttr::parse(AsmParser &parser, Type) {
+  bounded::SizesAttr sizes, strides;
+  Attribute offset;
+  if (parser.parseLess() || parseSizes(parser, sizes) || parser.parseKeyword("by") ||
+      parseSizes(parser, strides) || parser.parseKeyword("at") || parseSize(parser, offset) ||
+      parser.parseGreater())
+    return {};
+  return get(parser.getContext(), bounded::sizeOf(offset), sizes.getValues(), strides.getValues());
+}
+
+void ViewAttr::print(AsmPrinter &printer) const {
+  printer << '<';
+  printSizes(printer, nullptr, bounded::SizesAttr::get(getContext(), getSizes()));
+  printer << " by ";
+  printSizes(printer, nullptr, bounded::SizesAttr::get(getContext(), getStrides()));
+  printer << " at " << getOffset().text() << '>';
+}
+
+static ArrayRef<Size> sizesNamed(Operation *op, StringRef name) {
+  auto sizes = op->getAttrOfType<bounded::SizesAttr>(name);
+  return sizes ? sizes.getValues() : ArrayRef<Size>();
+}
+
+ArrayRef<Size> givenSizes(ModuleOp module) { return sizesNamed(module, sizesAttribute); }
+ArrayRef<Size> countsOf(Operation *kernel) { return sizesNamed(kernel, countsAttribute); }
+ArrayRef<Size> stridesIn(Operation *op) { return sizesNamed(op, "strides"); }
+
+void addCounts(KernelOpInterface kernel, ArrayRef<Size> counts) {
+  if (counts.empty())
+    return;
+  Builder b(kernel);
+  SmallVector<Type> inputs(kernel.getSignature().getInputs());
+  inputs.append(counts.size(), TensorType::get({}, b.getI64Type()));
+  kernel->setAttr("signature",
+                  TypeAttr::get(b.getFunctionType(inputs, kernel.getSignature().getResults())));
+  kernel->setAttr(countsAttribute, bounded::SizesAttr::get(b.getContext(), counts));
+}
+
 bool isWhole(ViewAttr view, Type tensor) {
-  int64_t covered = 1;
-  ArrayRef<int64_t> sizes = view.getSizes();
-  ArrayRef<int64_t> strides = view.getStrides();
+  Size covered = 1;
+  ArrayRef<Size> sizes = view.getSizes();
+  ArrayRef<Size> strides = view.getStrides();
   for (auto [size, stride] : llvm::zip_equal(llvm::reverse(sizes), llvm::reverse(strides))) {
     if (size != 1 && stride != covered)
       return false;
     covered *= size;
   }
-  return view.getOffset() == 0 && covered == cast<ShapedType>(tensor).getNumElements();
+  return view.getOffset() == 0 && covered == cast<TensorType>(tensor).getNumElements();
 }
 
 static LogicalResult verifySignature(KernelOpInterface kernel) {
   FunctionType signature = kernel.getSignature();
   for (Type type : llvm::concat<const Type>(signature.getInputs(), signature.getResults()))
-    if (auto tensor = dyn_cast<RankedTensorType>(type); !tensor || !tensor.hasStaticShape())
+    if (!TensorType::isSound(type))
       return kernel.emitOpError("works on statically shaped tensors, not ") << type;
+  if (countsOf(kernel).size() > signature.getNumInputs())
+    return kernel.emitOpError("has more counts than operands");
   return success();
 }
 
@@ -62,7 +107,8 @@ LogicalResult RoutineOp::verify() {
              << entry;
     ++present;
   }
-  size_t tensors = getSignature().getNumInputs() + getSignature().getNumResults();
+  size_t tensors =
+      getSignature().getNumInputs() - countsOf(*this).size() + getSignature().getNumResults();
   if (present != tensors)
     return emitOpError("has ") << present << " views for " << tensors << " tensors";
   return verifySignature(*this);
@@ -92,8 +138,8 @@ LogicalResult FusedOp::verifyRegions() {
     return success();
   };
   for (Operation &op : *getBody()) {
-    auto strides = op.getAttrOfType<DenseI64ArrayAttr>("strides");
-    if (strides && static_cast<size_t>(strides.size()) != loops)
+    ArrayRef<Size> strides = stridesIn(&op);
+    if (isa<IndexOp, LoadOp, StoreOp>(op) && strides.size() != loops)
       return op.emitOpError("has ") << strides.size() << " strides for " << loops << " loops";
     if (auto load = dyn_cast<LoadOp>(op))
       if (failed(verifyAccess(load, getSignature().getInputs(), load.getSource(), load.getType())))
@@ -109,8 +155,9 @@ LogicalResult FusedOp::verifyRegions() {
 // Safe when each element is read only by the lane that then replaces it. A store made once a row
 // could race with the row's other threads on a GPU.
 bool FusedOp::mayOverwrite(unsigned result, unsigned operand) {
-  if (elementBytes(getSignature().getInput(operand)) !=
-      elementBytes(getSignature().getResult(result)))
+  if (operand + countsOf(*this).size() >= getSignature().getNumInputs() ||
+      elementBytes(getSignature().getInput(operand)) !=
+          elementBytes(getSignature().getResult(result)))
     return false;
   auto stores = getOps<StoreOp>();
   auto store = llvm::find_if(stores, [&](StoreOp op) { return op.getDestination() == result; });

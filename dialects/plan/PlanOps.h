@@ -7,6 +7,7 @@
 
 #include "mlir/Bytecode/BytecodeOpInterface.h"
 #include "mlir/IR/Builders.h"
+#include "mlir/IR/BuiltinOps.h"
 #include "mlir/IR/Dialect.h"
 #include "mlir/IR/OpImplementation.h"
 #include "mlir/IR/SymbolTable.h"
@@ -38,6 +39,20 @@ inline constexpr llvm::StringLiteral forwardAttribute = "plan.forward";
 inline constexpr llvm::StringLiteral messageAttribute = "plan.message";
 /// On a boundary of a split entry: the `loops` of the backward that starts there.
 inline constexpr llvm::StringLiteral loopsAttribute = "plan.loops";
+
+inline constexpr llvm::StringLiteral sizesAttribute = "plan.sizes";
+inline constexpr llvm::StringLiteral countsAttribute = "plan.counts";
+inline constexpr llvm::StringLiteral iterationsAttribute = "plan.iterations";
+
+/// The symbols that callers set.
+llvm::ArrayRef<Size> givenSizes(mlir::ModuleOp module);
+/// The symbols whose values a kernel takes as its last operands.
+llvm::ArrayRef<Size> countsOf(mlir::Operation *kernel);
+/// Gives a kernel that has none those operands.
+void addCounts(KernelOpInterface kernel, llvm::ArrayRef<Size> counts);
+
+/// Of an op in a fused kernel; empty if it has none.
+llvm::ArrayRef<Size> stridesIn(mlir::Operation *op);
 
 /// Whether a view covers `tensor` exactly, in row-major order.
 bool isWhole(ViewAttr view, mlir::Type tensor);

@@ -27,7 +27,13 @@ def Plan_Dialect : Dialect {
     |---|---|---|
     | `plan.redone` | a launch or loop | It repeats work that forward has done. |
     | `plan.forward` | a launch | It belongs to forward, though a loop has put it after the boundary. |
+    | `plan.sizes` | the module | The symbols that callers set, in the order of the runtime's table. |
+    | `plan.counts` | a kernel | The symbols that the step computes. Its last operands hold their values. |
+    | `plan.iterations` | a launch | Its iteration of each loop that was around it, outermost first. |
+
+    Where [sizes vary](sizes.md), offsets and bytes are those of the bounds.
   }];
+  let dependentDialects = ["::berth::bounded::BoundedDialect"];
   let useDefaultAttributePrinterParser = 1;
   let useDefaultTypePrinterParser = 1;
 }
@@ -40,9 +46,9 @@ def Plan_Buffer : TypeDef<Plan_Dialect, "Buffer"> {
 def Plan_ViewAttr : AttrDef<Plan_Dialect, "View"> {
   let mnemonic = "view";
   let summary = "A strided window on a tensor, in elements";
-  let parameters = (ins "int64_t":$offset, "::mlir::DenseI64ArrayAttr":$sizes,
-                        "::mlir::DenseI64ArrayAttr":$strides);
-  let assemblyFormat = "`<` $sizes `by` $strides `at` $offset `>`";
+  let parameters = (ins "::berth::Size":$offset, ArrayRefParameter<"::berth::Size">:$sizes,
+                        ArrayRefParameter<"::berth::Size">:$strides);
+  let hasCustomAssemblyFormat = 1;
 }
 
 def Plan_AccumulationAttr : AttrDef<Plan_Dialect, "Accumulation"> {
@@ -107,7 +113,7 @@ def Plan_BindingOp : Plan_Op<"binding", [Symbol]> {
     ```
   }];
   let arguments = (ins SymbolNameAttr:$sym_name, Plan_Role:$role,
-                       TypeAttrOf<AnyStaticShapeTensor>:$type, OptionalAttr<AnyAttr>:$initializer,
+                       TypeAttrOf<Berth_Tensor>:$type, OptionalAttr<AnyAttr>:$initializer,
                        OptionalAttr<StrArrayAttr>:$aliases, OptionalAttr<StrAttr>:$owner,
                        OptionalAttr<StrAttr>:$slot, OptionalAttr<Berth_Int>:$group);
   let assemblyFormat = "$sym_name $role `:` $type (`=` $initializer^)? attr-dict";
@@ -120,7 +126,8 @@ def Plan_RoutineOp : Plan_Op<"routine", [Symbol,
     `views` has an entry for each tensor parameter of the routine, operands first. An absent
     optional operand is its element type instead of a view, and has no place in the signature.
     `settings` fills the struct named by `settings_type`, in order, as `[name, value]` pairs.
-    `overwrites` lists the operands that result 0 may replace. On a GPU, it starts about `nodes`
+    `overwrites` lists the operands that result 0 may replace, and `addend` is the view that it
+    equals if it sums no terms. On a GPU, it starts about `nodes`
     kernels, and takes `slowdown` times as long over its FLOPs as it would with more workspace. Its
     `family` says how the cost model reads its views.
 
@@ -139,7 +146,8 @@ def Plan_RoutineOp : Plan_Op<"routine", [Symbol,
                        DefaultValuedAttr<Berth_Int, "0">:$workspace_bytes,
                        DefaultValuedAttr<Berth_Int, "1">:$nodes,
                        DefaultValuedAttr<F64Attr, "1.0">:$slowdown,
-                       DefaultValuedAttr<Plan_Family, "Family::other">:$family);
+                       DefaultValuedAttr<Plan_Family, "Family::other">:$family,
+                       OptionalAttr<Berth_Int>:$addend);
   let assemblyFormat = [{
     $sym_name `:` $signature `calls` $callee `with` $settings_type $settings `views` $views
     (`as` $family^)? attr-dict
@@ -169,10 +177,11 @@ def Plan_FusedOp : Plan_Op<"fused", [Symbol, IsolatedFromAbove, NoTerminator, Si
     ```
   }];
   let arguments = (ins SymbolNameAttr:$sym_name, TypeAttrOf<FunctionType>:$signature,
-                       DenseI64ArrayAttr:$rows, DenseI64ArrayAttr:$lanes);
+                       Bounded_SizesAttr:$rows, Bounded_SizesAttr:$lanes);
   let regions = (region SizedRegion<1>:$body_region);
   let assemblyFormat = [{
-    $sym_name `:` $signature `rows` $rows `lanes` $lanes attr-dict-with-keyword $body_region
+    $sym_name `:` $signature `rows` custom<Sizes>($rows) `lanes` custom<Sizes>($lanes)
+    attr-dict-with-keyword $body_region
   }];
   let hasRegionVerifier = 1;
 }
@@ -188,26 +197,29 @@ class Plan_BodyOp<string mnemonic, list<Trait> traits = []>
 
 def Plan_IndexOp : Plan_BodyOp<"index", [Pure]> {
   let summary = "A linear function of the loop counters";
-  let arguments = (ins DenseI64ArrayAttr:$strides, Berth_Int:$offset);
+  let arguments = (ins Bounded_SizesAttr:$strides, Berth_Size:$offset);
   let results = (outs I64:$result);
-  let assemblyFormat = "`by` $strides `at` $offset attr-dict";
+  let assemblyFormat = "`by` custom<Sizes>($strides) `at` custom<Size>($offset) attr-dict";
 }
 
 def Plan_LoadOp : Plan_BodyOp<"load", [Pure, AttrSizedOperandSegments]> {
   let summary = "An element of an operand";
   let description = "Where `guard` is false nothing is read, and the result is zero.";
-  let arguments = (ins Berth_Int:$source, DenseI64ArrayAttr:$strides, Berth_Int:$offset,
+  let arguments = (ins Berth_Int:$source, Bounded_SizesAttr:$strides, Berth_Size:$offset,
                        Optional<I64>:$shift, Optional<I1>:$guard);
   let results = (outs Plan_Scalar:$result);
   let assemblyFormat = [{
-    $source `by` $strides `at` $offset (`plus` $shift^)? (`if` $guard^)? attr-dict `:` type($result)
+    $source `by` custom<Sizes>($strides) `at` custom<Size>($offset) (`plus` $shift^)?
+    (`if` $guard^)? attr-dict `:` type($result)
   }];
 }
 
 def Plan_StoreOp : Plan_BodyOp<"store"> {
   let summary = "Sets an element of a result";
-  let arguments = (ins Plan_Scalar:$value, Berth_Int:$destination, DenseI64ArrayAttr:$strides);
-  let assemblyFormat = "$value `to` $destination `by` $strides attr-dict `:` type($value)";
+  let arguments = (ins Plan_Scalar:$value, Berth_Int:$destination, Bounded_SizesAttr:$strides);
+  let assemblyFormat = [{
+    $value `to` $destination `by` custom<Sizes>($strides) attr-dict `:` type($value)
+  }];
 }
 
 def Plan_ReduceOp : Plan_BodyOp<"reduce", [Pure, SameOperandsAndResultType]> {
@@ -274,13 +286,13 @@ defvar Plan_BindingPlace = (ins FlatSymbolRefAttr:$binding,
 def Plan_ReadOp : Plan_BindingUser<"read", [Pure]> {
   let summary = "What a binding holds when the entry starts";
   let arguments = Plan_BindingPlace;
-  let results = (outs AnyStaticShapeTensor:$result);
+  let results = (outs Berth_Tensor:$result);
   let assemblyFormat = "$binding (`at` $offset^)? attr-dict `:` type($result)";
 }
 
 def Plan_WriteOp : Plan_BindingUser<"write"> {
   let summary = "What a binding must hold when the entry ends; it runs nothing";
-  let arguments = !con(Plan_BindingPlace, (ins AnyStaticShapeTensor:$value));
+  let arguments = !con(Plan_BindingPlace, (ins Berth_Tensor:$value));
   let assemblyFormat = "$binding (`at` $offset^)? `,` $value attr-dict `:` type($value)";
 }
 
@@ -317,9 +329,9 @@ def Plan_LaunchOp : Plan_Op<"launch", [AttrSizedOperandSegments,
         : (tensor<8x4xf32>, tensor<2x4xf32>) -> tensor<8x2xf32>
     ```
   }];
-  let arguments = (ins FlatSymbolRefAttr:$kernel, Variadic<AnyStaticShapeTensor>:$inputs,
+  let arguments = (ins FlatSymbolRefAttr:$kernel, Variadic<Berth_Tensor>:$inputs,
                        Variadic<Plan_Buffer>:$destinations, Optional<Plan_Buffer>:$workspace);
-  let results = (outs Variadic<AnyStaticShapeTensor>:$results);
+  let results = (outs Variadic<Berth_Tensor>:$results);
   let assemblyFormat = [{
     $kernel `(` $inputs `)` (`into` ` ` `(` $destinations^ `)`)? (`using` $workspace^)? attr-dict
     `:` functional-type($inputs, $results)
@@ -342,8 +354,8 @@ def Plan_LoopOp : Plan_Op<"loop", [RecursiveMemoryEffects, SingleBlock,
     ```
   }];
   let arguments = (ins ConfinedAttr<Berth_Int, [IntPositive]>:$count,
-                       Variadic<AnyStaticShapeTensor>:$initial);
-  let results = (outs Variadic<AnyStaticShapeTensor>:$results);
+                       Variadic<Berth_Tensor>:$initial);
+  let results = (outs Variadic<Berth_Tensor>:$results);
   let regions = (region SizedRegion<1>:$body_region);
   let assemblyFormat = [{
     $count ` ` `(` $initial `)` `:` type($initial) attr-dict-with-keyword $body_region
@@ -353,7 +365,7 @@ def Plan_LoopOp : Plan_Op<"loop", [RecursiveMemoryEffects, SingleBlock,
 
 def Plan_YieldOp : Plan_Op<"yield", [Pure, Terminator, HasParent<"LoopOp">]> {
   let summary = "What a loop carries into its next iteration, or returns after its last";
-  let arguments = (ins Variadic<AnyStaticShapeTensor>:$carried);
+  let arguments = (ins Variadic<Berth_Tensor>:$carried);
   let assemblyFormat = "$carried attr-dict `:` type($carried)";
 }
 

@@ -45,10 +45,10 @@ public:
   }
 
   LogicalResult build() {
-    SmallVector<Shape> sets = {Shape{0}};
+    SmallVector<Integers> sets = {Integers{0}};
     if (isSplit())
       sets = chooseResultSets(entry, flow, sources);
-    for (const Shape &numbers : sets)
+    for (const Integers &numbers : sets)
       if (failed(buildFor(numbers)))
         return failure();
     eraseOwnBackward();

@@ -14,12 +14,13 @@ constexpr int64_t bitsPerByte = 8;
 
 /// How booleans of one shape are cut up.
 struct Runs {
-  explicit Runs(ArrayRef<int64_t> original) : padded(original) {
-    const auto *divisible = llvm::find_if(original, [](int64_t n) { return n % bitsPerByte == 0; });
+  explicit Runs(ArrayRef<Size> original) : padded(original) {
+    const auto *divisible =
+        llvm::find_if(original, [](Size n) { return n.isMultipleOf(bitsPerByte); });
     if (divisible != original.end())
       axis = divisible - original.begin();
     else
-      padded = {llvm::divideCeilSigned(llvm::product_of(original), bitsPerByte) * bitsPerByte};
+      padded = {llvm::product_of(original).ceilDiv(bitsPerByte) * bitsPerByte};
     split = padded;
     split[axis] /= bitsPerByte;
     split.insert(split.begin() + axis, bitsPerByte);
@@ -28,8 +29,7 @@ struct Runs {
   /// The bit of each run, in a shape that broadcasts to `split`. It is computed, as a constant that
   /// differs by position would need a binding, and those have all been declared by now.
   Expr bits(Expr beside) const {
-    auto single =
-        RankedTensorType::get(Shape(split.size() - axis, 1), beside.getBuilder().getI8Type());
+    auto single = TensorType::get(Shape(split.size() - axis, 1), beside.getBuilder().getI8Type());
     SmallVector<Value> bits;
     for (int64_t run = 0; run < bitsPerByte; ++run)
       bits.push_back(beside.make<graph::ConstantOp>(
@@ -48,22 +48,22 @@ struct Runs {
 
 bool isWorthPacking(Value value) {
   constexpr int64_t fewest = 256;
-  return getElementTypeOrSelf(value).isInteger(1) && elementsOf(value) >= fewest;
+  return getElementTypeOrSelf(value).isInteger(1) && maxElementsOf(value) >= fewest;
 }
 
 Expr packBits(Expr booleans) {
   Runs runs(booleans.shape());
-  int64_t count = elementsOf(booleans);
-  if (int64_t spare = llvm::product_of(runs.padded) - count; spare > 0)
+  Size count = elementsOf(booleans);
+  if (Size spare = llvm::product_of(runs.padded) - count; spare != 0)
     booleans = booleans.make<graph::PadOp>(Value(booleans.reshape(count)), 0, 0, spare);
   return select(booleans.reshape(runs.split), runs.bits(booleans), 0)
       .along<graph::SumOp>(runs.axis);
 }
 
-Expr unpackBits(Expr bytes, ArrayRef<int64_t> shape) {
+Expr unpackBits(Expr bytes, ArrayRef<Size> shape) {
   Runs runs(shape);
   Expr booleans = ((bytes & runs.bits(bytes)) != 0).reshape(runs.padded);
-  if (int64_t count = llvm::product_of(shape); count != elementsOf(booleans))
+  if (Size count = llvm::product_of(shape); count != elementsOf(booleans))
     booleans = booleans.slice(0, 0, count);
   return booleans.reshape(shape);
 }

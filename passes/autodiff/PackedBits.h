@@ -13,6 +13,6 @@ namespace berth::autodiff {
 bool isWorthPacking(mlir::Value value);
 
 graph::Expr packBits(graph::Expr booleans);
-graph::Expr unpackBits(graph::Expr bytes, llvm::ArrayRef<int64_t> shape);
+graph::Expr unpackBits(graph::Expr bytes, llvm::ArrayRef<Size> shape);
 
 } // namespace berth::autodiff

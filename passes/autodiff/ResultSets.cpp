@@ -6,10 +6,10 @@ namespace berth::autodiff {
 
 static constexpr size_t maxResultsForEverySubset = 3;
 
-SmallVector<Shape> chooseResultSets(func::FuncOp entry, const GradientFlow &flow,
-                                    const GradientSources &sources) {
+SmallVector<Integers> chooseResultSets(func::FuncOp entry, const GradientFlow &flow,
+                                       const GradientSources &sources) {
   ValueRange results = entry.front().getTerminator()->getOperands();
-  Shape all;
+  Integers all;
   for (auto [number, result] : llvm::enumerate(results)) {
     auto written = entry.getResultAttrOfType<ArrayAttr>(number, reachesAttribute);
     if ((written && !written.empty()) ||
@@ -19,9 +19,9 @@ SmallVector<Shape> chooseResultSets(func::FuncOp entry, const GradientFlow &flow
   if (all.empty())
     return {};
 
-  SmallVector<Shape> sets = {all};
+  SmallVector<Integers> sets = {all};
   auto addWhere = [&](auto isMember) {
-    Shape set;
+    Integers set;
     for (auto [position, number] : llvm::enumerate(all))
       if (isMember(position))
         set.push_back(number);

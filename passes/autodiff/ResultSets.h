@@ -11,7 +11,7 @@ namespace berth::autodiff {
 /// A few results get every subset. More would make too many, so each gets one set, with the results
 /// that it is computed from: their work is its own, and a zero cotangent for them changes nothing.
 /// Backward is linear, so a caller reaches any other subset by running several.
-llvm::SmallVector<Shape> chooseResultSets(mlir::func::FuncOp entry, const GradientFlow &flow,
-                                          const GradientSources &sources);
+llvm::SmallVector<Integers> chooseResultSets(mlir::func::FuncOp entry, const GradientFlow &flow,
+                                             const GradientSources &sources);
 
 } // namespace berth::autodiff

@@ -21,7 +21,9 @@ constexpr size_t maxRedoneValues = 96;
 constexpr size_t maxRedoneReads = 4;
 constexpr int maxCuts = 4;
 
-bool isLargeBeside(Value value, Value other) { return 2 * elementsOf(value) > elementsOf(other); }
+bool isLargeBeside(Value value, Value other) {
+  return 2 * maxElementsOf(value) > maxElementsOf(other);
+}
 
 class Cutter {
 public:
@@ -67,7 +69,8 @@ private:
       if (isLargeBeside(operand, value) && !stable.contains(operand) && !light.contains(operand))
         large.insert(bases.lookup_or(operand, operand));
     auto repeats = [&](Operation *user) {
-      return isa<graph::Pointwise>(user) && elementsOf(user->getResult(0)) > elementsOf(value);
+      return isa<graph::Pointwise>(user) &&
+             maxElementsOf(user->getResult(0)) > maxElementsOf(value);
     };
     if (large.empty())
       light.insert(value);
@@ -82,7 +85,7 @@ private:
   int64_t savingCost(Value value) const {
     if (isa<BlockArgument>(value))
       return 0;
-    int64_t bits = isWorthPacking(value) ? elementsOf(value) : 8 * bytesOf(value);
+    int64_t bits = isWorthPacking(value) ? maxElementsOf(value) : 8 * bytesOf(value);
     return bits * (bases.contains(value) ? 17 : 16) +
            (value.getDefiningOp<graph::ViewLike>() ? 1 : 0);
   }

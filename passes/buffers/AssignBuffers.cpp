@@ -17,7 +17,7 @@ using namespace mlir;
 namespace berth::buffers {
 namespace {
 
-OwningOpRef<Operation *> copyKernel(Location loc, RankedTensorType type) {
+OwningOpRef<Operation *> copyKernel(Location loc, TensorType type) {
   ImplicitLocOpBuilder b(loc, loc.getContext());
   auto kernel = plan::FusedOp::create(b, "copy", b.getFunctionType(type, type),
                                       Shape{type.getNumElements()}, Shape());

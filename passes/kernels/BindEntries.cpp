@@ -53,6 +53,7 @@ public:
     for (func::FuncOp entry : entries)
       entry.erase();
     markPlaces();
+    listSizes();
     return success(!clashed);
   }
 
@@ -96,9 +97,8 @@ private:
     reserve(loc, name,
             role == plan::Role::saved ? "a saved block" : ("an " + stringifyRole(role)).str());
     OpBuilder top(firstEntry);
-    return plan::BindingOp::create(top, loc, name.str(), role, cast<RankedTensorType>(type),
-                                   Attribute(), ArrayAttr(), StringAttr(), StringAttr(),
-                                   IntegerAttr());
+    return plan::BindingOp::create(top, loc, name.str(), role, cast<TensorType>(type), Attribute(),
+                                   ArrayAttr(), StringAttr(), StringAttr(), IntegerAttr());
   }
 
   /// Declares "ENTRY.SLOT". For a gradient, `owner` is the slot of what it is the gradient of.
@@ -111,6 +111,18 @@ private:
     if (StringRef original = graph::originalName(entry); original != entry.getName())
       places[binding.getSymNameAttr()] = rewriter.getStringAttr(original + "." + slot);
     return FlatSymbolRefAttr::get(binding);
+  }
+
+  void listSizes() {
+    SmallVector<Type> types;
+    for (auto binding : model.getOps<plan::BindingOp>())
+      types.push_back(binding.getType());
+    Shape sizes;
+    for (const Atom *atom : bounded::atomsIn(types))
+      if (atom->kind == Atom::Kind::Symbol)
+        sizes.push_back(atom->size());
+    if (!sizes.empty())
+      model->setAttr(plan::sizesAttribute, bounded::SizesAttr::get(model.getContext(), sizes));
   }
 
   /// A name may mean an input in one variant and an output in another: those lie apart.
@@ -181,7 +193,7 @@ private:
         write(update.getLoc(), update.getStateAttr(), update.getValue());
         rewriter.eraseOp(update);
       } else if (auto constant = dyn_cast<graph::ConstantOp>(op)) {
-        if (!constant.getValue().isSplat() && elementsOf(constant) > 0)
+        if (!constant.getValue().isSplat() && elementsOf(constant) != 0)
           bindConstant(constant);
       } else if (isa<graph::BackwardOp>(op) && op.getNumResults() == 0) {
         rewriter.replaceOpWithNewOp<plan::BoundaryOp>(&op);
@@ -242,7 +254,7 @@ private:
     reserve(entry.getLoc(), entry.getName() + split::forwardSuffix, "an entry");
     bound.setBackwardsAttr(rewriter.getArrayAttr(backwards));
     bound.setSavedAttr(declareFor(entry, entry.getLoc(), "saved", plan::Role::saved,
-                                  RankedTensorType::get(0, rewriter.getI8Type())));
+                                  TensorType::get(Size(0), rewriter.getI8Type())));
   }
 
   static plan::EntryKind kindOf(func::FuncOp entry) {

@@ -13,7 +13,7 @@ namespace berth::kernels {
 
 using graph::Index;
 
-BodyBuilder::BodyBuilder(Location loc, const Storage &storage, ArrayRef<int64_t> loops)
+BodyBuilder::BodyBuilder(Location loc, const Storage &storage, ArrayRef<Size> loops)
     : ElementBuilder(loc), storage(storage), space(loops),
       kernel(plan::FusedOp::create(builder, "fused", builder.getFunctionType({}, {}), Shape(),
                                    Shape())) {
@@ -29,10 +29,11 @@ Value BodyBuilder::element(Value tensor, ArrayRef<Index> position, Value guard) 
   SmallVector<int64_t, 16> key = {identity(tensor), identity(activeGuard)};
   for (const Index &index : position) {
     Index normalized = space.normalize(index);
-    key.append({index.offset, std::ssize(normalized.strides), std::ssize(index.variables)});
-    key.append(normalized.strides);
+    key.append({index.offset.key(), std::ssize(normalized.strides), std::ssize(index.variables)});
+    for (Size stride : normalized.strides)
+      key.push_back(stride.key());
     for (const Index::Variable &variable : index.variables)
-      key.append({identity(variable.value), variable.stride});
+      key.append({identity(variable.value), variable.stride.key()});
   }
   Value &scalar = built[key];
   if (!scalar)
@@ -58,7 +59,7 @@ Value BodyBuilder::load(Value tensor, const Index &address) {
     return defined->second.scalar;
   }
   LoopSpace::Range range = space.range(address);
-  bool inside = range.lowest >= 0 && range.highest < elementsOf(tensor);
+  bool inside = range.lowest.lowest() >= 0 && range.highest.isSurelyBelow(elementsOf(tensor));
   int64_t source = llvm::find(readTensors, tensor) - readTensors.begin();
   auto op =
       plan::LoadOp::create(builder, getElementTypeOrSelf(tensor), source, Shape(), address.offset,
@@ -70,7 +71,7 @@ Value BodyBuilder::load(Value tensor, const Index &address) {
 Value BodyBuilder::variablePart(const Index &index) {
   Value sum;
   for (const Index::Variable &variable : index.variables) {
-    Value term = make<arith::MulIOp>(variable.value, integer(variable.stride));
+    Value term = make<arith::MulIOp>(variable.value, size(variable.stride));
     sum = sum ? make<arith::AddIOp>(sum, term) : term;
   }
   return sum;
@@ -78,8 +79,8 @@ Value BodyBuilder::variablePart(const Index &index) {
 
 Value BodyBuilder::valueOf(const Index &index) {
   Value linear;
-  if (space.normalize(index).strides.empty()) {
-    linear = integer(index.offset);
+  if (space.normalize(index).strides.empty() && index.offset.isConstant()) {
+    linear = size(index.offset);
   } else {
     linear = plan::IndexOp::create(builder, builder.getI64Type(), Shape(), index.offset);
     addresses[linear.getDefiningOp()] = index;
@@ -88,39 +89,40 @@ Value BodyBuilder::valueOf(const Index &index) {
   return rest ? make<arith::AddIOp>(linear, rest) : linear;
 }
 
-Value BodyBuilder::within(const Index &index, int64_t lower, int64_t upper) {
+Value BodyBuilder::within(const Index &index, Size lower, Size upper) {
   // Where the bounds fall between runs of elements, test the run: inner loops then have no branch.
   constexpr int64_t shortestRun = 8;
   LoopSpace::Range range = space.range(index);
-  int64_t run = std::gcd(std::gcd(lower, upper), std::gcd(range.lowest, range.highest + 1));
-  if (run >= shortestRun) {
+  Size run = gcd(gcd(lower, upper), gcd(range.lowest, range.highest + 1));
+  if (run.highest() >= shortestRun) {
     Division runs = space.divide(index, run);
-    if (space.range(runs.remainder).highest < run)
+    if (space.range(runs.remainder).highest.isSurelyBelow(run))
       return within(runs.quotient, lower / run, upper / run);
   }
 
   Value inside = constant(builder.getI1Type(), 1);
-  auto require = [&](arith::CmpIPredicate predicate, int64_t bound) {
+  auto require = [&](arith::CmpIPredicate predicate, Size bound) {
     inside =
-        make<arith::AndIOp>(make<arith::CmpIOp>(predicate, valueOf(index), integer(bound)), inside);
+        make<arith::AndIOp>(make<arith::CmpIOp>(predicate, valueOf(index), size(bound)), inside);
   };
-  if (range.lowest < lower)
+  if (!lower.isSurelyAtMost(range.lowest))
     require(arith::CmpIPredicate::sge, lower);
-  if (range.highest >= upper)
+  if (!range.highest.isSurelyBelow(upper))
     require(arith::CmpIPredicate::slt, upper);
   return inside;
 }
 
-BodyBuilder::Division BodyBuilder::divide(const Index &index, int64_t divisor) {
+BodyBuilder::Division BodyBuilder::divide(const Index &index, Size divisor) {
   Division division = space.divide(index, divisor);
-  int64_t highest = space.range(division.remainder).highest;
-  if (highest < divisor)
+  Size highest = space.range(division.remainder).highest;
+  if (highest.isSurelyBelow(divisor))
     return division;
   ++divisionCount;
   Value rest = valueOf(division.remainder);
-  Value carry = make<arith::DivSIOp>(rest, integer(divisor));
-  return {division.quotient + Index::variable(carry, highest / divisor + 1),
-          Index::variable(make<arith::RemSIOp>(rest, integer(divisor)), divisor)};
+  int64_t carries = highest.highest() / std::max<int64_t>(divisor.lowest(), 1) + 1;
+  Value carry = make<arith::DivSIOp>(rest, size(divisor));
+  return {division.quotient + Index::variable(carry, carries),
+          Index::variable(make<arith::RemSIOp>(rest, size(divisor)), divisor)};
 }
 
 void BodyBuilder::define(Value tensor, const Index &address, Value scalar) {
@@ -139,16 +141,16 @@ Shape BodyBuilder::heaviestStrides(unsigned loops) const {
     std::pair<int64_t, int64_t> weight = {1, elementBytes(load.getType())};
     for (unsigned loop = 0; loop < loops; ++loop) {
       for (unsigned part : space.parts(loop))
-        if (int64_t stride = LoopSpace::stride(normalized, part))
+        if (Size stride = LoopSpace::stride(normalized, part); stride != 0)
           strides[loop] = stride;
-      weight.first *= strides[loop] != 0 ? space.size(loop) : 1;
+      weight.first *= strides[loop] != 0 ? space.size(loop).highest() : 1;
     }
     if (weight > maximum)
       std::tie(maximum, heaviest) = std::pair(weight, strides);
   }
   // An axis that the load does not walk could belong anywhere, so the others decide nothing.
   for (unsigned loop = 1; loop < loops; ++loop)
-    if (heaviest[loop] == 0 && space.size(loop) > 1)
+    if (heaviest[loop] == 0 && space.size(loop) != 1)
       return Shape(loops);
   return heaviest;
 }
@@ -191,9 +193,10 @@ FusedKernel BodyBuilder::finish(ArrayRef<Value> outputs) && {
 
   llvm::SetVector<Value> inputs;
   for (auto &[op, address] : addresses) {
-    op->setAttr("strides",
-                builder.getDenseI64ArrayAttr(llvm::map_to_vector(
-                    loops, [&](unsigned at) { return LoopSpace::stride(address, at); })));
+    op->setAttr("strides", bounded::SizesAttr::get(builder.getContext(),
+                                                   llvm::map_to_vector(loops, [&](unsigned at) {
+                                                     return LoopSpace::stride(address, at);
+                                                   })));
     if (auto load = dyn_cast<plan::LoadOp>(op)) {
       Value tensor = readTensors[load.getSource()];
       inputs.insert(tensor);

@@ -23,13 +23,13 @@ class BodyBuilder final : public graph::ElementBuilder {
 public:
   using Index = graph::Index;
 
-  BodyBuilder(mlir::Location loc, const Storage &storage, llvm::ArrayRef<int64_t> loops);
+  BodyBuilder(mlir::Location loc, const Storage &storage, llvm::ArrayRef<Size> loops);
 
   mlir::Value element(mlir::Value tensor, llvm::ArrayRef<Index> position,
                       mlir::Value guard) override;
   mlir::Value valueOf(const Index &index) override;
-  mlir::Value within(const Index &index, int64_t lower, int64_t upper) override;
-  Division divide(const Index &index, int64_t divisor) override;
+  mlir::Value within(const Index &index, Size lower, Size upper) override;
+  Division divide(const Index &index, Size divisor) override;
 
   /// Makes `scalar` the element of a stored tensor at `address`, for the elements that follow.
   void define(mlir::Value tensor, const Index &address, mlir::Value scalar);

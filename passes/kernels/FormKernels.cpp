@@ -45,6 +45,27 @@ void hoistCasts(plan::EntryOp entry) {
   });
 }
 
+/// An op can have a computed size without any operand that has it, and so can have moved too far
+/// up.
+void waitForSizes(plan::EntryOp entry) {
+  for (graph::SetSizeOp set : collect<graph::SetSizeOp>(entry)) {
+    llvm::SetVector<Operation *> early;
+    auto isEarly = [&](Value x) { return early.contains(x.getDefiningOp()); };
+    for (Operation &op : llvm::make_range(set->getBlock()->begin(), set->getIterator())) {
+      WalkResult waits = op.walk([&](Operation *inner) {
+        return llvm::any_of(inner->getOperands(), isEarly) ? WalkResult::interrupt()
+                                                           : WalkResult::advance();
+      });
+      if (waits.wasInterrupted() || llvm::is_contained(bounded::atomsIn(&op), set.getSize().atom()))
+        early.insert(&op);
+    }
+    for (Operation *op : llvm::reverse(early))
+      op->moveAfter(set);
+  }
+}
+
+bool mayBeEmpty(Value tensor) { return elementsOf(tensor).lowest() == 0; }
+
 class EntryLowering {
 public:
   EntryLowering(plan::EntryOp entry, KernelTable &kernels, Target target)
@@ -137,6 +158,14 @@ private:
   plan::LaunchOp launch(Location loc, OwningOpRef<Operation *> kernel, ValueRange inputs,
                         ValueRange outputs) {
     auto operands = llvm::map_to_vector(inputs, [&](Value input) { return tensors.at(input); });
+    Shape counted;
+    for (const Atom *atom :
+         counts.empty() ? SmallVector<const Atom *>() : bounded::atomsIn(*kernel))
+      if (Value count = counts.lookup(atom)) {
+        counted.push_back(atom->size());
+        operands.push_back(tensors.at(count));
+      }
+    plan::addCounts(cast<plan::KernelOpInterface>(*kernel), counted);
     plan::LaunchOp launch = kernels.launch(b, loc, std::move(kernel), operands);
     for (auto [output, result] : llvm::zip_equal(outputs, launch.getResults()))
       tensors[output] = result;
@@ -168,7 +197,7 @@ private:
     };
     auto splat = viewed(use.get()).getDefiningOp<graph::ConstantOp>();
     if (splat && operand.access == graph::Access::Strided) {
-      auto scalar = splat.getValue().resizeSplat(splat.getType().clone(ArrayRef<int64_t>()));
+      auto scalar = splat.getValue().resizeSplat(splat.getType().clone(Shape()));
       Value stored = copyOf(graph::ConstantOp::create(b, loc, scalar), loc);
       use.set(graph::BroadcastOp::create(b, loc, use.get().getType(), stored));
     }
@@ -178,8 +207,7 @@ private:
   }
 
   plan::ViewAttr attributeOf(const StridedView &view) {
-    return plan::ViewAttr::get(b.getContext(), view.offset, b.getDenseI64ArrayAttr(view.sizes),
-                               b.getDenseI64ArrayAttr(view.strides));
+    return plan::ViewAttr::get(b.getContext(), view.offset, view.sizes, view.strides);
   }
 
   static AxisOrder orderLike(const StridedView &operand) {
@@ -209,12 +237,15 @@ private:
     SmallVector<Value> inputs;
     SmallVector<Type> inputTypes;
     SmallVector<Attribute> views;
-    Shape overwrites;
+    Integers overwrites;
+    IntegerAttr addend;
     for (auto [operand, view] : llvm::zip_equal(call.operands, operandViews)) {
       if (!operand.use) {
         views.push_back(TypeAttr::get(operand.absentType));
         continue;
       }
+      if (operand.overwritable && llvm::any_of(routine->getOperands(), mayBeEmpty))
+        addend = b.getI64IntegerAttr(std::ssize(views));
       if (operand.overwritable && view == resultViews.front())
         overwrites.push_back(std::ssize(inputs));
       inputs.push_back(viewed(operand.use->get()));
@@ -234,9 +265,11 @@ private:
         detached, routine.getLoc(), call.callee, b.getFunctionType(inputTypes, resultTypes),
         call.callee, call.settingsType, b.getArrayAttr(settings), b.getArrayAttr(views), overwrites,
         static_cast<int64_t>(call.flops), provision.workspaceBytes, provision.nodes,
-        APFloat(provision.slowdown), call.family());
+        APFloat(provision.slowdown), call.family(), addend);
     launch(routine.getLoc(), kernel.getOperation(), inputs, routine->getResults())
         ->setDiscardableAttrs(routine->getDiscardableAttrDictionary());
+    if (auto set = dyn_cast<graph::SetSizeOp>(*routine))
+      counts[set.getSize().atom()] = set;
   }
 
   plan::EntryOp entry;
@@ -248,6 +281,8 @@ private:
   bool runsOnAfterFault;
   /// The plan's tensor for each stored graph value.
   DenseMap<Value, Value> tensors;
+  /// What holds the value of each symbol that has been computed.
+  DenseMap<const Atom *, Value> counts;
   /// Results that go straight into a binding.
   DenseSet<Value> housed;
 };
@@ -260,6 +295,7 @@ struct FormKernels : impl::FormKernelsBase<FormKernels> {
     Target machine = {.kind = target, .threads = threads, .capability = capability, .room = room};
     for (auto entry : getOperation().getOps<plan::EntryOp>()) {
       eraseDeadOps(entry);
+      waitForSizes(entry);
       if (savesLaunches(machine))
         hoistCasts(entry);
       EntryLowering(entry, kernels, machine).run();

@@ -34,7 +34,7 @@ bool Fusion::Member::isReduced(int64_t axis) const {
 
 bool Fusion::Member::reducesRows() const {
   auto axes =
-      llvm::filter_to_vector(walk, [&](int64_t axis) { return shapeOf(walked())[axis] > 1; });
+      llvm::filter_to_vector(walk, [&](int64_t axis) { return shapeOf(walked())[axis] != 1; });
   return std::ranges::is_partitioned(axes, [&](int64_t axis) { return !isReduced(axis); });
 }
 
@@ -59,7 +59,7 @@ AxisOrder Fusion::chooseOrder(Value value, const AxisOrder &natural) const {
 
 Fusion::Member Fusion::describe(Operation *op) {
   Member member = {op, {}, {}};
-  ArrayRef<int64_t> shape = shapeOf(member.walked());
+  ArrayRef<Size> shape = shapeOf(member.walked());
   BodyBuilder probe(op->getLoc(), storage, shape);
   graph::Position position;
   for (unsigned axis = 0; axis < shape.size(); ++axis)
@@ -88,13 +88,13 @@ Fusion::Member Fusion::describe(Operation *op) {
 }
 
 bool Fusion::gainsFromJoining(const Group &group, const Member &member) {
-  int64_t size = elementsOf(member.walked());
+  int64_t size = maxElementsOf(member.walked());
   return llvm::any_of(group, [&](const Member &other) {
     // Scalars share a kernel just to save launches.
     if (size == 1 && elementsOf(other.walked()) == 1)
       return true;
     return llvm::any_of(member.reads, [&](Value read) {
-      bool isLarge = 8 * elementsOf(read) >= size && elementsOf(read) > 1;
+      bool isLarge = 8 * maxElementsOf(read) >= size && maxElementsOf(read) > 1;
       return read == other.value() || (isLarge && llvm::is_contained(other.reads, read));
     });
   });
@@ -102,12 +102,12 @@ bool Fusion::gainsFromJoining(const Group &group, const Member &member) {
 
 /// It leaves places for what would gain from joining it, such as the rest of an update.
 bool Fusion::mayShareLaunch(const Group &group, const Member &member) const {
-  int64_t size = elementsOf(member.walked());
+  Size size = elementsOf(member.walked());
   auto isAlike = [&](const Member &m) {
     return !isReduction(m.op) && elementsOf(m.value()) == size;
   };
-  return size <= sharesLaunchUpTo && group.size() + placesKept <= maxMembers && isAlike(member) &&
-         llvm::all_of(group, isAlike);
+  return size.highest() <= sharesLaunchUpTo && group.size() + placesKept <= maxMembers &&
+         isAlike(member) && llvm::all_of(group, isAlike);
 }
 
 bool Fusion::fitsOneLoopNest(const Group &group) {
@@ -115,14 +115,14 @@ bool Fusion::fitsOneLoopNest(const Group &group) {
   if (reduction == group.end())
     return elementsOf(group.back().value()) == elementsOf(group.front().value());
 
-  int64_t rows = elementsOf(reduction->value());
-  int64_t all = elementsOf(reduction->walked());
+  Size rows = elementsOf(reduction->value());
+  Size all = elementsOf(reduction->walked());
   bool alongRows = reduction->reducesRows();
   DenseSet<Value> made;
   return llvm::all_of(group, [&](const Member &member) {
     bool readsMade = llvm::any_of(member.reads, [&](Value read) { return made.contains(read); });
     made.insert(member.value());
-    int64_t size = elementsOf(member.value());
+    Size size = elementsOf(member.value());
     // Down columns, a second sweep or a store for each lane would stride across memory.
     if (isReduction(member.op))
       return size == rows && elementsOf(member.walked()) == all &&
@@ -135,14 +135,14 @@ bool Fusion::fitsOneLoopNest(const Group &group) {
 std::unique_ptr<BodyBuilder> Fusion::build(const Group &group) const {
   const auto *first = llvm::find_if(group, [](const Member &m) { return isReduction(m.op); });
   first = first == group.end() ? group.begin() : first;
-  int64_t rows = elementsOf(first->value());
-  int64_t lanes = elementsOf(first->walked()) / rows;
+  Size rows = elementsOf(first->value());
+  Size lanes = elementsOf(first->walked()) / rows;
   auto body = std::make_unique<BodyBuilder>(first->op->getLoc(), storage, Shape{rows, lanes});
   const Index row = Index::counter(0);
   const Index lane = Index::counter(1);
 
   for (const Member &member : group) {
-    ArrayRef<int64_t> shape = shapeOf(member.walked());
+    ArrayRef<Size> shape = shapeOf(member.walked());
     graph::Position position(shape.size());
     auto spread = [&](const Index &counter, bool reduced) {
       auto axes = llvm::filter_to_vector(
@@ -158,7 +158,7 @@ std::unique_ptr<BodyBuilder> Fusion::build(const Group &group) const {
     Value scalar;
     if (auto reduction = dyn_cast<graph::Reduction>(member.op)) {
       scalar = body->element(member.walked(), position, {});
-      if (lanes > 1)
+      if (lanes != 1)
         scalar =
             body->make<plan::ReduceOp>(*plan::symbolizeCombiner(reduction.getCombiner()), scalar);
     } else {

@@ -45,9 +45,9 @@ Provision provide(const graph::Multiplication &work, const Target &target) {
 /// A tile of the weight, for as many of the result's columns as fit, in eights, and at most half.
 Provision provide(const graph::QuantizedMultiplication &work, const Target &target) {
   constexpr int64_t unit = 8;
-  int64_t depth = roundUp(shapeOf(work.lhs).back(), unit);
+  int64_t depth = roundUp(boundsOf(work.lhs).back(), unit);
   int64_t unitBytes = unit * depth * elementBytes(work.lhs.getType());
-  int64_t units = divideCeilSigned(shapeOf(work.result).back(), unit);
+  int64_t units = divideCeilSigned(boundsOf(work.result).back(), unit);
   int64_t held = rowsWithin(target.room, unitBytes, divideCeilSigned(units, 2));
   return {withCublas(held * unitBytes), 2 * divideCeilSigned(units, held)};
 }
@@ -58,11 +58,11 @@ Provision provide(const graph::QuantizedMultiplication &work, const Target &targ
 
 Provision provide(const graph::Convolving &work, const Target &target) {
   auto [image, weight, features, _, isMatmul] = work;
-  ArrayRef<int64_t> filter = shapeOf(weight);
-  int64_t channels = shapeOf(image).back();
-  int64_t staged = roundUp(elementsOf(weight) * 4, target.alignment());
+  ArrayRef<int64_t> filter = boundsOf(weight);
+  int64_t channels = boundsOf(image).back();
+  int64_t staged = roundUp(maxElementsOf(weight) * 4, target.alignment());
   int64_t row = channels * filter[2] * filter[3] * 4;
-  int64_t pixels = llvm::product_of(shapeOf(features).drop_back());
+  int64_t pixels = llvm::product_of(boundsOf(features).drop_back());
   int64_t held = rowsWithin(std::min(target.room, spareRoom), row, pixels);
   int64_t own = staged + withCublas(held * row);
   if (isMatmul)
@@ -73,7 +73,7 @@ Provision provide(const graph::Convolving &work, const Target &target) {
   int64_t wanted = staged + std::max(16 * bytesOf(weight), bytesOf(features) / 4) + 64 * kibibyte;
   if (!isBf16(image) || channels % 8 != 0 || filter[0] % 8 != 0)
     for (Value tensor : {image, features})
-      wanted += bytesOf(tensor) / shapeOf(tensor).back() * roundUp(shapeOf(tensor).back(), 8);
+      wanted += bytesOf(tensor) / boundsOf(tensor).back() * roundUp(boundsOf(tensor).back(), 8);
   int64_t given = std::max(own, std::min(wanted, target.room));
   constexpr double withALesserEngine = 1.5;
   return {given, 2, given < wanted ? withALesserEngine : 1};
@@ -88,10 +88,11 @@ public:
   AttentionRoom(const graph::Attending &work, const Target &target)
       : target(target), builder(work.query.getContext()), isBackward(work.isBackward),
         isHalf(isBf16(work.query)), drops(work.dropout), dropsAll(work.dropout >= 1.0),
-        band(work.band), mask(work.mask), bias(biasOf(work)), batch(shapeOf(work.query)[0]),
-        heads(shapeOf(work.query)[1]), queries(shapeOf(work.query)[2]), keys(shapeOf(work.key)[2]),
-        members(heads / shapeOf(work.key)[1]),
-        features{shapeOf(work.key)[3], shapeOf(work.value)[3]} {}
+        band(work.band), varies(typeOf(work.query).varies() || typeOf(work.key).varies()),
+        mask(work.mask), bias(biasOf(work)), batch(boundsOf(work.query)[0]),
+        heads(boundsOf(work.query)[1]), queries(boundsOf(work.query)[2]),
+        keys(boundsOf(work.key)[2]), members(heads / boundsOf(work.key)[1]),
+        features{boundsOf(work.key)[3], boundsOf(work.value)[3]} {}
 
   Provision provision() {
     int64_t count = suitsCudnn() ? headsForCudnn() : 0;
@@ -107,23 +108,23 @@ public:
 
 private:
   /// The samples, heads and queries along which the masks together vary. Empty without any.
-  static Shape biasOf(const graph::Attending &work) {
-    Shape sizes;
+  static Integers biasOf(const graph::Attending &work) {
+    Integers sizes;
     auto include = [&](ArrayRef<int64_t> shape) {
       sizes.resize(3, 1);
       for (auto [size, own] : llvm::zip(llvm::reverse(sizes), llvm::reverse(shape)))
         size = std::max(size, own);
     };
     if (work.mask)
-      include(shapeOf(work.mask).drop_back(rankOf(work.mask) > 0));
+      include(boundsOf(work.mask).drop_back(rankOf(work.mask) > 0));
     if (work.keyTags) {
-      include(shapeOf(work.queryTags).drop_back());
-      include({shapeOf(work.keyTags)[0], shapeOf(work.keyTags)[1], 1});
+      include(boundsOf(work.queryTags).drop_back());
+      include({boundsOf(work.keyTags)[0], boundsOf(work.keyTags)[1], 1});
     }
     return sizes;
   }
 
-  /// cuDNN would round an added mask to bf16.
+  /// cuDNN would round an added mask to bf16, and compile a kernel for each new size.
   bool suitsCudnn() const {
     if (band.before != runtime::AttentionBand::unbounded && queries > keys)
       return false;
@@ -131,8 +132,9 @@ private:
       return false; // It has no deterministic kernel for that.
     int64_t widest = target.capability == 90 ? 256 : 128;
     auto fits = [&](int64_t size) { return size % 8 == 0 && size <= widest; };
-    return target.hasTensorCores() && isHalf && !dropsAll && llvm::all_of(features, fits) &&
-           (!mask || getElementTypeOrSelf(mask).isInteger(1)) && queries > 1 && keys > 1;
+    return target.hasTensorCores() && isHalf && !varies && !dropsAll &&
+           llvm::all_of(features, fits) && (!mask || getElementTypeOrSelf(mask).isInteger(1)) &&
+           queries > 1 && keys > 1;
   }
 
   /// The most that one call can take: whole samples, whole key heads, or members of one. With ample
@@ -193,8 +195,9 @@ private:
   Builder builder;
   bool isBackward, isHalf, drops, dropsAll;
   runtime::AttentionBand band;
+  bool varies;
   Value mask;
-  Shape bias;
+  Integers bias;
   int64_t batch, heads, queries, keys;
   int64_t members; ///< The query heads that share a key head.
   std::array<int64_t, 2> features;

@@ -12,29 +12,30 @@ using graph::Index;
 
 AxisOrder rowMajor(int64_t rank) { return AxisOrder(llvm::to_vector(llvm::seq(rank))); }
 
-AxisOrder orderByStrides(ArrayRef<int64_t> strides) {
+AxisOrder orderByStrides(ArrayRef<Size> strides) {
   AxisOrder order = rowMajor(std::ssize(strides));
   auto places = llvm::filter_to_vector(order, [&](int64_t axis) { return strides[axis] != 0; });
   auto sorted = places;
-  std::ranges::sort(sorted, {},
-                    [&](int64_t axis) { return std::pair(-std::abs(strides[axis]), axis); });
+  std::ranges::sort(sorted, {}, [&](int64_t axis) {
+    return std::pair(std::min(strides[axis].lowest(), -strides[axis].highest()), axis);
+  });
   for (auto [place, axis] : llvm::zip_equal(places, sorted))
     order[place] = axis;
   return order;
 }
 
-RankedTensorType storedType(Value value, const AxisOrder &order) {
+TensorType storedType(Value value, const AxisOrder &order) {
   return typeOf(value).clone(applyPermutation(shapeOf(value), order));
 }
 
-Index addressOf(ArrayRef<Index> position, ArrayRef<int64_t> shape, const AxisOrder &order) {
+Index addressOf(ArrayRef<Index> position, ArrayRef<Size> shape, const AxisOrder &order) {
   return graph::linearize(applyPermutation(position, order), applyPermutation(shape, order));
 }
 
 bool StridedView::allows(graph::Access access) const {
   auto holdsRows = [&](size_t across, size_t along) {
     return (sizes[along] == 1 || strides[along] == 1) &&
-           (sizes[across] == 1 || strides[across] >= sizes[along]);
+           (sizes[across] == 1 || sizes[along].isSurelyAtMost(strides[across]));
   };
   size_t last = sizes.size() - 1;
   switch (access) {
@@ -45,13 +46,13 @@ bool StridedView::allows(graph::Access access) const {
   case graph::Access::Rows:
     return holdsRows(last - 1, last);
   case graph::Access::RowMajor:
-    return ArrayRef(strides) == ArrayRef<int64_t>(computeStrides(sizes));
+    return strides == stridesOf(sizes);
   }
   llvm_unreachable("unknown access");
 }
 
-StridedView wholeView(ArrayRef<int64_t> shape, const AxisOrder &order) {
-  SmallVector<int64_t> strides = computeStrides(applyPermutation(shape, order));
+StridedView wholeView(ArrayRef<Size> shape, const AxisOrder &order) {
+  Shape strides = stridesOf(applyPermutation(shape, order));
   return {0, Shape(shape), Shape(applyPermutation(strides, invertPermutationVector(order)))};
 }
 
@@ -60,7 +61,7 @@ namespace {
 /// Follows a chain of views from a position that has a loop for each axis.
 class ViewWalk : graph::IndexAlgebra {
 public:
-  ViewWalk(Value value, ArrayRef<int64_t> shape) : space(shape), root(value) {
+  ViewWalk(Value value, ArrayRef<Size> shape) : space(shape), root(value) {
     for (unsigned axis = 0; axis < shape.size(); ++axis)
       position.push_back(Index::counter(axis));
     position = graph::unbroadcast(position, shapeOf(value));
@@ -74,29 +75,28 @@ public:
   bool linear = true;
 
 private:
-  Division divide(const Index &index, int64_t divisor) override {
+  Division divide(const Index &index, Size divisor) override {
     Division division = space.divide(index, divisor);
-    linear &= space.range(division.remainder).highest < divisor;
+    linear &= space.range(division.remainder).highest.isSurelyBelow(divisor);
     return division;
   }
 };
 
 } // namespace
 
-std::optional<StridedView> stridedView(Value value, ArrayRef<int64_t> shape,
-                                       const AxisOrder &order) {
+std::optional<StridedView> stridedView(Value value, ArrayRef<Size> shape, const AxisOrder &order) {
   ViewWalk walk(value, shape);
   if (!walk.linear)
     return std::nullopt;
   Index address = walk.space.normalize(addressOf(walk.position, shapeOf(walk.root), order));
   StridedView view = {address.offset, Shape(shape), Shape(shape.size())};
   // An axis of size 1 continues the one inside it, so that equal views compare equal.
-  int64_t next = 1;
+  Size next = 1;
   for (size_t axis = shape.size(); axis-- > 0;) {
     SmallVector<unsigned> parts = walk.space.parts(axis);
     next = view.strides[axis] = parts.empty() ? next : LoopSpace::stride(address, parts.back());
     for (unsigned part : llvm::reverse(parts)) {
-      if (next < 0 || LoopSpace::stride(address, part) != next)
+      if (next.lowest() < 0 || LoopSpace::stride(address, part) != next)
         return std::nullopt;
       next *= walk.space.size(part);
     }
@@ -124,7 +124,7 @@ AxisOrder orderSeenThrough(Value value) {
     Index normalized = walk.space.normalize(index);
     for (auto [loop, stride] : llvm::enumerate(normalized.strides))
       if (stride != 0)
-        pace = std::max(pace, LoopSpace::stride(visit, loop));
+        pace = std::max(pace, LoopSpace::stride(visit, loop).highest());
     paces.push_back(pace);
   }
   return orderByStrides(paces);

@@ -7,21 +7,21 @@
 namespace berth::kernels {
 
 /// Axes, outermost first.
-using AxisOrder = Shape;
+using AxisOrder = Integers;
 
 AxisOrder rowMajor(int64_t rank);
 
 /// Axes by falling stride. One whose stride is 0 says nothing, and keeps its place.
-AxisOrder orderByStrides(llvm::ArrayRef<int64_t> strides);
+AxisOrder orderByStrides(llvm::ArrayRef<Size> strides);
 
 /// The row-major tensor that holds `value` in this order.
-mlir::RankedTensorType storedType(mlir::Value value, const AxisOrder &order);
+TensorType storedType(mlir::Value value, const AxisOrder &order);
 
-graph::Index addressOf(llvm::ArrayRef<graph::Index> position, llvm::ArrayRef<int64_t> shape,
+graph::Index addressOf(llvm::ArrayRef<graph::Index> position, llvm::ArrayRef<Size> shape,
                        const AxisOrder &order);
 
 struct StridedView {
-  int64_t offset = 0;
+  Size offset;
   Shape sizes;
   Shape strides;
 
@@ -30,11 +30,11 @@ struct StridedView {
 };
 
 /// All of a tensor of `shape` that lies in `order`.
-StridedView wholeView(llvm::ArrayRef<int64_t> shape, const AxisOrder &order);
+StridedView wholeView(llvm::ArrayRef<Size> shape, const AxisOrder &order);
 
 /// How to read `value`, broadcast to `shape`, if the tensor that it is a view of lies in `order`.
 /// There is no answer if that takes more than a stride for each axis, or a negative one.
-std::optional<StridedView> stridedView(mlir::Value value, llvm::ArrayRef<int64_t> shape,
+std::optional<StridedView> stridedView(mlir::Value value, llvm::ArrayRef<Size> shape,
                                        const AxisOrder &order);
 
 /// The same for an operand of a routine, with no answer unless the routine can read it so.

@@ -1,15 +1,13 @@
 #include "passes/kernels/LoopSpace.h"
 
-#include <numeric>
-
 using namespace mlir;
 
 namespace berth::kernels {
 
 using graph::Index;
 
-LoopSpace::LoopSpace(ArrayRef<int64_t> sizes) {
-  for (int64_t size : sizes)
+LoopSpace::LoopSpace(ArrayRef<Size> sizes) {
+  for (Size size : sizes)
     loops.push_back({size});
 }
 
@@ -29,8 +27,13 @@ Index LoopSpace::normalize(Index index) const {
 
 LoopSpace::Range LoopSpace::range(const Index &index) const {
   Range range = {index.offset, index.offset};
-  auto widen = [&](int64_t stride, int64_t count) {
-    (stride < 0 ? range.lowest : range.highest) += stride * (count - 1);
+  auto widen = [&](Size stride, Size count) {
+    if (stride.lowest() >= 0 || stride.highest() <= 0) {
+      (stride.lowest() < 0 ? range.lowest : range.highest) += stride * (count - 1);
+      return;
+    }
+    range.lowest += stride.lowest() * count.highest();
+    range.highest += stride.highest() * count.highest();
   };
   Index normalized = normalize(index);
   for (auto [stride, loop] : llvm::zip_first(normalized.strides, loops))
@@ -40,27 +43,44 @@ LoopSpace::Range LoopSpace::range(const Index &index) const {
   return range;
 }
 
-void LoopSpace::splitAtMultiples(const Index &index, int64_t divisor) {
+void LoopSpace::splitAtMultiples(const Index &index, Size divisor) {
   Index normalized = normalize(index);
   for (auto [loop, stride] : llvm::enumerate(normalized.strides)) {
-    if (stride % divisor == 0)
+    if (stride.isMultipleOf(divisor))
       continue;
-    int64_t period = divisor / std::gcd(stride, divisor);
-    int64_t whole = size(loop);
-    if (whole <= period || whole % period != 0)
+    Size period = divisor / gcd(stride, divisor);
+    Size whole = size(loop);
+    if (whole == period || whole == 0 || !whole.isMultipleOf(period))
       continue;
     loops[loop].outer = loops.size();
     loops.append({{whole / period}, {period}});
   }
 }
 
-LoopSpace::Division LoopSpace::divide(const Index &index, int64_t divisor) {
+/// How often `divisor` can surely be taken from `number`. No loop runs while a divisor is 0.
+static Size fitsInto(Size number, Size divisor) {
+  auto [quotient, remainder] = number.dividedBy(divisor);
+  if (remainder.lowest() >= 0)
+    return quotient;
+  if ((remainder + divisor).lowest() >= 0)
+    return quotient - 1;
+  return quotient +
+         llvm::divideFloorSigned(remainder.lowest(), std::max<int64_t>(divisor.lowest(), 1));
+}
+
+LoopSpace::Division LoopSpace::divide(const Index &index, Size divisor) {
   splitAtMultiples(index, divisor);
   Division division;
   division.remainder.offset = index.offset;
-  auto share = [&](const Index &unit, int64_t stride) {
-    division.quotient = division.quotient + unit * (stride / divisor);
-    division.remainder = division.remainder + unit * (stride % divisor);
+  auto share = [&](const Index &unit, Size stride) {
+    auto [whole, rest] = stride.dividedBy(divisor);
+    // A rest of either sign would widen the remainder more than the stride did.
+    if (stride.lowest() >= 0 && rest.lowest() < 0) {
+      whole = 0;
+      rest = stride;
+    }
+    division.quotient = division.quotient + unit * whole;
+    division.remainder = division.remainder + unit * rest;
   };
   Index normalized = normalize(index);
   for (auto [loop, stride] : llvm::enumerate(normalized.strides))
@@ -69,7 +89,7 @@ LoopSpace::Division LoopSpace::divide(const Index &index, int64_t divisor) {
   for (const Index::Variable &variable : index.variables)
     share(Index::variable(variable.value, variable.bound), variable.stride);
 
-  int64_t carry = llvm::divideFloorSigned(range(division.remainder).lowest, divisor);
+  Size carry = fitsInto(range(division.remainder).lowest, divisor);
   return {division.quotient + carry, division.remainder + -carry * divisor};
 }
 

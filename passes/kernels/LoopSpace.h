@@ -17,12 +17,12 @@ public:
 
   /// Both ends are included.
   struct Range {
-    int64_t lowest = 0;
-    int64_t highest = 0;
+    Size lowest;
+    Size highest;
   };
 
   /// Loop `i` counts up to `sizes[i]`.
-  explicit LoopSpace(llvm::ArrayRef<int64_t> sizes);
+  explicit LoopSpace(llvm::ArrayRef<Size> sizes);
 
   /// The same number, in terms of loops that are whole and have more than one iteration.
   Index normalize(Index index) const;
@@ -30,24 +30,24 @@ public:
 
   /// `index = quotient * divisor + remainder`, with a remainder that is never negative and as small
   /// as splitting loops can make it. The division is exact if it stays below the divisor.
-  Division divide(const Index &index, int64_t divisor);
+  Division divide(const Index &index, Size divisor);
 
   /// The loops that a loop has been split into, outermost first, without those of one iteration.
   llvm::SmallVector<unsigned> parts(unsigned loop) const;
-  int64_t size(unsigned loop) const { return loops[loop].size; }
+  Size size(unsigned loop) const { return loops[loop].size; }
 
-  static int64_t stride(const Index &normalized, unsigned loop) {
+  static Size stride(const Index &normalized, unsigned loop) {
     return loop < normalized.strides.size() ? normalized.strides[loop] : 0;
   }
 
 private:
   struct Loop {
-    int64_t size = 1;
+    Size size = 1;
     /// Once it is split, its outer part, which the inner one follows. Never 0.
     unsigned outer = 0;
   };
 
-  void splitAtMultiples(const Index &index, int64_t divisor);
+  void splitAtMultiples(const Index &index, Size divisor);
 
   llvm::SmallVector<Loop, 8> loops;
 };

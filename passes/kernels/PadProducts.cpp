@@ -29,9 +29,12 @@ constexpr int64_t shortestSide = 128;
 
 int64_t unitOf(GemmOp gemm) { return 16 / elementBytes(gemm.getLhs().getType()); }
 
+/// A size that varies is left as it is.
+bool isOdd(Size size, GemmOp gemm) { return size.isConstant() && !size.isMultipleOf(unitOf(gemm)); }
+
 bool hasOddPitch(GemmOp gemm) {
   return gemm.getLhs().getDefiningOp<graph::TransposeOp>() &&
-         shapeOf(gemm.getLhs())[0] % unitOf(gemm) != 0;
+         isOdd(shapeOf(gemm.getLhs())[0], gemm);
 }
 
 class Padder {
@@ -40,7 +43,7 @@ public:
     user = gemm;
     unit = unitOf(gemm);
     graph::ExprBuilder b(gemm);
-    ArrayRef<int64_t> shape = gemm.getType().getShape();
+    ArrayRef<Size> shape = gemm.getType().getShape();
     Value lhs = padded(gemm.getLhs(), 1);
     if (hasOddPitch(gemm))
       lhs = b.of(padded(lhs, 0)).slice(0, 0, shape[0]);
@@ -55,8 +58,8 @@ public:
 
 private:
   Value padded(Value x, int64_t axis) {
-    int64_t size = shapeOf(x)[axis];
-    int64_t extra = (unit - size % unit) % unit;
+    Size size = shapeOf(x)[axis];
+    int64_t extra = size.isConstant() ? (unit - size.lowest() % unit) % unit : 0;
     if (extra == 0)
       return x;
     graph::ExprBuilder here(user);
@@ -99,11 +102,11 @@ struct PadProducts : impl::PadProductsBase<PadProducts> {
 int64_t roomToPad(GemmOp gemm, bool allInTf32) {
   if (rankOf(gemm) != 2 || !(isBf16(gemm.getLhs()) || gemm.getTf32() || allInTf32))
     return 0;
-  int64_t rows = shapeOf(gemm.getLhs())[0];
-  ArrayRef<int64_t> rhs = shapeOf(gemm.getRhs());
-  bool isOdd = rhs[0] % unitOf(gemm) != 0 || rhs[1] % unitOf(gemm) != 0 || hasOddPitch(gemm);
-  bool isLarge = std::min({rows, rhs[0], rhs[1]}) >= shortestSide;
-  return isOdd && isLarge ? bytesOf(gemm.getRhs()) : 0;
+  ArrayRef<Size> rhs = shapeOf(gemm.getRhs());
+  bool isUneven = isOdd(rhs[0], gemm) || isOdd(rhs[1], gemm) || hasOddPitch(gemm);
+  bool isLarge =
+      std::min({boundsOf(gemm.getLhs())[0], rhs[0].highest(), rhs[1].highest()}) >= shortestSide;
+  return isUneven && isLarge ? bytesOf(gemm.getRhs()) : 0;
 }
 
 } // namespace berth::kernels

@@ -47,7 +47,7 @@ public:
     }
     for (auto [boundary, entry] : llvm::zip(joint.getOps<plan::BoundaryOp>(), entries))
       entry.setLoopsAttr(boundary->getAttrOfType<ArrayAttr>(plan::loopsAttribute));
-    block.setType(RankedTensorType::get(blockBytes, after.getI8Type()));
+    block.setType(TensorType::get(Size(blockBytes), after.getI8Type()));
     keepForward();
   }
 

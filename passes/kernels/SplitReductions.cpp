@@ -36,25 +36,33 @@ void split(graph::Reduction op, int64_t maxParts) {
   graph::Expr input = b.of(op->getOperand(0));
   Value result = op->getResult(0);
   int64_t leading =
-      llvm::find_if(input.shape(), [](int64_t n) { return n > 1; }) - input.shape().begin();
+      llvm::find_if(input.shape(), [](Size n) { return n.highest() > 1; }) - input.shape().begin();
   if (!llvm::is_contained(op.getAxes(), leading) || elementsOf(input) == 0)
     return;
-  int64_t size = input.shape()[leading];
-  int64_t parts = std::min(maxParts, elementsOf(input) / elementsOf(result) / shortestPart);
-  while (parts > 1 && size % parts != 0)
+  Size size = input.shape()[leading];
+  int64_t parts = std::min(maxParts, maxElementsOf(input) / maxElementsOf(result) / shortestPart);
+  while (parts > 1 && size.isConstant() && !size.isMultipleOf(parts))
     --parts;
-  if (parts < 4)
+  parts = std::min(parts, size.highest());
+  // Where the axis varies, so does the count of parts, and the last one is filled up with zeros.
+  int64_t length = llvm::divideCeilSigned(size.highest(), std::max<int64_t>(parts, 1));
+  Size count = size.ceilDiv(length);
+  if (parts < 4 || (count * length != size && op.getCombiner() != "sum"))
     return;
+  input = input.make<graph::PadOp>(Value(input), leading, 0, count * length - size);
 
-  Shape shape(input.shape().drop_front(leading));
-  shape.front() /= parts;
-  shape.insert(shape.begin(), parts);
-  Shape axes;
+  Shape shape(input.shape());
+  shape[leading] = length;
+  shape.insert(shape.begin() + leading, count);
+  int64_t skipped = llvm::find_if(shape, [](Size n) { return n != 1; }) - shape.begin();
+  shape.erase(shape.begin(), shape.begin() + skipped);
+  Integers axes;
   for (int64_t axis : op.getAxes())
-    if (axis >= leading)
-      axes.push_back(axis - leading + 1);
+    if (axis >= skipped)
+      axes.push_back(axis - skipped + (axis < leading ? 0 : 1));
   graph::Expr partial = b.of(reduceLike(op, input.reshape(shape), axes));
-  result.replaceAllUsesWith(b.of(reduceLike(op, partial, 0)).reshape(shapeOf(result)));
+  result.replaceAllUsesWith(
+      b.of(reduceLike(op, partial, leading - skipped)).reshape(shapeOf(result)));
   op.erase();
 }
 

@@ -121,7 +121,7 @@ private:
         demand.lastStretch = std::max(demand.lastStretch, stretches.at(end));
         Value walked = isa<graph::Pointwise>(user) ? user->getResult(0) : use.get();
         demand.repeated |=
-            elementsOf(walked) > elementsOf(value) || (inLoop && !isa<graph::PieceOp>(user));
+            maxElementsOf(walked) > maxElementsOf(value) || (inLoop && !isa<graph::PieceOp>(user));
       });
     return demand;
   }
@@ -186,7 +186,7 @@ void Storage::dissolveSaves(plan::EntryOp entry) {
   entry.walk([&](graph::SaveOp save) {
     Value kept = save.getInput();
     Value whole = viewed(kept);
-    if (elementsOf(kept) < elementsOf(whole) && !whole.getDefiningOp<plan::ReadOp>()) {
+    if (maxElementsOf(kept) < maxElementsOf(whole) && !whole.getDefiningOp<plan::ReadOp>()) {
       OpBuilder b(save);
       kept = whole = graph::CopyOp::create(b, save.getLoc(), kept);
     }

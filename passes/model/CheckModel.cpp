@@ -1,8 +1,9 @@
 // CheckModel: rejects IR that is well formed, but is not a model.
 //
-// Ensures: only public graph ops, in straight-line entries with static types; a scalar loss in each
+// Ensures: only public graph ops, in straight-line entries; a scalar loss in each
 //   entry that trains; writes only to buffers, once an entry; no attribute that would be ignored.
-//   Every fault is reported, not just the first.
+//   Each size has one range, and gets its value before it is used. Every fault is reported, not
+//   just the first.
 
 #define GEN_PASS_DEF_CHECKMODEL
 #include "dialects/ElementTypes.h"
@@ -19,6 +20,7 @@ namespace {
 
 /// Routines take views of this many axes, and some passes add one.
 constexpr int64_t maxRank = 8;
+constexpr size_t maxSizes = 64;
 
 bool isTheCompilers(Operation *op, StringRef attribute) {
   return isa<graph::BufferOp>(op) &&
@@ -42,6 +44,8 @@ struct CheckModel : impl::CheckModelBase<CheckModel> {
                     << op.getName();
     }
     stateNames.clear();
+    ranges.clear();
+    callersSizes.clear();
   }
 
   InFlightDiagnostic reject(Operation *op) {
@@ -99,6 +103,7 @@ struct CheckModel : impl::CheckModelBase<CheckModel> {
     if (graph::entryKind(entry) == graph::EntryKind::Update)
       reject(entry) << "only the compiler may make an entry that updates";
     checkSignature(entry);
+    checkSizes(entry);
     DenseSet<Attribute> written;
     for (Operation &op : entry.front().without_terminator()) {
       if (!isa_and_present<graph::GraphDialect>(op.getDialect()) ||
@@ -115,6 +120,39 @@ struct CheckModel : impl::CheckModelBase<CheckModel> {
           reject(write) << write.getStateAttr() << " is written twice in one entry";
       }
     }
+  }
+
+  void checkSizes(func::FuncOp entry) {
+    SmallVector<const Atom *> given = bounded::atomsIn(entry.getArgumentTypes());
+    llvm::SmallPtrSet<const Atom *, 8> known(llvm::from_range, given);
+    auto checkRange = [&](Operation *op, const Atom *atom) {
+      const Atom *first = ranges.try_emplace(atom->name, atom).first->second;
+      if (atom->kind == Atom::Kind::Piece)
+        reject(op) << "only the compiler may make " << atom->text;
+      else if (atom->kind == Atom::Kind::Symbol && first != atom)
+        reject(op) << "the size " << atom->text << " is " << first->text << " elsewhere";
+    };
+    for (const Atom *atom : given)
+      checkRange(entry, atom);
+    callersSizes.insert_range(given);
+    if (callersSizes.size() > maxSizes)
+      reject(entry) << "the model's inputs have more than " << maxSizes << " sizes";
+    for (Operation &op : entry.front())
+      for (const Atom *atom : bounded::atomsIn(&op)) {
+        if (!known.insert(atom).second)
+          continue;
+        checkRange(&op, atom);
+        auto counting = dyn_cast<graph::NonzeroOp>(op);
+        if (atom->kind == Atom::Kind::Symbol && (!counting || elementsOf(counting) != atom->size()))
+          reject(&op)
+              << "the size '" << atom->name
+              << "' has no value here: no argument has it, and no graph.nonzero has computed it";
+      }
+    for (const Atom *atom : bounded::atomsIn(entry.getResultTypes()))
+      if (atom->kind == Atom::Kind::Symbol && !llvm::is_contained(given, atom))
+        reject(entry.front().getTerminator())
+            << "a result cannot have the size '" << atom->name
+            << "', which is known only during the step; reduce it, or return it with a mask";
   }
 
   void checkSignature(func::FuncOp entry) {
@@ -135,8 +173,8 @@ struct CheckModel : impl::CheckModelBase<CheckModel> {
 
     if (graph::entryKind(entry) != graph::EntryKind::Train)
       return;
-    auto loss = entry.getNumResults() == 0 ? nullptr
-                                           : dyn_cast<RankedTensorType>(entry.getResultTypes()[0]);
+    auto loss =
+        entry.getNumResults() == 0 ? nullptr : dyn_cast<TensorType>(entry.getResultTypes()[0]);
     if (!loss || loss.getRank() != 0 || !isa<FloatType>(loss.getElementType()))
       reject(entry.front().getTerminator())
           << "entry @" << entry.getName() << " trains, so it must first return a scalar loss such "
@@ -144,6 +182,8 @@ struct CheckModel : impl::CheckModelBase<CheckModel> {
   }
 
   llvm::StringSet<> stateNames;
+  llvm::StringMap<const Atom *> ranges;
+  DenseSet<const Atom *> callersSizes;
 };
 
 } // namespace

@@ -69,7 +69,7 @@ private:
   struct Place {
     Value tensor;
     int64_t axis;
-    int64_t run;
+    Size run;
   };
 
   /// A check on the numbers of samples would else no longer fold away, and so change the plan.
@@ -77,21 +77,21 @@ private:
     auto check = dyn_cast<graph::CheckIndexOp>(op);
     if (!check || check.getUpper() != batch)
       return;
-    check.setUpper(wanted);
+    check.setUpperAttr(bounded::attributeOf(op->getContext(), wanted));
     if (check.getLower() == -batch)
-      check.setLower(-wanted);
+      check.setLowerAttr(bounded::attributeOf(op->getContext(), -wanted));
   }
 
   void mark(Place place) {
-    if (shapeOf(place.tensor)[place.axis] % (batch * place.run) == 0 &&
+    if (shapeOf(place.tensor)[place.axis].isMultipleOf(batch * place.run) &&
         batched.insert({place.tensor, place.axis}))
       pending.push_back(place);
   }
 
   void spreadThroughReshape(Place place, Value other) {
-    int64_t stride = computeStrides(shapeOf(place.tensor))[place.axis] * place.run;
-    for (auto [axis, own] : llvm::enumerate(computeStrides(shapeOf(other))))
-      if (own > 0 && stride % own == 0)
+    Size stride = stridesOf(shapeOf(place.tensor))[place.axis] * place.run;
+    for (auto [axis, own] : llvm::enumerate(stridesOf(shapeOf(other))))
+      if (own != 0 && stride.isMultipleOf(own))
         mark({other, static_cast<int64_t>(axis), stride / own});
   }
 
@@ -109,7 +109,7 @@ private:
       return (tensor < operands ? signature.operand(tensor)
                                 : signature.result(tensor - operands))[axis];
     };
-    int64_t size = shapeOf(place.tensor)[place.axis];
+    Size size = shapeOf(place.tensor)[place.axis];
     for (unsigned tensor = 0; tensor < operands + op->getNumResults(); ++tensor) {
       Value other = tensor < operands ? op->getOperand(tensor) : op->getResult(tensor - operands);
       for (int64_t axis = 0; axis < rankOf(other); ++axis) {
@@ -140,11 +140,14 @@ FailureOr<int64_t> batchOf(ModuleOp model) {
                     : firstBatchedInput(training == entries.end() ? entries.front() : *training);
   if (!input)
     return emitError(model.getLoc(), "the model has no batch: none of its inputs has an axis");
-  if (shapeOf(input).front() < 2)
+  if (!shapeOf(input).front().isConstant())
+    return emitError(model.getLoc(), "the batch is the size ")
+           << shapeOf(input).front().text() << "; plan with another bound instead";
+  if (boundsOf(input).front() < 2)
     return emitError(
         model.getLoc(),
         "a batch of 1 cannot be told from an axis that broadcasts; give an example of 2 or more");
-  return shapeOf(input).front();
+  return boundsOf(input).front();
 }
 
 LogicalResult resizeBatch(ModuleOp model, int64_t batch) {

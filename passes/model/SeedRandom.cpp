@@ -22,7 +22,7 @@ struct SeedRandom : impl::SeedRandomBase<SeedRandom> {
       if (draws.empty())
         continue;
       graph::ExprBuilder b(draws.front());
-      graph::Expr state = added.read(b, randomState, RankedTensorType::get(2, b.getI64Type()));
+      graph::Expr state = added.read(b, randomState, TensorType::get(Size(2), b.getI64Type()));
       // Adding (0, 1) leaves the seed alone.
       AddedState::write(state, state + state.positions(0));
 

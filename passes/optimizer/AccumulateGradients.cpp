@@ -95,12 +95,12 @@ private:
     return {plan::Role::accumulator, "grad_sum", parameter};
   }
 
-  Expr readSum(graph::ExprBuilder &b, StringRef parameter, RankedTensorType type) {
+  Expr readSum(graph::ExprBuilder &b, StringRef parameter, TensorType type) {
     return added.read(b, sumOf(parameter), summedType(type));
   }
 
   Expr readTotals(graph::ExprBuilder &b) {
-    return added.read(b, callTotals, RankedTensorType::get({TotalCount}, b.getF64Type()));
+    return added.read(b, callTotals, TensorType::get(Size(TotalCount), b.getF64Type()));
   }
 
   static ArrayAttr bucketsOf(ArrayRef<graph::ParameterOp> parameters, Builder &b) {
@@ -113,7 +113,7 @@ private:
     int64_t bytes = 0;
     Type element;
     for (graph::ParameterOp parameter : parameters) {
-      RankedTensorType type = summedType(parameter.getType());
+      TensorType type = summedType(parameter.getType());
       if (std::exchange(element, type.getElementType()) != type.getElementType() ||
           bytes >= enough) {
         buckets.emplace_back();
@@ -140,9 +140,11 @@ private:
     });
     b.setLoc(loc);
     Expr totals = readTotals(b);
-    auto total = [&](Total which) { return totals.slice(0, which, which + 1).reshape({}); };
+    auto total = [&](Total which) {
+      return totals.slice(0, int64_t{which}, which + 1).reshape({});
+    };
     Expr meanLoss =
-        added.read(b, {plan::Role::output, "mean_loss"}, RankedTensorType::get({}, b.getF32Type()));
+        added.read(b, {plan::Role::output, "mean_loss"}, TensorType::get({}, b.getF32Type()));
     AddedState::write(meanLoss, (total(WeightedLoss) / total(Weight)).cast(b.getF32Type()));
 
     // A batch without any label has a gradient of zero in PyTorch too.
@@ -161,7 +163,7 @@ private:
   static Expr takeWeight(func::FuncOp entry, graph::ExprBuilder &b) {
     unsigned last = entry.getNumResults() - 1;
     if (!entry.getResultAttr(last, weightAttribute))
-      return b.filled(RankedTensorType::get({}, b.getF64Type()), 1);
+      return b.filled(TensorType::get({}, b.getF64Type()), 1);
     Operation *results = entry.front().getTerminator();
     Value weight = results->getOperand(last);
     results->eraseOperand(last);

@@ -79,7 +79,7 @@ public:
 private:
   Expr scalar(StringRef key, double initial, plan::Role role) {
     return added.read(b, {.role = role, .slot = key, .group = group},
-                      RankedTensorType::get({}, b.getF64Type()), initial);
+                      TensorType::get({}, b.getF64Type()), initial);
   }
   Expr hyperparameter(StringRef key, double initial) {
     return scalar(key, initial, plan::Role::hyperparameter);
@@ -147,7 +147,7 @@ void returnInputGradients(func::FuncOp entry, const DenseMap<int64_t, Value> &gr
 
 void addToGrad(graph::GradientOp op, StringRef parameter, AddedState &added) {
   graph::ExprBuilder b(op);
-  RankedTensorType type = added.symbols.lookup<graph::ParameterOp>(parameter).getType();
+  TensorType type = added.symbols.lookup<graph::ParameterOp>(parameter).getType();
   Expr total = added.read(b, {plan::Role::gradient, "grad", parameter}, type);
   Expr sum = total.cast(getElementTypeOrSelf(op.getValue())) + b.of(op.getValue());
   AddedState::write(total, sum.cast(type.getElementType()));

@@ -29,9 +29,10 @@ std::optional<double> constantIn(Value value) {
   return graph::splatValue(value);
 }
 
-std::optional<int64_t> axisAt(Value tensor, int64_t stride) {
-  for (auto [axis, own] : llvm::enumerate(computeStrides(shapeOf(tensor))))
-    if (own > 0 && own <= stride && stride % own == 0 && stride < own * shapeOf(tensor)[axis])
+std::optional<int64_t> axisAt(Value tensor, Size stride) {
+  for (auto [axis, own] : llvm::enumerate(stridesOf(shapeOf(tensor))))
+    if (own != 0 && stride != 0 && stride.isMultipleOf(own) &&
+        (stride / own).highest() < boundsOf(tensor)[axis])
       return axis;
   return std::nullopt;
 }
@@ -44,12 +45,12 @@ SmallVector<int64_t> reducedAxes(Operation *op) {
       .Default([](Operation *) { return SmallVector<int64_t>(); });
 }
 
-double termsOf(Operation *op) {
+Size termsOf(Operation *op) {
   if (isa<graph::MatmulOp>(op))
-    return static_cast<double>(shapeOf(op->getOperand(0)).back());
-  double terms = 1;
+    return shapeOf(op->getOperand(0)).back();
+  Size terms = 1;
   for (int64_t axis : reducedAxes(op))
-    terms *= static_cast<double>(shapeOf(op->getOperand(0))[axis]);
+    terms *= shapeOf(op->getOperand(0))[axis];
   return terms;
 }
 
@@ -73,14 +74,16 @@ Value guarded(Operation *op) {
 BatchDependences::BatchDependences(func::FuncOp entry, const autodiff::GradientFlow &flow,
                                    const autodiff::GradientSources &sources) {
   auto inputs = llvm::filter_to_vector(entry.getArguments(), [](Value x) { return rankOf(x) > 0; });
-  batch = inputs.empty() ? 1 : std::max<int64_t>(shapeOf(inputs.front()).front(), 1);
+  batch =
+      inputs.empty() || shapeOf(inputs.front()).front() == 0 ? 1 : shapeOf(inputs.front()).front();
+  given = bounded::atomsIn(entry.getArgumentTypes());
   for (Value input : inputs) {
     bool isBatched = shapeOf(input).front() == batch;
-    int64_t sample = isBatched ? elementsOf(input) / batch : 0;
-    known[input] = {.kind = Kind::Rows, .stride = batch > 1 ? sample : 0};
+    Size sample = isBatched ? elementsOf(input) / batch : 0;
+    known[input] = {.kind = Kind::Rows, .stride = batch != 1 ? sample : 0};
     if (isBatched) {
-      sampleSizes.insert_range(shapeOf(input).drop_front());
-      sampleSizes.insert(sample);
+      llvm::append_range(sampleSizes, shapeOf(input).drop_front());
+      sampleSizes.push_back(sample);
     }
   }
   learned.insert_range(llvm::make_first_range(sources));
@@ -107,6 +110,15 @@ std::optional<Count> BatchDependences::countIn(Value divisor) const {
 }
 
 BatchDependence BatchDependences::follow(Operation *op) const {
+  // Joining batches adds up their sizes, as it does any other count.
+  if (auto size = dyn_cast<graph::SizeOp>(op)) {
+    bool counts = size.getSize().isMultipleOf(batch);
+    size.getSize().forEachAtom([&](const Atom &atom) {
+      counts |= atom.kind == Atom::Kind::Symbol && !llvm::is_contained(given, &atom);
+    });
+    return counts ? BatchDependence{.kind = Kind::Sum, .terms = size.getSize(), .cause = op}
+                  : BatchDependence();
+  }
   auto any = [&](auto test) {
     return llvm::any_of(op->getOperands(), [&](Value x) { return test(of(x)); });
   };
@@ -121,19 +133,21 @@ BatchDependence BatchDependences::follow(Operation *op) const {
 /// Halves of such means are common too, but `0.5 * sum` of two samples is likelier to be a sum.
 BatchDependence BatchDependences::divide(BatchDependence x, double divisor,
                                          bool isWrittenSo) const {
-  double share = divisor / static_cast<double>(batch);
+  if (!batch.isConstant())
+    return x;
+  double share = divisor / static_cast<double>(batch.lowest());
   auto isSampleSize = [&](double size) {
     double whole = std::round(size);
     return whole >= 1 && whole < 0x1p62 && std::abs(size - whole) < 1e-5 * whole &&
-           (sampleSizes.contains(static_cast<int64_t>(whole)) ||
-            whole * static_cast<double>(batch) == x.terms);
+           (llvm::is_contained(sampleSizes, static_cast<int64_t>(whole)) ||
+            static_cast<int64_t>(whole) * batch == x.terms);
   };
   bool isCount = isWrittenSo ? isSampleSize(share) || isSampleSize(share / 2)
                              : divisor > 2.5 && isSampleSize(share);
   if (isCount && x.kind == Kind::Sum)
-    return {.kind = Kind::Mean, .counts = {{Value(), std::round(divisor)}}};
+    return {.kind = Kind::Mean, .counts = {{Value(), std::llround(divisor)}}};
   if (isCount && x.kind == Kind::Rows)
-    x.divisor = std::round(divisor);
+    x.divisor = std::llround(divisor);
   return x;
 }
 
@@ -172,27 +186,27 @@ std::optional<BatchDependence> BatchDependences::followScaling(Operation *op) co
 }
 
 /// 0 if the result's batch is unknown, and nothing if the op sums over it or mixes it.
-std::optional<int64_t> BatchDependences::strideAfter(OpOperand &operand) const {
+std::optional<Size> BatchDependences::strideAfter(OpOperand &operand) const {
   Operation *op = operand.getOwner();
   Value tensor = operand.get();
   Value result = op->getResult(0);
-  int64_t stride = of(tensor).stride;
+  Size stride = of(tensor).stride;
   std::optional<int64_t> axis = axisAt(tensor, stride);
   if (!axis || isa<graph::ReshapeOp>(op))
     return axis ? stride : 0;
   auto hasAxes = dyn_cast<graph::HasAxes>(op);
   graph::AxisSignature signature = hasAxes ? hasAxes.getAxisSignature() : graph::AxisSignature(op);
   const graph::AxisSignature::Axis &factors = signature.operand(operand.getOperandNumber())[*axis];
-  int64_t run = stride / computeStrides(shapeOf(tensor))[*axis];
+  Size run = stride / stridesOf(shapeOf(tensor))[*axis];
   for (auto [own, size] : llvm::enumerate(shapeOf(result))) {
     bool staysPut = std::cmp_equal(own, *axis) && rankOf(result) == rankOf(tensor);
     if (size == shapeOf(tensor)[*axis] && signature.result(0)[own] == factors &&
         (!factors.empty() || staysPut))
-      return run * computeStrides(shapeOf(result))[own];
+      return run * stridesOf(shapeOf(result))[own];
   }
   bool isSummed =
       llvm::is_contained(reducedAxes(op), *axis) || (isa<graph::MatmulOp>(op) && !factors.empty());
-  return isSummed ? std::nullopt : std::optional<int64_t>(0);
+  return isSummed ? std::nullopt : std::optional<Size>(0);
 }
 
 bool BatchDependences::reducesBatch(Operation *op) const {
@@ -215,10 +229,10 @@ BatchDependence BatchDependences::followRows(Operation *op) const {
   for (OpOperand &operand : op->getOpOperands()) {
     BatchDependence x = of(operand.get());
     if (hasRows(x)) {
-      int64_t stride = strideAfter(operand).value_or(0);
+      Size stride = strideAfter(operand).value_or(0);
       result.pairsSamples |= (x.pairsSamples && !op->hasTrait<graph::Contraction>()) ||
-                             (stride && result.stride && stride != result.stride);
-      result.stride = result.stride ? result.stride : stride;
+                             (stride != 0 && result.stride != 0 && stride != result.stride);
+      result.stride = result.stride != 0 ? result.stride : stride;
       result.cause = result.cause ? result.cause : x.cause;
       if (x.pairsSamples &&
           (isa<graph::CrossEntropyOp, graph::LogSoftmaxOp>(op) || !reducedAxes(op).empty()))
@@ -226,7 +240,7 @@ BatchDependence BatchDependences::followRows(Operation *op) const {
       rows.push_back(x);
     } else if (x.kind != Kind::Fixed && isFloat(operand.get()) &&
                elementsOf(viewed(operand.get())) == 1 &&
-               (batch > 1 || rankOf(operand.get()) == 0)) {
+               (batch != 1 || rankOf(operand.get()) == 0)) {
       result.cause = op;
     }
   }

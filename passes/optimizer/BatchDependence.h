@@ -11,7 +11,7 @@ struct Count {
   /// A scalar that the call computes, such as its number of labels. Null if the count is `full`.
   mlir::Value value;
   /// How many positions were counted.
-  double full = 0;
+  Size full;
 };
 
 struct BatchDependence {
@@ -26,13 +26,13 @@ struct BatchDependence {
   };
   Kind kind = Fixed;
   /// For rows: the elements from one sample to the next, if that is known, or else 0.
-  int64_t stride = 0;
+  Size stride = 0;
   /// Whether the batch lies along two axes, as in a table of similarities.
   bool pairsSamples = false;
   /// For a sum: the elements that each of its own adds up.
-  double terms = 1;
+  Size terms = 1;
   /// For rows and sums: whether they were divided by a constant that follows the batch's size.
-  std::optional<double> divisor = {};
+  std::optional<Size> divisor = {};
   llvm::SmallVector<Count, 1> counts = {};
   /// Where it first came to be a sum or `Other`, or to depend on the batch as a whole.
   mlir::Operation *cause = nullptr;
@@ -54,13 +54,15 @@ private:
   BatchDependence followSums(mlir::Operation *op) const;
   std::optional<BatchDependence> followScaling(mlir::Operation *op) const;
   BatchDependence divide(BatchDependence x, double divisor, bool isWrittenSo) const;
-  std::optional<int64_t> strideAfter(mlir::OpOperand &operand) const;
+  std::optional<Size> strideAfter(mlir::OpOperand &operand) const;
   bool reducesBatch(mlir::Operation *op) const;
   bool hasGradient(mlir::Value value) const { return learned.contains(value); }
 
-  int64_t batch = 1;
+  Size batch = 1;
+  /// The symbols of the inputs. Any other counts what a mask selects.
+  llvm::SmallVector<const Atom *> given;
   /// The sizes of the inputs' other axes, and their products.
-  llvm::DenseSet<int64_t> sampleSizes = {1};
+  Shape sampleSizes = {1};
   llvm::DenseSet<mlir::Value> learned;
   llvm::DenseMap<mlir::Value, BatchDependence> known;
 };

@@ -30,8 +30,8 @@ Expr sumOfSquares(Expr gradient) {
   Expr squares = gradient * gradient;
   if (axes.empty())
     return squares.cast(f64);
-  int64_t elements = elementsOf(gradient);
-  if (elements >= manyElements && elements / gradient.shape().front() >= shortestRow)
+  int64_t elements = maxElementsOf(gradient);
+  if (elements >= manyElements && elements / boundsOf(gradient).front() >= shortestRow)
     squares = squares.along<graph::SumOp>(ArrayRef(axes).drop_front()).cast(f64);
   return squares.along<graph::SumOp>(axes).reshape({}).cast(f64);
 }
@@ -62,7 +62,7 @@ struct ClipGradients : impl::ClipGradientsBase<ClipGradients> {
   void clip(func::FuncOp entry, AddedState &added) {
     Operation *end = entry.front().getTerminator();
     graph::ExprBuilder b(end);
-    auto scalarOf = [](Type element) { return RankedTensorType::get({}, element); };
+    auto scalarOf = [](Type element) { return TensorType::get({}, element); };
     auto widened = [&](graph::GradientOp op) {
       b.setLoc(op.getLoc());
       return b.of(op.getValue()).cast(summedType(typeOf(op.getValue())).getElementType());

@@ -22,9 +22,10 @@ inline mlir::FlatSymbolRefAttr parameterOf(graph::GradientOp op) {
 }
 
 /// Sums of narrow floats are kept in f32.
-inline mlir::RankedTensorType summedType(mlir::RankedTensorType type) {
-  return type.getElementTypeBitWidth() < 32 ? type.clone(mlir::Float32Type::get(type.getContext()))
-                                            : type;
+inline TensorType summedType(TensorType type) {
+  return type.getElementType().getIntOrFloatBitWidth() < 32
+             ? type.clone(mlir::Float32Type::get(type.getContext()))
+             : type;
 }
 
 inline graph::Expr isNonfinite(graph::Expr x) { return x - x != 0; }

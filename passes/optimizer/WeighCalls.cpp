@@ -29,6 +29,10 @@ using graph::Expr;
 /// Of each count's positions to those of the first. Calls of all shapes must agree in them.
 using Proportions = SmallVector<double>;
 
+double ratio(Count x, Count y) {
+  return static_cast<double>(x.full.highest()) / static_cast<double>(y.full.highest());
+}
+
 class Weigher {
 public:
   Weigher(func::FuncOp entry, AddedState &added)
@@ -60,7 +64,7 @@ public:
   }
 
 private:
-  RankedTensorType scalar() { return RankedTensorType::get({}, b.getF64Type()); }
+  TensorType scalar() { return TensorType::get({}, b.getF64Type()); }
 
   std::pair<Operation *, StringRef> findObstacle(std::optional<Proportions> &ofOtherShapes) const {
     if (nonlinear)
@@ -71,7 +75,7 @@ private:
       return {loss.cause, "from here on, the loss is no mean over samples"};
     Proportions own;
     for (Count count : loss.counts)
-      own.push_back(count.full / loss.counts.front().full);
+      own.push_back(ratio(count, loss.counts.front()));
     ofOtherShapes = ofOtherShapes.value_or(own);
     if (own == ofOtherShapes)
       return {};
@@ -80,10 +84,13 @@ private:
   }
 
   Expr valueOf(Count count) {
+    Expr one = b.filled(scalar(), 1);
     if (!count.value)
-      return b.filled(scalar(), count.full);
+      return one.number(count.full);
     Expr value = b.of(count.value).reshape({}).cast(b.getF64Type());
-    return dependences.of(count.value).kind == BatchDependence::Mean ? value * count.full : value;
+    return dependences.of(count.value).kind == BatchDependence::Mean
+               ? value * one.number(count.full)
+               : value;
   }
 
   Expr weighByCounts(Expr given) {
@@ -91,14 +98,17 @@ private:
     for (Count count : loss.counts)
       if (count.value && latest->isBeforeInBlock(count.value.getDefiningOp()))
         latest = count.value.getDefiningOp();
+    for (auto set : entry.getOps<graph::SetSizeOp>())
+      latest = latest->isBeforeInBlock(set) ? set : latest;
     b.setInsertionPointAfter(latest);
     Count first = loss.counts.empty() ? Count{Value(), 1} : loss.counts.front();
     Expr own = valueOf(first);
     Expr differs;
     for (Count count : llvm::drop_begin(loss.counts, !loss.counts.empty())) {
-      if (count.value == first.value)
+      if (count.value == first.value &&
+          (count.value || count.full * first.full.highest() == first.full * count.full.highest()))
         continue;
-      Expr gap = graph::apply<graph::AbsOp>(valueOf(count) * (first.full / count.full) - own);
+      Expr gap = graph::apply<graph::AbsOp>(valueOf(count) * ratio(first, count) - own);
       differs = differs.isNull() ? gap > own * 1e-6 : differs | (gap > own * 1e-6);
     }
     if (!differs.isNull())

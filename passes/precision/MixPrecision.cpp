@@ -25,7 +25,7 @@ constexpr unsigned maxFactors = 3;
 /// Rounds before any views that omit nothing, so that routines still read through them.
 Value rounded(graph::ExprBuilder &b, Value value) {
   Operation *view = value.getDefiningOp<graph::ViewLike>();
-  if (!view || elementsOf(view->getOperand(0)) > elementsOf(value))
+  if (!view || maxElementsOf(view->getOperand(0)) > maxElementsOf(value))
     return b.of(value).cast(b.getBF16Type());
   Value source = rounded(b, view->getOperand(0));
   return clone(b, view, typeOf(value).clone(b.getBF16Type()), source)->getResult(0);

@@ -47,13 +47,13 @@ struct Sum {
     if (auto add = x.getDefiningOp<graph::AddOp>())
       return gather(add.getLhs()) && gather(add.getRhs());
     auto gemm = x.getDefiningOp<GemmOp>();
-    if (!gemm || !gemm.getTf32() || rankOf(x) != 2 || shapeOf(gemm.getRhs())[0] > deepest)
+    if (!gemm || !gemm.getTf32() || rankOf(x) != 2 || boundsOf(gemm.getRhs())[0] > deepest)
       return false;
     products.push_back(gemm);
     return !gemm.getAddend() || gather(gemm.getAddend());
   }
 
-  int64_t elements;
+  Size elements;
   Value base = {};
   SmallVector<GemmOp> products = {};
 };
@@ -74,8 +74,8 @@ Expr split(Expr factor, int64_t depthAxis, int64_t remainderAt) {
 
 void narrow(graph::CastOp rounding) {
   Sum sum = {elementsOf(rounding)};
-  if (!isBf16(rounding) || sum.elements < fewestElements || !sum.gather(rounding.getInput()) ||
-      sum.products.empty())
+  if (!isBf16(rounding) || sum.elements.highest() < fewestElements ||
+      !sum.gather(rounding.getInput()) || sum.products.empty())
     return;
   graph::ExprBuilder b(rounding);
   Value total = sum.base;

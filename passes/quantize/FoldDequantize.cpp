@@ -39,7 +39,7 @@ public:
     // Zeros meet the columns that the view leaves out.
     if (sumsColumns)
       lhs = x.make<graph::PadOp>(Value(lhs), 1, columns.first, 0, columns.step - 1);
-    int64_t width = sumsColumns ? codes.shape()[0] : columns.end();
+    Size width = sumsColumns ? codes.shape()[0] : columns.end();
     Expr product =
         x.make<graph::QuantizedGemmOp>(x.type().clone({lhs.shape()[0], width}), format, Value(lhs),
                                        Value(codes), Value(scales), Value(), sumsColumns);
@@ -78,7 +78,7 @@ private:
     return x.slice(1, columns.first, columns.end(), columns.step);
   }
 
-  static Expr likeRowsOf(ArrayRef<int64_t> leading, Expr matrix) {
+  static Expr likeRowsOf(ArrayRef<Size> leading, Expr matrix) {
     Shape shape(leading);
     shape.push_back(matrix.shape().back());
     return matrix.reshape(shape);

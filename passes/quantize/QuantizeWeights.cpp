@@ -69,12 +69,11 @@ public:
 
   void tryToReplace(graph::ParameterOp weight, const Uses &uses) {
     bool transposed = uses.needTranspose();
-    int64_t rows = weight.getType().getDimSize(transposed ? 1 : 0);
-    int64_t columns = weight.getType().getDimSize(transposed ? 0 : 1);
+    int64_t rows = weight.getType().getBounds()[transposed ? 1 : 0];
+    int64_t columns = weight.getType().getBounds()[transposed ? 0 : 1];
     int64_t blocks = graph::blocksFor(columns);
-    auto codesType =
-        RankedTensorType::get({rows, blocks * graph::bytesPerBlock(format)}, b.getI8Type());
-    auto scalesType = RankedTensorType::get({rows, blocks}, b.getF32Type());
+    auto codesType = TensorType::get({rows, blocks * graph::bytesPerBlock(format)}, b.getI8Type());
+    auto scalesType = TensorType::get({rows, blocks}, b.getF32Type());
     if (bytesOf(codesType) + bytesOf(scalesType) >= bytesOf(weight.getType()))
       return;
 
@@ -108,7 +107,7 @@ public:
   bool clashed = false;
 
 private:
-  graph::ParameterOp declare(graph::ParameterOp weight, StringRef suffix, RankedTensorType type) {
+  graph::ParameterOp declare(graph::ParameterOp weight, StringRef suffix, TensorType type) {
     SmallVector<Attribute> names;
     for (StringRef name : namesOf(weight)) {
       StringAttr own = b.getStringAttr(name + suffix);

@@ -34,10 +34,10 @@ double padded(int64_t size, int64_t unit) {
   return static_cast<double>(llvm::divideCeilSigned(size, unit) * unit);
 }
 
-double elementsReached(ArrayRef<int64_t> sizes, ArrayRef<int64_t> strides) {
+double elementsReached(ArrayRef<Size> sizes, ArrayRef<Size> strides) {
   double elements = 1;
   for (auto [size, stride] : llvm::zip_equal(sizes, strides))
-    elements *= stride == 0 ? 1 : static_cast<double>(size);
+    elements *= stride == 0 ? 1 : static_cast<double>(size.highest());
   return elements;
 }
 
@@ -45,8 +45,8 @@ Work describe(plan::FusedOp kernel) {
   constexpr double functionInstructions = 12;
   Shape loops(kernel.getRows());
   llvm::append_range(loops, kernel.getLanes());
-  auto rows = static_cast<double>(llvm::product_of(kernel.getRows()));
-  auto lanes = static_cast<double>(llvm::product_of(kernel.getLanes()));
+  auto rows = static_cast<double>(llvm::product_of(boundsOf(kernel.getRows())));
+  auto lanes = static_cast<double>(llvm::product_of(boundsOf(kernel.getLanes())));
 
   Work work = {.tasks = rows, .width = rows * std::min(lanes, Gpu::threadsPerRow)};
   ArrayRef<Type> operands = kernel.getSignature().getInputs();
@@ -116,15 +116,15 @@ void shapeAttention(Work &work, plan::RoutineOp kernel, ArrayRef<int64_t> query,
 Work describe(plan::RoutineOp kernel, const Target &target) {
   bool onGpu = target.kind == TargetKind::Cuda;
   FunctionType signature = kernel.getSignature();
-  SmallVector<ArrayRef<int64_t>> shapes;
+  SmallVector<Integers> shapes;
   Work work;
   for (Attribute entry : kernel.getViews()) {
     auto view = dyn_cast<plan::ViewAttr>(entry);
     if (!view)
       continue;
     size_t number = shapes.size();
-    size_t operands = signature.getNumInputs();
-    shapes.push_back(view.getSizes());
+    size_t operands = signature.getNumInputs() - plan::countsOf(kernel).size();
+    shapes.push_back(boundsOf(view.getSizes()));
     // Without FLOPs, a routine that works in place touches only what its other operands name.
     bool inPlace = kernel.getFlops() == 0 && !kernel.getOverwrites().empty();
     if (inPlace && (number == operands || llvm::is_contained(kernel.getOverwrites(), number)))
@@ -135,12 +135,10 @@ Work describe(plan::RoutineOp kernel, const Target &target) {
     work.bytes +=
         (inPlace ? 2 : 1) * std::min<double>(elements * elementBytes(type), bytesOf(type));
     work.width = std::max(work.width, elements);
-    if (view.getStrides().size() >= 2 &&
-        llvm::is_contained(view.getStrides().asArrayRef().take_back(2), 1))
-      work.hasOddPitch |=
-          llvm::any_of(view.getStrides().asArrayRef().take_back(2), [&](int64_t stride) {
-            return stride != 1 && stride * elementBytes(type) % 16 != 0;
-          });
+    if (view.getStrides().size() >= 2 && llvm::is_contained(view.getStrides().take_back(2), 1))
+      work.hasOddPitch |= llvm::any_of(view.getStrides().take_back(2), [&](Size stride) {
+        return stride != 1 && stride.highest() * elementBytes(type) % 16 != 0;
+      });
   }
 
   work.flops = static_cast<double>(kernel.getFlops());

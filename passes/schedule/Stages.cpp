@@ -56,7 +56,7 @@ public:
       auto store = dyn_cast<plan::StoreOp>(op);
       return store ? !isFull(store) : isa<plan::ReduceOp>(op) && !earlierStore(op, level);
     });
-    ArrayRef<int64_t> lanes = needsLanes ? whole.getLanes() : ArrayRef<int64_t>();
+    ArrayRef<Size> lanes = needsLanes ? whole.getLanes() : ArrayRef<Size>();
     ImplicitLocOpBuilder b(whole.getLoc(), whole.getContext());
     Stage stage = {plan::FusedOp::create(b, "stage", signature,
                                          ArrayRef(loops).drop_back(lanes.size()), lanes),
@@ -73,6 +73,10 @@ public:
     stage.kernel->setSignature(b.getFunctionType(
         llvm::map_to_vector(stage.inputs, [&](unsigned input) { return tensors[input]; }),
         llvm::map_to_vector(stage.results, [&](unsigned i) { return signature.getResult(i); })));
+    ArrayRef<Size> counts = plan::countsOf(whole);
+    plan::addCounts(*stage.kernel, counts);
+    llvm::append_range(stage.inputs, llvm::seq<unsigned>(signature.getNumInputs() - counts.size(),
+                                                         signature.getNumInputs()));
     return stage;
   }
 
@@ -80,7 +84,7 @@ public:
 
 private:
   bool isFull(plan::StoreOp store) const {
-    return cast<ShapedType>(signature.getResult(store.getDestination())).getNumElements() ==
+    return cast<TensorType>(signature.getResult(store.getDestination())).getNumElements() ==
            llvm::product_of(loops);
   }
 

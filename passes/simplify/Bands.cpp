@@ -9,7 +9,6 @@
 #include "dialects/graph/Masks.h"
 #include "passes/simplify/ElementRanges.h"
 
-#include "mlir/Dialect/Traits.h"
 #include "mlir/Dialect/Utils/StructuredOpsUtils.h"
 
 #include <ranges>
@@ -34,7 +33,8 @@ public:
     // A finite stand-in for minus infinity is as good only where each row sees some key.
     constexpr double farBelowAnyScore = -1e30;
     AttentionBand nearly = bandOf(mask, farBelowAnyScore);
-    if (nearly.firstKey(queries - 1) < keys && biasIn(mask, {Side::Inside, nearly}) == 0)
+    if (keys.lowest() > 0 && (queries - 1 - nearly.before).isSurelyBelow(keys) &&
+        biasIn(mask, {Side::Inside, nearly}) == 0)
       return {Value(), nearly};
     band = isFloat(mask) ? bandOf(mask, minusInfinity) : nearly;
     return {biasIn(mask, {Side::Inside, band}) == 0 ? Value() : narrow(mask), band};
@@ -65,7 +65,7 @@ private:
     size_t queryAxis = shape.size();
     shape.append({queries, keys});
     ElementRanges ranges(part, shape);
-    Shape corner(shape.size(), 0);
+    Integers corner(shape.size(), 0);
     corner[queryAxis] = region.side == Side::Before ? region.band.before + 1 : 0;
     corner.back() = region.side == Side::After ? region.band.after + 1 : 0;
     std::optional<APInt> bits = ranges.at(corner);
@@ -120,7 +120,8 @@ private:
           [&](int64_t distance) { return distance < limit && !hidesBeyond(distance, true); });
       return found < limit && hidesBeyond(found, false) ? found : known;
     };
-    return {bound(Side::Before, band.before, queries), bound(Side::After, band.after, keys)};
+    return {bound(Side::Before, band.before, queries.highest()),
+            bound(Side::After, band.after, keys.highest())};
   }
 
   /// A value that broadcasts to `part`, and equals it wherever a score is visible.
@@ -136,7 +137,7 @@ private:
       return narrow(broadcast.getInput());
     if (Attribute element = constantIn(part, {Side::Inside, band}))
       return graph::ConstantOp::create(
-          b, DenseElementsAttr::get(typeOf(part).clone(ArrayRef<int64_t>()), element));
+          b, DenseElementsAttr::get(typeOf(part).clone(Shape()), element));
     Operation *op = part.getDefiningOp();
     if (!op || shapeOf(part).take_back(2) != ArrayRef{queries, keys} ||
         (!op->hasTrait<graph::Broadcasting>() && !keepsScoresInPlace(op)))
@@ -155,13 +156,13 @@ private:
           return operands[1 - one];
     Shape shape;
     for (Value operand : operands)
-      OpTrait::util::getBroadcastedShape(Shape(shape), shapeOf(operand), shape);
+      shape = broadcastShapes(shape, shapeOf(operand)).value_or(shape);
     return clone(b, op, typeOf(part).clone(shape), operands)->getResult(0);
   }
 
   graph::ExprBuilder b;
-  int64_t queries;
-  int64_t keys;
+  Size queries;
+  Size keys;
   AttentionBand band;
   DenseMap<Value, Value> narrowed;
 };

@@ -54,27 +54,62 @@ public:
   }
 
   Value valueOf(const Index &index) override {
-    Value sum = integer(index.offset);
+    Value sum = valueOf(index.offset);
     for (const Index::Variable &term : index.variables)
-      sum = make<arith::AddIOp>(make<arith::MulIOp>(term.value, integer(term.stride)), sum);
+      sum = make<arith::AddIOp>(make<arith::MulIOp>(term.value, valueOf(term.stride)), sum);
     return sum;
   }
 
-  Value within(const Index &index, int64_t lower, int64_t upper) override {
+  Value within(const Index &index, Size lower, Size upper) override {
     Value value = valueOf(index);
-    Value above = make<arith::CmpIOp>(arith::CmpIPredicate::sge, value, integer(lower));
-    Value below = make<arith::CmpIOp>(arith::CmpIPredicate::slt, value, integer(upper));
+    Value above = make<arith::CmpIOp>(arith::CmpIPredicate::sge, value, valueOf(lower));
+    Value below = make<arith::CmpIOp>(arith::CmpIPredicate::slt, value, valueOf(upper));
     return make<arith::AndIOp>(above, below);
   }
 
-  Division divide(const Index &index, int64_t divisor) override {
+  Division divide(const Index &index, Size divisor) override {
+    // Ranges would lose what ties a product to its factors.
+    if (std::optional<Division> exact =
+            divisor.isConstant() ? std::nullopt : byTerms(index, divisor))
+      return *exact;
     Value value = valueOf(index);
-    constexpr int64_t unbounded = std::numeric_limits<int64_t>::max();
-    return {Index::variable(make<arith::DivSIOp>(value, integer(divisor)), unbounded),
-            Index::variable(make<arith::RemSIOp>(value, integer(divisor)), divisor)};
+    constexpr int64_t unbounded = int64_t{1} << 40;
+    return {Index::variable(make<arith::DivSIOp>(value, valueOf(divisor)), unbounded),
+            Index::variable(make<arith::RemSIOp>(value, valueOf(divisor)), divisor)};
   }
 
 private:
+  static std::optional<Division> byTerms(const Index &index, Size divisor) {
+    auto [quotient, reach] = index.offset.dividedBy(divisor);
+    Division division = {{quotient}, {reach}};
+    bool isNegative = reach.lowest() < 0;
+    for (const Index::Variable &term : index.variables) {
+      Index unit = Index::variable(term.value, term.bound);
+      if (term.stride.isMultipleOf(divisor)) {
+        division.quotient = division.quotient + unit * (term.stride / divisor);
+        continue;
+      }
+      division.remainder = division.remainder + unit * term.stride;
+      reach += term.stride * (term.bound - 1);
+      isNegative |= term.stride.lowest() < 0;
+    }
+    return !isNegative && reach.isSurelyBelow(divisor) ? std::optional(division) : std::nullopt;
+  }
+
+  Value valueOf(Size size) {
+    Value sum = integer(0);
+    for (const Size::Term &term : size.terms()) {
+      Value product = integer(term.coefficient);
+      for (const Atom *atom : term.atoms) {
+        Value &known = atoms[atom];
+        known = known ? known : variable({atom->lowest, atom->highest});
+        product = make<arith::MulIOp>(known, product);
+      }
+      sum = make<arith::AddIOp>(product, sum);
+    }
+    return sum;
+  }
+
   /// An op that nothing can infer or fold.
   Operation *opaque(Value tensor, ValueRange operands) {
     return UnrealizedConversionCastOp::create(builder, getElementTypeOrSelf(tensor), operands);
@@ -102,14 +137,15 @@ private:
   ElementRanges &owner;
   const Assumptions &assumed;
   DenseMap<Value, SmallVector<std::pair<graph::Position, Value>, 0>> built;
+  DenseMap<const Atom *, Value> atoms;
   int64_t elements = 0;
 };
 
-ElementRanges::ElementRanges(Value tensor, ArrayRef<int64_t> shape, const Assumptions &assumed) {
+ElementRanges::ElementRanges(Value tensor, ArrayRef<Size> shape, const Assumptions &assumed) {
   Builder builder(tensor.getLoc(), *this, assumed);
   graph::Position position;
-  for (int64_t size : shape)
-    position.push_back(Index::variable(builder.variable({0, size - 1}), size));
+  for (Size size : shape)
+    position.push_back(Index::variable(builder.variable({0, size.highest() - 1}), size));
   element = builder.element(tensor, graph::unbroadcast(position, shapeOf(tensor)), {});
   for (Operation &op : llvm::make_early_inc_range(llvm::reverse(formula)))
     if (op.use_empty() && &op != element.getDefiningOp())

@@ -26,7 +26,7 @@ public:
   using Box = llvm::ArrayRef<Bounds>;
 
   /// For `tensor` broadcast to `shape`, which has elements.
-  ElementRanges(mlir::Value tensor, llvm::ArrayRef<int64_t> shape,
+  ElementRanges(mlir::Value tensor, llvm::ArrayRef<Size> shape,
                 const Assumptions &assumed = Assumptions());
   explicit ElementRanges(mlir::Value tensor) : ElementRanges(tensor, shapeOf(tensor)) {}
 
@@ -47,7 +47,8 @@ private:
   mlir::ConstantIntRanges lookUp(mlir::DenseElementsAttr table,
                                  const mlir::ConstantIntRanges &address);
 
-  /// Its arguments are the coordinates, and then the elements of which something is assumed.
+  /// Its arguments are the coordinates, and then the sizes and the elements of which something is
+  /// assumed. A coordinate ranges up to its bound, whatever the sizes are.
   mlir::Block formula;
   mlir::Value element;
   llvm::SmallVector<Bounds> whole;

@@ -27,12 +27,12 @@ using Table = SmallVector<APInt>;
 constexpr int64_t largestTable = 1 << 18;
 
 std::optional<Table> tabulate(Value tensor) {
-  if (elementsOf(tensor) == 0 || elementsOf(tensor) > largestTable)
+  if (typeOf(tensor).varies() || elementsOf(tensor) == 0 || maxElementsOf(tensor) > largestTable)
     return std::nullopt;
   ElementRanges ranges(tensor);
-  SmallVector<int64_t> strides = computeStrides(shapeOf(tensor));
+  SmallVector<int64_t> strides = computeStrides(boundsOf(tensor));
   Table table;
-  for (int64_t place = 0; place < elementsOf(tensor); ++place) {
+  for (int64_t place = 0; place < maxElementsOf(tensor); ++place) {
     std::optional<APInt> element = ranges.at(delinearize(place, strides));
     if (!element)
       return std::nullopt;
@@ -58,7 +58,7 @@ APInt combine(StringRef combiner, const APInt &x, const APInt &y) {
 }
 
 Table reduce(const Table &table, graph::Reduction op) {
-  Shape kept(shapeOf(op->getOperand(0)));
+  Integers kept(boundsOf(op->getOperand(0)));
   SmallVector<int64_t> strides = computeStrides(kept);
   for (int64_t axis : op.getAxes())
     kept[axis] = 1;
@@ -89,7 +89,7 @@ std::optional<Table> slopesOf(const Table &table, ArrayRef<int64_t> shape) {
   return slopes;
 }
 
-Expr literal(Expr like, ArrayRef<APInt> elements, ArrayRef<int64_t> shape) {
+Expr literal(Expr like, ArrayRef<APInt> elements, ArrayRef<Size> shape) {
   return like.make<graph::ConstantOp>(DenseElementsAttr::get(like.type().clone(shape), elements));
 }
 
@@ -97,7 +97,7 @@ Expr literal(Expr like, ArrayRef<APInt> elements, ArrayRef<int64_t> shape) {
 Value closedForm(Expr like, const Table &table) {
   if (llvm::all_equal(table))
     return literal(like, table.front(), like.shape());
-  std::optional<Table> slopes = slopesOf(table, like.shape());
+  std::optional<Table> slopes = slopesOf(table, boundsOf(like));
   if (!slopes || !like.type().getElementType().isInteger(64))
     return {};
   Expr sum = literal(like, table.front(), {});
@@ -109,13 +109,13 @@ Value closedForm(Expr like, const Table &table) {
 
 Value asSlice(graph::GatherOp op, graph::ExprBuilder &b) {
   int64_t axis = op.getAxis();
-  int64_t count = elementsOf(op.getIndices());
+  int64_t count = maxElementsOf(op.getIndices());
   std::optional<Table> indices;
   if (count == shapeOf(op.getIndices())[axis])
     indices = tabulate(op.getIndices());
   std::optional<Table> slopes = indices ? slopesOf(*indices, count) : std::nullopt;
   if (!slopes || llvm::any_of(*indices, [&](const APInt &index) {
-        return index.uge(shapeOf(op.getInput())[axis]);
+        return index.uge(shapeOf(op.getInput())[axis].lowest());
       }))
     return {};
   int64_t step = count == 1 ? 1 : slopes->front().getSExtValue();
@@ -142,7 +142,7 @@ Value fold(Operation *op, Expr result) {
   if (!table)
     return {};
   if (auto cumsum = dyn_cast<graph::CumsumOp>(op))
-    table = runningSums(std::move(*table), cumsum.getType().getShape(), cumsum.getAxis());
+    table = runningSums(std::move(*table), cumsum.getType().getBounds(), cumsum.getAxis());
   else
     table = reduce(*table, cast<graph::Reduction>(op));
   Value closed = closedForm(result, *table);
@@ -173,19 +173,19 @@ void dropIdleChecks(func::FuncOp entry) {
   std::set<std::tuple<const void *, int64_t, int64_t, std::optional<int64_t>>> made;
   for (auto check : llvm::make_early_inc_range(entry.getOps<graph::CheckIndexOp>())) {
     Value indices = reshaped(check.getIndices());
-    int64_t lower = check.getLower();
-    int64_t upper = check.getUpper();
+    Size lower = check.getLower();
+    Size upper = check.getUpper();
     std::optional<int64_t> allowed = check.getAllowed();
     auto passes = [&](ElementRanges::Box, const ConstantIntRanges &range) {
-      return (range.smin().sge(lower) && range.smax().slt(upper)) ||
+      return (range.smin().sge(lower.highest()) && range.smax().slt(upper.lowest())) ||
              (range.smin() == range.smax() && range.smin().getSExtValue() == allowed);
     };
     if (elementsOf(indices) == 0 ||
-        !made.emplace(indices.getAsOpaquePointer(), lower, upper, allowed).second ||
+        !made.emplace(indices.getAsOpaquePointer(), lower.key(), upper.key(), allowed).second ||
         ElementRanges(indices, shapeOf(indices), checked).everywhere(passes, maxWork))
       check.erase();
-    else if (!allowed && lower < upper)
-      checked[indices] = {lower, upper - 1};
+    else if (!allowed && lower.lowest() < upper.highest())
+      checked[indices] = {lower.lowest(), upper.highest() - 1};
   }
 }
 

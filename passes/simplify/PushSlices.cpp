@@ -24,7 +24,6 @@ using namespace mlir;
 namespace berth::simplify {
 namespace {
 
-using graph::AxisSignature;
 using graph::Expr;
 
 /// The rows that are wanted of a value. Without a selection, all are.
@@ -33,50 +32,17 @@ using Demands = SmallVector<Demand, 3>;
 
 /// What `op` needs of each operand to make just `wanted`, or nothing if it mixes those rows.
 std::optional<Demands> demandsFor(graph::HasAxes op, const Selection &wanted) {
-  if (isa<graph::ReshapeOp>(*op))
-    return Demands{wanted};
-  Value result = op->getResult(0);
-  AxisSignature signature = op.getAxisSignature();
-  Shape axes = wanted.axesIn(shapeOf(result));
-  SmallVector<AxisSignature::Axis> factors;
-  for (int64_t axis : axes) {
-    if (signature.undivided({op->getNumOperands(), axis}) != 1)
+  std::optional<Demands> demands = wanted.through(op, op->getNumOperands());
+  if (!demands)
+    return std::nullopt;
+  demands->pop_back();
+  // Gathering from a weight copies it, which must not take more than the result that it spares.
+  for (auto [operand, part] : llvm::zip_equal(op->getOperands(), *demands))
+    if (part && part->indices && !isa<graph::ViewLike>(*op) &&
+        viewed(operand).getDefiningOp<graph::ReadOp>() &&
+        (elementsOf(operand) / part->rows * part->count).highest() >
+            maxElementsOf(op->getResult(0)))
       return std::nullopt;
-    factors.push_back(signature.result(0)[axis]);
-  }
-  int64_t run = wanted.width / computeStrides(shapeOf(result))[axes.back()];
-  auto isInvolved = [&](AxisSignature::Factor factor) {
-    return llvm::any_of(factors, [&](auto &axis) { return llvm::is_contained(axis, factor); });
-  };
-
-  Demands demands(op->getNumOperands());
-  for (OpOperand &operand : op->getOpOperands()) {
-    unsigned number = operand.getOperandNumber();
-    ArrayRef<int64_t> shape = shapeOf(operand.get());
-    ArrayRef<AxisSignature::Axis> own = signature.operand(number);
-    const auto *first =
-        llvm::find_if(own, [&](auto &axis) { return llvm::any_of(axis, isInvolved); });
-    if (first == own.end())
-      continue;
-    // The operand must have all of the axes, whole and side by side.
-    int64_t axis = first - own.begin();
-    for (const AxisSignature::Axis &expected : factors) {
-      while (axis < std::ssize(shape) && shape[axis] == 1)
-        ++axis;
-      if (axis == std::ssize(shape) || own[axis] != expected ||
-          signature.undivided({number, axis}) != 1)
-        return std::nullopt;
-      ++axis;
-    }
-    Selection part = wanted;
-    part.width = run * llvm::product_of(shape.drop_front(axis));
-    // Gathering from a weight copies it, which must not take more than the result that it spares.
-    if (part.indices && !isa<graph::ViewLike>(*op) &&
-        viewed(operand.get()).getDefiningOp<graph::ReadOp>() &&
-        elementsOf(operand.get()) / part.rows * part.count > elementsOf(result))
-      return std::nullopt;
-    demands[number] = part;
-  }
   return demands;
 }
 
@@ -167,7 +133,7 @@ private:
     SmallVector<Value> operands;
     for (auto [operand, demand] : llvm::zip_equal(op->getOperands(), plan.operands))
       operands.push_back(demand ? Value(rowsOf(operand, *demand)) : operand);
-    RankedTensorType type = typeOf(op->getResult(0));
+    TensorType type = typeOf(op->getResult(0));
     plan.built =
         clone(b, op, type.clone(plan.rows.shapeIn(type.getShape())), operands)->getResult(0);
   }

@@ -3,8 +3,6 @@
 #include "dialects/graph/Formulas.h"
 #include "passes/Rewriting.h"
 
-#include <numeric>
-
 using namespace mlir;
 
 namespace berth::simplify {
@@ -13,21 +11,21 @@ using graph::Expr;
 
 namespace {
 
-int64_t strideOf(ArrayRef<int64_t> shape, int64_t axis) {
+Size strideOf(ArrayRef<Size> shape, int64_t axis) {
   return llvm::product_of(shape.drop_front(axis + 1));
 }
 
 /// Elements `first` up to `stop` of each block, in the widest rows, which involve the fewest axes.
-Selection contiguous(int64_t block, int64_t first, int64_t stop) {
-  int64_t width = std::gcd(block, std::gcd(first, stop));
+Selection contiguous(Size block, Size first, Size stop) {
+  Size width = gcd(block, gcd(first, stop));
   return {block / width, width, (stop - first) / width, first / width};
 }
 
 Selection takenBySlice(graph::SliceOp op) {
-  int64_t rows = shapeOf(op.getInput())[op.getAxis()];
-  int64_t width = strideOf(shapeOf(op.getInput()), op.getAxis());
-  int64_t count = op.getType().getDimSize(op.getAxis());
-  int64_t start = op.getStart();
+  Size rows = shapeOf(op.getInput())[op.getAxis()];
+  Size width = strideOf(shapeOf(op.getInput()), op.getAxis());
+  Size count = op.getType().getDimSize(op.getAxis());
+  Size start = op.getStart();
   if (count == 1 || op.getStep() == 1)
     return contiguous(rows * width, start * width, (start + count) * width);
   // Every n-th row, from end to end, is one row of each n.
@@ -38,7 +36,7 @@ Selection takenBySlice(graph::SliceOp op) {
 
 /// Indices may differ along the axes just before the gathered one, as when each sample has its own.
 std::optional<Selection> takenByGather(graph::GatherOp op) {
-  ArrayRef<int64_t> shape = shapeOf(op.getInput());
+  ArrayRef<Size> shape = shapeOf(op.getInput());
   int64_t axis = op.getAxis();
   Value indices = op.getIndices();
   if (auto broadcast = indices.getDefiningOp<graph::BroadcastOp>())
@@ -49,13 +47,13 @@ std::optional<Selection> takenByGather(graph::GatherOp op) {
   int64_t first = 0;
   while (first < axis && own[first] == 1)
     ++first;
-  ArrayRef<int64_t> grouping = shape.slice(first, axis - first);
+  ArrayRef<Size> grouping = shape.slice(first, axis - first);
   Shape expected(shape);
   expected[axis] = own[axis];
   if (ArrayRef(own).slice(first, axis - first) != grouping || strideOf(own, axis) != 1 ||
       op.getType().getShape() != ArrayRef(expected))
     return std::nullopt;
-  int64_t groups = llvm::product_of(grouping);
+  Size groups = llvm::product_of(grouping);
   return Selection{.rows = groups * shape[axis],
                    .width = strideOf(shape, axis),
                    .count = elementsOf(indices),
@@ -64,7 +62,10 @@ std::optional<Selection> takenByGather(graph::GatherOp op) {
 }
 
 std::optional<Selection> ifPartial(std::optional<Selection> selection) {
-  return selection && selection->count < selection->rows ? selection : std::nullopt;
+  return selection && selection->count != selection->rows &&
+                 selection->count.highest() <= selection->rows.highest()
+             ? selection
+             : std::nullopt;
 }
 
 } // namespace
@@ -83,32 +84,88 @@ std::optional<Selection> Selection::unite(const Selection &other) const {
   if (indices || other.indices || step != 1 || other.step != 1 ||
       rows * width != other.rows * other.width)
     return std::nullopt;
-  int64_t first = std::min(start * width, other.start * other.width);
-  int64_t stop = std::max((start + count) * width, (other.start + other.count) * other.width);
+  Size first = start * width, otherFirst = other.start * other.width;
+  Size stop = (start + count) * width, otherStop = (other.start + other.count) * other.width;
+  if (!first.isSurelyAtMost(otherFirst))
+    std::swap(first, otherFirst);
+  if (!otherStop.isSurelyAtMost(stop))
+    std::swap(stop, otherStop);
+  if (!first.isSurelyAtMost(otherFirst) || !otherStop.isSurelyAtMost(stop))
+    return std::nullopt;
   return ifPartial(contiguous(rows * width, first, stop));
 }
 
 Selection Selection::within(const Selection &united) const {
-  int64_t first = start * width - united.start * united.width;
+  Size first = start * width - united.start * united.width;
   return contiguous(united.count * united.width, first, first + count * width);
 }
 
-Shape Selection::axesIn(ArrayRef<int64_t> shape) const {
+Integers Selection::axesIn(ArrayRef<Size> shape) const {
   // From the last axis that is made of whole blocks, to the first whose stride divides a row.
   int64_t axis = std::ssize(shape) - 1;
-  while (strideOf(shape, axis - 1) % (rows * width) != 0)
+  while (!strideOf(shape, axis - 1).isMultipleOf(rows * width))
     --axis;
-  Shape axes = {axis};
-  while (width % strideOf(shape, axis) != 0)
+  Integers axes = {axis};
+  while (!width.isMultipleOf(strideOf(shape, axis)))
     if (shape[++axis] != 1)
       axes.push_back(axis);
   return axes;
 }
 
-Shape Selection::shapeIn(ArrayRef<int64_t> shape) const {
-  Shape axes = axesIn(shape);
+std::optional<SmallVector<std::optional<Selection>, 3>> Selection::through(Operation *op,
+                                                                           unsigned tensor) const {
+  SmallVector<Value> tensors(op->getOperands());
+  llvm::append_range(tensors, op->getResults());
+  SmallVector<std::optional<Selection>, 3> all(tensors.size(), *this);
+  if (isa<graph::ReshapeOp>(op))
+    return all;
+  auto described = dyn_cast<graph::HasAxes>(op);
+  if (!described)
+    return std::nullopt;
+
+  using graph::AxisSignature;
+  AxisSignature signature = described.getAxisSignature();
+  Integers axes = axesIn(shapeOf(tensors[tensor]));
+  SmallVector<AxisSignature::Axis> factors;
+  for (int64_t axis : axes) {
+    if (signature.undivided({tensor, axis}) != 1)
+      return std::nullopt;
+    factors.push_back(signature.tensor(tensor)[axis]);
+  }
+  Size run = width / stridesOf(shapeOf(tensors[tensor]))[axes.back()];
+  auto isInvolved = [&](AxisSignature::Factor factor) {
+    return llvm::any_of(factors, [&](auto &axis) { return llvm::is_contained(axis, factor); });
+  };
+
+  for (unsigned number = 0; number < tensors.size(); ++number) {
+    ArrayRef<Size> shape = shapeOf(tensors[number]);
+    ArrayRef<AxisSignature::Axis> own = signature.tensor(number);
+    const auto *first =
+        llvm::find_if(own, [&](auto &axis) { return llvm::any_of(axis, isInvolved); });
+    if (first == own.end()) {
+      all[number].reset();
+      continue;
+    }
+    // It must have all of the axes, whole and side by side.
+    int64_t axis = first - own.begin();
+    for (const AxisSignature::Axis &expected : factors) {
+      while (axis < std::ssize(shape) && shape[axis] == 1)
+        ++axis;
+      if (axis == std::ssize(shape) || own[axis] != expected ||
+          signature.undivided({number, axis}) != 1)
+        return std::nullopt;
+      ++axis;
+    }
+    all[number] = *this;
+    all[number]->width = run * llvm::product_of(shape.drop_front(axis));
+  }
+  return all;
+}
+
+Shape Selection::shapeIn(ArrayRef<Size> shape) const {
+  Integers axes = axesIn(shape);
   Shape taken(shape);
-  int64_t positions = 1;
+  Size positions = 1;
   for (int64_t axis : axes)
     positions *= std::exchange(taken[axis], 1);
   taken[axes.front()] = positions / rows * count;
@@ -117,31 +174,31 @@ Shape Selection::shapeIn(ArrayRef<int64_t> shape) const {
 
 Expr Selection::takeFrom(Expr tensor) const {
   // Only the axes involved are reshaped, so that a strided view stays one.
-  ArrayRef<int64_t> shape = tensor.shape();
-  Shape axes = axesIn(shape);
-  int64_t blocks = strideOf(shape, axes.front() - 1) / (rows * width);
-  int64_t run = width / strideOf(shape, axes.back());
-  int64_t merged = !indices && step == 1 ? std::exchange(run, 1) : 1;
+  ArrayRef<Size> shape = tensor.shape();
+  Integers axes = axesIn(shape);
+  Size blocks = strideOf(shape, axes.front() - 1) / (rows * width);
+  Size run = width / strideOf(shape, axes.back());
+  Size merged = !indices && step == 1 ? std::exchange(run, 1) : 1;
 
   Shape split(shape.take_front(axes.front()));
-  if (blocks > 1)
+  if (blocks != 1)
     split.push_back(blocks);
   int64_t axis = std::ssize(split);
   split.push_back(rows * merged);
-  if (run > 1)
+  if (run != 1)
     split.push_back(run);
   llvm::append_range(split, shape.drop_front(axes.back() + 1));
   Expr source = tensor.reshape(split);
 
   if (!indices) {
-    int64_t stop = start + (count - 1) * step + 1;
+    Size stop = start + (count - 1) * step + 1;
     return source.slice(axis, start * merged, stop * merged, step).reshape(shapeIn(shape));
   }
   Expr chosen = tensor.of(indices);
-  if (groups > 1) {
-    int64_t rowsInGroup = rows / groups;
+  if (groups != 1) {
+    Size rowsInGroup = rows / groups;
     chosen = chosen.reshape({groups, count / groups});
-    chosen = chosen + chosen.positions(0) * static_cast<double>(rowsInGroup);
+    chosen = chosen + chosen.positions(0) * chosen.number(rowsInGroup);
   }
   Shape column(split.size(), 1);
   column[axis] = count;

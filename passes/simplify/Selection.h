@@ -19,24 +19,29 @@ struct Selection {
   /// The same rows, among those of a union that holds them.
   Selection within(const Selection &united) const;
 
+  /// For each operand of an op and then each result, the same rows as these of `tensor`, which is
+  /// numbered likewise. One that lacks them has none. There is no answer if the op mixes the rows.
+  std::optional<llvm::SmallVector<std::optional<Selection>, 3>> through(mlir::Operation *op,
+                                                                        unsigned tensor) const;
+
   /// The axes of `shape` that the choice of rows depends on, less those of size 1.
-  Shape axesIn(llvm::ArrayRef<int64_t> shape) const;
+  Integers axesIn(llvm::ArrayRef<Size> shape) const;
   /// The shape of the rows. Where they span several axes, the first holds them all.
-  Shape shapeIn(llvm::ArrayRef<int64_t> shape) const;
+  Shape shapeIn(llvm::ArrayRef<Size> shape) const;
   /// Builds the rows, in that shape.
   graph::Expr takeFrom(graph::Expr tensor) const;
 
   bool operator==(const Selection &) const = default;
 
-  int64_t rows = 0;
-  int64_t width = 0;
+  Size rows = 0;
+  Size width = 0;
   /// How many rows are taken: from `start` by `step`, unless there are `indices`.
-  int64_t count = 0;
-  int64_t start = 0;
+  Size count = 0;
+  Size start = 0;
   int64_t step = 1;
   mlir::Value indices = {};
   /// Rows and indices both come in this many groups, and an index counts from the start of its own.
-  int64_t groups = 1;
+  Size groups = 1;
 };
 
 } // namespace berth::simplify

@@ -9,7 +9,6 @@
 #include "passes/Passes.h"
 #include "passes/Rewriting.h"
 
-#include "mlir/Dialect/Traits.h"
 #include "mlir/Dialect/Utils/StructuredOpsUtils.h"
 #include "mlir/IR/Matchers.h"
 
@@ -58,9 +57,9 @@ public:
     return arith::ConstantOp::create(builder, cast<TypedAttr>(splat.getSplatValue<Attribute>()));
   }
   // Elementwise ops never look at positions.
-  Division divide(const graph::Index &, int64_t) override { return {}; }
+  Division divide(const graph::Index &, Size) override { return {}; }
   Value valueOf(const graph::Index &) override { return {}; }
-  Value within(const graph::Index &, int64_t, int64_t) override { return {}; }
+  Value within(const graph::Index &, Size, Size) override { return {}; }
 
 private:
   Block scratch;
@@ -74,7 +73,7 @@ struct FoldSplatArithmetic : OpTraitRewritePattern<graph::Broadcasting> {
     if (!pointwise ||
         !llvm::all_of(op->getOperands(), [](Value x) { return graph::splatValue(x).has_value(); }))
       return failure();
-    RankedTensorType type = typeOf(op->getResult(0));
+    TensorType type = typeOf(op->getResult(0));
     SplatEvaluator evaluator(op->getLoc());
     TypedAttr scalar;
     if (!matchPattern(pointwise.buildElement(evaluator, graph::Position(type.getRank())),
@@ -106,11 +105,11 @@ struct DelayBroadcast : OpTraitRewritePattern<graph::Broadcasting> {
       else if (isRepeated(operand))
         operand = graph::ConstantOp::create(
             b, operand.getDefiningOp<graph::ConstantOp>().getValue().resizeSplat(
-                   typeOf(operand).clone(ArrayRef<int64_t>())));
+                   typeOf(operand).clone(Shape())));
       operands.push_back(operand);
-      OpTrait::util::getBroadcastedShape(Shape(shape), shapeOf(operand), shape);
+      shape = broadcastShapes(shape, shapeOf(operand)).value_or(shape);
     }
-    RankedTensorType type = typeOf(op->getResult(0));
+    TensorType type = typeOf(op->getResult(0));
     Operation *narrow = clone(b, op, type.clone(shape), operands);
     rewriter.replaceOp(op, Value(b.of(narrow->getResult(0)).broadcast(type.getShape())));
     return success();

@@ -31,10 +31,11 @@ void simplifyMasks(func::FuncOp entry) {
     Value mask = op.getMask();
     if (!mask || elementsOf(op.getQuery()) == 0 || elementsOf(op.getKey()) == 0)
       continue;
-    int64_t queries = shapeOf(op.getQuery())[2];
-    int64_t keys = shapeOf(op.getKey())[2];
+    int64_t queries = boundsOf(op.getQuery())[2];
+    int64_t keys = boundsOf(op.getKey())[2];
     auto [known, fresh] =
-        simplified.try_emplace({mask.getAsOpaquePointer(), queries, keys, graph::bandOf(op)});
+        simplified.try_emplace({mask.getAsOpaquePointer(), shapeOf(op.getQuery())[2].key(),
+                                shapeOf(op.getKey())[2].key(), graph::bandOf(op)});
     if (fresh)
       known->second = findBand(op);
     auto [rest, band] = known->second;
@@ -49,13 +50,13 @@ void simplifyMasks(func::FuncOp entry) {
 class Repetition {
 public:
   Repetition(Value tensor, int64_t axis) {
-    int64_t divisor = 0;
+    Size divisor = 0;
     while (auto view = tensor.getDefiningOp<graph::ViewLike>()) {
       AxisSignature signature = cast<graph::HasAxes>(*view).getAxisSignature();
       if (signature.result(0)[axis].empty() || signature.undivided({1, axis}) != 1)
         return;
       AxisSignature::Factor innermost = signature.result(0)[axis].back();
-      divisor = std::gcd(divisor, signature.size(innermost));
+      divisor = gcd(divisor, signature.size(innermost));
       views.emplace_back(view, axis);
 
       ArrayRef<AxisSignature::Axis> source = signature.operand(0);
@@ -74,10 +75,10 @@ public:
   }
 
   /// The tensor with one position for each `count` of them; `count` divides `run`.
-  Value thinned(OpBuilder &b, int64_t count) const {
+  Value thinned(OpBuilder &b, Size count) const {
     Value value = views.back().first->getOperand(0);
     for (auto [view, axis] : llvm::reverse(views)) {
-      RankedTensorType type = typeOf(view->getResult(0));
+      TensorType type = typeOf(view->getResult(0));
       Shape shape(type.getShape());
       shape[axis] /= count;
       value = clone(b, view, type.clone(shape), value)->getResult(0);
@@ -86,7 +87,7 @@ public:
   }
 
   /// The axis is made of runs of this many equal positions.
-  int64_t run = 1;
+  Size run = 1;
 
 private:
   SmallVector<std::pair<Operation *, int64_t>> views;
@@ -96,8 +97,8 @@ void shareKeys(graph::AttentionOp op) {
   constexpr int64_t heads = 1;
   Repetition keys(op.getKey(), heads);
   Repetition values(op.getValue(), heads);
-  int64_t group = std::gcd(keys.run, values.run);
-  if (group == 1)
+  Size group = gcd(keys.run, values.run);
+  if (group == 1 || group.lowest() == 0)
     return;
   OpBuilder b(op);
   op.getKeyMutable().assign(keys.thinned(b, group));

@@ -9,8 +9,6 @@
 
 #include "mlir/Transforms/RegionUtils.h"
 
-#include <numeric>
-
 using namespace mlir;
 
 namespace berth::stream {
@@ -22,10 +20,10 @@ std::optional<int64_t> Cluster::axisOf(Value value) const {
   return member->second.cut.resultAxes[cast<OpResult>(value).getResultNumber()];
 }
 
-int64_t Cluster::parts() const {
-  int64_t common = 0;
+Size Cluster::parts() const {
+  Size common = 0;
   for (const auto &[op, member] : members)
-    common = std::gcd(common, member.cut.parts);
+    common = gcd(common, member.cut.parts);
   return common;
 }
 
@@ -44,7 +42,7 @@ SmallVector<Value> Cluster::outputs() const {
 }
 
 // graph.scatter_add takes no narrow integers.
-RankedTensorType collectedType(Value value) {
+TensorType collectedType(Value value) {
   return isFloat(value) ? typeOf(value)
                         : typeOf(value).clone(IntegerType::get(value.getContext(), 64));
 }
@@ -158,7 +156,7 @@ private:
     DenseSet<Operation *> deferred;
     // The members that large values connect to a seed.
     DenseSet<Operation *> core;
-    int64_t parts = 0;
+    Size parts = 0;
     int64_t idle = 0;
     for (Operation *op = seeds.front().first; op; op = op->getNextNode()) {
       if ((isa<plan::BoundaryOp>(op) && !reach.acrossBoundary) ||
@@ -174,8 +172,8 @@ private:
         late |= deferred.contains(input.getDefiningOp());
       });
 
-      if (cut && !late && std::gcd(parts, cut->parts) > 1 && agrees(op, *cut, cluster)) {
-        parts = std::gcd(parts, cut->parts);
+      if (cut && !late && gcd(parts, cut->parts).highest() > 1 && agrees(op, *cut, cluster)) {
+        parts = gcd(parts, cut->parts);
         if (isSeed || readsLargePiece(op, cluster, core))
           core.insert(op);
         cluster.members.insert({op, {std::move(*cut)}});
@@ -226,7 +224,7 @@ private:
   Seeds pull(const Cluster &cluster, bool throughHeavy) const {
     Seeds pulled;
     DenseSet<Operation *> seen;
-    int64_t parts = cluster.parts();
+    Size parts = cluster.parts();
     auto pullInto = [&](Operation *op, ArrayRef<int64_t> axes) {
       for (auto [operand, axis] : llvm::zip_equal(op->getOperands(), axes)) {
         Operation *producer = operand.getDefiningOp();
@@ -235,9 +233,9 @@ private:
           continue;
         bool heavy = isHeavy(producer);
         std::optional<Cut> cut = cutAlong(cast<OpResult>(operand), axis);
-        if (!cut || std::gcd(parts, cut->parts) == 1 || (heavy ? !throughHeavy : cut->sums()))
+        if (!cut || gcd(parts, cut->parts).highest() <= 1 || (heavy ? !throughHeavy : cut->sums()))
           continue;
-        parts = std::gcd(parts, cut->parts);
+        parts = gcd(parts, cut->parts);
         pulled.push_back({producer, {std::move(*cut), !heavy}});
       }
     };
@@ -246,7 +244,7 @@ private:
     size_t maximum = reach.large > 0 ? maxPulled : std::numeric_limits<size_t>::max();
     // The axes are copied, since `pulled` grows meanwhile.
     for (size_t next = 0; next < std::min(pulled.size(), maximum); ++next)
-      pullInto(pulled[next].first, Shape(pulled[next].second.cut.operandAxes));
+      pullInto(pulled[next].first, Integers(pulled[next].second.cut.operandAxes));
     return pulled;
   }
 

@@ -32,7 +32,7 @@ struct Cluster {
     return axisOf(value).value_or(Cut::whole) != Cut::whole;
   }
   /// The most pieces that it can run in.
-  int64_t parts() const;
+  Size parts() const;
   int64_t countHeavy() const;
   /// The results that only the cluster makes, and that other ops read.
   llvm::SmallVector<mlir::Value> outputs() const;
@@ -53,7 +53,7 @@ struct Reach {
 Cluster growCluster(mlir::OpResult seed, int64_t axis, Reach reach);
 
 /// The tensor in which a loop puts `value` together from its pieces.
-mlir::RankedTensorType collectedType(mlir::Value value);
+TensorType collectedType(mlir::Value value);
 /// Whether that takes more than `bytes`.
 bool isLargerThan(mlir::Value value, int64_t bytes);
 

@@ -26,16 +26,27 @@ OpResult firstOfSums(const Cluster &cluster, Value total) {
   }
 }
 
-/// Equal pieces, counted in the cluster's parts.
+/// Counted in the cluster's parts.
 struct Pieces {
   int64_t first;
-  int64_t size;
+  Size size;
   int64_t count;
 };
 
+SmallVector<Pieces, 2> cutUp(Size parts, int64_t length, Operation *member) {
+  int64_t count = parts.highest() / length;
+  int64_t rest = parts.highest() % length;
+  if (parts.isConstant())
+    return {{0, length, count}, {count * length, rest, 1}};
+  int64_t depth = 0;
+  for (Operation *op = member->getParentOp(); isa<plan::LoopOp>(op); op = op->getParentOp())
+    ++depth;
+  return {{0, Size::piece(parts, length, depth), count + (rest > 0 ? 1 : 0)}};
+}
+
 class BodyWriter {
 public:
-  BodyWriter(const Cluster &cluster, int64_t parts, Pieces pieces, plan::LoopOp loop)
+  BodyWriter(const Cluster &cluster, Size parts, Pieces pieces, plan::LoopOp loop)
       : cluster(cluster), parts(parts), pieces(pieces), b(loop.getLoc(), loop.getContext()) {
     SmallVector<Location> locations(loop.getNumResults(), loop.getLoc());
     body = b.createBlock(&loop.getBodyRegion(), {}, loop.getResultTypes(), locations);
@@ -66,7 +77,7 @@ public:
 private:
   Value counter() const { return body->getArgument(0); }
 
-  RankedTensorType pieceType(Value value, int64_t axis) const {
+  TensorType pieceType(Value value, int64_t axis) const {
     Shape shape(shapeOf(value));
     if (axis != Cut::whole)
       shape[axis] = shape[axis] / parts * pieces.size;
@@ -79,9 +90,14 @@ private:
     if (axis == Cut::whole)
       return value;
     Value &piece = outerPieces[{value, axis}];
-    if (!piece)
-      piece = graph::PieceOp::create(b, pieceType(value, axis), value, counter(), axis,
-                                     shapeOf(value)[axis] / parts * pieces.first);
+    if (piece)
+      return piece;
+    Size unit = shapeOf(value)[axis] / parts;
+    Attribute pitch = pieces.size.isConstant()
+                          ? Attribute()
+                          : bounded::attributeOf(b.getContext(), unit * pieces.size.highest());
+    piece = graph::PieceOp::create(b, pieceType(value, axis), value, counter(), axis,
+                                   unit * pieces.first, pitch);
     return piece;
   }
 
@@ -96,7 +112,7 @@ private:
       operands[*cut.addend] = total;
     if (cut.addend)
       types.front() =
-          cast<ShapedType>(types.front()).clone(getElementTypeOrSelf(operands[*cut.addend]));
+          cast<TensorType>(types.front()).clone(getElementTypeOrSelf(operands[*cut.addend]));
 
     Operation *copy = clone(b, op, types, operands);
     for (auto [result, made, axis] :
@@ -119,7 +135,7 @@ private:
   }
 
   const Cluster &cluster;
-  int64_t parts;
+  Size parts;
   Pieces pieces;
   graph::ExprBuilder b;
   Block *body;
@@ -192,14 +208,12 @@ SmallVector<plan::LoopOp, 2> buildLoops(const Cluster &cluster, LoopShape shape,
     carried.push_back(initialValue(cluster, output, b));
 
   SmallVector<plan::LoopOp, 2> loops;
-  int64_t parts = cluster.parts();
-  int64_t rest = parts % shape.partsPerPiece;
+  Size parts = cluster.parts();
   b.setLoc(loc);
-  for (Pieces pieces :
-       {Pieces{0, shape.partsPerPiece, parts / shape.partsPerPiece}, {parts - rest, rest, 1}}) {
+  for (Pieces pieces : cutUp(parts, shape.partsPerPiece, last)) {
     if (pieces.size == 0)
       continue;
-    carried.front() = b.filled(RankedTensorType::get({}, b.getI64Type()), 0);
+    carried.front() = b.filled(TensorType::get({}, b.getI64Type()), 0);
     auto loop = plan::LoopOp::create(b, ValueRange(carried).getTypes(), pieces.count, carried);
     BodyWriter(cluster, parts, pieces, loop)
         .write(outputs, shape.holdsBoundary ? firstOfBackward : nullptr);

@@ -9,6 +9,7 @@ namespace berth::stream {
 
 struct LoopShape {
   /// Of the cluster's parts, how many make a piece. What is left over gets a loop of its own.
+  /// If their count varies, one loop has pieces for the most, and its last may be short or empty.
   int64_t partsPerPiece = 1;
   /// Whether the loop is the step itself, so that the boundary belongs in its body.
   bool holdsBoundary = false;

@@ -21,17 +21,15 @@ static std::optional<Cut> cutAlong(Operation *op, AxisSignature::Place place) {
     return std::nullopt;
   AxisSignature signature = described.getAxisSignature();
   unsigned operands = op->getNumOperands();
-  auto axesOf = [&](unsigned tensor) {
-    return tensor < operands ? signature.operand(tensor) : signature.result(tensor - operands);
-  };
-  const AxisSignature::Axis &factors = axesOf(place.tensor)[place.axis];
+
+  const AxisSignature::Axis &factors = signature.tensor(place.tensor)[place.axis];
   if (factors.empty())
     return std::nullopt;
 
   Cut cut;
   cut.parts = signature.size(factors.front());
   for (unsigned tensor = 0; tensor < operands + op->getNumResults(); ++tensor) {
-    std::optional<int64_t> axis = axisLedBy(factors.front(), axesOf(tensor));
+    std::optional<int64_t> axis = axisLedBy(factors.front(), signature.tensor(tensor));
     if (!axis)
       return std::nullopt;
     (tensor < operands ? cut.operandAxes : cut.resultAxes).push_back(*axis);

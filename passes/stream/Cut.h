@@ -11,9 +11,9 @@ struct Cut {
   static constexpr int64_t whole = -1;
 
   /// Each axis that is cut divides into this many equal runs, which correspond.
-  int64_t parts = 1;
-  Shape operandAxes;
-  Shape resultAxes;
+  Size parts = 1;
+  Integers operandAxes;
+  Integers resultAxes;
   /// An operand that must be added to the sum of the pieces just once.
   std::optional<unsigned> addend;
 

@@ -43,7 +43,8 @@ public:
     SmallVector<Operation *> forward =
         llvm::filter_to_vector(heavy, [&](Operation *op) { return isForward(op); });
     auto loopOver = [&](const Cluster &cluster, bool holdsBoundary) {
-      buildLoops(cluster, {llvm::divideCeilSigned(cluster.parts(), pieces), holdsBoundary},
+      buildLoops(cluster,
+                 {llvm::divideCeilSigned(cluster.parts().highest(), pieces), holdsBoundary},
                  UnknownLoc::get(block.getParentOp()->getContext()), boundary);
     };
     if (boundary && joint) {
@@ -183,9 +184,10 @@ private:
     std::erase_if(untried, [&](Operation *op) { return cluster.contains(op); });
     for (ArrayRef<Operation *> copies : redoInBackward(cluster, large))
       llvm::append_range(untried, copies);
-    uint64_t fitting = limit / (bytesOf(seed) / cluster.parts());
+    uint64_t fitting = limit / (bytesOf(seed) / cluster.parts().highest());
     auto size = static_cast<int64_t>(std::max<uint64_t>(1, std::bit_floor(fitting)));
-    buildLoops(cluster, {std::min(size, (cluster.parts() + 1) / 2)}, seed.getLoc(), boundary);
+    buildLoops(cluster, {std::min(size, (cluster.parts().highest() + 1) / 2)}, seed.getLoc(),
+               boundary);
   }
 
   /// Lets each backward compute the cluster's large saved values again, as far as it reads them.

@@ -6,7 +6,8 @@
 // Expects: kernels formed.
 // Ensures: no plan.loop remains, and each entry lists the loops that it had; in a split entry, each
 //   boundary lists those of its backward. Of the boundaries in loops only the first stays, and the
-//   forward launches of later pieces are marked as such.
+//   forward launches of later pieces are marked as such. A launch on a piece whose size varies has
+//   the numbers of its iterations.
 
 #define GEN_PASS_DEF_UNROLLLOOPS
 #include "passes/Passes.h"
@@ -85,11 +86,13 @@ private:
     Block &body = *loop.getBody();
     for (int64_t piece = 0; piece < loop.getCount(); ++piece) {
       values.map(body.getArguments(), carried);
+      iterations.push_back(piece);
       bool wasForward = inForward;
       inForward |= !body.getOps<plan::BoundaryOp>().empty();
       for (Operation &op : body.without_terminator())
         copy(op, values);
       inForward = wasForward;
+      iterations.pop_back();
       carried = current(body.getTerminator()->getOperands());
     }
     return carried;
@@ -102,9 +105,23 @@ private:
       inForward = false;
       if (!std::exchange(isPastBoundary, true))
         b.clone(op);
-    } else if (Operation *launch = b.clone(op, values); inForward && isPastBoundary) {
-      launch->setAttr(plan::forwardAttribute, b.getUnitAttr());
+    } else {
+      Operation *launch = b.clone(op, values);
+      if (inForward && isPastBoundary)
+        launch->setAttr(plan::forwardAttribute, b.getUnitAttr());
+      if (auto launched = dyn_cast<plan::LaunchOp>(op); launched && hasPieces(launched))
+        launch->setAttr(plan::iterationsAttribute, b.getDenseI64ArrayAttr(iterations));
     }
+  }
+
+  /// Whether its kernel has a size that depends on the iteration.
+  bool hasPieces(plan::LaunchOp launch) {
+    auto [known, isNew] = kernelsWithPieces.try_emplace(launch.getKernelAttr());
+    if (isNew)
+      known->second = llvm::any_of(
+          bounded::atomsIn(symbols.lookupNearestSymbolFrom(entry, launch.getKernelAttr())),
+          [](const Atom *atom) { return atom->kind == Atom::Kind::Piece; });
+    return known->second;
   }
 
   /// An accumulator need not exist before the first piece adds to it.
@@ -118,6 +135,9 @@ private:
   bool isPastBoundary = false;
   bool inForward = false;
   DenseSet<Operation *> starts;
+  Integers iterations;
+  SymbolTableCollection symbols;
+  DenseMap<Attribute, bool> kernelsWithPieces;
 };
 
 struct UnrollLoops : impl::UnrollLoopsBase<UnrollLoops> {

@@ -1,8 +1,7 @@
 // Checks each kernel alone: the strided accesses that it makes, against the sizes of its tensors.
+// Where sizes vary, each claim is proved for all of them.
 
 #include "passes/verify/Checks.h"
-
-#include "llvm/ADT/DynamicAPInt.h"
 
 using namespace mlir;
 
@@ -12,11 +11,11 @@ namespace {
 /// The elements `offset + sum(i * stride)`, for each `i` below its loop's size.
 struct Access {
   struct Loop {
-    int64_t stride, size;
-    auto operator<=>(const Loop &) const = default;
+    Size stride, size;
+    bool operator==(const Loop &) const = default;
   };
 
-  Access(int64_t offset, ArrayRef<int64_t> sizes, ArrayRef<int64_t> strides) : offset(offset) {
+  Access(Size offset, ArrayRef<Size> sizes, ArrayRef<Size> strides) : offset(offset) {
     for (auto [stride, size] : llvm::zip_equal(strides, sizes))
       if (size != 1)
         loops.push_back({stride, size});
@@ -25,28 +24,38 @@ struct Access {
   bool operator==(const Access &) const = default;
 
   bool isEmpty() const {
-    return llvm::any_of(loops, [](Loop loop) { return loop.size <= 0; });
+    return llvm::any_of(loops, [](Loop loop) { return loop.size.highest() <= 0; });
   }
 
-  int64_t offset;
+  Size offset;
   SmallVector<Loop> loops;
 };
 
-int64_t sizeOf(Type tensor) { return cast<ShapedType>(tensor).getNumElements(); }
+Size sizeOf(Type tensor) { return cast<TensorType>(tensor).getNumElements(); }
 
 LogicalResult checkInside(Operation *op, const Access &access, Type tensor) {
   if (access.isEmpty())
     return success();
-  // Unbounded integers, so that no wild stride can wrap round into range.
-  llvm::DynamicAPInt lowest(access.offset), highest(access.offset);
-  for (auto [stride, size] : access.loops)
-    (stride < 0 ? lowest : highest) += llvm::DynamicAPInt(stride) * (size - 1);
-  if (lowest >= 0 && highest < sizeOf(tensor))
+  Size lowest = access.offset, highest = access.offset;
+  double magnitude = access.offset.magnitude();
+  for (auto [stride, size] : access.loops) {
+    if (size.lowest() < 0 || (stride.lowest() < 0 && stride.highest() > 0))
+      return op->emitOpError("takes ") << size << " steps of " << stride << ", whose signs vary";
+    (stride.lowest() < 0 ? lowest : highest) += stride * (size - 1);
+    magnitude += stride.magnitude() * (size - 1).magnitude();
+  }
+  // No wild stride may wrap round into range.
+  if (magnitude > 0x1p61)
+    return op->emitOpError("reaches far outside ") << tensor;
+  // A loop that takes no step reaches nothing, so the proof may count on one step of each.
+  Size spare = sizeOf(tensor) - 1 - highest;
+  SmallVector<Size> positive;
+  for (Access::Loop loop : access.loops)
+    positive.push_back(loop.size);
+  if (lowest.lowestWhere(positive) >= 0 && spare.lowestWhere(positive) >= 0)
     return success();
-  std::string reach;
-  llvm::raw_string_ostream(reach) << lowest << " to " << highest;
   return op->emitOpError("reaches elements ")
-         << reach << " of " << tensor << ", which has " << sizeOf(tensor);
+         << lowest << " to " << highest << " of " << tensor << ", which has " << sizeOf(tensor);
 }
 
 /// A result's bytes held something else before, so none of them may be left as it was.
@@ -54,13 +63,14 @@ LogicalResult checkFills(Operation *op, Access access, Type tensor) {
   llvm::erase_if(access.loops, [](Access::Loop loop) { return loop.stride == 0; });
   if (failed(checkInside(op, access, tensor)))
     return failure();
-  int64_t filled = 0;
-  if (access.offset == 0 && !access.isEmpty()) {
-    llvm::sort(access.loops);
-    filled = 1;
-    for (auto [stride, size] : access.loops)
-      if (stride == filled)
-        filled *= size;
+  Size filled = access.offset == 0 && !access.isEmpty() ? 1 : 0;
+  while (filled != 0) {
+    auto *next =
+        llvm::find_if(access.loops, [&](Access::Loop loop) { return loop.stride == filled; });
+    if (next == access.loops.end())
+      break;
+    filled *= next->size;
+    access.loops.erase(next);
   }
   if (filled != sizeOf(tensor))
     return op->emitOpError("does not set each of the ")
@@ -72,7 +82,7 @@ LogicalResult checkFills(Operation *op, Access access, Type tensor) {
 
 LogicalResult checkKernel(plan::FusedOp kernel) {
   FunctionType signature = kernel.getSignature();
-  SmallVector<int64_t> sizes(kernel.getRows());
+  Shape sizes(kernel.getRows());
   llvm::append_range(sizes, kernel.getLanes());
 
   for (plan::LoadOp load : kernel.getOps<plan::LoadOp>())
@@ -100,10 +110,10 @@ LogicalResult checkKernel(plan::RoutineOp kernel) {
   for (Attribute entry : kernel.getViews())
     if (auto view = dyn_cast<plan::ViewAttr>(entry))
       accesses.emplace_back(view.getOffset(), view.getSizes(), view.getStrides());
-  ArrayRef<Access> operands = ArrayRef(accesses).take_front(signature.getNumInputs());
+  ArrayRef<Access> operands = ArrayRef(accesses).drop_back(signature.getNumResults());
   ArrayRef<Access> results = ArrayRef(accesses).take_back(signature.getNumResults());
 
-  for (auto [access, type] : llvm::zip_equal(operands, signature.getInputs()))
+  for (auto [access, type] : llvm::zip_first(operands, signature.getInputs()))
     if (failed(checkInside(kernel, access, type)))
       return failure();
   for (auto [access, type] : llvm::zip_equal(results, signature.getResults()))

@@ -81,6 +81,8 @@ private:
     launchNumbers.try_emplace(launch, launchNumbers.size());
     auto kernel = symbols.lookup<plan::KernelOpInterface>(launch.getKernelAttr().getAttr());
 
+    if (failed(checkSizes(launch, kernel)))
+      return failure();
     for (auto [number, input] : llvm::enumerate(launch.getInputs())) {
       std::string name = "operand " + std::to_string(number);
       if (failed(checkIntact(launch, name, input)) || failed(checkLive(launch, bufferOf(input))))
@@ -100,6 +102,40 @@ private:
                                      << describe(firstStateChange->place) << " have changed",
                         *firstStateChange);
     return success();
+  }
+
+  /// Each size of the kernel must get a value, and the same one as where its operands were made.
+  LogicalResult checkSizes(plan::LaunchOp launch, plan::KernelOpInterface kernel) {
+    auto [known, isNew] = atomsOfKernels.try_emplace(kernel);
+    if (isNew)
+      known->second = bounded::atomsIn(kernel);
+    for (const Atom *atom : known->second) {
+      if (atom->kind == Atom::Kind::Quotient ||
+          llvm::is_contained(plan::givenSizes(entry->getParentOfType<ModuleOp>()), atom->size()))
+        continue;
+      if (!sourceOf(atom, launch))
+        return fail(launch) << "has no value for the size " << atom->text;
+      for (Value input : launch.getInputs()) {
+        auto maker = input.getDefiningOp<plan::LaunchOp>();
+        bool differs = maker && atom->kind == Atom::Kind::Piece &&
+                       sourceOf(atom, maker) != sourceOf(atom, launch);
+        if (differs && llvm::is_contained(bounded::atomsIn(input.getType()), atom))
+          return fail(launch) << "reads " << input.getType() << " of another iteration";
+      }
+    }
+    return success();
+  }
+
+  /// The iteration that a piece belongs to, or the operand that holds a count.
+  std::optional<int64_t> sourceOf(const Atom *atom, plan::LaunchOp launch) const {
+    if (atom->kind == Atom::Kind::Piece) {
+      auto iterations = launch->getAttrOfType<DenseI64ArrayAttr>(plan::iterationsAttribute);
+      return iterations && atom->depth < iterations.size() ? std::optional(iterations[atom->depth])
+                                                           : std::nullopt;
+    }
+    ArrayRef<Size> counts = plan::countsOf(symbols.lookup(launch.getKernelAttr().getAttr()));
+    const Size *found = llvm::find(counts, atom->size());
+    return found != counts.end() ? std::optional(found - counts.begin()) : std::nullopt;
   }
 
   LogicalResult placeOutputs(plan::LaunchOp launch, plan::KernelOpInterface kernel,
@@ -272,6 +308,7 @@ private:
   /// Where each buffer is, and where each tensor was put.
   DenseMap<Value, Place> places;
   DenseMap<Operation *, int64_t> launchNumbers;
+  DenseMap<Operation *, SmallVector<const Atom *>> atomsOfKernels;
   std::optional<Written> firstStateChange;
 };
 

@@ -5,6 +5,7 @@
 //   step that faults leaves all state as it was; or else an error.
 // Method: replay each entry over ranges of bytes. No code is shared with the planner, and its
 //   annotations are checked instead of used, so a bug there cannot hide here.
+//   A tensor is never larger than at its bounds, so the replay holds for all sizes.
 // Limit: a load with a guard or a run-time shift is left to the index checks.
 
 #define GEN_PASS_DEF_VERIFYPLAN

@@ -17,6 +17,7 @@ namespace berth::runtime {
 struct Call {
   Kernel kernel;
   void *const *arguments;
+  bool varies = false; ///< Whether it has, or computes, a size that differs from run to run.
 };
 
 /// Is told how long each call took, as soon as it has finished.
@@ -64,6 +65,8 @@ public:
   /// Lets the device record the calls, with the addresses that they have now, for every `run` of
   /// this very span. Only the first `checkedCalls` can reject an index.
   virtual Status prepare(std::span<const Call> /*calls*/, size_t /*checkedCalls*/) { return {}; }
+  /// A run of an entry begins, whose computed sizes are its own.
+  virtual void forgetCounts() {}
   /// Starts the calls in order. Once an index is rejected, no later call changes any state.
   virtual Status run(std::span<const Call> calls) = 0;
   /// Waits for the checks of the last `run`, and hands over its fault, so that the next can

@@ -56,6 +56,9 @@ struct Binding {
   Initializer initializer;
   /// The binding, of the same role and no smaller, in whose room it lies; -1 if it has its own.
   int32_t host = -1;
+  /// If its sizes vary: its shape from the model's sizes, and a bit for each that it has.
+  void (*measure)(const int64_t *sizes, int64_t *outShape) = nullptr;
+  uint64_t sizeBits = 0;
 };
 
 /// A weight that has no storage. Whatever gives it a value gives that to two bindings, quantized.
@@ -75,7 +78,9 @@ struct Name {
 /// Where an argument of a launch lies.
 struct Address {
   static constexpr int32_t arena = -1;
-  int32_t base; ///< A binding, or the arena.
+  static constexpr int32_t sizes = -2;  ///< The model's table of them, on the host.
+  static constexpr int32_t number = -3; ///< The offset itself is the argument.
+  int32_t base;                         ///< A binding, or one of those.
   uint64_t offset;
 };
 
@@ -94,6 +99,7 @@ struct Launch {
   Kernel kernel;
   uint32_t argumentCount;
   uint32_t site = UINT32_MAX;
+  bool varies = false;
 };
 
 /// How to tell the user that a launch rejected an index. Texts that are unknown are empty.
@@ -104,6 +110,7 @@ struct Check {
   const char *tensor; ///< The binding that holds the indices, unless they are computed.
   Table<int64_t> shape;
   const char *message = ""; ///< What a failure means, if not an index out of range.
+  bool varies = false;      ///< Whether `shape` holds only bounds.
 };
 
 struct Entry {
@@ -147,6 +154,7 @@ struct berth_program { // NOLINT(readability-identifier-naming): named by the C 
   berth::runtime::Accumulation accumulation = {};
   berth::runtime::Table<berth::runtime::QuantizedWeight> quantizedWeights = {};
   const char *optimizer = "none"; ///< As `--optimizer` names it.
+  berth::runtime::Table<berth_size_info> sizes = {};
 
   /// The block is the arena, then each binding that is not external and has no host, all rounded
   /// up.

@@ -114,4 +114,8 @@ struct CheckIndex {
   int64_t allowed = 0;
 };
 
+/// setSize(count, out): copies one int64_t, which `countAt(out)` then gives to the host. On a GPU
+/// that waits for the count.
+struct SetSize {};
+
 } // namespace berth::runtime

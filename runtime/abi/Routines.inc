@@ -11,14 +11,16 @@ void matmul(Device &device, const runtime::Matmul &settings, const View<const Bf
 template <typename Element, typename Mask>
 void attention(Device &device, const runtime::Attention &settings, const View<const Element> &query,
                const View<const Element> &key, const View<const Element> &value,
-               const View<const Mask> &mask, const View<const int64_t> &seeds, const View<const int64_t> &queryTags, const View<const int64_t> &keyTags,
+               const View<const Mask> &mask, const View<const int64_t> &seeds,
+               const View<const int64_t> &queryTags, const View<const int64_t> &keyTags,
                const View<Element> &out, const View<float> &logSumExp, Workspace workspace);
 
 template <typename Element, typename Mask>
 void attentionBackward(Device &device, const runtime::Attention &settings,
                        const View<const Element> &query, const View<const Element> &key,
                        const View<const Element> &value, const View<const Mask> &mask,
-                       const View<const int64_t> &seeds, const View<const int64_t> &queryTags, const View<const int64_t> &keyTags, const View<const Element> &out,
+                       const View<const int64_t> &seeds, const View<const int64_t> &queryTags,
+                       const View<const int64_t> &keyTags, const View<const Element> &out,
                        const View<const float> &logSumExp, const View<const Element> &dOut,
                        const View<Element> &dQuery, const View<float> &dKey,
                        const View<float> &dValue, Workspace workspace);
@@ -66,3 +68,11 @@ void cumsum(Device &device, const runtime::Cumsum &settings, const View<const T>
 
 void checkIndex(Device &device, const runtime::CheckIndex &settings,
                 const View<const int64_t> &indices, Workspace workspace);
+
+void setSize(Device &device, const runtime::SetSize &settings, const View<const int64_t> &count,
+             const View<int64_t> &out, Workspace workspace);
+int64_t countAt(Device &device, const void *address);
+
+/// Stands in for a routine that has an empty view: out = source, or zeros if that is absent.
+template <typename T>
+void assign(Device &device, const View<const T> &source, const View<T> &out);

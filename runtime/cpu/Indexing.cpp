@@ -1,4 +1,4 @@
-// scatterAdd, cumsum and checkIndex. Each walks its tensors a line at a time.
+// scatterAdd, cumsum, checkIndex and the routines for sizes. They walk tensors a line at a time.
 
 #include "runtime/cpu/Device.h"
 
@@ -184,7 +184,27 @@ void checkIndex(Device &device, const runtime::CheckIndex &settings,
   }
 }
 
+void setSize(Device & /*device*/, const runtime::SetSize & /*settings*/,
+             const View<const int64_t> &count, const View<int64_t> &out, Workspace /*workspace*/) {
+  *out.data = *count.data;
+}
+
+int64_t countAt(Device & /*device*/, const void *address) {
+  return *static_cast<const int64_t *>(address);
+}
+
+template <typename T>
+void assign(Device &device, const View<const T> &source, const View<T> &out) {
+  const Lines lines(out, 0);
+  if (lines.count * lines.length == 0 || source.data == out.data)
+    return;
+  if (source.data != nullptr)
+    return copy(device, source, out);
+  __builtin_memset(static_cast<void *>(out.data), 0, lines.count * lines.length * sizeof(T));
+}
+
 BERTH_INSTANTIATE(&scatterAdd<float>, &scatterAdd<double>, &scatterAdd<int64_t>, &scatterAdd<Bf16>,
-                  &cumsum<float>, &cumsum<double>, &cumsum<int64_t>);
+                  &cumsum<float>, &cumsum<double>, &cumsum<int64_t>, &assign<float>,
+                  &assign<double>, &assign<int64_t>, &assign<Bf16>, &assign<int8_t>);
 
 } // namespace berth::cpu

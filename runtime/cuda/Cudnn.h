@@ -69,6 +69,8 @@ public:
   /// Whether an engine is deterministic and fits the workspace. The first question about a graph
   /// may compile a kernel.
   virtual bool accepts(const CudnnGraph &graph) = 0;
+  /// Whether that question has been asked.
+  virtual bool knows(const CudnnGraph &graph) const = 0;
   /// For a graph that it accepts. False if it declines after all, as it then will from now on.
   virtual bool execute(const CudnnGraph &graph, const CudnnGraph::Addresses &addresses,
                        void *workspace, void *stream) = 0;

@@ -34,7 +34,10 @@ public:
   bool isAccepted(Workspace room) {
     workspace = room.data;
     graph.workspaceBytes = room.bytes;
-    return device.cudnn && !device.failed() && isExpressible && device.cudnn->accepts(graph);
+    if (!device.cudnn || device.failed() || !isExpressible)
+      return false;
+    return (!device.mayHaveNewSizes() || device.cudnn->knows(graph)) &&
+           device.cudnn->accepts(graph);
   }
 
   /// Once it is accepted. If this is false, the results may hold anything.

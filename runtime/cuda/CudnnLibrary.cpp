@@ -36,6 +36,8 @@ public:
     return place->second != nullptr;
   }
 
+  bool knows(const CudnnGraph &graph) const override { return plans.contains(graph); }
+
   bool execute(const CudnnGraph &graph, const CudnnGraph::Addresses &addresses, void *workspace,
                void *stream) override {
     std::unique_ptr<Plan> &plan = plans[graph];

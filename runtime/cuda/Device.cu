@@ -4,6 +4,8 @@
 // may be using the caller's. It freezes every argument, so all that varies from step to step (the
 // learning rate, the count of steps, the seed) is a tensor on the GPU.
 //
+// Calls whose sizes vary are launched one by one, so the count of graphs is fixed.
+//
 // After an entry's last check, the fault record is copied to the host and an event is recorded.
 // That is all the host ever waits for, so it prepares the next step while this one runs.
 
@@ -14,6 +16,7 @@
 
 #include <cublas_v2.h>
 
+#include <algorithm>
 #include <climits>
 #include <cstring>
 #include <new>
@@ -202,7 +205,8 @@ Status Device::prepare(std::span<const Call> calls, size_t checkedCalls) {
   table.checkedCalls = checkedCalls;
   if (isNew && cudnn)
     BERTH_TRY(onOwnGpu([&] { return askLibraries(calls); }));
-  if (calls.empty() || calls.size() > maxNodesInGraph || table.isTooLong)
+  bool varies = std::ranges::any_of(calls, &Call::varies);
+  if (calls.empty() || varies || calls.size() > maxNodesInGraph || table.isTooLong)
     return {};
   return onOwnGpu([&] { return withFreeMemory(capture(calls, table)); });
 }
@@ -241,6 +245,7 @@ Status Device::queue(std::span<const Call> calls, size_t checkedCalls) {
   BERTH_TRY(statusOfBlas(cublasSetStream(blasHandle, stream()), "cublasSetStream"));
   failure = {};
   for (callNumber = 0; callNumber < calls.size(); ++callNumber) {
+    callVaries = calls[callNumber].varies;
     if (stopwatch && !capturing && !asking)
       fail(time(calls[callNumber]));
     else
@@ -311,6 +316,24 @@ Status Device::clearFault() {
   return failure;
 }
 
+int64_t Device::fetchCount(const void *address) {
+  int64_t value = INT64_MAX;
+  if (!starts())
+    return value;
+  check(cudaMemcpyAsync(&value, address, sizeof value, cudaMemcpyDeviceToHost, stream()),
+        "cudaMemcpyAsync");
+  check(cudaStreamSynchronize(stream()), "cudaStreamSynchronize");
+  auto stale = std::ranges::find(counts.begin(), counts.end() - 1, address, &Count::address);
+  std::rotate(counts.begin(), stale, stale + 1);
+  counts.front() = {address, value};
+  return value;
+}
+
+int64_t Device::countAt(const void *address) {
+  auto known = std::ranges::find(counts, address, &Count::address);
+  return known != counts.end() && !asking ? known->value : fetchCount(address);
+}
+
 void Device::fail(const Status &status) {
   if (!failed())
     failure = status;
@@ -325,7 +348,7 @@ bool Device::admits(Grid grid) {
   if (grid.blocks > INT_MAX)
     fail(Status::error(BERTH_DEVICE_ERROR, "a kernel needs %lld blocks, but CUDA allows %d",
                        static_cast<long long>(grid.blocks), INT_MAX));
-  return starts();
+  return grid.blocks > 0 && starts();
 }
 
 Status createDevice(const runtime::DeviceOptions &options,

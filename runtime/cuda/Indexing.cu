@@ -142,7 +142,25 @@ void checkIndex(Device &device, const runtime::CheckIndex &settings,
                 device.currentCall());
 }
 
+void setSize(Device &device, const runtime::SetSize & /*settings*/,
+             const View<const int64_t> &count, const View<int64_t> &out, Workspace /*workspace*/) {
+  copyView(device, count, out);
+  device.fetchCount(out.data);
+}
+
+int64_t countAt(Device &device, const void *address) { return device.countAt(address); }
+
+template <typename T>
+void assign(Device &device, const View<const T> &source, const View<T> &out) {
+  if (elementCount(out) == 0)
+    return;
+  if (source.data)
+    return copyView(device, source, out);
+  device.fail(device.fill(out.data, 0, elementCount(out) * sizeof(T)));
+}
+
 BERTH_INSTANTIATE(&scatterAdd<float>, &scatterAdd<double>, &scatterAdd<int64_t>, &scatterAdd<Bf16>,
-                  &cumsum<float>, &cumsum<double>, &cumsum<int64_t>);
+                  &cumsum<float>, &cumsum<double>, &cumsum<int64_t>, &assign<float>,
+                  &assign<double>, &assign<int64_t>, &assign<Bf16>, &assign<int8_t>);
 
 } // namespace berth::cuda

@@ -47,7 +47,13 @@ std::string typeText(std::string_view dtype, std::span<const int64_t> shape) {
 }
 
 std::string typeText(const berth_tensor_info &tensor) {
-  return typeText(dtypeName(tensor.dtype), shapeOf(tensor));
+  std::string axes;
+  for (size_t axis = 0; axis < tensor.rank; ++axis) {
+    axes += axis ? ", " : "";
+    axes +=
+        tensor.axes && tensor.axes[axis] ? tensor.axes[axis] : std::to_string(tensor.shape[axis]);
+  }
+  return dtypeName(tensor.dtype) + ("[" + axes + "]");
 }
 
 } // namespace berth::runtime

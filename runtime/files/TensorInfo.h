@@ -22,7 +22,7 @@ inline std::span<const int64_t> shapeOf(const berth_tensor_info &tensor) {
 /// "[4, 2]"
 std::string shapeText(std::span<const int64_t> shape);
 
-/// "F32[4, 2]"
+/// "F32[4, 2]", or "F32[batch, 2]"
 std::string typeText(std::string_view dtype, std::span<const int64_t> shape);
 std::string typeText(const berth_tensor_info &tensor);
 

@@ -1,6 +1,7 @@
 #include "runtime/model/EntryLookup.h"
 
 #include "runtime/files/TensorInfo.h"
+#include "runtime/model/Sizes.h"
 
 #include <algorithm>
 #include <string>
@@ -12,11 +13,19 @@ std::span<const berth_tensor_info *const> inputsOf(const berth_entry_info &entry
   return {entry.inputs, entry.input_count};
 }
 
-bool takes(const berth_entry_info &entry, const berth_input_shape &wanted) {
-  return std::ranges::any_of(inputsOf(entry), [&](const berth_tensor_info *input) {
-    return std::string_view(input->slot) == wanted.name &&
-           std::ranges::equal(shapeOf(*input), std::span(wanted.shape, wanted.rank));
-  });
+/// Only a failure allocates, so the common ones are ruled out first.
+bool takes(const berth_program &program, const berth_entry_info &entry,
+           std::span<const berth_input_shape> shapes) {
+  auto isWithinBounds = [&](const berth_input_shape &wanted) {
+    return std::ranges::any_of(inputsOf(entry), [&](const berth_tensor_info *input) {
+      auto fits = [&](int64_t bound, int64_t size) {
+        return input->axes ? size <= bound : size == bound;
+      };
+      return std::string_view(input->slot) == wanted.name &&
+             std::ranges::equal(shapeOf(*input), std::span(wanted.shape, wanted.rank), fits);
+    });
+  };
+  return std::ranges::all_of(shapes, isWithinBounds) && Sizes(program).fit(entry, shapes).ok();
 }
 
 Status reportUnplanned(const berth_program &program, berth_entry_kind kind,
@@ -53,8 +62,8 @@ Status findEntry(const berth_program &program, berth_entry_kind kind,
     if (!shapes[i].name || (shapes[i].rank && !shapes[i].shape))
       return Status::error(BERTH_INVALID_ARGUMENT, "the name or shape of input %zu is null", i);
   for (const Entry &entry : program.entries) {
-    auto isTaken = [&](const berth_input_shape &wanted) { return takes(entry.info, wanted); };
-    if (entry.info.kind == kind && std::ranges::all_of(shapes, isTaken)) {
+
+    if (entry.info.kind == kind && takes(program, entry.info, shapes)) {
       outEntry = &entry.info;
       return {};
     }

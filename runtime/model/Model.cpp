@@ -16,34 +16,6 @@
 namespace berth::runtime {
 namespace {
 
-Status describeFault(const Entry &entry, const IndexFault &fault) {
-  auto check = std::find_if(entry.checks.begin(), entry.checks.end(),
-                            [&](const Check &candidate) { return candidate.launch == fault.call; });
-  std::string place;
-  std::string position = std::to_string(fault.element);
-  if (check != entry.checks.end()) {
-    if (*check->source)
-      place += std::string(check->source) + ": ";
-    if (*check->module)
-      place += std::string("in '") + check->module + "': ";
-    if (*check->message)
-      return Status::error(BERTH_INVALID_ARGUMENT, "%s%s", place.c_str(), check->message);
-    std::vector<int64_t> coordinates(check->shape.size());
-    int64_t rest = fault.element;
-    for (size_t axis = coordinates.size(); axis-- > 0;) {
-      coordinates[axis] = rest % check->shape[axis];
-      rest /= check->shape[axis];
-    }
-    position = shapeText(coordinates);
-    if (*check->tensor)
-      position += std::string(" of '") + check->tensor + "'";
-  }
-  return Status::error(BERTH_INDEX_OUT_OF_RANGE,
-                       "%sindex %" PRId64 " at position %s is out of range [%" PRId64 ", %" PRId64
-                       ")",
-                       place.c_str(), fault.value, position.c_str(), fault.lower, fault.upper);
-}
-
 Status refuseConstant(const Binding &binding) {
   if (binding.info.role != BERTH_ROLE_CONSTANT)
     return {};
@@ -62,6 +34,16 @@ std::vector<std::span<const Call>> cutIntoParts(std::span<const Call> calls, con
   // Routines add straight to the accumulators, and on a GPU a failed check would not stop them.
   if (accumulates && entry.info.kind == BERTH_ENTRY_TRAIN && !entry.checks.empty())
     ends.insert(ends.begin(), entry.checks.back().launch + 1);
+  // A long run of calls whose sizes are fixed can still be a graph.
+  constexpr size_t fewestForGraph = 16;
+  for (size_t first = 0, last = 0; first < calls.size(); first = ++last) {
+    while (last < calls.size() && !calls[last].varies)
+      ++last;
+    if (last - first >= fewestForGraph)
+      ends.insert(ends.end(), {first, last});
+  }
+  std::ranges::sort(ends);
+
   std::vector<std::span<const Call>> parts;
   size_t begin = 0;
   for (size_t end : ends)
@@ -113,7 +95,7 @@ Status Model::start(const berth_options &options) {
     schedule.calls.reserve(entry.launches.size());
     void *const *arguments = schedule.arguments.data();
     for (const Launch &launch : entry.launches) {
-      schedule.calls.push_back({launch.kernel, arguments});
+      schedule.calls.push_back({launch.kernel, arguments, launch.varies});
       arguments += launch.argumentCount;
     }
     schedule.parts = cutIntoParts(schedule.calls, entry, group.accumulates());
@@ -169,22 +151,70 @@ void Model::claimPlace(Slot &slot) {
     other->hasValue = false;
 }
 
-Status Model::findWhole(const char *name, size_t bytes, const Binding *&outBinding) const {
+Status Model::findTensor(const char *name, const Binding *&outBinding) const {
   outBinding = findBinding(program, name);
-  if (!outBinding)
-    return Status::error(BERTH_INVALID_ARGUMENT,
-                         "the model has no tensor named '%s'; berth_program_tensor lists them",
-                         name);
+  if (outBinding)
+    return {};
+  return Status::error(BERTH_INVALID_ARGUMENT,
+                       "the model has no tensor named '%s'; berth_program_tensor lists them", name);
+}
+
+Status Model::findWhole(const char *name, size_t bytes, const Binding *&outBinding) const {
+  BERTH_TRY(findTensor(name, outBinding));
+  Sizes::Shape shape = shapeOf(*outBinding);
+  if (bytes == shape.bytes)
+    return {};
   const berth_tensor_info &tensor = outBinding->info;
-  if (bytes != tensor.bytes)
-    return Status::error(BERTH_INVALID_ARGUMENT, "%s '%s' is %s, which takes %zu bytes, not %zu",
-                         roleName(tensor.role), name, typeText(tensor).c_str(), tensor.bytes,
-                         bytes);
+  return Status::error(BERTH_INVALID_ARGUMENT, "%s '%s' is %s%s, which takes %zu bytes, not %zu",
+                       roleName(tensor.role), name,
+                       typeText(dtypeName(tensor.dtype), shape.axes()).c_str(),
+                       tensor.axes ? " at the sizes that are set" : "", shape.bytes, bytes);
+}
+
+Status Model::setSize(const char *name, int64_t value) {
+  Sizes next = sizes;
+  BERTH_TRY(next.set(name, value));
+  resize(next);
+  return {};
+}
+
+Status Model::setShapes(const char *entryName, std::span<const berth_input_shape> shapes) {
+  const Entry *entry = nullptr;
+  BERTH_TRY(findEntry(entryName, entry));
+  Sizes next = sizes;
+  BERTH_TRY(next.fit(entry->info, shapes));
+  resize(next);
+  return {};
+}
+
+/// Storage that was bound for other sizes may be too small, so it is unbound.
+void Model::resize(const Sizes &next) {
+  uint64_t changed = next.differencesFrom(sizes);
+  sizes = next;
+  if (changed == 0)
+    return;
+  for (const Binding &binding : program.bindings) {
+    if (!(binding.sizeBits & changed) && binding.info.role != BERTH_ROLE_SAVED)
+      continue;
+    Slot &slot = slots[indexOf(binding)];
+    slot.hasValue = shapeOf(binding).bytes == 0;
+    slot.data = isExternal(binding.info.role) ? nullptr : slot.data;
+  }
+}
+
+Status Model::shape(const char *name, int64_t *outShape, size_t *outBytes) const {
+  const Binding *binding = nullptr;
+  BERTH_TRY(findTensor(name, binding));
+  Sizes::Shape shape = shapeOf(*binding);
+  if (outShape)
+    std::ranges::copy(shape.axes(), outShape);
+  if (outBytes)
+    *outBytes = shape.bytes;
   return {};
 }
 
 Status Model::requireStorage(const Binding &binding) const {
-  if (slots[indexOf(binding)].data || binding.info.bytes == 0)
+  if (slots[indexOf(binding)].data || shapeOf(binding).bytes == 0)
     return {};
   return Status::error(BERTH_MISSING_TENSOR, "%s '%s' is external, and no storage is bound to it",
                        roleName(binding.info.role), binding.info.name);
@@ -212,7 +242,7 @@ Status Model::requireValue(const Binding &binding) const {
 
 Status Model::bind(const char *name, void *data, size_t bytes) {
   const Binding *binding = findBinding(program, name);
-  BERTH_TRY(findWhole(name, binding && !data ? binding->info.bytes : bytes, binding));
+  BERTH_TRY(findWhole(name, binding && !data ? shapeOf(*binding).bytes : bytes, binding));
   const berth_tensor_info &tensor = binding->info;
   if (!(tensor.role & externalRoles))
     return Status::error(BERTH_INVALID_ARGUMENT,
@@ -235,7 +265,7 @@ Status Model::bind(const char *name, void *data, size_t bytes) {
     for (Schedule &schedule : schedules)
       schedule.stale = true;
   slot.data = static_cast<char *>(data);
-  noteChange(slot, data || tensor.bytes == 0);
+  noteChange(slot, data || shapeOf(*binding).bytes == 0);
   return {};
 }
 
@@ -271,7 +301,7 @@ Status Model::writePart(const Binding &binding, size_t offset, const void *data,
   slot.hasValue = false;
   claimPlace(slot);
   BERTH_TRY(device->copyFromHost(slot.data + offset, data, bytes));
-  noteChange(slot, offset + bytes == binding.info.bytes);
+  noteChange(slot, offset + bytes == shapeOf(binding).bytes);
   return {};
 }
 
@@ -335,28 +365,44 @@ Status Model::reset(berth_roles roles) {
 Status Model::resolve(const Entry &entry, Schedule &schedule) {
   for (size_t i = 0; i < entry.arguments.size(); ++i) {
     auto [base, offset] = entry.arguments[i];
-    char *start = base == Address::arena ? arena : slots[static_cast<size_t>(base)].data;
-    schedule.prepared &= std::exchange(schedule.arguments[i], start + offset) == start + offset;
+    void *address = sizes.data();
+    if (base == Address::number)
+      address = reinterpret_cast<void *>(offset); // NOLINT(performance-no-int-to-ptr)
+    else if (base != Address::sizes)
+      address = (base == Address::arena ? arena : slots[static_cast<size_t>(base)].data) + offset;
+    schedule.prepared &= std::exchange(schedule.arguments[i], address) == address;
   }
-  // All checks lie in the first part.
-  size_t checkedCalls = entry.checks.empty() ? 0 : entry.checks.back().launch + 1;
-  if (!schedule.prepared)
-    for (std::span<const Call> part : schedule.parts)
-      BERTH_TRY(device->prepare(part, std::exchange(checkedCalls, 0)));
+  for (std::span<const Call> part : schedule.parts) {
+    auto first = static_cast<size_t>(part.data() - schedule.calls.data());
+    size_t checkedCalls = 0;
+    for (const Check &check : entry.checks)
+      if (check.launch >= first && check.launch < first + part.size())
+        checkedCalls = check.launch - first + 1;
+    if (!schedule.prepared)
+      BERTH_TRY(device->prepare(part, checkedCalls));
+  }
   schedule.prepared = true;
   schedule.stale = false;
   return {};
 }
 
 Status Model::run(const char *entryName) {
-  for (const Entry &entry : program.entries)
-    if (std::string_view(entryName) == entry.info.name)
-      return run(entry);
+  const Entry *entry = nullptr;
+  BERTH_TRY(findEntry(entryName, entry));
+  return run(*entry);
+}
+
+Status Model::findEntry(const char *name, const Entry *&outEntry) const {
+  outEntry = std::ranges::find_if(program.entries, [&](const Entry &entry) {
+    return std::string_view(name) == entry.info.name;
+  });
+  if (outEntry != program.entries.end())
+    return {};
   std::string names;
   for (const Entry &entry : program.entries)
     names += std::string(names.empty() ? "'" : ", '") + entry.info.name + "'";
-  return Status::error(BERTH_INVALID_ARGUMENT, "the model has no entry named '%s', only %s",
-                       entryName, names.c_str());
+  return Status::error(BERTH_INVALID_ARGUMENT, "the model has no entry named '%s', only %s", name,
+                       names.c_str());
 }
 
 Status Model::run(const Entry &entry) {
@@ -391,9 +437,10 @@ Status Model::execute(const Entry &entry) {
 
   if (profile)
     profile->startRun(entry, schedule.calls.data());
+  device->forgetCounts();
   size_t queued = 0;
   for (std::span<const Call> part : schedule.parts) {
-    BERTH_TRY(runPart(entry, part));
+    BERTH_TRY(runPart(entry, part, queued));
     queued += part.size();
     group.noteProgress(entry, queued);
   }
@@ -402,14 +449,48 @@ Status Model::execute(const Entry &entry) {
   return {};
 }
 
-Status Model::runPart(const Entry &entry, std::span<const Call> calls) {
+Status Model::describeFault(const Entry &entry, const IndexFault &fault) const {
+  auto check = std::find_if(entry.checks.begin(), entry.checks.end(),
+                            [&](const Check &candidate) { return candidate.launch == fault.call; });
+  std::string place;
+  std::string position = std::to_string(fault.element);
+  if (check != entry.checks.end()) {
+    if (*check->source)
+      place += std::string(check->source) + ": ";
+    if (*check->module)
+      place += std::string("in '") + check->module + "': ";
+    if (*check->message)
+      return Status::error(BERTH_INVALID_ARGUMENT, "%s%s", place.c_str(), check->message);
+    std::span<const int64_t> shape = check->shape;
+    Sizes::Shape now = *check->tensor ? shapeOf(*find(check->tensor)) : Sizes::Shape();
+    shape = check->varies ? now.axes() : shape;
+    std::vector<int64_t> coordinates(shape.size());
+    int64_t rest = fault.element;
+    for (size_t axis = coordinates.size(); axis-- > 0;) {
+      coordinates[axis] = rest % shape[axis];
+      rest /= shape[axis];
+    }
+    position = check->varies && shape.empty() ? position : shapeText(coordinates);
+    if (*check->tensor)
+      position += std::string(" of '") + check->tensor + "'";
+  }
+  return Status::error(BERTH_INDEX_OUT_OF_RANGE,
+                       "%sindex %" PRId64 " at position %s is out of range [%" PRId64 ", %" PRId64
+                       ")",
+                       place.c_str(), fault.value, position.c_str(), fault.lower, fault.upper);
+}
+
+Status Model::runPart(const Entry &entry, std::span<const Call> calls, size_t callsBefore) {
   // Even a run that failed to start may have left work, or a fault, for `finish` to collect.
   std::optional<IndexFault> fault;
   Status started = device->run(calls);
   Status finished = device->finish(fault);
   BERTH_TRY(started);
   BERTH_TRY(finished);
-  return fault ? describeFault(entry, *fault) : Status();
+  if (!fault)
+    return {};
+  fault->call += static_cast<int64_t>(callsBefore);
+  return describeFault(entry, *fault);
 }
 
 Status Model::startProfile() {

@@ -6,6 +6,7 @@
 #include "runtime/model/CallGroup.h"
 #include "runtime/model/Profile.h"
 #include "runtime/model/Program.h"
+#include "runtime/model/Sizes.h"
 
 #include <map>
 #include <memory>
@@ -19,9 +20,13 @@ class SafetensorsReader;
 /// The methods are those of berth.h, which documents them.
 class Model {
 public:
-  explicit Model(const berth_program &program) : group(*this, program), program(program) {}
+  explicit Model(const berth_program &program)
+      : group(*this, program), program(program), sizes(program) {}
   Status start(const berth_options &options);
 
+  Status setSize(const char *name, int64_t value);
+  Status setShapes(const char *entryName, std::span<const berth_input_shape> shapes);
+  Status shape(const char *name, int64_t *outShape, size_t *outBytes) const;
   Status bind(const char *name, void *data, size_t bytes);
   Status write(const char *name, const void *data, size_t bytes);
   Status read(const char *name, void *outData, size_t bytes);
@@ -35,6 +40,8 @@ public:
   const Binding *find(std::string_view name) const { return findBinding(program, name); }
   /// The weight that `binding` is, or is the codes or scales of. Null if there is none.
   const QuantizedWeight *quantizedWeightOf(const Binding &binding) const;
+  /// At the sizes that are set.
+  Sizes::Shape shapeOf(const Binding &binding) const { return sizes.shapeOf(binding); }
   berth_target target() const { return program.target; }
   const char *optimizer() const { return program.optimizer; }
   bool isExternal(berth_role role) const { return role & externalRoles; }
@@ -84,7 +91,7 @@ private:
   /// An entry, ready to run.
   struct Schedule {
     std::vector<Call> calls;
-    /// The calls, cut wherever the host has to act. On CUDA, each part is a graph.
+    /// The calls, cut wherever the host has to act. On CUDA, each part of fixed sizes is a graph.
     std::vector<std::span<const Call>> parts;
     std::vector<void *> arguments;
     bool stale = true;     ///< Whether a binding has moved since `arguments` was filled.
@@ -100,14 +107,19 @@ private:
   Status takeBlock(const berth_options &options);
   void sharePlaces();
   void claimPlace(Slot &slot);
+  void resize(const Sizes &next);
+  Status findEntry(const char *name, const Entry *&outEntry) const;
+  Status findTensor(const char *name, const Binding *&outBinding) const;
+  Status describeFault(const Entry &entry, const IndexFault &fault) const;
   Status findWhole(const char *name, size_t bytes, const Binding *&outBinding) const;
   Status resolve(const Entry &entry, Schedule &schedule);
   Status run(const Entry &entry);
-  Status runPart(const Entry &entry, std::span<const Call> calls);
+  Status runPart(const Entry &entry, std::span<const Call> calls, size_t callsBefore);
   void noteChange(Slot &slot, bool hasValue, const Entry *madeBy = nullptr);
   Status requireUnchangedSinceForward(const Entry &backward) const;
 
   const berth_program &program;
+  Sizes sizes;
   std::unique_ptr<Device> device;
   berth_roles externalRoles = 0;
   void *stream = nullptr;

@@ -17,6 +17,7 @@ public:
       file.write(reinterpret_cast<const char *>(&graph), sizeof graph).flush();
     return true;
   }
+  bool knows(const CudnnGraph &graph) const override { return seen.contains(graph); }
   bool execute(const CudnnGraph &, const CudnnGraph::Addresses &, void *, void *) override {
     return true;
   }

@@ -5,6 +5,7 @@
 #include "runtime/abi/Bf16.h"     // IWYU pragma: export
 #include "runtime/abi/Math.h"     // IWYU pragma: export
 #include "runtime/abi/Routines.h" // IWYU pragma: export
+#include "runtime/abi/Sizes.h"    // IWYU pragma: export
 #include "runtime/abi/View.h"     // IWYU pragma: export
 #include "runtime/abi/cpu/Simd.h" // IWYU pragma: export
 

@@ -8,6 +8,7 @@
 
 #include <cuda_runtime.h>
 
+#include <array>
 #include <map>
 #include <type_traits>
 #include <utility>
@@ -65,6 +66,7 @@ public:
   runtime::Status setStream(void *stream) override;
   runtime::Status prepare(std::span<const runtime::Call> calls, size_t checkedCalls) override;
   runtime::Status run(std::span<const runtime::Call> calls) override;
+  void forgetCounts() override { counts = {}; }
   runtime::Status finish(std::optional<runtime::IndexFault> &outFault) override;
 
   // The rest is for kernels. They are being captured, so they may not wait or allocate.
@@ -80,6 +82,14 @@ public:
                            dim3(static_cast<unsigned>(grid.threads)), addresses, 0, stream()),
           "cudaLaunchKernel");
   }
+
+  /// A size that the step has computed. The first waits for the GPU, and the second only if it has
+  /// not seen the address in this run. Calls that use them are never captured.
+  int64_t fetchCount(const void *address);
+  int64_t countAt(const void *address);
+
+  /// Whether the running call has sizes that libraries were not asked about.
+  bool mayHaveNewSizes() const { return callVaries && !asking; }
 
   /// `run` returns the first failure, and starts nothing after it.
   void fail(const runtime::Status &status);
@@ -139,6 +149,13 @@ private:
   cudaEvent_t callEnded = nullptr;
 
   size_t callNumber = 0;
+  bool callVaries = false;
+  struct Count {
+    const void *address = nullptr;
+    int64_t value = 0;
+  };
+  std::array<Count, 16> counts = {}; ///< The latest first.
+
   const char *wayTaken = nullptr;
   runtime::Status failure;
 };

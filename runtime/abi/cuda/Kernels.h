@@ -4,6 +4,7 @@
 
 #include "runtime/abi/Bf16.h"
 #include "runtime/abi/Math.h"
+#include "runtime/abi/Sizes.h"
 #include "runtime/abi/cuda/Device.h"
 #include "runtime/abi/cuda/Pack.h"
 #include "runtime/abi/cuda/Routines.h"

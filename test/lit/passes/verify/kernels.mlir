@@ -39,7 +39,7 @@ plan.fused @load_before_the_start : (!m) -> !m rows [8] lanes [4] {
 
 // 4 * 2^62 is 0 in 64 bits.
 plan.fused @stride_wraps_round : (!m) -> tensor<5xf32> rows [5] lanes [] {
-  // expected-error @below {{reaches elements 0 to 18446744073709551616}}
+  // expected-error @below {{reaches far outside}}
   %x = plan.load 0 by [4611686018427387904] at 0 : f32
   plan.store %x to 0 by [1] : f32
 }

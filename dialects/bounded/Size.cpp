@@ -1,0 +1,411 @@
+#include "dialects/bounded/Size.h"
+
+#include "llvm/ADT/STLExtras.h"
+#include "llvm/ADT/SmallPtrSet.h"
+#include "llvm/ADT/SmallVectorExtras.h"
+#include "llvm/ADT/StringExtras.h"
+#include "llvm/ADT/StringMap.h"
+#include "llvm/Support/FormatVariadic.h"
+#include "llvm/Support/MathExtras.h"
+
+#include <array>
+#include <atomic>
+#include <cmath>
+#include <mutex>
+#include <numeric>
+
+namespace berth {
+
+struct Polynomial {
+  static constexpr int64_t unknown = INT64_MIN;
+
+  /// The highest degree first.
+  Size::Terms terms;
+  std::array<std::atomic<int64_t>, 2> bounds = {unknown, unknown};
+};
+
+namespace {
+
+using Term = Size::Term;
+
+/// Sizes are plain values that belong to no context, so their parts last as long as the process.
+struct Interned {
+  std::mutex mutex;
+  llvm::StringMap<Atom> atoms;
+  llvm::StringMap<Polynomial> polynomials;
+};
+
+Interned &interned() {
+  static auto *tables = new Interned();
+  return *tables;
+}
+
+/// By what they say and not by their addresses, so that every run prints the same.
+bool precedes(const Atom *x, const Atom *y) {
+  return x != y && std::tie(x->level, x->text) < std::tie(y->level, y->text);
+}
+
+/// Multiplying two terms by a third keeps their order, which long division needs.
+bool leads(const Term &x, const Term &y) {
+  if (x.atoms.size() != y.atoms.size())
+    return x.atoms.size() > y.atoms.size();
+  return std::ranges::lexicographical_compare(x.atoms, y.atoms, precedes);
+}
+
+/// The greatest term that divides all of them.
+Term commonFactor(llvm::ArrayRef<Term> terms) {
+  Term common = {0, terms.front().atoms};
+  for (const Term &term : terms) {
+    Term narrower = {std::gcd(common.coefficient, term.coefficient)};
+    std::ranges::set_intersection(common.atoms, term.atoms, std::back_inserter(narrower.atoms),
+                                  precedes);
+    common = narrower;
+  }
+  return common;
+}
+
+Size power(Size base, size_t exponent) {
+  return exponent == 0 ? 1 : base * power(base, exponent - 1);
+}
+
+int64_t factorial(size_t n) { return n < 2 ? 1 : static_cast<int64_t>(n) * factorial(n - 1); }
+
+/// The sum of all products of `count` of the numbers.
+int64_t symmetricSum(llvm::ArrayRef<int64_t> numbers, size_t count) {
+  if (count == 0 || numbers.empty())
+    return count == 0 ? 1 : 0;
+  return numbers.front() * symmetricSum(numbers.drop_front(), count - 1) +
+         symmetricSum(numbers.drop_front(), count);
+}
+
+/// `term`, with each atom at one of its ends.
+int64_t valueAt(const Term &term, bool atHighest) {
+  Size value = term.coefficient;
+  for (const Atom *atom : term.atoms)
+    value *= atHighest ? atom->highest : atom->lowest;
+  return value.lowest();
+}
+
+} // namespace
+
+Polynomial &Size::polynomial() const {
+  // NOLINTNEXTLINE(performance-no-int-to-ptr)
+  return *reinterpret_cast<Polynomial *>(static_cast<uintptr_t>(bits - INT64_MIN) << 2U);
+}
+
+Size::Terms Size::terms() const {
+  if (!isConstant())
+    return polynomial().terms;
+  return bits == 0 ? Terms() : Terms{{bits}};
+}
+
+Size Size::sumOf(Terms terms) {
+  llvm::sort(terms, leads);
+  Terms merged;
+  for (Term &term : terms) {
+    if (!merged.empty() && merged.back().atoms == term.atoms)
+      merged.back().coefficient = wrappingSum(merged.back().coefficient, term.coefficient);
+    else
+      merged.push_back(std::move(term));
+  }
+  llvm::erase_if(merged, [](const Term &term) { return term.coefficient == 0; });
+  if (merged.empty() || merged.front().atoms.empty())
+    return merged.empty() ? 0 : merged.front().coefficient;
+
+  llvm::SmallVector<int64_t, 16> words;
+  for (const Term &term : merged) {
+    words.append({term.coefficient, std::ssize(term.atoms)});
+    for (const Atom *atom : term.atoms)
+      words.push_back(reinterpret_cast<intptr_t>(atom));
+  }
+  std::scoped_lock lock(interned().mutex);
+  auto [entry, isNew] = interned().polynomials.try_emplace(
+      llvm::StringRef(reinterpret_cast<const char *>(words.data()), words.size_in_bytes()));
+  if (isNew)
+    entry->second.terms = std::move(merged);
+  Size size;
+  size.bits = INT64_MIN + static_cast<int64_t>(reinterpret_cast<uintptr_t>(&entry->second) >> 2U);
+  return size;
+}
+
+Size Size::from(Atom atom) {
+  if (atom.lowest == atom.highest)
+    return atom.lowest;
+  atom.operand.forEachAtom(
+      [&](const Atom &inner) { atom.level = std::max(atom.level, inner.level + 1); });
+  std::unique_lock lock(interned().mutex);
+  const Atom *kept = &interned().atoms.try_emplace(atom.text, atom).first->second;
+  lock.unlock();
+  return kept->size();
+}
+
+Size Size::symbol(llvm::StringRef name, int64_t lowest, int64_t highest) {
+  std::string from = lowest == 1 ? "" : std::to_string(lowest) + ", ";
+  return Size::from({.name = name.str(),
+                     .lowest = lowest,
+                     .highest = highest,
+                     .text = llvm::formatv("{0}[{1}{2}]", name, from, highest)});
+}
+
+Size Size::piece(Size whole, int64_t length, int64_t depth) {
+  return from({.kind = Atom::Kind::Piece,
+               .operand = whole,
+               .number = length,
+               .depth = depth,
+               .highest = std::min(length, whole.highest()),
+               .text = llvm::formatv("piece({0}, {1}, {2})", whole.text(), length, depth)});
+}
+
+const Atom *Size::atom() const {
+  if (isConstant())
+    return nullptr;
+  const Terms &all = polynomial().terms;
+  bool isPlain = all.size() == 1 && all[0].coefficient == 1 && all[0].atoms.size() == 1;
+  return isPlain ? all[0].atoms.front() : nullptr;
+}
+
+void Size::forEachAtom(llvm::function_ref<void(const Atom &)> visit) const {
+  if (isConstant())
+    return;
+  for (const Term &term : polynomial().terms)
+    for (const Atom *atom : term.atoms) {
+      atom->operand.forEachAtom(visit);
+      visit(*atom);
+    }
+}
+
+//===----------------------------------------------------------------------===//
+// Arithmetic
+//===----------------------------------------------------------------------===//
+
+Size Size::add(Size x, Size y) {
+  if (x == 0 || y == 0)
+    return x == 0 ? y : x;
+  Terms all = x.terms();
+  all.append(y.terms());
+  return sumOf(std::move(all));
+}
+
+Size Size::multiply(Size x, Size y) {
+  if (x == 1 || y == 1)
+    return x == 1 ? y : x;
+  Terms all;
+  Terms others = y.terms();
+  for (const Term &first : x.terms())
+    for (const Term &second : others) {
+      all.push_back({wrappingProduct(first.coefficient, second.coefficient)});
+      std::ranges::merge(first.atoms, second.atoms, std::back_inserter(all.back().atoms), precedes);
+    }
+  return sumOf(std::move(all));
+}
+
+Size::Division Size::dividedBy(Size divisor) const {
+  if (divisor == 0)
+    return {0, *this};
+  if (isConstant() && divisor.isConstant())
+    return {bits / divisor.bits, bits % divisor.bits};
+  Term lead = divisor.terms().front();
+  Division division;
+  for (Size rest = *this; rest != 0;) {
+    Term first = rest.terms().front();
+    if (std::ranges::includes(first.atoms, lead.atoms, precedes)) {
+      Term part = {first.coefficient / lead.coefficient};
+      std::ranges::set_difference(first.atoms, lead.atoms, std::back_inserter(part.atoms),
+                                  precedes);
+      division.quotient += sumOf({part});
+      rest += -sumOf({part}) * divisor;
+      first.coefficient %= lead.coefficient;
+    }
+    division.remainder += sumOf({first});
+    rest += -sumOf({first});
+  }
+  return division;
+}
+
+bool Size::isMultipleOf(Size divisor) const { return dividedBy(divisor).remainder == 0; }
+
+Size operator/(Size x, Size y) {
+  auto [quotient, remainder] = x.dividedBy(y);
+  assert(remainder == 0 && "the division is not exact");
+  return quotient;
+}
+
+// What stays inside a quotient has coefficients from 0 up to the divisor, and no common factor with
+// it. Equal quotients are then written alike, and C++ rounds them the right way.
+Size Size::floorDiv(int64_t divisor) const {
+  Terms whole = terms();
+  Terms left = whole;
+  int64_t common = divisor;
+  for (auto [outside, inside] : llvm::zip_equal(whole, left)) {
+    outside.coefficient = llvm::divideFloorSigned(outside.coefficient, divisor);
+    inside.coefficient -= outside.coefficient * divisor;
+    common = inside.atoms.empty() ? common : std::gcd(common, inside.coefficient);
+  }
+  for (Term &inside : left)
+    inside.coefficient /= common;
+  divisor /= common;
+
+  Size rest = sumOf(left);
+  if (rest.isConstant())
+    return sumOf(whole);
+  constexpr int64_t largestDivisor = int64_t{1} << 30;
+  Term first = rest.terms().front();
+  const Atom *inner = sumOf({first}).atom();
+  if (Size offset = rest - sumOf({first}); inner && inner->kind == Atom::Kind::Quotient &&
+                                           offset.isConstant() &&
+                                           inner->number <= largestDivisor / divisor)
+    return sumOf(whole) +
+           (inner->operand + offset * inner->number).floorDiv(inner->number * divisor);
+
+  std::string dividend = rest.terms().size() > 1 ? "(" + rest.text() + ")" : rest.text();
+  return sumOf(whole) + from({.kind = Atom::Kind::Quotient,
+                              .operand = rest,
+                              .number = divisor,
+                              .lowest = rest.lowest() / divisor,
+                              .highest = rest.highest() / divisor,
+                              .text = llvm::formatv("({0} floordiv {1})", dividend, divisor)});
+}
+
+Size gcd(Size x, Size y) {
+  if (x.isConstant() && y.isConstant())
+    return std::gcd(x.bits, y.bits);
+  Size::Terms all = x.terms();
+  all.append(y.terms());
+  Size common = Size::sumOf({commonFactor(all)});
+  for (auto [one, other] : {std::pair(x, y), std::pair(y, x)}) {
+    Size rest = one == 0 ? 0 : one / Size::sumOf({commonFactor(one.terms())});
+    rest = rest.highest() > 0 ? rest : -rest;
+    if (rest != 0 && rest != 1 && rest.lowest() >= 0 && other.isMultipleOf(rest))
+      return common * rest;
+  }
+  return common;
+}
+
+//===----------------------------------------------------------------------===//
+// Bounds
+//===----------------------------------------------------------------------===//
+
+double Size::magnitude() const {
+  double sum = 0;
+  for (const Term &term : terms()) {
+    double product = std::abs(static_cast<double>(term.coefficient));
+    for (const Atom *atom : term.atoms)
+      product *= static_cast<double>(atom->highest);
+    sum += product;
+  }
+  return sum;
+}
+
+int64_t Size::bound(bool isUpper) const {
+  std::atomic<int64_t> &known = polynomial().bounds[isUpper ? 1 : 0];
+  if (known == Polynomial::unknown)
+    known = isUpper ? -(-*this).lowest() : findLowest();
+  return known;
+}
+
+int64_t Size::lowestWhere(llvm::ArrayRef<Size> positive) const {
+  if (isConstant())
+    return bits;
+  // An atom that divides a positive size is at least 1.
+  Size narrowed;
+  for (const Term &term : terms()) {
+    Size product = term.coefficient;
+    for (const Atom *atom : term.atoms) {
+      auto isMultiple = [&](Size size) { return size.isMultipleOf(atom->size()); };
+      bool rises = atom->lowest == 0 && llvm::any_of(positive, isMultiple);
+      product *= rises ? symbol("positive " + atom->text, 1, atom->highest) : atom->size();
+    }
+    narrowed += product;
+  }
+  return std::max(lowest(), narrowed.lowest());
+}
+
+// Takes out one atom at a time. Over an atom's range, a polynomial lies between its coefficients in
+// Bernstein's basis. A quotient is also its dividend less a remainder, which ties it to its
+// symbols.
+int64_t Size::findLowest() const {
+  const Terms &all = polynomial().terms;
+  Size termwise;
+  llvm::SmallPtrSet<const Atom *, 8> atoms;
+  std::array<bool, 2> hasSign = {};
+  for (const Term &term : all) {
+    termwise += valueAt(term, term.coefficient < 0);
+    atoms.insert_range(term.atoms);
+    hasSign[term.coefficient < 0 ? 1 : 0] |= !term.atoms.empty();
+  }
+  constexpr size_t maxAtoms = 8;
+  if (!hasSign[0] || !hasSign[1] || atoms.size() > maxAtoms)
+    return termwise.bits;
+
+  const Atom *last = *llvm::max_element(atoms, precedes);
+  llvm::SmallVector<Size, 3> byPower;
+  for (Term term : all) {
+    size_t exponent = llvm::count(term.atoms, last);
+    byPower.resize(std::max(byPower.size(), exponent + 1));
+    llvm::erase(term.atoms, last);
+    byPower[exponent] += sumOf({term});
+  }
+  size_t degree = byPower.size() - 1;
+  auto fitsScaledBy = [&](double base) {
+    return magnitude() * std::pow(base, static_cast<double>(degree)) < 0x1p61;
+  };
+  if (!fitsScaledBy(static_cast<double>(degree)))
+    return termwise.bits;
+
+  int64_t least = INT64_MAX;
+  for (size_t high = 0; high <= degree; ++high) {
+    llvm::SmallVector<int64_t, 3> ends(degree, last->lowest);
+    std::fill_n(ends.begin(), high, last->highest);
+    Size scaled;
+    for (auto [exponent, factor] : llvm::enumerate(byPower))
+      scaled += factor * symmetricSum(ends, exponent) * factorial(exponent) *
+                factorial(degree - exponent);
+    least = std::min(least, llvm::divideCeilSigned(scaled.lowest(), factorial(degree)));
+  }
+
+  if (last->kind == Atom::Kind::Quotient && fitsScaledBy(4 * static_cast<double>(last->number))) {
+    Size multiple = last->operand - symbol("remainder of " + last->text, 0, last->number - 1);
+    Size scaled;
+    for (auto [exponent, factor] : llvm::enumerate(byPower))
+      scaled += factor * power(multiple, exponent) * power(last->number, degree - exponent);
+    least =
+        std::max(least, llvm::divideCeilSigned(scaled.lowest(), power(last->number, degree).bits));
+  }
+  return std::max(least, termwise.lowest());
+}
+
+//===----------------------------------------------------------------------===//
+// Text
+//===----------------------------------------------------------------------===//
+
+std::string Size::text(llvm::function_ref<std::string(const Atom &)> spell) const {
+  if (isConstant())
+    return std::to_string(bits);
+  std::string sum;
+  for (const Term &term : polynomial().terms) {
+    bool subtracts = term.coefficient < 0;
+    sum += sum.empty() ? (subtracts ? "-" : "") : (subtracts ? " - " : " + ");
+    auto factors = llvm::map_to_vector(term.atoms, [&](const Atom *atom) { return spell(*atom); });
+    if (uint64_t times = llvm::AbsoluteValue(term.coefficient); times != 1 || factors.empty())
+      factors.push_back(std::to_string(times));
+    sum += llvm::join(factors, " * ");
+  }
+  return sum;
+}
+
+std::string Size::text() const {
+  return text([](const Atom &atom) { return atom.text; });
+}
+
+std::string Size::name() const {
+  return text([](const Atom &atom) -> std::string {
+    if (atom.kind == Atom::Kind::Symbol)
+      return atom.name;
+    if (atom.kind == Atom::Kind::Piece)
+      return llvm::formatv("({0} of {1})", atom.number, atom.operand.name());
+    return llvm::formatv(atom.operand.terms().size() > 1 ? "(({0}) / {1})" : "({0} / {1})",
+                         atom.operand.name(), atom.number);
+  });
+}
+
+} // namespace berth
