@@ -38,6 +38,8 @@ struct PlanOptions {
   std::optional<int64_t> budget;
   /// In place of a budget: the smallest plan found, however slow.
   bool smallest = false;
+  /// Skips dead rows even where that saves too little to pay, so that small tests reach that code.
+  bool skipAllRows = false;
 
   bool choosesTraining() const { return !train.empty() || !freeze.empty(); }
   /// Whether gradients are summed in accumulators, for an entry of its own to apply.

@@ -4,8 +4,6 @@
 #include "compiler/report/Journal.h"
 #include "passes/Passes.h"
 
-#include "llvm/Support/Process.h"
-
 namespace berth::pipeline {
 
 void registerDialects(mlir::DialectRegistry &registry) {
@@ -59,8 +57,7 @@ void buildPipeline(mlir::OpPassManager &passes, const PlanOptions &options,
   passes.addPass(createPushSlices());
   watch(report::Moment::SlicesPushed);
 
-  passes.addPass(
-      createMarkRows({kind, llvm::sys::Process::GetEnv("BERTH_SKIP_ALL_ROWS").has_value()}));
+  passes.addPass(createMarkRows({kind, options.skipAllRows}));
   passes.addPass(createDifferentiate());
   watch(report::Moment::Differentiated);
   passes.addPass(createPruneFrozen());

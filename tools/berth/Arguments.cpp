@@ -388,8 +388,9 @@ llvm::Expected<Arguments> parseArguments(std::vector<const char *> words) {
   if (StringRef arch = a.project.arch; arch.consume_front("sm_") || arch.consume_front("compute_"))
     arch.consumeInteger(10, a.plan.target.capability);
   a.project.poisonsArena = StringRef(std::getenv("BERTH_POISON_ARENA")) == "1";
-  a.planKey =
-      llvm::formatv("{0} {1} {2}", a.plan.target.threads, a.plan.evaluate, a.project.poisonsArena);
+  a.plan.skipAllRows = StringRef(std::getenv("BERTH_SKIP_ALL_ROWS")) == "1";
+  a.planKey = llvm::formatv("{0} {1} {2} {3}", a.plan.target.threads, a.plan.evaluate,
+                            a.project.poisonsArena, a.plan.skipAllRows);
   for (const Option &option : optionsOf(runBuild, a))
     if (given->contains(option.name))
       a.planKey += ("\n" + option.name + "=" + given->at(option.name)).str();
