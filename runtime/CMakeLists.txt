@@ -11,9 +11,9 @@ berth_runtime_library(BerthRuntime
   checkpoints/Checkpoint.cpp checkpoints/Checksums.cpp checkpoints/Save.cpp
   files/File.cpp files/JsonReader.cpp files/Safetensors.cpp files/SafetensorsHeader.cpp
   files/Shards.cpp files/TensorInfo.cpp
-  model/CallGroup.cpp model/Cores.cpp model/EntryLookup.cpp model/Initializers.cpp model/Model.cpp
-  model/Sizes.cpp
-  model/Poison.cpp model/Profile.cpp model/Program.cpp model/Quantizer.cpp)
+  model/CallGroup.cpp model/Cores.cpp model/EntryLookup.cpp model/IndexFaults.cpp
+  model/Initializers.cpp model/Model.cpp model/Poison.cpp model/Profile.cpp model/Program.cpp
+  model/Quantizer.cpp model/Sizes.cpp)
 target_compile_options(BerthRuntime PRIVATE -O2)
 
 # No contraction into FMAs, so that a value which is computed twice has the same bits twice.

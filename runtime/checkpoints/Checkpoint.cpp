@@ -36,8 +36,10 @@ const Shards::Tensor *findStored(const Shards &file, std::string_view name,
 }
 
 /// Leaves `outStored` null if the file has the tensor under none of its names.
-Status match(const Shards &file, const berth_tensor_info &tensor,
+Status match(const Model &model, const Shards &file, const Binding &binding,
              const Shards::Tensor *&outStored) {
+  const berth_tensor_info &tensor = binding.info;
+  std::string needed = typeText(dtypeName(tensor.dtype), model.shapeOf(binding).axes());
   outStored = nullptr;
   for (size_t i = 0; i <= tensor.alias_count; ++i) {
     const char *name = i == 0 ? tensor.name : tensor.aliases[i - 1];
@@ -45,9 +47,10 @@ Status match(const Shards &file, const berth_tensor_info &tensor,
     if (!stored)
       continue;
     std::string type = typeText(stored->stored->dtype, stored->stored->shape);
-    if (type != typeText(tensor))
-      return Status::error(BERTH_FILE_ERROR, "'%s' holds '%s' as %s, but the model needs %s",
-                           file.path(), name, type.c_str(), typeText(tensor).c_str());
+    if (type != needed)
+      return Status::error(BERTH_FILE_ERROR, "'%s' holds '%s' as %s, but the model needs %s%s",
+                           file.path(), name, type.c_str(), needed.c_str(),
+                           tensor.axes ? " at the sizes that are set" : "");
     BERTH_TRY(keepFirstOfTie(file, tensor.name, name, stored, outStored));
   }
   return {};
@@ -83,16 +86,16 @@ Status matchAll(const Model &model, const Shards &file, berth_roles roles, MayLa
   std::vector<const Binding *> wanted = bindingsOf(model, roles);
   narrowVariants(model, wanted, [&](const Binding &binding) {
     const Shards::Tensor *stored = findStored(file, binding.info.name, binding.info);
-    return stored && std::ranges::equal(stored->stored->shape, shapeOf(binding.info));
+    return stored && std::ranges::equal(stored->stored->shape, model.shapeOf(binding).axes());
   });
   std::vector<const Binding *> missing;
   for (const Binding *binding : wanted) {
     const Shards::Tensor *stored = nullptr;
     const Binding *sought = binding;
-    BERTH_TRY(match(file, binding->info, stored));
+    BERTH_TRY(match(model, file, *binding, stored));
     if (const QuantizedWeight *weight = model.quantizedWeightOf(*binding); weight && !stored) {
       sought = &weight->source;
-      BERTH_TRY(match(file, sought->info, stored));
+      BERTH_TRY(match(model, file, *sought, stored));
     }
     // A weight's codes and scales follow each other.
     if (stored && (outFound.empty() || outFound.back().first != sought))

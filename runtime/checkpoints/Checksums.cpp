@@ -52,7 +52,8 @@ Status damaged(const SafetensorsReader &file, const std::string &what) {
 } // namespace
 
 ByteSource ByteSource::of(Model &model, const Binding &binding) {
-  return {binding.info.bytes, [&model, &binding](size_t offset, void *outData, size_t bytes) {
+  return {model.shapeOf(binding).bytes,
+          [&model, &binding](size_t offset, void *outData, size_t bytes) {
             return model.readPart(binding, offset, outData, bytes);
           }};
 }

@@ -94,7 +94,8 @@ private:
   Status add(const Binding &binding) {
     BERTH_TRY(model.requireValue(binding));
     const berth_tensor_info &tensor = binding.info;
-    parts[tensor.name] = {{dtypeName(tensor.dtype), {tensor.shape, tensor.shape + tensor.rank}},
+    Sizes::Shape shape = model.shapeOf(binding);
+    parts[tensor.name] = {{dtypeName(tensor.dtype), {shape.axes().begin(), shape.axes().end()}},
                           ByteSource::of(model, binding),
                           tensor.role};
     return {};

@@ -62,7 +62,6 @@ Status findEntry(const berth_program &program, berth_entry_kind kind,
     if (!shapes[i].name || (shapes[i].rank && !shapes[i].shape))
       return Status::error(BERTH_INVALID_ARGUMENT, "the name or shape of input %zu is null", i);
   for (const Entry &entry : program.entries) {
-
     if (entry.info.kind == kind && takes(program, entry.info, shapes)) {
       outEntry = &entry.info;
       return {};

@@ -5,11 +5,11 @@
 #include "runtime/abi/Instructions.h"
 #include "runtime/files/TensorInfo.h"
 #include "runtime/model/Cores.h"
+#include "runtime/model/IndexFaults.h"
 #include "runtime/model/Initializers.h"
 #include "runtime/model/Quantizer.h"
 
 #include <algorithm>
-#include <cinttypes>
 #include <string>
 #include <utility>
 
@@ -449,37 +449,6 @@ Status Model::execute(const Entry &entry) {
   return {};
 }
 
-Status Model::describeFault(const Entry &entry, const IndexFault &fault) const {
-  auto check = std::find_if(entry.checks.begin(), entry.checks.end(),
-                            [&](const Check &candidate) { return candidate.launch == fault.call; });
-  std::string place;
-  std::string position = std::to_string(fault.element);
-  if (check != entry.checks.end()) {
-    if (*check->source)
-      place += std::string(check->source) + ": ";
-    if (*check->module)
-      place += std::string("in '") + check->module + "': ";
-    if (*check->message)
-      return Status::error(BERTH_INVALID_ARGUMENT, "%s%s", place.c_str(), check->message);
-    std::span<const int64_t> shape = check->shape;
-    Sizes::Shape now = *check->tensor ? shapeOf(*find(check->tensor)) : Sizes::Shape();
-    shape = check->varies ? now.axes() : shape;
-    std::vector<int64_t> coordinates(shape.size());
-    int64_t rest = fault.element;
-    for (size_t axis = coordinates.size(); axis-- > 0;) {
-      coordinates[axis] = rest % shape[axis];
-      rest /= shape[axis];
-    }
-    position = check->varies && shape.empty() ? position : shapeText(coordinates);
-    if (*check->tensor)
-      position += std::string(" of '") + check->tensor + "'";
-  }
-  return Status::error(BERTH_INDEX_OUT_OF_RANGE,
-                       "%sindex %" PRId64 " at position %s is out of range [%" PRId64 ", %" PRId64
-                       ")",
-                       place.c_str(), fault.value, position.c_str(), fault.lower, fault.upper);
-}
-
 Status Model::runPart(const Entry &entry, std::span<const Call> calls, size_t callsBefore) {
   // Even a run that failed to start may have left work, or a fault, for `finish` to collect.
   std::optional<IndexFault> fault;
@@ -490,7 +459,7 @@ Status Model::runPart(const Entry &entry, std::span<const Call> calls, size_t ca
   if (!fault)
     return {};
   fault->call += static_cast<int64_t>(callsBefore);
-  return describeFault(entry, *fault);
+  return describeFault(*this, entry, *fault);
 }
 
 Status Model::startProfile() {

@@ -110,7 +110,6 @@ private:
   void resize(const Sizes &next);
   Status findEntry(const char *name, const Entry *&outEntry) const;
   Status findTensor(const char *name, const Binding *&outBinding) const;
-  Status describeFault(const Entry &entry, const IndexFault &fault) const;
   Status findWhole(const char *name, size_t bytes, const Binding *&outBinding) const;
   Status resolve(const Entry &entry, Schedule &schedule);
   Status run(const Entry &entry);
