@@ -76,10 +76,11 @@ public:
 
   Error start(const std::string &library, const std::string &name) {
     BERTH_CHECK(model.open(library, name));
-    BERTH_CHECK(data.cutFor(model.shapesOf(BERTH_ENTRY_TRAIN)));
-    if (!options.evalData.empty())
-      BERTH_CHECK(heldOut.cutFor(model.shapesOf(BERTH_ENTRY_EVALUATE)));
     BERTH_CHECK(createModel());
+    BERTH_CHECK(data.cutFor(BERTH_ENTRY_TRAIN));
+    if (!options.evalData.empty())
+      BERTH_CHECK(heldOut.cutFor(BERTH_ENTRY_EVALUATE));
+    BERTH_CHECK(options.weights.empty() ? requireInitializers() : loadWeights());
     if (!options.resume.empty())
       BERTH_CHECK(resume());
     BERTH_CHECK(setHyperparameters());
@@ -133,9 +134,10 @@ private:
     berth_options settings = berth_default_options();
     settings.seed = options.seed;
     settings.external_roles = options.mapsWeights ? BERTH_ROLE_FROZEN : 0;
-    BERTH_CHECK(model.create(settings));
-    if (!options.weights.empty())
-      return loadWeights();
+    return model.create(settings);
+  }
+
+  Error requireInitializers() const {
     for (const berth_tensor_info *tensor : model.tensors())
       if (options.resume.empty() && tensor->role & BERTH_ROLES_WEIGHTS && tensor->bytes &&
           !tensor->has_initializer)
@@ -244,11 +246,10 @@ private:
   }
 
   llvm::Expected<double> runOn(training::DataSet &source, const training::DataSet::Batch &batch) {
-    BERTH_CHECK(source.read(batch, [&](const berth_tensor_info &input, const void *values) {
-      return BERTH_CALL(model, berth_model_write, input.name, values, input.bytes);
-    }));
-    BERTH_CHECK(BERTH_CALL(model, berth_model_run, batch.entry->name));
-    return model.readNumber(*batch.entry->outputs[0]);
+    const berth_entry_info &entry = *batch.feed->entry;
+    BERTH_CHECK(source.write(batch));
+    BERTH_CHECK(BERTH_CALL(model, berth_model_run, entry.name));
+    return model.readNumber(*entry.outputs[0]);
   }
 
   /// Takes the next batch, or after the last, updates from those that are pending.
@@ -382,8 +383,8 @@ private:
   const PlanOptions &plan;
   training::LoadedModel model;
   runtime::Shards weights;
-  training::DataSet data;
-  training::DataSet heldOut;
+  training::DataSet data{model};
+  training::DataSet heldOut{model};
   /// Before the schedule scales them, by the names of their tensors.
   std::map<std::string, double> fullRates;
 

@@ -14,103 +14,50 @@ using llvm::StringRef;
 namespace berth::driver::training {
 namespace {
 
-using runtime::SafetensorsReader;
-using runtime::StoredTensor;
 using Entries = ArrayRef<const berth_entry_info *>;
-
-ArrayRef<const berth_tensor_info *> inputsOf(const berth_entry_info &entry) {
-  return {entry.inputs, entry.input_count};
-}
-
-StringRef shortName(const berth_entry_info &entry, const berth_tensor_info &input) {
-  return StringRef(input.name).drop_front(StringRef(entry.name).size() + 1);
-}
-
-/// Null if there is none.
-const StoredTensor *findStored(const SafetensorsReader &file, const berth_entry_info &entry,
-                               const berth_tensor_info &input) {
-  const StoredTensor *stored = file.find(input.name);
-  return stored ? stored : file.find(shortName(entry, input));
-}
-
-int64_t rowsOf(const StoredTensor &stored) { return stored.shape.empty() ? 1 : stored.shape[0]; }
-int64_t rowsOf(const berth_tensor_info &input) { return input.rank ? input.shape[0] : 1; }
-
-bool fits(const StoredTensor &stored, const berth_tensor_info &input) {
-  ArrayRef<int64_t> have = stored.shape;
-  ArrayRef<int64_t> want(input.shape, input.rank);
-  if (stored.dtype != runtime::dtypeName(input.dtype) || have.size() != want.size())
-    return false;
-  return have == want || (have[0] > want[0] && want[0] > 0 && have.slice(1) == want.slice(1));
-}
-
-std::string contentsText(const SafetensorsReader &file) {
-  constexpr size_t listed = 8;
-  std::vector<std::string> names;
-  for (const auto &[name, stored] : file.header().tensors)
-    if (names.size() <= listed)
-      names.push_back(names.size() < listed ? "'" + name + "'" : "...");
-  return names.empty() ? "nothing" : llvm::join(names, ", ");
-}
-
-llvm::Error checkInputs(const SafetensorsReader &file, const berth_entry_info &entry) {
-  for (const berth_tensor_info *input : inputsOf(entry)) {
-    const StoredTensor *stored = findStored(file, entry, *input);
-    if (!stored)
-      return makeError("'{0}' lacks input '{1}' ({2}); it has {3}", file.path(),
-                       shortName(entry, *input), runtime::typeText(*input), contentsText(file));
-    if (!fits(*stored, *input))
-      return makeError("'{0}' holds '{1}' as {2}, but the model needs {3}{4}", file.path(),
-                       shortName(entry, *input), runtime::typeText(stored->dtype, stored->shape),
-                       runtime::typeText(*input), input->rank ? ", or more rows like those" : "");
-  }
-  return llvm::Error::success();
-}
 
 std::string plannedText(Entries entries) {
   std::string text = "; the planned shapes are:";
   for (const berth_entry_info *entry : entries) {
     std::vector<std::string> inputs;
-    for (const berth_tensor_info *input : inputsOf(*entry))
-      inputs.push_back(shortName(*entry, *input).str() + " " + runtime::typeText(*input));
+    for (const berth_tensor_info *input : ArrayRef(entry->inputs, entry->input_count))
+      inputs.push_back(std::string(input->slot) + " " + runtime::typeText(*input));
     text += "\n  " + llvm::join(inputs, ", ");
   }
   return entries.size() > 1 ? text : "";
 }
 
-/// A file's `samples`, of which an entry takes `taken`.
-struct Share {
-  int64_t samples = 1;
-  int64_t taken = 1;
-};
+/// Reads the part of a stored tensor that starts at its row `first` and has `shape`, which keeps
+/// the start of each later axis.
+class CornerReader {
+public:
+  CornerReader(const runtime::SafetensorsReader &file, const Feed::Input &input,
+               std::vector<char> &out)
+      : file(file), input(input), out(out) {}
 
-/// An input may have several rows to a sample, as flattened labels do. One without the batch axis,
-/// such as a mask or a scalar, may be given once for all steps.
-llvm::Expected<Share> shareOf(const SafetensorsReader &file, const berth_entry_info &entry) {
-  auto storedRows = [&](const berth_tensor_info *input) {
-    return rowsOf(*findStored(file, entry, *input));
-  };
-  const berth_tensor_info *least = nullptr;
-  for (const berth_tensor_info *input : inputsOf(entry))
-    if (storedRows(input) != rowsOf(*input) && (!least || rowsOf(*input) < rowsOf(*least)))
-      least = input;
-  if (!least) {
-    int64_t rows = entry.input_count ? std::max<int64_t>(rowsOf(*entry.inputs[0]), 1) : 1;
-    return Share{rows, rows};
+  llvm::Error append(int64_t first, ArrayRef<int64_t> shape) {
+    ArrayRef<int64_t> stored = ArrayRef(input.stored->shape).take_back(shape.size());
+    if (shape.empty())
+      return appendElements(0, 1);
+    if (int64_t row = llvm::product_of(stored.slice(1)); shape.slice(1) == stored.slice(1))
+      return appendElements(first * row, shape[0] * row);
+    for (int64_t row = first; row < first + shape[0]; ++row)
+      BERTH_CHECK(append(row * stored[1], shape.slice(1)));
+    return llvm::Error::success();
   }
-  Share share = {storedRows(least), rowsOf(*least)};
-  for (const berth_tensor_info *other : inputsOf(entry)) {
-    int64_t rows = rowsOf(*other);
-    bool isGivenOnce = storedRows(other) == rows && (!other->rank || rows != share.taken);
-    if (!isGivenOnce &&
-        (rows % share.taken != 0 || storedRows(other) != rows / share.taken * share.samples))
-      return makeError("'{0}' holds {1} rows for '{2}', which takes {3} a step, but {4} for '{5}', "
-                       "which takes {6}",
-                       file.path(), share.samples, least->name, share.taken, storedRows(other),
-                       other->name, rows);
+
+private:
+  llvm::Error appendElements(size_t first, size_t count) {
+    size_t width = runtime::elementBytes(input.info->dtype);
+    size_t end = out.size();
+    out.resize(end + count * width);
+    return toError(file.read(*input.stored, first * width, out.data() + end, count * width));
   }
-  return share;
-}
+
+  const runtime::SafetensorsReader &file;
+  const Feed::Input &input;
+  std::vector<char> &out;
+};
 
 /// The method of Fisher and Yates. std::shuffle differs between standard libraries.
 template <typename T>
@@ -141,38 +88,47 @@ llvm::Error DataSet::open(const std::string &path) {
                        : llvm::Error::success();
 }
 
-llvm::Error DataSet::cutFor(Entries entries) {
-  for (File &file : files)
-    if (llvm::Error error = cut(file, entries))
-      return error;
+llvm::Error DataSet::cutFor(berth_entry_kind kind) {
+  for (File &file : files) {
+    BERTH_CHECK(findFeeds(file, model.shapesOf(kind)));
+    BERTH_CHECK(cut(file));
+  }
   order = unshuffled;
   return llvm::Error::success();
 }
 
-llvm::Error DataSet::cut(File &file, Entries entries) {
-  std::vector<std::pair<Share, const berth_entry_info *>> usable; // Largest first.
+llvm::Error DataSet::findFeeds(File &file, Entries entries) {
   std::string firstProblem;
   for (const berth_entry_info *entry : entries) {
-    llvm::Error mismatch = checkInputs(file.reader, *entry);
-    llvm::Expected<Share> share = mismatch ? std::move(mismatch) : shareOf(file.reader, *entry);
-    if (share) {
-      auto takesLess = [&](const auto &other) {
-        return other.first.taken * share->samples < share->taken * other.first.samples;
+    if (llvm::Expected<Feed> feed = Feed::of(file.reader, *entry, model)) {
+      auto takesLess = [&](const Feed &other) {
+        return other.taken * feed->samples < feed->taken * other.samples;
       };
-      usable.emplace(llvm::find_if(usable, takesLess), *share, entry);
-    } else if (std::string problem = llvm::toString(share.takeError()); firstProblem.empty()) {
+      auto place = llvm::find_if(file.feeds, takesLess);
+      file.feeds.insert(place, std::move(*feed));
+    } else if (std::string problem = llvm::toString(feed.takeError()); firstProblem.empty()) {
       firstProblem = problem;
     }
   }
-  if (usable.empty())
+  if (file.feeds.empty())
     return makeError("{0}{1}", firstProblem, plannedText(entries));
+  file.sampleCount = file.feeds.front().samples;
+  std::erase_if(file.feeds, [&](const Feed &feed) { return feed.samples != file.sampleCount; });
+  return llvm::Error::success();
+}
 
-  file.sampleCount = usable.front().first.samples;
+llvm::Error DataSet::cut(File &file) {
   int64_t next = 0;
-  for (auto [share, entry] : usable)
-    for (; share.samples == file.sampleCount && next + share.taken <= share.samples;
-         next += share.taken)
-      unshuffled.push_back({.file = &file, .entry = entry, .first = next, .samples = share.taken});
+  for (const Feed &feed : file.feeds) {
+    BERTH_CHECK(file.lengths.read(file.reader, feed, model));
+    while (next < file.sampleCount) {
+      int64_t count = std::min(feed.taken, file.sampleCount - next);
+      if (count < feed.taken && llvm::errorToBool(feed.setShapes(count, model)))
+        break;
+      unshuffled.push_back({.file = &file, .feed = &feed, .first = next, .samples = count});
+      next += count;
+    }
+  }
   return llvm::Error::success();
 }
 
@@ -215,21 +171,28 @@ std::string DataSet::describe(const Batch &batch) {
                        llvm::join(numbers, ", "), file.reader.path());
 }
 
-llvm::Error DataSet::read(const Batch &batch, Consumer consume) {
+llvm::Error DataSet::write(const Batch &batch) {
   const File &file = *batch.file;
-  for (const berth_tensor_info *input : inputsOf(*batch.entry)) {
-    const StoredTensor &stored = *findStored(file.reader, *batch.entry, *input);
-    bool isWhole = rowsOf(stored) == rowsOf(*input);
-    int64_t pieces = isWhole ? 1 : batch.samples;
-    size_t bytes = input->bytes / pieces;
-    buffer.resize(input->bytes);
-    for (int64_t i = 0; i < pieces; ++i) {
-      uint64_t offset = isWhole ? 0 : file.sampleAt(batch.first + i) * bytes;
-      if (auto error = toError(file.reader.read(stored, offset, buffer.data() + i * bytes, bytes)))
-        return error;
+  std::vector<int64_t> samples(batch.samples);
+  for (auto [i, sample] : llvm::enumerate(samples))
+    sample = file.sampleAt(batch.first + static_cast<int64_t>(i));
+  BERTH_CHECK(batch.feed->setShapes(batch.samples, model));
+  BERTH_CHECK(file.lengths.trimTo(samples, model));
+
+  for (const Feed::Input &input : batch.feed->inputs) {
+    Extents shape;
+    BERTH_CHECK(model.shapeOf(*input.info).moveInto(shape));
+    buffer.clear();
+    CornerReader reader(file.reader, input, buffer);
+    if (input.isWhole()) {
+      BERTH_CHECK(reader.append(0, shape));
+    } else {
+      shape[0] /= batch.samples;
+      for (int64_t sample : samples)
+        BERTH_CHECK(reader.append(sample * shape[0], shape));
     }
-    if (llvm::Error error = consume(*input, buffer.data()))
-      return error;
+    BERTH_CHECK(
+        BERTH_CALL(model, berth_model_write, input.info->name, buffer.data(), buffer.size()));
   }
   return llvm::Error::success();
 }

@@ -5,15 +5,10 @@
 
 #pragma once
 
-#include "runtime/berth.h"
-#include "runtime/files/Safetensors.h"
-
-#include "llvm/ADT/ArrayRef.h"
-#include "llvm/ADT/STLFunctionalExtras.h"
-#include "llvm/Support/Error.h"
+#include "tools/berth/train/Feed.h"
+#include "tools/berth/train/Lengths.h"
 
 #include <list>
-#include <optional>
 
 namespace berth::driver::training {
 
@@ -23,17 +18,19 @@ class DataSet {
 public:
   struct Batch {
     const File *file;
-    const berth_entry_info *entry;
+    const Feed *feed;
     /// A range of the file's order of samples.
     int64_t first;
     int64_t samples;
   };
 
+  explicit DataSet(LoadedModel &model) : model(model) {}
+
   /// Takes a file, or a folder of them. Holds only their headers in memory.
   llvm::Error open(const std::string &path);
-  /// Chooses among the entries, which must outlive this. The largest batches come first; then
-  /// smaller ones take what they can of the rest.
-  llvm::Error cutFor(llvm::ArrayRef<const berth_entry_info *> entries);
+  /// Chooses among the entries of a kind, once the model is created. The largest batches come
+  /// first; then shorter ones, or smaller entries, take what they can of the rest.
+  llvm::Error cutFor(berth_entry_kind kind);
   /// The order of samples and batches depends on nothing but these two numbers.
   void shuffle(uint64_t seed, int64_t epoch);
 
@@ -44,13 +41,14 @@ public:
   /// "samples 7, 2 of 'data.safetensors'"
   static std::string describe(const Batch &batch);
 
-  using Consumer = llvm::function_ref<llvm::Error(const berth_tensor_info &, const void *data)>;
-  /// Reads a batch, and hands over each input's part of it.
-  llvm::Error read(const Batch &batch, Consumer consume);
+  /// Gives the model the sizes and the inputs of a batch.
+  llvm::Error write(const Batch &batch);
 
 private:
   struct File {
     runtime::SafetensorsReader reader;
+    std::vector<Feed> feeds; ///< The largest batch first.
+    Lengths lengths;
     int64_t sampleCount = 1;
     std::vector<int64_t> shuffled; ///< Empty while the samples are in order.
 
@@ -59,8 +57,10 @@ private:
     }
   };
 
-  llvm::Error cut(File &file, llvm::ArrayRef<const berth_entry_info *> entries);
+  llvm::Error findFeeds(File &file, llvm::ArrayRef<const berth_entry_info *> entries);
+  llvm::Error cut(File &file);
 
+  LoadedModel &model;
   std::list<File> files;
   std::vector<Batch> unshuffled;
   std::vector<Batch> order;

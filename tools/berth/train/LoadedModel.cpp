@@ -43,6 +43,8 @@ llvm::Error LoadedModel::open(const std::string &library, const std::string &nam
   program = import<const berth_program *()>((name + "_program").c_str())();
   while (const auto *tensor = BERTH_IMPORT(berth_program_tensor)(program, tensorList.size()))
     tensorList.push_back(tensor);
+  while (const auto *size = BERTH_IMPORT(berth_program_size)(program, sizeList.size()))
+    sizeList.push_back(size);
   return llvm::Error::success();
 }
 
@@ -52,6 +54,17 @@ llvm::Error LoadedModel::create(const berth_options &options) {
 
 const berth_tensor_info *LoadedModel::find(const char *name) const {
   return BERTH_IMPORT(berth_program_find_tensor)(program, name);
+}
+
+const berth_size_info *LoadedModel::findSize(StringRef name) const {
+  auto found = llvm::find_if(sizeList, [&](const auto *size) { return name == size->name; });
+  return found == sizeList.end() ? nullptr : *found;
+}
+
+llvm::Expected<Extents> LoadedModel::shapeOf(const berth_tensor_info &tensor) {
+  Extents shape(tensor.rank);
+  BERTH_CHECK(BERTH_CALL(*this, berth_model_shape, tensor.name, shape.data(), nullptr));
+  return shape;
 }
 
 std::vector<const berth_entry_info *> LoadedModel::shapesOf(berth_entry_kind kind) const {

@@ -15,6 +15,8 @@
 
 namespace berth::driver::training {
 
+using Extents = llvm::SmallVector<int64_t, 4>;
+
 class LoadedModel {
 public:
   LoadedModel() = default;
@@ -29,6 +31,11 @@ public:
   llvm::ArrayRef<const berth_tensor_info *> tensors() const { return tensorList; }
   /// Null if there is none.
   const berth_tensor_info *find(const char *name) const;
+  llvm::ArrayRef<const berth_size_info *> sizes() const { return sizeList; }
+  /// Null if there is none.
+  const berth_size_info *findSize(llvm::StringRef name) const;
+  /// At the sizes that are set.
+  llvm::Expected<Extents> shapeOf(const berth_tensor_info &tensor);
   /// The first entry of a kind, and those others whose inputs have the same names.
   std::vector<const berth_entry_info *> shapesOf(berth_entry_kind kind) const;
 
@@ -55,6 +62,7 @@ private:
   const berth_program *program = nullptr;
   berth_model *model = nullptr;
   std::vector<const berth_tensor_info *> tensorList;
+  std::vector<const berth_size_info *> sizeList;
 };
 
 } // namespace berth::driver::training

@@ -1,0 +1,21 @@
+// Lengths: how much of a size each sample of a file uses. The file gives that in an i64 tensor that
+// is named after the size, and a batch is then trimmed to its longest sample.
+
+#pragma once
+
+#include "tools/berth/train/Feed.h"
+
+namespace berth::driver::training {
+
+class Lengths {
+public:
+  /// Reads those of each size, and checks them against what the feed takes.
+  llvm::Error read(const runtime::SafetensorsReader &file, const Feed &feed, LoadedModel &model);
+  /// Lowers the model's sizes to the longest of these samples.
+  llvm::Error trimTo(llvm::ArrayRef<int64_t> samples, LoadedModel &model) const;
+
+private:
+  std::vector<std::pair<const berth_size_info *, std::vector<int64_t>>> bySize;
+};
+
+} // namespace berth::driver::training
