@@ -21,7 +21,7 @@ Selection contiguous(Size block, Size first, Size stop) {
   return {block / width, width, (stop - first) / width, first / width};
 }
 
-Selection takenBySlice(graph::SliceOp op) {
+std::optional<Selection> takenBySlice(graph::SliceOp op) {
   Size rows = shapeOf(op.getInput())[op.getAxis()];
   Size width = strideOf(shapeOf(op.getInput()), op.getAxis());
   Size count = op.getType().getDimSize(op.getAxis());
@@ -30,8 +30,11 @@ Selection takenBySlice(graph::SliceOp op) {
     return contiguous(rows * width, start * width, (start + count) * width);
   // Every n-th row, from end to end, is one row of each n.
   if (count * op.getStep() == rows)
-    return {op.getStep(), width, 1, start};
-  return {rows, width, count, start, op.getStep()};
+    return Selection{op.getStep(), width, 1, start};
+  // Such a slice is built again to stop just after its last row, so it must have one.
+  if (count.lowest() == 0)
+    return std::nullopt;
+  return Selection{rows, width, count, start, op.getStep()};
 }
 
 /// Indices may differ along the axes just before the gathered one, as when each sample has its own.
@@ -62,10 +65,24 @@ std::optional<Selection> takenByGather(graph::GatherOp op) {
 }
 
 std::optional<Selection> ifPartial(std::optional<Selection> selection) {
-  return selection && selection->count != selection->rows &&
+  return selection && selection->rows != 1 && selection->count != selection->rows &&
                  selection->count.highest() <= selection->rows.highest()
              ? selection
              : std::nullopt;
+}
+
+/// Not every axis may vary, or be empty: the filters of a convolution may not.
+bool acceptsRows(Operation *op, ArrayRef<std::optional<Selection>> rows) {
+  auto inferring = dyn_cast<InferTypeOpInterface>(op);
+  Block operands;
+  for (auto [operand, part] : llvm::zip_first(op->getOperands(), rows))
+    operands.addArgument(part ? typeOf(operand).clone(part->shapeIn(shapeOf(operand)))
+                              : typeOf(operand),
+                         op->getLoc());
+  SmallVector<Type> results;
+  return !inferring || succeeded(inferring.inferReturnTypes(
+                           op->getContext(), std::nullopt, operands.getArguments(),
+                           op->getRawDictionaryAttrs(), op->getPropertiesStorage(), {}, results));
 }
 
 } // namespace
@@ -159,7 +176,7 @@ std::optional<SmallVector<std::optional<Selection>, 3>> Selection::through(Opera
     all[number] = *this;
     all[number]->width = run * llvm::product_of(shape.drop_front(axis));
   }
-  return all;
+  return count.isConstant() || acceptsRows(op, all) ? std::optional(all) : std::nullopt;
 }
 
 Shape Selection::shapeIn(ArrayRef<Size> shape) const {
