@@ -44,7 +44,11 @@ public:
       if (!subtracts && failed(parser.parseOptionalPlus()))
         return success();
       Size term;
-      if (product(term, false) || checked(size += subtracts ? -term : term))
+      if (product(term, false))
+        return failure();
+      if (size.magnitude() + term.magnitude() > largest)
+        return parser.emitError(start, "this size is too large");
+      if (checked(size += subtracts ? -term : term))
         return failure();
     }
   }

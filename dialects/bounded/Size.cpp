@@ -78,6 +78,18 @@ int64_t symmetricSum(llvm::ArrayRef<int64_t> numbers, size_t count) {
          symmetricSum(numbers.drop_front(), count);
 }
 
+/// The atom to take out next. One that is tied to no other goes first, so that what is left of a
+/// quotient and its symbols is rounded as an integer.
+const Atom *nextToTakeOut(const llvm::SmallPtrSetImpl<const Atom *> &atoms) {
+  llvm::SmallPtrSet<const Atom *, 8> tied;
+  for (const Atom *atom : atoms)
+    if (atom->kind == Atom::Kind::Quotient)
+      atom->size().forEachAtom([&](const Atom &part) { tied.insert(&part); });
+  return *llvm::max_element(atoms, [&](const Atom *x, const Atom *y) {
+    return tied.contains(x) == tied.contains(y) ? precedes(x, y) : tied.contains(x);
+  });
+}
+
 /// `term`, with each atom at one of its ends.
 int64_t valueAt(const Term &term, bool atHighest) {
   Size value = term.coefficient;
@@ -337,7 +349,12 @@ int64_t Size::findLowest() const {
   if (!hasSign[0] || !hasSign[1] || atoms.size() > maxAtoms)
     return termwise.bits;
 
-  const Atom *last = *llvm::max_element(atoms, precedes);
+  int64_t constant = all.back().atoms.empty() ? all.back().coefficient : 0;
+  Size varying = *this - constant;
+  if (int64_t common = commonFactor(varying.terms()).coefficient; common > 1)
+    return (Size((varying / common).lowest()) * common + constant).bits;
+
+  const Atom *last = nextToTakeOut(atoms);
   llvm::SmallVector<Size, 3> byPower;
   for (Term term : all) {
     size_t exponent = llvm::count(term.atoms, last);
