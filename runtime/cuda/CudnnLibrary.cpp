@@ -52,7 +52,13 @@ public:
 
 private:
   struct Plan {
-    explicit Plan(const CudnnGraph &graph) : built(graph) {}
+    /// A call whose sizes vary is first executed in a step, which may not allocate.
+    explicit Plan(const CudnnGraph &graph) : built(graph) {
+      for (int port = 0; port < CudnnGraph::PortCount; ++port)
+        if (graph.tensors[port].sizes[0] != 0)
+          addresses[FrontendGraph::identifierOf(port)] = nullptr;
+    }
+
     FrontendGraph built;
     std::unordered_map<int64_t, void *> addresses;
   };

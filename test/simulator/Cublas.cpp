@@ -70,6 +70,7 @@ cublasStatus_t cublasGemmStridedBatchedEx(
     cudaDataType bType, int ldb, long long strideB, const void *beta, void *c, cudaDataType cType,
     int ldc, long long strideC, int batchCount, cublasComputeType_t computeType,
     cublasGemmAlgo_t /*algo*/) {
+  Bookkeeping own;
   Product product;
   if (cublasStatus_t status = setScalars(product, aType, bType, cType, computeType, alpha, beta))
     return status;
@@ -89,6 +90,7 @@ cublasStatus_t cublasGemmBatchedEx(cublasHandle_t handle, cublasOperation_t tran
                                    const void *beta, void *const *c, cudaDataType cType, int ldc,
                                    int batchCount, cublasComputeType_t computeType,
                                    cublasGemmAlgo_t /*algo*/) {
+  Bookkeeping own;
   Product product;
   if (cublasStatus_t status = setScalars(product, aType, bType, cType, computeType, alpha, beta))
     return status;

@@ -76,6 +76,7 @@ cublasStatus_t cublasLtMatmul(cublasLtHandle_t, cublasLtMatmulDesc_t operation, 
                               cublasLtMatrixLayout_t cLayout, void *d,
                               cublasLtMatrixLayout_t dLayout, const cublasLtMatmulAlgo_t *algo,
                               void *workspace, size_t workspaceBytes, cudaStream_t stream) {
+  Bookkeeping own;
   Product product;
   if (cublasStatus_t status = setScalars(product, aLayout->type, bLayout->type, cLayout->type,
                                          operation->computeType, alpha, beta))

@@ -1,1 +1,1 @@
-berth_unit_test(DialectTests MLIR DerivativesTest.cpp LINK BerthCompiler)
+berth_unit_test(DialectTests MLIR DerivativesTest.cpp SizeTest.cpp LINK BerthCompiler)

@@ -10,10 +10,10 @@ namespace {
 // A model is refused if a gradient must pass an op that has neither a derivative nor a definition.
 // These make no floats from floats, or take their derivative from the model.
 TEST(Derivatives, NoOpLacksOne) {
-  const llvm::StringSet<> exempt = {"and",     "backpropagate", "buffer",    "check_index",
-                                    "compare", "constant",      "cotangent", "intercept",
-                                    "iota",    "not",           "or",        "parameter",
-                                    "random",  "read",          "write",     "xor"};
+  const llvm::StringSet<> exempt = {
+      "and",       "backpropagate", "buffer", "check_index", "compare", "constant",
+      "cotangent", "intercept",     "iota",   "not",         "or",      "parameter",
+      "random",    "read",          "size",   "write",       "xor"};
   mlir::MLIRContext context;
   context.loadDialect<graph::GraphDialect>();
   auto ops = context.getRegisteredOperationsByDialect("graph");

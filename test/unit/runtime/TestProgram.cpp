@@ -44,8 +44,9 @@ constexpr const char *tied[] = {"head"};
 constexpr Initializer zeros = {Initializer::Repeat, "\0\0\0\0\0\0\0\0"};
 
 constexpr Binding bindings[] = {
-    {{"table", BERTH_ROLE_FROZEN, BERTH_F32, 1, four, 16, 1, tied, 0, nullptr, nullptr, -1}, {}},
-    {{"w", BERTH_ROLE_TRAINABLE, BERTH_F32, 0, {}, 4, 0, {}, 1, nullptr, nullptr, 0},
+    {{"table", BERTH_ROLE_FROZEN, BERTH_F32, 1, four, 16, 1, tied, 0, nullptr, nullptr, -1, {}},
+     {}},
+    {{"w", BERTH_ROLE_TRAINABLE, BERTH_F32, 0, {}, 4, 0, {}, 1, nullptr, nullptr, 0, {}},
      {Initializer::Repeat, "\0\0\x80\x3f"}}, // 1
     {{"noise",
       BERTH_ROLE_BUFFER,
@@ -58,17 +59,19 @@ constexpr Binding bindings[] = {
       1,
       nullptr,
       nullptr,
-      -1},
+      -1,
+      {}},
      {Initializer::Normal, nullptr, 0.5}},
-    {{"lr", BERTH_ROLE_HYPERPARAMETER, BERTH_F64, 0, {}, 8, 0, {}, 1, nullptr, "lr", 0},
+    {{"lr", BERTH_ROLE_HYPERPARAMETER, BERTH_F64, 0, {}, 8, 0, {}, 1, nullptr, "lr", 0, {}},
      {Initializer::Dense, "\0\0\0\0\0\0\xd0\x3f"}}, // 0.25
-    {{"train.index", BERTH_ROLE_INPUT, BERTH_I64, 1, one, 8, 0, {}, 0, nullptr, "index", -1}, {}},
-    {{"train.loss", BERTH_ROLE_OUTPUT, BERTH_F32, 0, {}, 4, 0, {}, 0, nullptr, "loss", -1}, {}},
-    {{"block", BERTH_ROLE_SAVED, BERTH_I8, 1, four, 4, 0, {}, 0, nullptr, "saved", -1}, {}},
-    {{"w.grad", BERTH_ROLE_GRADIENT, BERTH_F32, 0, {}, 4, 0, {}, 1, "w", "grad", -1}, zeros},
-    {{"two", BERTH_ROLE_CONSTANT, BERTH_F32, 0, {}, 4, 0, {}, 1, nullptr, nullptr, -1},
+    {{"train.index", BERTH_ROLE_INPUT, BERTH_I64, 1, one, 8, 0, {}, 0, nullptr, "index", -1, {}},
+     {}},
+    {{"train.loss", BERTH_ROLE_OUTPUT, BERTH_F32, 0, {}, 4, 0, {}, 0, nullptr, "loss", -1, {}}, {}},
+    {{"block", BERTH_ROLE_SAVED, BERTH_I8, 1, four, 4, 0, {}, 0, nullptr, "saved", -1, {}}, {}},
+    {{"w.grad", BERTH_ROLE_GRADIENT, BERTH_F32, 0, {}, 4, 0, {}, 1, "w", "grad", -1, {}}, zeros},
+    {{"two", BERTH_ROLE_CONSTANT, BERTH_F32, 0, {}, 4, 0, {}, 1, nullptr, nullptr, -1, {}},
      {Initializer::Dense, "\0\0\0\x40"}},
-    {{"random.state", BERTH_ROLE_BUFFER, BERTH_I64, 1, two, 16, 0, {}, 1, nullptr, "state", -1},
+    {{"random.state", BERTH_ROLE_BUFFER, BERTH_I64, 1, two, 16, 0, {}, 1, nullptr, "state", -1, {}},
      zeros},
 };
 
@@ -141,9 +144,9 @@ constexpr berth_program program = {.target = BERTH_TARGET_CPU,
 
 const berth_program *testProgram() { return &program; }
 
-Instance::Instance(berth_options options) {
+Instance::Instance(berth_options options, const berth_program *program) {
   berth_model *created = nullptr;
-  EXPECT_EQ(berth_model_create(&program, &options, &created), BERTH_OK) << berth_last_error();
+  EXPECT_EQ(berth_model_create(program, &options, &created), BERTH_OK) << berth_last_error();
   model.reset(created);
 }
 

@@ -29,7 +29,8 @@ MATCHER_P2(failsWith, code, text, "") {
 
 class Instance {
 public:
-  explicit Instance(berth_options options = berth_default_options());
+  explicit Instance(berth_options options = berth_default_options(),
+                    const berth_program *program = testProgram());
   operator berth_model *() const { return model.get(); }
 
   template <typename T>
