@@ -36,10 +36,11 @@ CUSTOM_SYNTAX = {
     "custom<TypePair>(type($lhs), type($rhs))": "type($lhs) (`,` type($rhs))?",
     "custom<StateType>($type, $initializer)": "$type (`=` $initializer)?",
     "functional-type($inputs, $results)": "`(` type($inputs) `)` `->` type($results)",
+    "(`enters` $enters^):(`leaves`)?": "`enters/leaves`",
     "type(results)": "type($results)",
 }
 
-ANY_ELEMENTS = {"any type values", "bf16, f32, f64, i64, i32, i8 or i1"}
+ANY_ELEMENTS = {"static or bounded sizes", "bf16, f32, f64, i64, i32, i8 or i1"}
 
 Record = dict[str, Any]
 
@@ -83,7 +84,7 @@ def make_table(headings: list[str], rows: Iterable[Iterable[str]]) -> str:
 
 def spell_syntax(op: Record, arguments: dict[str, Record]) -> str:
     """Turns an assembly format into what a user types."""
-    text = op["assemblyFormat"]
+    text = re.sub(r"custom<Sizes?>\((\$\w+)\)", r"\1", op["assemblyFormat"])
     for directive, plain in CUSTOM_SYNTAX.items():
         text = text.replace(directive, plain)
     values = [name for name, argument in arguments.items() if is_value(argument)]
