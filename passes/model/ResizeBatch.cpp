@@ -1,10 +1,11 @@
-// ResizeBatch: gives a model, whose shapes are static, another batch size.
+// ResizeBatch: gives a model another batch size, or another bound on it.
 //
 // Ensures: the right sizes, but only to plan with: a constant that stands for the batch size keeps
 //   its value.
 // Method: the batch spreads from the inputs to the users and producers of each tensor that has it,
 //   as their axis signatures say. So it also reaches masks and counters that are made at the
-//   batch's size, and leaves alone an inner axis that only happens to be as long.
+//   batch's size, and leaves alone an inner axis that only happens to be as long. A batch that
+//   is a named size needs none of that: it gets its new bound wherever it is named.
 
 #define GEN_PASS_DEF_RESIZEBATCH
 #include "dialects/graph/Entry.h"
@@ -129,8 +130,60 @@ private:
   SmallVector<Place> pending;
 };
 
+/// Gives symbols other bounds.
+class Rebounder {
+public:
+  Rebounder(const Atom &batch, int64_t bound) { setBound(batch, bound); }
+
+  void apply(ModuleOp model) {
+    // A count that could be all of its mask still can.
+    model.walk([&](graph::NonzeroOp op) {
+      const Atom *count = elementsOf(op).atom();
+      if (count && count->kind == Atom::Kind::Symbol &&
+          count->highest == maxElementsOf(op.getMask()))
+        setBound(*count, replaced(elementsOf(op.getMask())).highest());
+    });
+    AttrTypeReplacer replacer;
+    replacer.addReplacement([&](bounded::TensorType type) -> Type { return replaced(type); });
+    replacer.addReplacement([&](bounded::SizeAttr size) {
+      return bounded::attributeOf(size.getContext(), replaced(size.getValue()));
+    });
+    replacer.addReplacement([&](SplatElementsAttr splat) -> Attribute {
+      return splat.resizeSplat(replaced(splat.getType()));
+    });
+    replacer.recursivelyReplaceElementsIn(model, /*replaceAttrs=*/true, /*replaceLocs=*/false,
+                                          /*replaceTypes=*/true);
+  }
+
+private:
+  void setBound(const Atom &symbol, int64_t bound) {
+    symbols.try_emplace(&symbol, Size::symbol(symbol.name, std::min(symbol.lowest, bound), bound));
+  }
+
+  Size replaced(Size size) const {
+    Size sum;
+    for (const Size::Term &term : size.terms()) {
+      Size product = term.coefficient;
+      for (const Atom *atom : term.atoms)
+        product *= atom->kind == Atom::Kind::Quotient
+                       ? replaced(atom->operand).floorDiv(atom->number)
+                       : symbols.lookup_or(atom, atom->size());
+      sum += product;
+    }
+    return sum;
+  }
+
+  TensorType replaced(Type type) const {
+    auto tensor = cast<TensorType>(type);
+    return tensor.clone(
+        llvm::map_to_vector(tensor.getShape(), [&](Size size) { return replaced(size); }));
+  }
+
+  DenseMap<const Atom *, Size> symbols;
+};
+
 /// The first axis of the main entry's first input.
-FailureOr<int64_t> batchOf(ModuleOp model) {
+FailureOr<Size> batchOf(ModuleOp model) {
   auto entries = llvm::to_vector(model.getOps<func::FuncOp>());
   auto *training = llvm::find_if(entries, [](func::FuncOp entry) {
     return graph::entryKind(entry) == graph::EntryKind::Train;
@@ -140,29 +193,40 @@ FailureOr<int64_t> batchOf(ModuleOp model) {
                     : firstBatchedInput(training == entries.end() ? entries.front() : *training);
   if (!input)
     return emitError(model.getLoc(), "the model has no batch: none of its inputs has an axis");
-  if (!shapeOf(input).front().isConstant())
-    return emitError(model.getLoc(), "the batch is the size ")
-           << shapeOf(input).front().text() << "; plan with another bound instead";
-  if (boundsOf(input).front() < 2)
+  Size batch = shapeOf(input).front();
+  if (const Atom *named = batch.atom(); named && named->kind == Atom::Kind::Symbol)
+    return batch;
+  if (!batch.isConstant())
+    return emitError(input.getLoc(), "the batch is ")
+           << batch << ", which is neither a number nor one name; plan with other bounds instead";
+  if (batch.highest() < 2)
     return emitError(
         model.getLoc(),
         "a batch of 1 cannot be told from an axis that broadcasts; give an example of 2 or more");
-  return boundsOf(input).front();
+  return batch;
 }
 
-LogicalResult resizeBatch(ModuleOp model, int64_t batch) {
-  FailureOr<int64_t> written = batchOf(model);
-  if (failed(written))
-    return failure();
+LogicalResult spreadBatch(ModuleOp model, int64_t written, int64_t batch) {
   for (auto entry : model.getOps<func::FuncOp>()) {
     Value input = firstBatchedInput(entry);
-    if (!input || shapeOf(input).front() != *written)
+    if (!input || shapeOf(input).front() != written)
       continue;
-    if (failed(Spreader(entry, *written).resize(batch)))
+    if (failed(Spreader(entry, written).resize(batch)))
       return failure();
     entry.setFunctionType(FunctionType::get(model.getContext(), entry.front().getArgumentTypes(),
                                             entry.front().getTerminator()->getOperandTypes()));
   }
+  return success();
+}
+
+LogicalResult resizeBatch(ModuleOp model, int64_t batch) {
+  std::optional<Size> written = batchOf(model);
+  if (!written)
+    return failure();
+  if (const Atom *named = written->atom())
+    Rebounder(*named, batch).apply(model);
+  else if (failed(spreadBatch(model, written->highest(), batch)))
+    return failure();
 
   std::optional<Location> misfit;
   {
