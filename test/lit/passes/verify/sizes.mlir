@@ -1,4 +1,4 @@
-// RUN: berth-opt %s --verify-plan --verify-diagnostics
+// RUN: berth-opt %s --split-input-file --verify-plan --verify-diagnostics
 
 // Each broken kernel follows its good twin, and is right at the bounds.
 #n = #bounded.size<n[8]>
@@ -51,5 +51,45 @@ plan.fused @steps_either_way : (!vector) -> !vector rows [#n] lanes [] {
   // expected-error @below {{takes n steps of n - 7, whose signs vary}}
   %x = plan.load 0 by [#n - 7] at 0 : f32
   plan.store %x to 0 by [1] : f32
+}
+}
+
+// -----
+
+!piece = !bounded.tensor<piece(n[8], 4, 0) x f32>
+#piece = #plan.view<[piece(n[8], 4, 0)] by [1] at 0>
+module attributes {plan.alignment = 64, plan.sizes = #bounded.sizes<[n[8]]>} {
+plan.routine @make : () -> !piece calls "k" with "S" [] views [#piece]
+plan.routine @use : (!piece) -> () calls "k" with "S" [] views [#piece]
+plan.routine @counted : () -> !bounded.tensor<count[8] x f32> calls "k" with "S" []
+    views [#plan.view<[count[8]] by [1] at 0>]
+
+plan.entry @same_iteration evaluate attributes {arena_bytes = 64} {
+  %buffer = plan.alloc 16 live [0, 2] at 0
+  %piece = plan.launch @make() into (%buffer) {plan.iterations = array<i64: 1>} : () -> !piece
+  plan.launch @use(%piece) {plan.iterations = array<i64: 1>} : (!piece) -> ()
+  plan.return
+}
+
+plan.entry @another_iteration evaluate attributes {arena_bytes = 64} {
+  %buffer = plan.alloc 16 live [0, 2] at 0
+  %piece = plan.launch @make() into (%buffer) {plan.iterations = array<i64: 1>} : () -> !piece
+  // expected-error @below {{of another iteration}}
+  plan.launch @use(%piece) {plan.iterations = array<i64: 0>} : (!piece) -> ()
+  plan.return
+}
+
+plan.entry @no_iteration evaluate attributes {arena_bytes = 64} {
+  %buffer = plan.alloc 16 live [0, 1] at 0
+  // expected-error @below {{has no value for the size piece(n[8], 4, 0)}}
+  %piece = plan.launch @make() into (%buffer) : () -> !piece
+  plan.return
+}
+
+plan.entry @no_count evaluate attributes {arena_bytes = 64} {
+  %buffer = plan.alloc 32 live [0, 1] at 0
+  // expected-error @below {{has no value for the size count[8]}}
+  %some = plan.launch @counted() into (%buffer) : () -> !bounded.tensor<count[8] x f32>
+  plan.return
 }
 }
