@@ -43,14 +43,14 @@ Attribute ViewAttr::parse(AsmParser &parser, Type) {
       parseSizes(parser, strides) || parser.parseKeyword("at") || parseSize(parser, offset) ||
       parser.parseGreater())
     return {};
-  return get(parser.getContext(), bounded::sizeOf(offset), sizes.getValues(), strides.getValues());
+  return get(parser.getContext(), offset, sizes, strides);
 }
 
 void ViewAttr::print(AsmPrinter &printer) const {
   printer << '<';
-  printSizes(printer, nullptr, bounded::SizesAttr::get(getContext(), getSizes()));
+  printSizes(printer, nullptr, getSizesAttr());
   printer << " by ";
-  printSizes(printer, nullptr, bounded::SizesAttr::get(getContext(), getStrides()));
+  printSizes(printer, nullptr, getStridesAttr());
   printer << " at " << getOffset().text() << '>';
 }
 

@@ -46,8 +46,14 @@ def Plan_Buffer : TypeDef<Plan_Dialect, "Buffer"> {
 def Plan_ViewAttr : AttrDef<Plan_Dialect, "View"> {
   let mnemonic = "view";
   let summary = "A strided window on a tensor, in elements";
-  let parameters = (ins "::berth::Size":$offset, ArrayRefParameter<"::berth::Size">:$sizes,
-                        ArrayRefParameter<"::berth::Size">:$strides);
+  // As attributes, so that a walk finds their atoms: a broadcast has sizes that no type shows.
+  let parameters = (ins "::mlir::Attribute":$offsetAttr, "::berth::bounded::SizesAttr":$sizesAttr,
+                        "::berth::bounded::SizesAttr":$stridesAttr);
+  let extraClassDeclaration = [{
+    Size getOffset() const { return bounded::sizeOf(getOffsetAttr()); }
+    ::llvm::ArrayRef<Size> getSizes() const { return getSizesAttr().getValues(); }
+    ::llvm::ArrayRef<Size> getStrides() const { return getStridesAttr().getValues(); }
+  }];
   let hasCustomAssemblyFormat = 1;
 }
 

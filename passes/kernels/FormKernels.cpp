@@ -207,7 +207,10 @@ private:
   }
 
   plan::ViewAttr attributeOf(const StridedView &view) {
-    return plan::ViewAttr::get(b.getContext(), view.offset, view.sizes, view.strides);
+    MLIRContext *context = b.getContext();
+    return plan::ViewAttr::get(context, bounded::attributeOf(context, view.offset),
+                               bounded::SizesAttr::get(context, view.sizes),
+                               bounded::SizesAttr::get(context, view.strides));
   }
 
   static AxisOrder orderLike(const StridedView &operand) {
