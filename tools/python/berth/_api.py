@@ -43,6 +43,7 @@ def compile(
     accumulate: int = 1,
     skip_nonfinite: bool = False,
     data_parallel: DataParallel = None,
+    dynamic: bool = False,
     shapes: Iterable[Inputs] | None = None,
     budget: int | str | None = None,
     target: Target | None = None,
@@ -63,6 +64,7 @@ def compile(
         skip_nonfinite: Skips an update whose gradients are infinite or NaN.
         data_parallel: Whether to average gradients over the ranks of `torch.distributed`, or the
             process group to do it over. By default it is done if there are several ranks.
+        dynamic: Makes `inputs` the largest: any axis that the model lets vary may be smaller.
         shapes: More examples like `inputs`, of other sizes. A call runs the plan that it matches.
         budget: A bound on `memory.total_bytes`: a number of bytes, a size like "2GiB", or "min"
             for the smallest plan found.
@@ -72,7 +74,7 @@ def compile(
         precision: To what the factors of f32 products are rounded: "bf16", as autocast would, or
             "tf32", on a GPU only. By default every op works in the type that the model gives it.
     """
-    state, signatures = ModelState(model), Signatures(inputs, shapes)
+    state, signatures = ModelState(model), Signatures(inputs, shapes, dynamic=dynamic)
     device = _device_to_run_on(state, signatures, target)
     arch = arch or _arch_of(device)
     options = _driver.Options(kind_of(optimizer), budget, device.type, threads, arch, precision)
@@ -96,6 +98,7 @@ def function(
     model: nn.Module,
     inputs: Inputs,
     *,
+    dynamic: bool = False,
     shapes: Iterable[Inputs] | None = None,
     budget: int | str | None = None,
     target: Target | None = None,
@@ -108,7 +111,8 @@ def function(
     The model returns any tensors, perhaps in tuples, lists and dicts. An input gets a gradient if
     its example requires one. The options are those of `compile`.
     """
-    state, signatures = ModelState(model), Signatures(inputs, shapes, gradients=True)
+    state = ModelState(model)
+    signatures = Signatures(inputs, shapes, gradients=True, dynamic=dynamic)
     outputs = {suffix: Outputs() for suffix, _ in signatures}
     device = _device_to_run_on(state, signatures, target)
     imported = Imported(state, signatures).add_functions(outputs)
@@ -170,6 +174,7 @@ def plan(
     accumulate: int = 1,
     skip_nonfinite: bool = False,
     data_parallel: DataParallel = None,
+    dynamic: bool = False,
     shapes: Iterable[Inputs] | None = None,
     budget: int | str | None = None,
     target: Target | None = None,
@@ -178,7 +183,7 @@ def plan(
     precision: Precision | None = None,
 ) -> Memory:
     """The memory that `compile` would plan. Builds nothing, and takes models on `meta` too."""
-    state, signatures = ModelState(model), Signatures(inputs, shapes)
+    state, signatures = ModelState(model), Signatures(inputs, shapes, dynamic=dynamic)
     device = state.device_with(signatures)
     target = target or ("cuda" if device.type == "cuda" else "cpu")
     arch = arch or (_arch_of(device) if target == "cuda" else None)
@@ -199,6 +204,7 @@ def export(
     *,
     optimizer: Optimizer | None = None,
     evaluate: bool = False,
+    dynamic: bool = False,
     shapes: Iterable[Inputs] | None = None,
 ) -> None:
     """Writes model.mlir, weights.safetensors and inputs.safetensors, for the `berth` command.
@@ -206,7 +212,7 @@ def export(
     With `optimizer`, the parameters that it holds train, in its groups. Its rule, hyperparameters
     and state are not exported.
     """
-    state, signatures = ModelState(model), Signatures(inputs, shapes)
+    state, signatures = ModelState(model), Signatures(inputs, shapes, dynamic=dynamic)
     if state.device_with(signatures).type == "meta":
         raise BerthError("a model on the meta device has no weights to export")
     imported = Imported(state, signatures, keeps=False).add_training(evaluate=evaluate)

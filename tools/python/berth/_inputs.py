@@ -27,23 +27,38 @@ class TensorSpec:
     def of(cls, name: str, tensor: Tensor) -> Self:
         return cls(name, tuple(tensor.shape), tensor.dtype, tensor.device)
 
-    def empty(self) -> Tensor:
-        return torch.empty(self.shape, dtype=self.dtype, device=self.device)
+    def empty(self, shape: Sequence[int]) -> Tensor:
+        return torch.empty(shape, dtype=self.dtype, device=self.device)
 
-    def check(self, tensor: object, kind: str) -> Tensor:
+    def check(self, tensor: object, kind: str, *, or_smaller: bool = False) -> Tensor:
         """Returns `tensor` if it is of this shape, type and device."""
         if isinstance(tensor, Tensor) and tensor.layout == torch.strided:
-            if (tensor.shape, tensor.dtype, tensor.device) == (self.shape, self.dtype, self.device):
-                return tensor
+            if (tensor.dtype, tensor.device) == (self.dtype, self.device):
+                if tensor.shape == self.shape:
+                    return tensor
+                if or_smaller and tensor.ndim == len(self.shape):
+                    return self._check_bounds(tensor)
             got = _describe(tensor.shape, tensor.dtype, tensor.device)
         else:
             got = f"a {tensor.layout} tensor" if isinstance(tensor, Tensor) else repr(tensor)
         wanted = _describe(self.shape, self.dtype, self.device)
-        resized = kind == "input" and isinstance(tensor, Tensor) and tensor.shape != self.shape
+        resized = isinstance(tensor, Tensor) and tensor.shape != self.shape
+        advice = "; to plan for several sizes, compile with dynamic=True or shapes="
         raise BerthError(
             f"{kind} '{self.name}' is {got}, but the step was compiled for {wanted}"
-            + ("; to plan for several sizes, compile with shapes=" if resized else "")
+            + (advice if kind == "input" and resized and not or_smaller else "")
         )
+
+    def _check_bounds(self, tensor: Tensor) -> Tensor:
+        for axis, (size, bound) in enumerate(zip(tensor.shape, self.shape, strict=True)):
+            if size > bound:
+                raise BerthError(
+                    f"input '{self.name}' has the size {size} along axis {axis}, but the step was "
+                    f"compiled for at most {bound}; compile it for the largest input"
+                )
+            if size == 0 < bound:
+                raise BerthError(f"input '{self.name}' is empty along axis {axis}")
+        return tensor
 
 
 def is_aligned(tensor: Tensor) -> bool:
@@ -75,7 +90,9 @@ def split_inputs(inputs: Inputs) -> tuple[tuple[Any, ...], dict[str, Any]]:
 class Signature:
     """Arguments are named by keyword or as `input0`, `input1`; nested ones as `input0.mask`."""
 
-    def __init__(self, inputs: Inputs, *, gradients: bool = False) -> None:
+    def __init__(self, inputs: Inputs, *, gradients: bool = False, dynamic: bool = False) -> None:
+        self.dynamic = dynamic
+        """Whether a call's tensors may be smaller than the examples."""
         leaves, self._structure = _flatten(*split_inputs(inputs))
         self._names = list(leaves)
         self._constants = {name: x for name, x in leaves.items() if not isinstance(x, Tensor)}
@@ -93,7 +110,7 @@ class Signature:
         self.wrt = {s.name for s in self.tensors if gradients and leaves[s.name].requires_grad}
         """The inputs that get a gradient: with `gradients`, those whose examples require one."""
         self.bind(*split_inputs(inputs))
-        self.key = key_of(*split_inputs(inputs))
+        self.key = key_of(*split_inputs(inputs), dynamic=dynamic)
         self.text = describe_inputs(*split_inputs(inputs))
 
     def arguments(
@@ -124,7 +141,10 @@ class Signature:
                     f"input '{name}' is {leaves[name]!r}, but the step was compiled for "
                     f"{constant!r}; only tensors, and numbers of one type, can differ between calls"
                 )
-        tensors = {spec.name: spec.check(leaves[spec.name], "input") for spec in self.tensors}
+        tensors = {
+            spec.name: spec.check(leaves[spec.name], "input", or_smaller=self.dynamic)
+            for spec in self.tensors
+        }
         for name, tensor in tensors.items():
             if not tensor.requires_grad or name in self.wrt:
                 continue
@@ -145,12 +165,12 @@ def _is_number(value: object) -> bool:
     return isinstance(value, int | float) and not isinstance(value, bool)
 
 
-def key_of(args: tuple[Any, ...], kwargs: dict[str, Any]) -> Hashable:
-    """Equal for calls that one trace of the model serves, unless their numbers steer it."""
+def key_of(args: tuple[Any, ...], kwargs: dict[str, Any], *, dynamic: bool) -> Hashable:
+    """Equal for calls that one trace serves, unless numbers or sizes that vary steer it."""
 
     def outline(x: Any) -> object:
         if isinstance(x, Tensor):
-            return x.shape, x.dtype, x.device
+            return x.ndim if dynamic else x.shape, x.dtype, x.device
         return type(x), None if _is_number(x) else repr(x)
 
     return frozenset((name, outline(x)) for name, x in _flatten(args, kwargs)[0].items())

@@ -13,9 +13,16 @@ class Signatures:
     """Each has a suffix, which its entries add to their names: "", then "_1", "_2" and so on."""
 
     def __init__(
-        self, inputs: Inputs, shapes: Iterable[Inputs] | None = None, *, gradients: bool = False
+        self,
+        inputs: Inputs,
+        shapes: Iterable[Inputs] | None = None,
+        *,
+        gradients: bool = False,
+        dynamic: bool = False,
     ) -> None:
-        self.first = Signature(inputs, gradients=gradients)
+        if not isinstance(dynamic, bool):
+            raise BerthError(f"dynamic is {dynamic!r}, but must be True or False")
+        self.first = Signature(inputs, gradients=gradients, dynamic=dynamic)
         self._all = [("", self.first)]
         self._by_key: dict[Hashable, list[tuple[str, Signature]]] = {self.first.key: [*self._all]}
         if isinstance(shapes, Tensor | Mapping | str) or not isinstance(shapes, Iterable | None):
@@ -24,7 +31,7 @@ class Signatures:
             )
         for number, example in enumerate(shapes or ()):
             try:
-                self._add(Signature(example, gradients=gradients))
+                self._add(Signature(example, gradients=gradients, dynamic=dynamic))
             except BerthError as error:
                 raise BerthError(f"shapes[{number}]: {error}") from None
 
@@ -34,10 +41,10 @@ class Signatures:
     def matching(
         self, args: tuple[Any, ...], kwargs: dict[str, Any]
     ) -> list[tuple[str, Signature]]:
-        """Those that may serve a call. They differ only in their numbers."""
+        """Those that may serve a call. They differ only in their numbers and bounds."""
         if len(self._by_key) == 1:  # A signature can say just what differs.
             return self._all
-        if found := self._by_key.get(key_of(args, kwargs)):
+        if found := self._by_key.get(key_of(args, kwargs, dynamic=self.first.dynamic)):
             return found
         planned = "".join(f"\n  {signature.text}" for _, signature in self)
         raise BerthError(
@@ -49,8 +56,9 @@ class Signatures:
         if self.first.tensors and not signature.tensors:
             raise BerthError("it holds no tensor; give example inputs, not their sizes")
         alike = self._by_key.setdefault(signature.key, [])
-        if any(known.wrt != signature.wrt for _, known in alike):
+        twins = [known for _, known in alike if set(known.tensors) == set(signature.tensors)]
+        if any(known.wrt != signature.wrt for known in twins):
             raise BerthError("an earlier example differs from it only in requires_grad")
-        if all(known.numbers != signature.numbers for _, known in alike):
+        if all(known.numbers != signature.numbers for known in twins):
             self._all.append((f"_{len(self._all)}", signature))
             alike.append(self._all[-1])

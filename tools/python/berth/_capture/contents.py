@@ -5,16 +5,18 @@ from collections import deque
 from collections.abc import Container, Hashable
 from types import CodeType, FunctionType, ModuleType
 from typing import Any
+from unittest.mock import ANY
 
-from torch import Tensor, nn
+from torch import Size, Tensor, nn
 
 from .holders import PLAIN
+from .sizes import SYMBOLIC
 
 _DEEPEST = 8
 
 
 def _parts_of(value: Any) -> list[Any]:
-    if isinstance(value, (*PLAIN, Tensor, type, ModuleType, CodeType)):
+    if isinstance(value, (*PLAIN, *SYMBOLIC, Tensor, type, ModuleType, CodeType)):
         return []
     if isinstance(value, dict):
         return [*dict.keys(value), *dict.values(value), getattr(value, "__dict__", None) or None]
@@ -44,11 +46,24 @@ def tensors_in(value: Any, older: Container[int] = ()) -> list[Tensor]:
     return [each for each, _ in objects_in(value, older) if isinstance(each, Tensor)]
 
 
+class _Shape:
+    """A size that varies is like any other."""
+
+    def __init__(self, shape: Size) -> None:
+        self._sizes = [size if type(size) is int else ANY for size in shape]
+
+    def __eq__(self, other: object) -> bool:
+        return isinstance(other, _Shape) and self._sizes == other._sizes
+
+    def __hash__(self) -> int:
+        return len(self._sizes)
+
+
 def outline(value: Any, depth: int = 0) -> Hashable:
     """Equal for values that differ only in which tensors they hold."""
     kind: Any = type(value)
     if isinstance(value, Tensor):
-        return Tensor, tuple(map(str, value.shape)), value.dtype, value.device
+        return Tensor, _Shape(value.shape), value.dtype, value.device
     if isinstance(value, PLAIN):
         return kind, repr(value)
     if isinstance(value, FunctionType):

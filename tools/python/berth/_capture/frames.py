@@ -16,7 +16,7 @@ TORCH = f"{Path(torch.__file__).parent}/"
 CHECKPOINT = torch.utils.checkpoint.__file__
 CAPTURE = f"{Path(__file__).parent}/"
 _BERTH = f"{Path(__file__).parents[1]}/"
-_FOREIGN_PACKAGES = sys.stdlib_module_names | {"torch", "numpy"}
+_FOREIGN_PACKAGES = sys.stdlib_module_names | {"torch", "numpy", "sympy"}
 
 
 @dataclass(frozen=True)

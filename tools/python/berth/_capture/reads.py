@@ -30,7 +30,6 @@ from types import (
     ModuleType,
 )
 from typing import Any, NamedTuple
-from unittest import mock
 
 import numpy as np
 from torch import Tensor, nn
@@ -49,6 +48,8 @@ _QUIET = (
     "_frozen_importlib",
     "inspect",
     "typing",
+    "sympy",
+    "torch.fx.experimental",
 )
 """What these do, and all that they call, is no part of the model."""
 _LOOK_AT_ALL = {"vars", "__dict__", "__getattribute__", "attrgetter", "globals"}
@@ -57,6 +58,7 @@ _WRAPPERS = partial, MethodType, property, staticmethod, classmethod, MappingPro
 _WRAPPERS += type({}.values()), type({}.items()), tuple, frozenset  # type: ignore[assignment]
 _IMMUTABLE_TYPE = 1 << 8
 _HEAP_TYPE = 1 << 9
+_BUILTINS = vars(builtins)
 
 
 class _Names(NamedTuple):
@@ -110,6 +112,9 @@ class Reads:
         self.asks_outside = False
         """Whether the run looked at a clock or a file, which may answer otherwise next time."""
         self.has_stand_ins = False
+        self.builtins: dict[str, Callable[..., Any]] = {}
+        """What the model gets in the place of some of Python's."""
+        self._own_builtins: dict[str, Callable[..., Any]] = {}
         self._refuse = refuse
         self._namespaces: dict[int, Namespace] = {}
         self._unnamed: dict[str, list[Namespace]] = defaultdict(list)
@@ -139,28 +144,36 @@ class Reads:
             return named
 
         before: Any = sys.getprofile()
-        with mock.patch.multiple(builtins, getattr=naming(getattr), hasattr=naming(hasattr)):
-            self._is_active = True
-            sys.setprofile(self._on_event)
-            try:
-                yield
-            finally:
-                self._is_active = False
-                # cProfile's is not a function that Python could call.
-                before.enable() if hasattr(before, "enable") else sys.setprofile(before)
+        self.builtins |= {"getattr": naming(getattr), "hasattr": naming(hasattr)}
+        self._own_builtins = {name: _BUILTINS[name] for name in self.builtins}
+        self._activate()
+        try:
+            yield
+        finally:
+            self._deactivate()
+            # cProfile's is not a function that Python could call.
+            before.enable() if hasattr(before, "enable") else sys.setprofile(before)
 
     @contextmanager
     def paused(self) -> Iterator[None]:
         if not self._is_active:
             yield
             return
-        self._is_active = False
-        sys.setprofile(None)
+        self._deactivate()
         try:
             yield
         finally:
-            self._is_active = True
-            sys.setprofile(self._on_event)
+            self._activate()
+
+    def _activate(self) -> None:
+        self._is_active = True
+        _BUILTINS.update(self.builtins)
+        sys.setprofile(self._on_event)
+
+    def _deactivate(self) -> None:
+        self._is_active = False
+        sys.setprofile(None)
+        _BUILTINS.update(self._own_builtins)
 
     def changes(self) -> list[Change]:
         """What the run did to the model's state. An import's doings are not the model's."""
@@ -243,7 +256,7 @@ class Reads:
             module = str(frame.f_globals.get("__name__"))
             if code.co_filename.startswith(CAPTURE):
                 return
-            if module.partition(".")[0] in _QUIET:
+            if f"{module}.".startswith(tuple(f"{package}." for package in _QUIET)):
                 self._quiet = frame
                 if code.co_name == "_find_and_load":
                     self._before_import = {each.slot.identity for each in self.changes()}

@@ -8,6 +8,7 @@ import sys
 from collections import defaultdict
 from collections.abc import Callable, Iterator
 from contextlib import AbstractContextManager, ExitStack, contextmanager, nullcontext
+from itertools import takewhile
 from types import CodeType
 from typing import Any, NoReturn
 
@@ -15,9 +16,8 @@ import torch
 from torch import Tensor
 from torch._dispatch.python import enable_python_dispatcher, no_python_dispatcher
 from torch._ops import OpOverload
-from torch._subclasses.fake_tensor import FakeTensor, FakeTensorMode, unset_fake_temporarily
+from torch._subclasses.fake_tensor import FakeTensor, unset_fake_temporarily
 from torch._subclasses.schema_check_mode import SchemaCheckMode
-from torch.fx.experimental.symbolic_shapes import ShapeEnv
 from torch.utils._python_dispatch import TorchDispatchMode
 from torch.utils.checkpoint import _StopRecomputationError
 
@@ -25,7 +25,8 @@ from .._errors import BerthError
 from .._inputs import TensorSpec
 from .autocasts import Autocasts
 from .draws import Draws, is_draw
-from .frames import CHECKPOINT, Location, Locator, callers
+from .frames import CHECKPOINT, Location, Locator, callers, is_the_models
+from .sizes import Asker, Environment, plain
 from .tape import Edge, Handle, Op, Rebind, Result, Source, Tape, leaves, map_leaves
 
 _aten = torch.ops.aten
@@ -46,7 +47,7 @@ class _PreDispatch(SchemaCheckMode):
 class Recorder:
     """One serves several runs, so that a later one knows the tensors that an earlier one left."""
 
-    def __init__(self, locator: Locator, device: torch.device) -> None:
+    def __init__(self, locator: Locator, device: torch.device, sizes: Environment) -> None:
         self.tape = Tape()
         self.locator = locator
         self.draws = Draws(device)
@@ -54,7 +55,7 @@ class Recorder:
         """The first, which stands even if the model catches it."""
         self.is_in_engine = False
         self.unwatched: Callable[[], AbstractContextManager[Any]] = nullcontext
-        self._fake_mode = FakeTensorMode(shape_env=ShapeEnv(), allow_non_fake_inputs=True)
+        self._sizes = sizes
         self._is_muted = False
         self._autocasts = Autocasts()
         self._handles: dict[int, tuple[Tensor, Handle]] = {}  # Holding a tensor keeps its id taken.
@@ -67,10 +68,11 @@ class Recorder:
     @contextmanager
     def recording(self) -> Iterator[Tape]:
         self.tape, self.twins, self.refusal = Tape(), {}, None
+        self._sizes.asker, self._sizes.domain.locate = self._asker, self.locator.here
         with ExitStack() as stack:
             stack.enter_context(self.draws.counting())
             stack.enter_context(self._autocasts.following())
-            stack.enter_context(self._fake_mode)
+            stack.enter_context(self._sizes.fake_mode)
             stack.enter_context(enable_python_dispatcher())
             stack.enter_context(_PreDispatch(self._dispatch))
             yield self.tape
@@ -98,7 +100,7 @@ class Recorder:
 
     def make_input(self, spec: TensorSpec, requires_grad: bool) -> tuple[Source, Tensor]:
         with self.aside():
-            tensor = spec.empty().requires_grad_(requires_grad)
+            tensor = spec.empty(self._sizes.shape_of(spec)).requires_grad_(requires_grad)
             source = Source(self.define(tensor), Location(f"input {spec.name}"), None, spec.name)
         self.tape.events.append(source)
         self._positions[source.result.handle] = len(self.tape.events)
@@ -165,7 +167,7 @@ class Recorder:
         """Autograd makes tensors that no op returns, such as those that a Function has saved."""
 
         def geometry(x: Tensor) -> tuple[Any, ...]:
-            return x.shape, x.stride(), x.storage_offset(), x.dtype
+            return *map(plain, (*x.shape, *x.stride(), x.storage_offset())), x.dtype
 
         is_fake = not torch._C._functorch.is_functorch_wrapped_tensor(tensor)
         sharers = self._by_storage.get(tensor.untyped_storage()._cdata, ()) if is_fake else ()
@@ -188,6 +190,16 @@ class Recorder:
             if frame.f_code is _ENGINE:
                 break
         return "engine" if self.is_in_engine else None
+
+    def _asker(self) -> Asker:
+        if self.tape.backward_start and self._caller_in_backward() == "engine":
+            return Asker.AUTOGRAD
+        if self._is_muted:
+            return Asker.OP
+        # What else asks is PyTorch's C++ in front of the ops, as for indexing.
+        frames = takewhile(lambda frame: not is_the_models(frame), callers(sys._getframe(1)))
+        is_branch = any(frame.f_code is torch.SymBool.__bool__.__code__ for frame in frames)
+        return Asker.MODEL if is_branch else Asker.DEFINITION
 
     def _dispatch(self, op: OpOverload, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
         if self._is_muted:

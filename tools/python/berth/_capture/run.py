@@ -4,6 +4,7 @@ import threading
 from collections.abc import Callable, Iterator
 from contextlib import ExitStack, contextmanager
 from dataclasses import dataclass, field
+from functools import partial
 from typing import Any
 
 import torch
@@ -14,15 +15,17 @@ from torch.fx.experimental.symbolic_shapes import GuardOnDataDependentSymNode
 
 from .._errors import BerthError
 from .._inputs import Signature
+from .._sizes.domain import DataDependentError, NarrowedError
 from .contents import objects_in, tensors_in
 from .derivatives import Derivatives
 from .frames import Location, Locator, raised_at
-from .holders import GENERATORS, Change
+from .holders import GENERATORS, Change, Slot
 from .methods import Methods
 from .numbers import Number, Numbers
 from .operands import Operands
 from .reads import Reads
 from .recorder import Recorder
+from .sizes import BUILTINS, SYMBOLIC, Environment
 from .tape import Handle, Tape
 
 Select = Callable[[Any], list[Tensor]]
@@ -53,6 +56,7 @@ class Runner:
         model: nn.Module,
         signature: Signature,
         numbers: Numbers,
+        sizes: Environment,
         select: Select,
         kind: str,
         device: torch.device,
@@ -60,11 +64,12 @@ class Runner:
         self._model = model
         self._signature = signature
         self._numbers = numbers
+        self._sizes = sizes
         self._select = select
         self._kind = kind
         self._device = device
         names = {id(module): name for name, module in model.named_modules()}
-        self._recorder = Recorder(Locator(names, self._call.__code__), device)
+        self._recorder = Recorder(Locator(names, self._call.__code__), device, sizes)
         numbers.locate = self._recorder.locator.here
         self._buffers = set(map(id, model.buffers()))
 
@@ -77,6 +82,7 @@ class Runner:
             recorder.refusal = None
             reads = Reads(self._model, self._device.type, recorder.refuse)
             reads.has_stand_ins = bool(self._numbers.stand_ins())
+            reads.builtins |= BUILTINS if self._sizes.domain.ranges else {}
             recorder.unwatched = reads.paused
             try:
                 with (
@@ -111,7 +117,7 @@ class Runner:
             with run.reads.watching():
                 output = self._model(*args, **kwargs)
             if self._kind == "split":
-                _fix_numbers_in(output, run.reads)
+                self._fix_numbers_in(output, run.reads)
             results = self._select(output)
             tape.results = list(map(recorder.handle_of, results))
             if self._kind == "split":
@@ -141,7 +147,9 @@ class Runner:
                 raise self._recorder.refusal
         except BerthError as error:
             raise BerthError(str(self._recorder.refusal or error)) from None
-        except GuardOnDataDependentSymNode as error:
+        except NarrowedError:
+            raise
+        except (GuardOnDataDependentSymNode, DataDependentError) as error:
             raise raised_at(error).error(
                 "control flow or a shape depends on a tensor's values, which a plan made ahead of "
                 "time cannot know; compute both sides and use torch.where"
@@ -157,7 +165,7 @@ class Runner:
             for change in reads.changes():
                 if isinstance(change.slot.holder.target, GENERATORS):
                     reads.refuse_draw(reads.location_of(change.slot))
-                _fix_numbers_in(change.new, reads)
+                self._fix_numbers_in(change.new, reads, change.slot)
                 if self._is_assignment(change):
                     recorder.twin_of(change.old)
                     run.assignments.append((change, recorder.handle_of(change.new)))
@@ -182,12 +190,16 @@ class Runner:
         is_state = id(old) in self._recorder.twins or id(old) in self._buffers
         return is_state and (old.shape, old.dtype) == (new.shape, new.dtype)
 
-
-def _fix_numbers_in(kept: Any, reads: Reads) -> None:
-    """After a call, Python would find the example's value there."""
-    for each, _ in objects_in(kept, reads.reached):
-        if type(each) is Number:
-            each._fix()
+    def _fix_numbers_in(self, kept: Any, reads: Reads, slot: Slot | None = None) -> None:
+        """After a call, Python would find the example's value there."""
+        domain = self._sizes.domain
+        for each, _ in objects_in(kept, reads.reached):
+            if type(each) is Number:
+                each._fix()
+            elif isinstance(each, SYMBOLIC) and not self._sizes.unknown_in(each.node.expr):
+                domain.locate = partial(reads.location_of, slot) if slot else domain.locate
+                domain.fix(self._sizes.in_domain(each.node.expr))
+                raise NarrowedError
 
 
 def _has_gradient(fake: Tensor) -> bool:

@@ -1,11 +1,14 @@
 """Imports a PyTorch model as a module of the graph dialect."""
 
 from collections.abc import Callable, Hashable, Iterator, Mapping
-from contextlib import AbstractContextManager, contextmanager, nullcontext
+from contextlib import AbstractContextManager, contextmanager, nullcontext, suppress
+from dataclasses import replace
 from functools import partial
+from itertools import chain, count
 from typing import Any, NamedTuple
 
 import torch
+from sympy import Symbol
 from torch import nn
 from torch.utils._python_dispatch import TorchDispatchMode
 
@@ -16,6 +19,8 @@ from .._errors import BerthError
 from .._memory import Memory
 from .._outputs import Outputs, loss_of
 from .._shapes import Signatures
+from .._sizes.domain import Domain, NarrowedError, Range, Sizes
+from .._sizes.symbolic import at
 from .._state.model import ModelState, StateTensor
 from . import ops
 from .guard import Guard
@@ -37,6 +42,14 @@ class Traced(NamedTuple):
     draws: bool
     """Whether it draws random numbers."""
     guard: Guard
+    size_names: Mapping[Symbol, str]
+    """As the program has them."""
+
+    def results_at(self, sizes: Sizes) -> list[tuple[list[int], torch.dtype]]:
+        return [([at(size, sizes) for size in shape], dtype) for shape, dtype in self.results]
+
+    def named(self, sizes: Sizes) -> dict[str, int]:
+        return {self.size_names[symbol]: value for symbol, value in sizes.items()}
 
 
 class Imported:
@@ -48,6 +61,8 @@ class Imported:
         self.signatures = signatures
         self._keeps = keeps
         self._functions: list[Entry] = []
+        self._ranges: dict[str, Range] = {}
+        """Of the sizes that vary, in all entries."""
         self._in_eager: dict[str, set[str]] = {}
         """For each entry with a backward, what eager gives a gradient."""
 
@@ -95,12 +110,13 @@ class Imported:
         device = self.state.device_with(self.signatures)
         for suffix, signature in self.signatures:
             numbers = Numbers(signature.numbers, dict.fromkeys(signature.numbers, Location()))
+            domain = Domain(signature.tensors, dynamic=signature.dynamic)
             tracing = Tracing(
-                self.state, signature, numbers, select(suffix), kind, device, self._keeps
+                self.state, signature, numbers, domain, select(suffix), kind, device, self._keeps
             )
             try:
                 with mode():
-                    tracing, trace = trace_varying(tracing) if self._keeps else (tracing, tracing())
+                    tracing, trace = trace_varying(tracing) if self._keeps else _alone(tracing)
                 self._add(stem + suffix, tracing, trace, Guard(tracing, trace, mode))
             except BerthError as error:
                 if not suffix:
@@ -115,9 +131,10 @@ class Imported:
         writes = [ops.write(entry.name, value) for entry, value in lowered.writes.items()]
         for value in (*results, *writes):
             value.locate(value.location or value.operands[0].location or Location())
-        body = reachable([*results, *writes, *lowered.backward, *lowered.inputs.values()])
+        body = reachable([*results, *writes, *lowered.effects, *lowered.inputs.values()])
+        ranges = {symbol: self._declared(each) for symbol, each in tracing.domain.ranges.items()}
         self._functions.append(
-            Entry(name, kind, lowered.inputs, tracing.signature.wrt, body, results)
+            Entry(name, kind, lowered.inputs, tracing.signature.wrt, body, results, ranges)
         )
 
         assigned = {id(change.old) for change, _ in lowered.run.assignments}
@@ -132,6 +149,7 @@ class Imported:
             ],
             any(value.name in ("random", "dropout") for value in body),
             guard,
+            {symbol: each.name for symbol, each in ranges.items()},
         )
         if kind != "evaluate":
             self._in_eager[name] = {
@@ -142,6 +160,25 @@ class Imported:
                 if source in lowered.state
                 or (source.input_name in tracing.signature.wrt and 0 not in source.result.shape)
             }
+
+    def _declared(self, size: Range) -> Range:
+        """Renames it if another entry has given its name another range."""
+        for name in chain([size.name], (f"{size.name}_{number}" for number in count(1))):
+            known = self._ranges.setdefault(name, replace(size, name=name))
+            if known == replace(size, name=name):
+                break
+        return known
+
+
+def _alone(tracing: Tracing) -> tuple[Tracing, Trace]:
+    """Without Python, nothing checks a call but the ranges of its sizes."""
+    while True:
+        trace = tracing()
+        with suppress(NarrowedError), tracing.domain.staying():
+            for condition, location in trace.cases[0].branches:
+                tracing.domain.locate = partial(replace, location)
+                tracing.domain.require(condition)
+            return tracing, trace
 
 
 def _misunderstood(difference: str) -> BerthError:

@@ -2,10 +2,11 @@
 
 What forward read is watched. If some of it has changed, the model is traced again, and the change
 is accepted if the trace is the same. So a change costs time, and only one that matters is refused.
+The same goes for sizes at which the model takes another branch.
 """
 
 import warnings
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import AbstractContextManager, nullcontext
 from dataclasses import replace
 from typing import Any
@@ -18,8 +19,10 @@ from .._capture.frames import Location
 from .._capture.holders import PLAIN, Change, Slot, autocast_dtype
 from .._capture.numbers import Values
 from .._capture.operands import dtype_for
+from .._capture.sizes import Branch
 from .._capture.watch import UNKNOWN
 from .._errors import COMPILE_AGAIN, BerthError
+from .._sizes.domain import Sizes
 from .caches import Ingredient
 from .trace import Case, Trace, Tracing, UnknownTensorError
 
@@ -43,6 +46,9 @@ class Guard:
         """`mode` puts the model in the mode of the entry, if that is not the one that it is in."""
         self._tracing = replace(tracing, may_adopt=False)
         self._numbers = tracing.numbers
+        self._domain = tracing.domain
+        self._paths: list[tuple[list[Branch], Branch | None]] = [(trace.cases[0].branches, None)]
+        """Those that have been traced, each with its branch that leads to other work, if any."""
         self._mode = mode
         self._cases = trace.cases
         self._ingredients = list(map(Ingredient, trace.ingredients))
@@ -78,51 +84,93 @@ class Guard:
             raise BerthError(f"the model cannot compute with {values}: {error}") from error
         return tensors
 
-    def check(self) -> Effects:
+    def sizes(self, inputs: Mapping[str, Tensor]) -> Sizes:
+        """Checks the shapes of a call, and returns the sizes that vary."""
+        sizes = self._domain.sizes_for({name: tensor.shape for name, tensor in inputs.items()})
+        known = (each for each in self._paths if not self._first_missed(each[0], sizes))
+        _, astray = next(known, None) or self._follow_path(sizes)
+        if astray:
+            shapes = ", ".join(f"{name}: {list(x.shape)}" for name, x in inputs.items())
+            condition = self._domain.text_of(self._domain.simplify(astray.condition))
+            raise astray.location.error(
+                f"the model computes something else unless {condition}, but the inputs are "
+                f"{shapes}; add such an example to shapes="
+            )
+        return sizes
+
+    def check(self, sizes: Sizes) -> Effects:
         """Returns what the call is to do to Python's state."""
-        device_type = self._tracing.device.type
-        if self._stands_for_autocast and autocast_dtype(device_type) == torch.bfloat16:
-            with torch.autocast(device_type, enabled=False):
-                return self.check()
-        for ingredient in self._ingredients:
-            ingredient.check()
-        case = self._find_case()
-        if case is None:
-            with self._mode():
-                case = self._find_case() or self._trace_again()
-        if not self._holds_without_grad and not torch.is_grad_enabled():
-            self._check_without_grad()
+        with self._as_traced():
+            for ingredient in self._ingredients:
+                ingredient.check()
+            case = self._find_case(sizes)
+            if case is None:
+                with self._mode():
+                    case = self._find_case(sizes) or self._trace_again(sizes)
+            if not self._holds_without_grad and not torch.is_grad_enabled():
+                self._check_without_grad(sizes)
         return case.effects
 
-    def _find_case(self) -> Case | None:
+    def _as_traced(self) -> AbstractContextManager[Any]:
+        device_type = self._tracing.device.type
+        if self._stands_for_autocast and autocast_dtype(device_type) == torch.bfloat16:
+            return torch.autocast(device_type, enabled=False)
+        return nullcontext()
+
+    def _first_missed(self, branches: Sequence[Branch], sizes: Sizes) -> Branch | None:
+        return next((x for x in branches if not self._domain.at(x.condition, sizes)), None)
+
+    def _follow_path(self, sizes: Sizes) -> tuple[list[Branch], Branch | None]:
+        self.check(self._domain.examples())  # So that only the sizes are to blame.
+        missed, tracing = self._first_missed(self._paths[0][0], sizes), self._again(sizes)
+        try:
+            with self._as_traced(), self._mode():
+                trace = tracing()
+        except BerthError:
+            return [], missed
+        if self._is_alike(tracing, trace):
+            self._cases, missed = [*trace.cases, *self._cases][:_MAX_CASES], None
+        self._paths.append((trace.cases[0].branches, missed))
+        return self._paths[-1]
+
+    def _find_case(self, sizes: Sizes) -> Case | None:
         for position, case in enumerate(self._cases):
-            if next(_changes_since(case), None) is None:
+            applies = not self._first_missed(case.branches, sizes)
+            if applies and next(_changes_since(case), None) is None:
                 self._cases.insert(0, self._cases.pop(position))
                 return case
         return None
 
-    def _again(self) -> Tracing:
-        return replace(self._tracing, numbers=self._numbers.again())
+    def _again(self, sizes: Sizes) -> Tracing:
+        numbers, domain = self._numbers.again(), self._domain.copy()
+        return replace(self._tracing, numbers=numbers, domain=domain, path_for=sizes)
 
-    def _trace_again(self) -> Case:
+    def _decides_alike(self, tracing: Tracing) -> bool:
+        numbers, ranges = tracing.numbers.findings(), tracing.domain.ranges
+        return (numbers, ranges) == (self._numbers.findings(), self._domain.ranges)
+
+    def _is_alike(self, tracing: Tracing, trace: Trace) -> bool:
+        is_as_quiet = trace.prints <= self._prints
+        return trace.digest == self._digest and is_as_quiet and self._decides_alike(tracing)
+
+    def _trace_again(self, sizes: Sizes) -> Case:
         changes = min((list(_changes_since(case)) for case in self._cases), key=len)
         numbers = [x.slot for x in changes if isinstance(x, Change) and type(x.new) in (int, float)]
         suspects = [slot for slot in numbers if slot.identity in self._changed_before]
         self._changed_before.update(slot.identity for slot in numbers)
-        tracing = self._again()
+        tracing = self._again(sizes)
         try:
             trace = tracing(suspects=suspects)
         except UnknownTensorError:
             raise self._refusal(changes) from None
         except BerthError as error:
             raise self._refusal(changes) from error
-        decides_alike = tracing.numbers.findings() == self._numbers.findings()
-        if trace.digest != self._digest or trace.prints > self._prints or not decides_alike:
+        if not self._is_alike(tracing, trace):
             raise self._refusal(changes)
         self._cases = [*trace.cases, *self._cases][:_MAX_CASES]
         self._holds_without_grad = not trace.may_differ_without_grad
         self._retraces += 1
-        if self._retraces == _MAX_CASES:
+        if self._retraces == _MAX_CASES and changes:
             warnings.warn(
                 f"{_describe(changes[0])}. Forward may depend on that, so the model is traced "
                 "again whenever it does, which is slow",
@@ -130,12 +178,11 @@ class Guard:
             )
         return trace.cases[0]
 
-    def _check_without_grad(self) -> None:
+    def _check_without_grad(self, sizes: Sizes) -> None:
         with self._mode():
-            tracing = self._again()
+            tracing = self._again(sizes)
             trace = tracing(grad_enabled=False)
-        decides_alike = tracing.numbers.findings() == self._numbers.findings()
-        if trace.values_digest != self._values_digest or not decides_alike:
+        if trace.values_digest != self._values_digest or not self._decides_alike(tracing):
             raise self._locate("is_grad_enabled").error(
                 "under no_grad the model does something else than was compiled; call it with "
                 "gradients enabled"
@@ -143,6 +190,8 @@ class Guard:
         self._holds_without_grad = True
 
     def _refusal(self, changes: Sequence[Change | str]) -> BerthError:
+        if not changes:
+            return BerthError(f"what the model reads at these sizes changed {COMPILE_AGAIN}")
         first = changes[0]
         more = f", and so did {len(changes) - 1} more" if len(changes) > 1 else ""
         message = f"{_describe(first)} {COMPILE_AGAIN}"

@@ -5,9 +5,12 @@ from dataclasses import replace
 from typing import Any
 
 import torch
+from sympy import Symbol
 from torch import Tensor
+from torch.fx.experimental.symbolic_shapes import GuardOnDataDependentSymNode
 
 from .._capture.frames import Location
+from .._capture.sizes import SYMBOLIC, Environment, plain
 from .._capture.tape import (
     Backpropagate,
     Cotangents,
@@ -25,14 +28,15 @@ from .._capture.tape import (
     leaves,
     map_leaves,
 )
+from .._sizes.domain import DataDependentError
 from . import ops
 from .aliasing import Storage
 from .ir import Digests, UnsupportedError, Value, next_order, reachable
 from .precision import follows_autocast
+from .registry import COUNTING
 from .tracer import Tracer, is_assertion, tensors_in
 
 _aten = torch.ops.aten
-_SYMBOLIC = (torch.SymInt, torch.SymFloat, torch.SymBool)
 
 
 class _UnknownError(Exception):
@@ -42,8 +46,11 @@ class _UnknownError(Exception):
 class Interpreter:
     """It may walk several tapes of one model in turn, if a run reads what an earlier one kept."""
 
-    def __init__(self) -> None:
-        self.tracer = Tracer()
+    def __init__(self, sizes: Environment) -> None:
+        self.tracer = Tracer(sizes)
+        self._sizes = sizes
+        self.counts: list[Value] = []
+        """The ops that give computed sizes their values."""
         self.problems: list[tuple[Location, str]] = []
         """Those that are errors whether or not the loss depends on them."""
         self.backward: list[Value] = []
@@ -60,13 +67,14 @@ class Interpreter:
         self._first_computed: set[int] = set()
         self._forward: list[Value] = []
         self._takes_grads = False
+        self._counted = 0
         self._before: dict[Handle, Value] = {}
         """What the storages of the latest op's operands held, where those have a gradient."""
 
     def run(self, tape: Tape, storage_of: Callable[[Source], Storage]) -> None:
         self._earlier |= self._tensors
         self.problems, self.backward, self.inherited, self._tensors = [], [], {}, {}
-        self._forward, self._first_computed = [], set()
+        self._forward, self._first_computed, self.counts, self._counted = [], set(), [], 0
         self._takes_grads = any(isinstance(event, Grad) for event in tape)
         for event in tape:
             location = self.tracer.location = getattr(event, "location", self.tracer.location)
@@ -78,7 +86,8 @@ class Interpreter:
                     if event.real is not None and event.real.requires_grad:
                         self._trainable.add(event.result.handle)
                 else:
-                    self._follow(event)
+                    with self._sizes.domain.staying():
+                        self._follow(event)
             except _UnknownError:
                 continue
             except UnsupportedError as error:
@@ -143,10 +152,14 @@ class Interpreter:
         operands = leaves(Handle, (event.args, event.kwargs))
         if is_assertion(op):
             return
-        follows_unknown = _is_symbolic((event.args, event.kwargs)) or any(
+        follows_unknown = self._unknown_in((event.args, event.kwargs)) or any(
             each not in self._tensors and each not in self._earlier for each in operands
         )
-        if _is_symbolic([each.shape for each in results] or event.results):
+        unknown = self._unknown_in([each.shape for each in results] or event.results)
+        if len(unknown) == 1 and name in COUNTING and not follows_unknown:
+            self._sizes.counts[unknown.pop()] = self._sizes.domain.count(self._counted)
+            self._counted += 1
+        if unknown:
             if not follows_unknown:
                 self.problems.append(
                     (event.location, f"{name}, whose result's size or value is data")
@@ -161,6 +174,9 @@ class Interpreter:
             start = next_order()
             self._bind(results, self._lower(event, example), operands)
             self._follow_up(event, results, operands, start)
+
+    def _unknown_in(self, tree: Any) -> set[Symbol]:
+        return {x for each in leaves(SYMBOLIC, tree) for x in self._sizes.unknown_in(plain(each))}
 
     def _bind(self, results: Sequence[Result], tensors: Any, operands: Sequence[Handle]) -> None:
         """An op that returns its operand changes nothing about that operand's gradient."""
@@ -191,16 +207,21 @@ class Interpreter:
         tracer.exact = event.autocast is False
         try:
             return tracer.run(op, args, kwargs, example)
+        except (DataDependentError, GuardOnDataDependentSymNode):
+            problem = f"{op} on a size that is data"
         except (UnsupportedError, RuntimeError) as error:  # PyTorch's, if it cannot run on meta.
             problem = f"{op} {error if isinstance(error, UnsupportedError) else ''}".strip()
-            if op._schema.is_mutable or not tensors_in(example):
-                self.problems.append((event.location, problem))
-            return tracer.give_up(problem, (args, kwargs), example)
+        if op._schema.is_mutable or not tensors_in(example):
+            self.problems.append((event.location, problem))
+        return tracer.give_up(problem, (args, kwargs), example)
 
     def _follow_up(
         self, event: Op, results: Sequence[Result], operands: Sequence[Handle], start: int
     ) -> None:
         storages = [self.storage(result.handle) for result in results]
+        if str(event.op) in COUNTING:
+            made = reachable([storage.root.value for storage in storages], start)
+            self.counts += [value for value in made if value.name == "nonzero"]
         if event.draw is not None:
             made = reachable([storage.value for storage in storages], start)
             for number, value in enumerate(x for x in made if x.name in ("random", "dropout")):
@@ -288,7 +309,3 @@ class Interpreter:
                 self._hand_on(self._value(seed), copies[output])
         if inputs:
             self._take_cotangents([copies[x] for x in inputs], grad.results)
-
-
-def _is_symbolic(tree: Any) -> bool:
-    return bool(leaves(_SYMBOLIC, tree))

@@ -7,16 +7,20 @@ from __future__ import annotations
 
 import itertools
 import math
+import re
 import struct
 from collections import Counter
-from collections.abc import Callable, Collection, Iterable, Sequence
+from collections.abc import Callable, Collection, Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
 
 import torch
+from sympy import Symbol
 
 from .._capture.frames import Location
+from .._sizes.domain import Range
+from .._sizes.symbolic import Size, Symbolic
 
-Shape = tuple[int, ...]
+Shape = tuple[Size, ...]
 Scalar = bool | int | float
 
 ELEMENT_TYPES = {
@@ -66,6 +70,8 @@ class Value:
     """Equal for ops that are to get the same random numbers."""
     checks: Sequence[Value] = ()
     """Ops without a result that must be kept as long as this one is."""
+    sizes: Sequence[Size] = ()
+    """Those in its form that its shape may not show."""
     view: View | None = None
     problem: str | None = None
     """Why this value cannot be computed. That is an error only if the value is needed."""
@@ -99,8 +105,10 @@ def dtype_name(dtype: torch.dtype) -> str:
     return str(dtype).removeprefix("torch.")
 
 
-def tensor_type(shape: Sequence[int], dtype: torch.dtype) -> str:
+def tensor_type(shape: Sequence[Size], dtype: torch.dtype) -> str:
     element = ELEMENT_TYPES.get(dtype) or dtype_name(dtype)
+    if Symbolic in map(type, shape):
+        return f"!bounded.tensor<{''.join(f'{size} x ' for size in shape)}{element}>"
     return f"tensor<{''.join(f'{size}x' for size in shape)}{element}>"
 
 
@@ -138,6 +146,11 @@ def reachable(roots: Iterable[Value], since: int = 0) -> list[Value]:
     return sorted(seen, key=lambda value: value.order)
 
 
+def sizes_behind(root: Value) -> set[Symbolic]:
+    sizes = (size for value in reachable([root]) for size in (*value.shape, *value.sizes))
+    return {size for size in sizes if isinstance(size, Symbolic)}
+
+
 class Digests:
     """Numbers that are equal for values which are computed alike, even by different traces."""
 
@@ -170,6 +183,7 @@ class Entry:
     """The inputs that get a gradient."""
     body: Sequence[Value]
     results: Sequence[Value]
+    ranges: Mapping[Symbol, Range]
 
 
 def print_module(declarations: Sequence[str], entries: Sequence[Entry]) -> str:
@@ -225,7 +239,13 @@ def _print_entry(entry: Entry, original: Entry, aliases: dict[Location, str]) ->
         result = f"{names[value]}{count} = " if value.result_count else ""
         alias = aliases.setdefault(value.location or Location(), f"#loc{len(aliases)}")
         lines.append(f"  {result}graph.{text} loc({alias})")
-    return [*lines, f"  return {', '.join(names[v] for v in entry.results)} : {types}", "}"]
+    lines += [f"  return {', '.join(names[v] for v in entry.results)} : {types}", "}"]
+    sizes = {symbol.name: _print_size(each) for symbol, each in entry.ranges.items()}
+    return [re.sub("§(.*?)§", lambda found: sizes[found[1]], line) for line in lines]
+
+
+def _print_size(size: Range) -> str:
+    return f"{size.name}[{'' if size.lowest == 1 else f'{size.lowest}, '}{size.highest}]"
 
 
 def _fill_operand(piece: str, value: Value, names: dict[Value, str]) -> str:

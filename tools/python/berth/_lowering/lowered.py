@@ -11,11 +11,12 @@ from .._capture.frames import Location
 from .._capture.run import Run
 from .._capture.tape import Source
 from .._errors import BerthError
+from .._sizes.symbolic import is_computed
 from .._state.model import StateTensor
 from . import ops
 from .aliasing import Storage
 from .interpreter import Interpreter
-from .ir import ELEMENT_TYPES, Digests, Value, reachable
+from .ir import ELEMENT_TYPES, Digests, Value, reachable, sizes_behind
 
 
 class Lowered:
@@ -26,17 +27,19 @@ class Lowered:
         self._interpreter = interpreter
         sources = [event for event in run.tape if isinstance(event, Source)]
         self.state = {x: state_of(x) for x in sources if x.real is not None and not x.is_literal}
-        self.inputs = {x.input_name: _input(x) for x in sources if x.input_name is not None}
+        self.inputs = {x.input_name: self._input(x) for x in sources if x.input_name is not None}
         by_position = sorted(self.state, key=lambda source: self.state[source].position)
         self._reads = {source: _read(self.state[source]) for source in by_position}
         self.writes: dict[StateTensor, Value] = {}
-        with torch.inference_mode():
+        with torch.inference_mode(), interpreter.tracer.lowering():
             interpreter.run(run.tape, self._storage_of)
             results = list(map(interpreter.value, run.tape.results))
             kept = {key: interpreter.value(handle) for key, (_, handle) in run.kept.items()}
             self._find_writes()
         self.problems = interpreter.problems
         self.backward = interpreter.backward
+        self.effects = interpreter.counts + self.backward
+        """The ops that are needed though no result may use them."""
         self.inherited = interpreter.inherited
         self.results = [value for value in results if value]
         self.kept = {key: value for key, value in kept.items() if value}
@@ -44,9 +47,9 @@ class Lowered:
 
     def require_supported(self, outputs: Sequence[Value]) -> None:
         """Raises one error for all problems, with a line for each problem and source line."""
-        body = reachable([*outputs, *self.writes.values(), *self.backward, *self.inputs.values()])
+        body = reachable([*outputs, *self.writes.values(), *self.effects, *self.inputs.values()])
         places: dict[tuple[str, int, str], dict[Location, None]] = defaultdict(dict)
-        for location, problem in self.problems + _problems_in(body):
+        for location, problem in self.problems + _problems_in(body) + _escaping(outputs):
             places[location.file, location.line, problem][location] = None
         lines = []
         for (_, _, problem), (first, *others) in places.items():
@@ -66,7 +69,7 @@ class Lowered:
 
     def is_constant(self, value: Value) -> bool:
         """Whether every call would give it the same elements."""
-        return not any(
+        return not sizes_behind(value) and not any(
             each in self._varying or each.draw or each.name == "cotangent"
             for each in reachable([value])
         )
@@ -82,6 +85,10 @@ class Lowered:
             for source, entry in self.state.items()
             if entry.requires_grad or entry in self.writes
         }
+
+    def _input(self, source: Source) -> Value:
+        shape, dtype = self._interpreter.tracer.shape(source.result.shape), source.result.dtype
+        return Value("", [], shape, dtype, dtype.is_floating_point, location=source.location)
 
     def _storage_of(self, source: Source) -> Storage:
         if source.input_name is not None:
@@ -140,11 +147,6 @@ class Lowered:
                 )
 
 
-def _input(source: Source) -> Value:
-    _, shape, _, dtype, _ = source.result
-    return Value("", [], shape, dtype, dtype.is_floating_point, location=source.location)
-
-
 def _read(entry: StateTensor) -> Value:
     value = ops.read(entry.name, entry.spec.shape, entry.spec.dtype)
     value.differentiable = entry.is_parameter and entry.spec.dtype.is_floating_point
@@ -154,6 +156,11 @@ def _read(entry: StateTensor) -> Value:
 def _literal(tensor: Tensor) -> Value:
     # On the meta device a literal has no values, but then the model is only planned.
     return ops.full(tensor.shape, 1, tensor.dtype) if tensor.is_meta else ops.constant(tensor)
+
+
+def _escaping(outputs: Sequence[Value]) -> list[tuple[Location, str]]:
+    problem = "a tensor whose size is data, and that forward returns or keeps"
+    return [(x.location or Location(), problem) for x in outputs if any(map(is_computed, x.shape))]
 
 
 def _problems_in(body: Sequence[Value]) -> list[tuple[Location, str]]:

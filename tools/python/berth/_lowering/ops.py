@@ -2,10 +2,14 @@
 
 from collections.abc import Callable, Sequence
 from functools import partial
-from math import prod
+from functools import reduce as fold
+from typing import NamedTuple
 
 import torch
+from sympy import Expr
 
+from .._sizes.polynomials import is_polynomial, kind_of
+from .._sizes.symbolic import Size, Symbolic, equate, highest, is_computed, most, prod, size_from
 from .ir import (
     PRODUCT_TYPES,
     Scalar,
@@ -18,13 +22,25 @@ from .ir import (
     tensor_type,
 )
 
-Operand = Value | Scalar
+Operand = Value | Scalar | Symbolic
+
+
+class Span(NamedTuple):
+    """Like `range`, for sizes. It does not stop before its start."""
+
+    start: Size
+    stop: Size
+    step: int = 1
+
+    @property
+    def length(self) -> Size:
+        return (self.stop - self.start + self.step - 1) // self.step
 
 
 def emit(
     form: str,
     operands: Sequence[Value],
-    shape: Sequence[int] | None = None,
+    shape: Sequence[Size] | None = None,
     dtype: torch.dtype | None = None,
 ) -> Value:
     """The op `form : operand types`. The result's type defaults to the first operand's."""
@@ -35,7 +51,7 @@ def emit(
     return Value(f"{form} : {types}", operands, shape, dtype, differentiable)
 
 
-def _retype(name: str, x: Value, shape: Sequence[int], dtype: torch.dtype) -> Value:
+def _retype(name: str, x: Value, shape: Sequence[Size], dtype: torch.dtype) -> Value:
     result = emit(f"{name} $0", [x], shape, dtype)
     result.form += f" to {result.type}"
     return result
@@ -48,10 +64,16 @@ def _effect(form: str, x: Value) -> Value:
 def broadcast_shapes(*shapes: Shape) -> Shape:
     rank = max(map(len, shapes))
     columns = zip(*((1,) * (rank - len(shape)) + shape for shape in shapes), strict=True)
-    return tuple(next((size for size in column if size != 1), 1) for column in columns)
+    return tuple(fold(_broadcast_size, column) for column in columns)
 
 
-def resized(shape: Shape, axis: int, *sizes: int) -> Shape:
+def _broadcast_size(x: Size, y: Size) -> Size:
+    if 1 not in (x, y):
+        equate(x, y)
+    return y if x == 1 else x
+
+
+def resized(shape: Shape, axis: int, *sizes: Size) -> Shape:
     """`shape`, with `sizes` in the place of one axis."""
     return (*shape[:axis], *sizes, *shape[axis + 1 :])
 
@@ -59,7 +81,9 @@ def resized(shape: Shape, axis: int, *sizes: int) -> Shape:
 # Sources and state.
 
 
-def full(shape: Sequence[int], number: Scalar, dtype: torch.dtype) -> Value:
+def full(shape: Sequence[Size], number: Scalar | Symbolic, dtype: torch.dtype) -> Value:
+    if isinstance(number, Symbolic):
+        return broadcast(cast(number, dtype), shape)
     return emit(f"constant dense<{literal(number, dtype)}>", [], shape, dtype)
 
 
@@ -73,7 +97,31 @@ def constant(tensor: torch.Tensor) -> Value:
     return emit(f"constant dense<{elements}>", [], tensor.shape, tensor.dtype)
 
 
-def iota(size: int) -> Value:
+def _computed(number: Symbolic) -> Value:
+    """As Python would: in i64 or f64."""
+
+    def operand(expr: Expr) -> Value:
+        return cast(size_from(expr, number.domain), dtype)
+
+    expr, kind = number.expr, kind_of(number.expr)
+    dtype = torch.int64 if expr.is_integer else torch.float64
+    if is_polynomial(expr):
+        return Value(f"size {number}", [], (), dtype, sizes=[number])
+    if kind in _OF_TWO_SIZES:
+        return fold(partial(binary, _OF_TWO_SIZES[kind]), map(operand, expr.args))
+    if kind in _OF_A_SIZE:
+        x = cast(size_from(expr.args[0], number.domain), torch.float64)
+        return cast(unary(_OF_A_SIZE[kind], x) if _OF_A_SIZE[kind] else x, dtype)
+    return full((), number.domain.fix(expr), dtype)
+
+
+_OF_TWO_SIZES = {"Add": "add", "Mul": "mul", "Min": "minimum", "Max": "maximum"}
+_OF_TWO_SIZES |= {"IntTrueDiv": "div", "FloatTrueDiv": "div", "FloatPow": "pow"}
+_OF_A_SIZE = {"ToFloat": "", "TruncToInt": "trunc", "FloorToInt": "floor", "CeilToInt": "ceil"}
+_OF_A_SIZE |= {"OpaqueUnaryFn_sqrt": "sqrt"}
+
+
+def iota(size: Size) -> Value:
     return emit("iota", [], [size], torch.int64)
 
 
@@ -86,7 +134,7 @@ def random(shape: Shape, dtype: torch.dtype = torch.float32) -> Value:
     return emit("random", [], shape, dtype)
 
 
-def read(name: str, shape: Sequence[int], dtype: torch.dtype) -> Value:
+def read(name: str, shape: Sequence[Size], dtype: torch.dtype) -> Value:
     return emit(f"read @{quote(name)}", [], shape, dtype)
 
 
@@ -94,7 +142,7 @@ def write(name: str, x: Value) -> Value:
     return _effect(f"write @{quote(name)}, $0", x)
 
 
-def check_index(indices: Value, lower: int, upper: int) -> Value:
+def check_index(indices: Value, lower: Size, upper: Size) -> Value:
     return _effect(f"check_index $0 from {lower} to {upper}", indices)
 
 
@@ -104,6 +152,7 @@ def check_index(indices: Value, lower: int, upper: int) -> Value:
 def cast(x: Operand, dtype: torch.dtype) -> Value:
     if isinstance(x, complex):
         raise UnsupportedError("with a complex number")
+    x = _computed(x) if isinstance(x, Symbolic) else x
     if not isinstance(x, Value):
         return full((), x, dtype)
     return x if x.dtype == dtype else _retype("cast", x, x.shape, dtype)
@@ -161,7 +210,7 @@ def with_zero_gradient(x: Value, others: Sequence[Value]) -> Value:
     """`x`, which now hands `others` a gradient of zeros."""
     total = x
     for other in others:
-        nothing = take_range(reshape(other, [prod(other.shape)]), 0, range(0))
+        nothing = take_range(reshape(other, [prod(other.shape)]), 0, Span(0, 0))
         total = add(total, cast(reduce("sum", nothing, [0]), x.dtype))
     return straight_through(x, total)
 
@@ -220,9 +269,10 @@ def overwrite(old: Value, new: Value) -> Value:
     return straight_through(detach(new), old) if old.differentiable else detach(new)
 
 
-def reshape(x: Value, shape: Sequence[int]) -> Value:
+def reshape(x: Value, shape: Sequence[Size]) -> Value:
     if x.shape == tuple(shape):
         return x
+    equate(prod(x.shape), prod(shape))
     result = _retype("reshape", x, shape, x.dtype)
     return _viewed(result, partial(reshape, shape=shape), lambda _, new: reshape(new, x.shape))
 
@@ -232,12 +282,13 @@ def flatten(x: Value, first: int, stop: int) -> Value:
     return reshape(x, (*x.shape[:first], prod(x.shape[first:stop]), *x.shape[stop:]))
 
 
-def broadcast(x: Value, shape: Sequence[int]) -> Value:
+def broadcast(x: Value, shape: Sequence[Size]) -> Value:
     def put(old: Value, _new: Value) -> Value:
         if 0 in shape:
             return old
         raise UnsupportedError("in place on an expanded tensor")
 
+    shape = broadcast_shapes(tuple(shape), x.shape)
     if prod(x.shape) == prod(shape):
         return reshape(x, shape)
     return _viewed(_retype("broadcast", x, shape, x.dtype), partial(broadcast, shape=shape), put)
@@ -257,37 +308,39 @@ def move_axis(x: Value, source: int, destination: int) -> Value:
     return transpose(x, order)
 
 
-def take_range(x: Value, axis: int, kept: range) -> Value:
-    if len(kept) == x.shape[axis]:
+def take_range(x: Value, axis: int, kept: Span) -> Value:
+    if kept.length == x.shape[axis]:
         return x
-    start, stop = (kept[0], kept[-1] + 1) if kept else (0, 0)
-    step = f" step {kept.step}" if kept.step != 1 else ""
-    form = f"slice $0 axis {axis} from {start} to {stop}{step}"
+    start, stop, step = kept if kept.length else Span(0, 0)
+    form = f"slice $0 axis {axis} from {start} to {stop}{f' step {step}' if step != 1 else ''}"
+    result = emit(form, [x], resized(x.shape, axis, kept.length))
+    result.sizes = start, stop
     return _viewed(
-        emit(form, [x], resized(x.shape, axis, len(kept))),
+        result,
         partial(take_range, axis=axis, kept=kept),
         lambda old, new: put_range(old, axis, kept, new),
     )
 
 
-def put_range(x: Value, axis: int, replaced: range, new: Value) -> Value:
+def put_range(x: Value, axis: int, replaced: Span, new: Value) -> Value:
     """`x`, with `new` at some positions of one axis."""
-    if not replaced:
+    if not replaced.length:
         return x
-    size, start, stop = x.shape[axis], replaced[0], replaced[-1] + 1
+    size, start = x.shape[axis], replaced.start
+    stop = start + (replaced.length - 1) * replaced.step + 1
     if replaced.step == 1:
-        before, after = take_range(x, axis, range(start)), take_range(x, axis, range(stop, size))
+        before, after = take_range(x, axis, Span(0, start)), take_range(x, axis, Span(stop, size))
         return concat([before, new, after], axis)
     spread = partial(pad, axis=axis, before=start, after=size - stop, between=replaced.step - 1)
-    marks = full(resized((1,) * x.rank, axis, len(replaced)), True, torch.bool)
+    marks = full(resized((1,) * x.rank, axis, replaced.length), True, torch.bool)
     return select(spread(marks), spread(new), x)
 
 
 # Other data movement.
 
 
-def pad(x: Value, axis: int, before: int, after: int, between: int = 0) -> Value:
-    size = before + x.shape[axis] + between * max(x.shape[axis] - 1, 0) + after
+def pad(x: Value, axis: int, before: Size, after: Size, between: int = 0) -> Value:
+    size = before + x.shape[axis] + (between and between * most(x.shape[axis] - 1, 0)) + after
     if size == x.shape[axis]:
         return x
     form = f"pad $0 axis {axis} before {before} after {after}"
@@ -307,6 +360,13 @@ def concat(parts: Sequence[Value], axis: int) -> Value:
 def gather(x: Value, indices: Value, axis: int) -> Value:
     shape = broadcast_shapes(resized(x.shape, axis, 1), indices.shape)
     return emit(f"gather $0, $1 axis {axis}", [x, cast(indices, torch.int64)], shape)
+
+
+def nonzero(mask: Value, count: Size) -> Value:
+    """The positions in the flattened mask. There are `count`, or the step fails."""
+    if isinstance(count, Symbolic) and is_computed(count) and count.expr.is_Symbol:
+        count.domain.bound(count.expr, highest(prod(mask.shape)))
+    return _retype("nonzero", cast(mask, torch.bool), [count], torch.int64)
 
 
 def scatter_add(base: Value, indices: Value, updates: Value, axis: int) -> Value:

@@ -6,6 +6,7 @@ from typing import Any, TypeVar
 
 import torch
 
+from .._sizes.symbolic import Symbolic
 from . import ops
 from .ir import Shape, Value
 
@@ -31,6 +32,8 @@ def promote_together(x: ops.Operand, y: ops.Operand) -> list[Value]:
     def stand_in(operand: ops.Operand) -> Any:
         if isinstance(operand, Value):
             return torch.empty((1,) * min(operand.rank, 1), dtype=operand.dtype, device="meta")
+        if isinstance(operand, Symbolic):
+            return 0 if operand.expr.is_integer else 0.0
         return operand
 
     dtype = torch.result_type(stand_in(x), stand_in(y))
@@ -48,6 +51,9 @@ LOWERINGS: dict[str, Lowering] = {}
 DECOMPOSITIONS: dict[str, Callable[..., Any]] = {}
 """Definitions of ops by other PyTorch ops. They come before PyTorch's own."""
 
+COUNTING: dict[str, Lowering] = {}
+"""The lowerings whose result may have a new size, which they compute."""
+
 _Function = TypeVar("_Function", bound=Callable[..., Any])
 
 
@@ -63,6 +69,10 @@ def _registrar(table: dict[str, Any], overloads: Sequence[str]) -> Callable[[_Fu
 def lowers(*overloads: str) -> Callable[[_Function], _Function]:
     """Registers a lowering for ATen overloads, such as `add.Tensor`, or `relu` for a default."""
     return _registrar(LOWERINGS, overloads)
+
+
+def counts(*overloads: str) -> Callable[[_Function], _Function]:
+    return lambda function: _registrar(COUNTING, overloads)(lowers(*overloads)(function))
 
 
 def decomposes(*overloads: str) -> Callable[[_Function], _Function]:

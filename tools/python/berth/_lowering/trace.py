@@ -6,8 +6,9 @@ a third run, which shows whether forward only adds to it.
 """
 
 from collections.abc import Callable, Container, Hashable, Iterator, Mapping, Sequence
-from contextlib import ExitStack, contextmanager
+from contextlib import ExitStack, contextmanager, suppress
 from dataclasses import dataclass, field
+from functools import partial
 from typing import Any, NamedTuple, NoReturn
 
 import torch
@@ -16,18 +17,21 @@ from torch import Tensor
 from .._capture import holders
 from .._capture.contents import outline
 from .._capture.effects import Effects
+from .._capture.frames import Location
 from .._capture.holders import ABSENT, Change, Slot
 from .._capture.numbers import Numbers
 from .._capture.run import Run, Runner, Select
+from .._capture.sizes import Branch, Environment
 from .._capture.tally import Tally
 from .._capture.tape import Handle, Source
 from .._capture.watch import SlotIdentity, Test, Watch, has_outline_of
 from .._errors import BerthError
 from .._inputs import Signature
+from .._sizes.domain import Domain, NarrowedError, Sizes
 from .._state.model import ModelState, StateTensor
 from .caches import holds_cached, recipe_for
 from .interpreter import Interpreter
-from .ir import Digests, Value
+from .ir import Digests, Value, sizes_behind
 from .lowered import Lowered
 
 _GRAD_MODE = "is_grad_enabled", "is_inference_mode_enabled", "requires_grad", "grad_fn"
@@ -44,6 +48,8 @@ class Case(NamedTuple):
     effects: Effects
     peeks: list[tuple[StateTensor, Tensor]]
     """Tensors whose values Python has read, with those values."""
+    branches: list[Branch]
+    """It holds only for the sizes that take these."""
 
 
 @dataclass
@@ -69,17 +75,21 @@ class Tracing:
     state: ModelState
     signature: Signature
     numbers: Numbers
+    domain: Domain
     select: Select
     kind: str
     device: torch.device
     keeps: bool = True
     """Whether there will be Python around the step, in which to keep tensors."""
     may_adopt: bool = True
+    path_for: Sizes | None = None
+    """The model branches as for these sizes, by default the example's."""
 
     def __call__(self, *, grad_enabled: bool = True, suspects: Sequence[Slot] = ()) -> Trace:
         """`suspects` hold numbers that the caller changes, and that forward may never look at."""
-        with ExitStack() as runs:
-            return _Attempt(self, runs, grad_enabled).trace(suspects)
+        while True:
+            with suppress(NarrowedError), ExitStack() as runs:
+                return _Attempt(self, runs, grad_enabled).trace(suspects)
 
 
 @dataclass
@@ -92,13 +102,25 @@ class _Attempt:
 
     def __post_init__(self) -> None:
         t = self.tracing
-        self._runner = Runner(t.state.model, t.signature, t.numbers, t.select, t.kind, t.device)
-        self._interpreter = Interpreter()
+        self._sizes = Environment(t.domain, t.path_for)
+        self._runner = Runner(
+            t.state.model, t.signature, t.numbers, self._sizes, t.select, t.kind, t.device
+        )
+        self._interpreter = Interpreter(self._sizes)
         self._digests = Digests(with_gradients=True)
 
     def trace(self, suspects: Sequence[Slot]) -> Trace:
-        first = last = self._run(self.runs)
-        run = first.run
+        run = self.runs.enter_context(self._runner.run(grad_enabled=self.grad_enabled))
+        while True:  # A tape outlasts the symbols that its lowering does away with.
+            with suppress(NarrowedError):
+                first = Lowered(run, self._interpreter, self._adopting(run))
+                break
+            self._interpreter = Interpreter(self._sizes)
+        with self.tracing.domain.staying():
+            return self._settle(first, suspects)
+
+    def _settle(self, first: Lowered, suspects: Sequence[Slot]) -> Trace:
+        run, last = first.run, first
         if not (run.changes or run.fills_caches or run.reads.asks_outside):
             first.require_supported(first.results)
         else:
@@ -163,6 +185,9 @@ class _Attempt:
         except BerthError as error:
             raise BerthError(f"in a second call of the model: {error}") from error.__cause__
         for handle, value in second.inherited.items():
+            self._sizes.domain.locate = partial(self._place_that_keeps, first, handle)
+            for size in sizes_behind(value):
+                size.domain.fix(size.expr)
             if not first.is_constant(value):
                 self._refuse_carried(first, handle)
         second.require_supported(second.results)
@@ -273,7 +298,10 @@ class _Attempt:
         effects = Effects(run, changes, outputs, self.counters, self.logs, recipes)
         entries = {id(source.real): entry for source, entry in lowered.state.items()}
         peeks = [(entries[id(x)], x.detach().clone()) for x, _ in run.tape.peeked]
-        return lambda: Case(Watch(run.reads, state.identities(), tests, self.logs), effects, peeks)
+        branches = self._sizes.branches()
+        return lambda: Case(
+            Watch(run.reads, state.identities(), tests, self.logs), effects, peeks, branches
+        )
 
     def _may_differ_without_grad(self, lowered: Lowered) -> bool:
         tape, reads = lowered.run.tape, lowered.run.reads
@@ -282,14 +310,19 @@ class _Attempt:
 
     # Refusals
 
-    def _refuse_carried(self, first: Lowered, handle: Handle) -> NoReturn:
+    @staticmethod
+    def _slot_that_keeps(first: Lowered, handle: Handle) -> Slot | None:
         run = first.run
-        slots = [
-            x.slot for x in run.changes if any(run.kept[id(t)][1] is handle for t in run.kept_in(x))
-        ]
-        name = f"'{slots[0]}'" if slots else "a cache"
-        location = run.reads.location_of(slots[0] if slots else "cache")
-        raise location.error(
+        keeping = (x for x in run.changes for t in run.kept_in(x) if run.kept[id(t)][1] is handle)
+        return next((change.slot for change in keeping), None)
+
+    def _place_that_keeps(self, first: Lowered, handle: Handle) -> Location:
+        return first.run.reads.location_of(self._slot_that_keeps(first, handle) or "cache")
+
+    def _refuse_carried(self, first: Lowered, handle: Handle) -> NoReturn:
+        slot = self._slot_that_keeps(first, handle)
+        name = f"'{slot}'" if slot else "a cache"
+        raise self._place_that_keeps(first, handle).error(
             f"forward keeps a tensor in {name} for its next call; register it as a buffer of that "
             "shape and type before compiling"
         )

@@ -4,7 +4,9 @@ An op is lowered by our table if it is there. Otherwise a decomposition of it ru
 ops come back here.
 """
 
-from collections.abc import Callable, Sequence
+import operator
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import ExitStack, contextmanager
 from functools import cache, partial
 from typing import Any
 
@@ -16,9 +18,11 @@ from torch.utils._python_dispatch import TorchDispatchMode, _disable_current_mod
 from torch.utils._pytree import tree_leaves, tree_map, tree_map_only
 
 from .._capture.frames import Location
+from .._capture.sizes import SYMBOLIC, Asker, Environment, plain
+from .._sizes.symbolic import equate, size_from
 from . import decompositions, lowerings, ops, precision  # noqa: F401  (the first two register ops)
 from .aliasing import Alias, Storage
-from .ir import UnsupportedError, Value
+from .ir import Shape, UnsupportedError, Value
 from .registry import DECOMPOSITIONS, LOWERINGS, Call
 
 _META = torch.device("meta")
@@ -39,13 +43,58 @@ def is_assertion(op: object) -> bool:
 class Tracer(TorchDispatchMode):
     """Must be used in inference mode, where composite ops reach a dispatch mode whole."""
 
-    def __init__(self) -> None:
+    def __init__(self, sizes: Environment) -> None:
         super().__init__()  # type: ignore[no-untyped-call]
+        self._sizes = sizes
+        self._asker = Asker.OP
         self.location = Location()
         self.exact = False
         """Whether the model has turned autocast off, which keeps products in their own type."""
         self._aliases: dict[int, tuple[Tensor, Alias]] = {}  # Holding a tensor keeps its id taken.
         self._decomposing: list[tuple[OpOverload, list[Any]]] = []
+
+    @contextmanager
+    def lowering(self) -> Iterator[None]:
+        sizes = self._sizes
+        sizes.asker, sizes.domain.locate = lambda: self._asker, lambda: self.location
+        with ExitStack() as stack:
+            stack.enter_context(sizes.domain.staying())
+            if sizes.var_to_range:  # Only fake tensors take symbols, and they are slower.
+                stack.enter_context(sizes.fake_mode)
+            yield
+
+    def shape(self, sizes: Sequence[Any]) -> Shape:
+        """From PyTorch's sizes."""
+        domain = self._sizes.domain
+        return tuple(
+            x if type(x) is int else size_from(domain.polynomial(self._formula(x)), domain)
+            for x in sizes
+        )
+
+    def _formula(self, number: Any) -> Any:
+        if self._sizes.unknown_in(plain(number)):
+            raise UnsupportedError("with a size that is data")
+        return self._sizes.in_domain(plain(number))
+
+    def _argument(self, argument: Any) -> Any:
+        """As a lowering takes it."""
+        if isinstance(argument, Tensor):
+            return self.value(argument)
+        if isinstance(argument, torch.SymBool):
+            return self._sizes.domain.decide(self._formula(argument))
+        return size_from(self._formula(argument), self._sizes.domain)
+
+    def _have_one_shape(self, x: Tensor | Value, y: Tensor) -> bool:
+        first = x.shape if isinstance(x, Value) else self.shape(x.shape)
+        return len(first) == y.ndim and all(map(equate, first, self.shape(y.shape)))
+
+    @contextmanager
+    def _asking_as(self, asker: Asker) -> Iterator[None]:
+        before, self._asker = self._asker, asker
+        try:
+            yield
+        finally:
+            self._asker = before
 
     def define(self, like: Tensor, storage: Storage) -> Tensor:
         """A new meta tensor that stands for all of `storage`."""
@@ -64,9 +113,10 @@ class Tracer(TorchDispatchMode):
 
         # Later views were traced against the example's strides, which a decomposition may miss.
         def restride(result: Tensor, like: Tensor) -> Any:
-            if result.shape != like.shape:
+            if not self._have_one_shape(result, like):
                 return self.give_up(f"{op} with a result of shape {list(like.shape)}", args, like)
-            if result.stride() == like.stride() or self.alias(result).storage in given:
+            strides = ([*map(plain, each.stride())] for each in (result, like))
+            if operator.eq(*strides) or self.alias(result).storage in given:
                 return result
             return self._bind(meta_like(like), self.alias(result))
 
@@ -93,7 +143,7 @@ class Tracer(TorchDispatchMode):
         operands = [self.value(tensor) for tensor in tensors_in(arguments)]
 
         def stand_in(like: Tensor) -> Tensor:
-            value = Value("", operands, tuple(like.shape), like.dtype, problem=problem)
+            value = Value("", operands, self.shape(like.shape), like.dtype, problem=problem)
             value.location = self.location
             return self.define(like, Storage(value))
 
@@ -102,7 +152,10 @@ class Tracer(TorchDispatchMode):
     def __torch_dispatch__(
         self, func: OpOverload, types: Any, args: Sequence[Any] = (), kwargs: Any = None
     ) -> Any:
-        return None if is_assertion(func) else self._dispatch(func, args, kwargs or {}, None)
+        if func.namespace == "prim":  # A fake tensor is asked for its device.
+            return func(*args, **kwargs or {})
+        with self._asking_as(Asker.OP):
+            return None if is_assertion(func) else self._dispatch(func, args, kwargs or {}, None)
 
     def _dispatch(
         self, op: OpOverload, args: Sequence[Any], kwargs: dict[str, Any], example: Any
@@ -121,7 +174,7 @@ class Tracer(TorchDispatchMode):
             *_, out = op._schema.arguments
             others = {name: value for name, value in kwargs.items() if name != out.name}
             result = self._dispatch(functional, args, others, None)
-            if result.shape != kwargs[out.name].shape:
+            if not self._have_one_shape(result, kwargs[out.name]):
                 raise UnsupportedError("with an `out` of another shape")
             self._write(kwargs[out.name], self.value(result))
             return kwargs[out.name]
@@ -145,15 +198,17 @@ class Tracer(TorchDispatchMode):
         def write(position: int, value: Value) -> None:
             self._write(args[position], value)
 
-        call = Call(tuple(tensors[0].shape), tensors[0].dtype, write)
-        value_args, value_kwargs = tree_map_only(Tensor, self.value, (args, kwargs))
+        call = Call(self.shape(tensors[0].shape), tensors[0].dtype, write)
+        value_args, value_kwargs = tree_map_only(
+            (Tensor, *SYMBOLIC), self._argument, (args, kwargs)
+        )
         values = precision.lower(lowering, op, call, value_args, value_kwargs)
         if values is None:
             return None
 
         bound = []
         for tensor, value in zip(tensors, tree_leaves(values), strict=True):
-            if value.shape != tensor.shape:
+            if not self._have_one_shape(value, tensor):
                 raise UnsupportedError(f"with a result of shape {list(tensor.shape)}")
             value = ops.cast(value, tensor.dtype)
             if self.exact:
@@ -175,7 +230,7 @@ class Tracer(TorchDispatchMode):
             raise UnsupportedError
         self._decomposing.append(attempt)
         try:
-            with self:
+            with self, self._asking_as(Asker.DEFINITION):
                 for decomposition in _decompositions(op):
                     results = decomposition(*args, **kwargs)
                     if results is not NotImplemented:
@@ -203,7 +258,9 @@ class Tracer(TorchDispatchMode):
 
 
 def _summary(argument: Any) -> Any:
-    return (tuple(argument.shape), argument.dtype) if isinstance(argument, Tensor) else argument
+    if isinstance(argument, Tensor):
+        return *map(plain, argument.shape), argument.dtype
+    return plain(argument)
 
 
 def _with_defaults(op: OpOverload, args: Sequence[Any], kwargs: dict[str, Any]) -> list[Any]:

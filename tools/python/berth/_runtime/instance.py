@@ -56,6 +56,7 @@ class Instance:
         self.bindings = Bindings(_binding_of(x.contents) for x in takewhile(bool, pointers))
         self.has = self.bindings.__contains__
         self._numbers: dict[str, float] = {}
+        self._sizes: dict[str, int] = {}
         self._bound: dict[str, int] = {}
         """The addresses that lasting tensors are bound to."""
         self._overlaps: dict[str, Overlaps] = defaultdict(Overlaps)
@@ -86,6 +87,13 @@ class Instance:
             outputs = [entry.outputs[i][0].name.decode() for i in range(entry.output_count)]
             found.append(EntryInfo(entry.name.decode(), inputs, outputs))
         return found
+
+    def set_sizes(self, sizes: Mapping[str, int]) -> None:
+        """For the runs that follow."""
+        for name, value in sizes.items() - self._sizes.items():
+            self._call("set_size", name, value)
+            self._sizes[name] = value
+            self._overlaps.clear()
 
     def run(
         self,

@@ -36,7 +36,9 @@ class FixedSlots:
         with torch.inference_mode():
             slots = {
                 # The host may change pinned memory before a copy that it has not waited for.
-                name: self._slots[name].copy_(x, non_blocking=not (x.is_cpu and x.is_pinned()))
+                name: self._slot_for(name, x).copy_(
+                    x, non_blocking=not (x.is_cpu and x.is_pinned())
+                )
                 for name, x in tensors.items()
                 if name in self._slots or self._make_slot(name, x)
             }
@@ -46,20 +48,28 @@ class FixedSlots:
                 if name in written or not (is_guest or name in self._inputs):
                     tensors[name].data.copy_(slot)
 
+    def _slot_for(self, name: str, tensor: Tensor) -> Tensor:
+        """An input's sizes may vary from call to call."""
+        if len(self._slots[name]) < tensor.nbytes:
+            self._slots[name] = self._allocate(tensor.nbytes)
+        return self._slots[name][: tensor.nbytes].view(tensor.dtype).view(tensor.shape)
+
     def _make_slot(self, name: str, tensor: Tensor) -> bool:
         moved = self._first_addresses.setdefault(name, tensor.data_ptr()) != tensor.data_ptr()
         if moved and name in self._inputs:
-            place = self._place_of(self._inputs[name].slot)
-            self._slots[name] = place[: tensor.nbytes].view(tensor.dtype).view(tensor.shape)
+            self._slots[name] = self._place_of(self._inputs[name].slot)
         elif tensor.device != self._device or (
             moved and self._follows_moves and tensor.nbytes <= _SMALL_BYTES
         ):
-            self._slots[name] = torch.empty(tensor.shape, dtype=tensor.dtype, device=self._device)
+            self._slots[name] = self._allocate(tensor.nbytes)
         return name in self._slots
+
+    def _allocate(self, size: int) -> Tensor:
+        return torch.empty(size, dtype=torch.uint8, device=self._device)
 
     def _place_of(self, slot: str) -> Tensor:
         """The inputs that entries have under one name share a place."""
         if slot not in self._places:
             size = max(each.bytes for each in self._inputs.values() if each.slot == slot)
-            self._places[slot] = torch.empty(size, dtype=torch.uint8, device=self._device)
+            self._places[slot] = self._allocate(size)
         return self._places[slot]

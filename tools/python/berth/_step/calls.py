@@ -10,10 +10,12 @@ from .._capture.effects import Effects
 from .._inputs import readable
 from .._lowering import Traced
 from .._runtime.instance import Instance
+from .._sizes.domain import Sizes
 
 
-def empty_results(instance: Instance, traced: Traced) -> list[Tensor]:
-    return [torch.empty(shape, dtype=t, device=instance.device) for shape, t in traced.results]
+def empty_results(instance: Instance, traced: Traced, sizes: Sizes) -> list[Tensor]:
+    device = instance.device
+    return [torch.empty(shape, dtype=t, device=device) for shape, t in traced.results_at(sizes)]
 
 
 def apply_effects(effects: Effects, traced: Traced, results: Sequence[Tensor]) -> list[Tensor]:

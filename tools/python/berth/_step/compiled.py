@@ -1,7 +1,7 @@
 """What a compiled step and a compiled function both hold."""
 
 import threading
-from typing import Any
+from typing import Any, NamedTuple
 
 from torch import Tensor
 
@@ -9,6 +9,15 @@ from .._errors import BerthError
 from .._lowering import Imported
 from .._memory import Memory
 from .._runtime.instance import Instance
+from .._sizes.domain import Sizes
+
+
+class Selection(NamedTuple):
+    """The entry that serves a call, and what it is given."""
+
+    suffix: str
+    inputs: dict[str, Tensor]
+    sizes: Sizes
 
 
 class Compiled:
@@ -21,15 +30,13 @@ class Compiled:
     def memory(self) -> Memory:
         return self._memory
 
-    def _select(
-        self, stem: str, args: tuple[Any, ...], kwargs: dict[str, Any]
-    ) -> tuple[str, dict[str, Tensor]]:
-        """The suffix of the entry that serves a call, and its inputs by name."""
+    def _select(self, stem: str, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Selection:
         refusals = []
         for suffix, signature in self._signatures.matching(args, kwargs):
-            tensors, numbers = signature.bind(args, kwargs)
+            guard = self._entries[stem + suffix].guard
             try:
-                return suffix, tensors | self._entries[stem + suffix].guard.operands(numbers)
+                tensors, numbers = signature.bind(args, kwargs)
+                return Selection(suffix, tensors | guard.operands(numbers), guard.sizes(tensors))
             except BerthError as error:
                 refusals.append(error)
         raise refusals[0]

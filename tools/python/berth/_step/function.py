@@ -16,7 +16,7 @@ from .._state.model import has_gradient_hook
 from .._state.origins import version_of
 from . import calls
 from .backwards import Backward, Backwards
-from .compiled import Compiled
+from .compiled import Compiled, Selection
 
 
 class Function(Compiled):
@@ -34,14 +34,14 @@ class Function(Compiled):
 
     def __call__(self, /, *args: Any, **kwargs: Any) -> Any:
         """Runs forward, and returns what the model would. Autograd runs backward."""
-        suffix, inputs = self._select("function", args, kwargs)
+        selection = suffix, inputs, sizes = self._select("function", args, kwargs)
         variant = self._variants[suffix]
         state = self._state.current(allow_hooks=True)
-        effects = variant.traced.guard.check()
+        effects = variant.traced.guard.check(sizes)
         self._state.renew(variant.traced.assigned, state)
         sources = {f"{variant.name}.{name}": x for name, x in inputs.items()} | state
         sources = {n: x for n, x in sources.items() if n in variant.backwards.reaches}
-        call = _Call(self, variant, inputs, state, list(sources))
+        call = _Call(self, variant, selection, state, list(sources))
         results = _Node.apply(call, *sources.values())
         return self._outputs[suffix].unflatten(
             calls.apply_effects(effects, variant.traced, results)
@@ -75,13 +75,14 @@ class _Call:
         self,
         function: Function,
         variant: _Variant,
-        inputs: Mapping[str, Tensor],
+        selection: Selection,
         state: Mapping[str, Tensor],
         sources: Sequence[str],
     ) -> None:
         self._function = function
         self._variant = variant
-        self._inputs = inputs
+        self._inputs, self._sizes = selection.inputs, selection.sizes
+        self._shapes = {f"{variant.name}.{name}": x.shape for name, x in self._inputs.items()}
         self._state = state
         self._sources = sources
         """The names of the inputs and parameters that can get a gradient."""
@@ -92,11 +93,12 @@ class _Call:
         inputs, self._inputs = self._inputs, {}
         device = f._instance.device
         block = torch.empty(variant.block_bytes, dtype=torch.uint8, device=device)
-        outputs = calls.empty_results(f._instance, variant.traced)
+        outputs = calls.empty_results(f._instance, variant.traced, self._sizes)
         tensors = calls.gather(f._instance, variant.name, state, inputs, draws=variant.traced.draws)
         tensors |= {**dict(zip(variant.outputs, outputs, strict=True)), variant.block: block}
         written = {name: state[name] for name in variant.traced.written}
         with f._lock:
+            f._instance.set_sizes(variant.traced.named(self._sizes))
             calls.run(f._instance, f"{variant.name}.forward", tensors, written)
 
         self._versions = {
@@ -125,6 +127,7 @@ class _Call:
         nodes = {n: node for n, (node, _) in zip(self._sources, ctx.next_functions, strict=True)}
         gradients: dict[str, Tensor] = {}
         with f._lock:
+            f._instance.set_sizes(variant.traced.named(self._sizes))
             for run in runs:
                 self._run(run, kept, given, nodes, gradients)
         return [gradients.get(name) for name in self._sources]
@@ -168,7 +171,7 @@ class _Call:
         f, variant = self._function, self._variant
         tensors = {name: kept[name] for name in (variant.block, *run.reads)}
         for number, name in run.cotangents.items():
-            shape, dtype = variant.traced.results[number]
+            shape, dtype = variant.traced.results_at(self._sizes)[number]
             if number in given:
                 tensors[name] = readable(given.pop(number))
             else:
@@ -178,7 +181,7 @@ class _Call:
         written = {}
         for name in run.reaches:
             if name in specs:
-                written[name] = specs[name].empty()
+                written[name] = specs[name].empty(self._shapes[name])
             elif name in gradients:
                 written[name] = gradients[name]
             elif _can_add_to_grad(parameter := self._state[name], nodes[name]):

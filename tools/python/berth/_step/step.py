@@ -16,7 +16,7 @@ from .._runtime.instance import Instance
 from .._state.checkpoint import Checkpoints, FilePath
 from .._state.updates import Update, Updates, checked_clip_norm, checked_weight
 from . import calls
-from .compiled import Compiled
+from .compiled import Compiled, Selection
 from .ranks import Reducer
 from .signals import deferring_signals
 
@@ -100,18 +100,18 @@ class Step(Compiled):
                 "alone, compile with evaluate=True and call step.evaluate"
             )
         with self._lock:
-            suffix, inputs = self._select("train", args, kwargs)
-            entry, numbers = f"train{suffix}", {}
+            call = self._select("train", args, kwargs)
+            entry, numbers = f"train{call.suffix}", {}
             state = self._state.current()
-            effects = self._entries[entry].guard.check()
+            effects = self._entries[entry].guard.check(call.sizes)
             if self._instance.has("optimizer.call_weight"):
                 weight = _DEFAULT_WEIGHT if self._weight is None else self._weight
                 numbers["optimizer.call_weight"] = weight
             with torch.inference_mode(False), torch.no_grad(), self._updating():
                 if self._instance.pending() + 1 < self._accumulate:
-                    return self._run(entry, effects, inputs, state, {}, numbers)
+                    return self._run(entry, effects, call, state, {}, numbers)
                 update, written = self._prepare_update(state)
-                loss = self._run(entry, effects, inputs, state, written, numbers | update.numbers)
+                loss = self._run(entry, effects, call, state, written, numbers | update.numbers)
                 self._finish_update(update)
             return loss
 
@@ -134,11 +134,12 @@ class Step(Compiled):
         if "evaluate" not in self._entries:
             raise BerthError("the step cannot evaluate; compile it with evaluate=True")
         with self._lock:
-            suffix, inputs = self._select("evaluate", args, kwargs)
+            call = self._select("evaluate", args, kwargs)
+            entry = f"evaluate{call.suffix}"
             state = self._state.current(allow_hooks=True)
-            effects = self._entries[f"evaluate{suffix}"].guard.check()
+            effects = self._entries[entry].guard.check(call.sizes)
             with torch.inference_mode(False), torch.no_grad():
-                return self._run(f"evaluate{suffix}", effects, inputs, state, {}, {})
+                return self._run(entry, effects, call, state, {}, {})
 
     def save(
         self, path: FilePath, *, metadata: Mapping[str, str] | None = None, frozen: bool = False
@@ -200,17 +201,18 @@ class Step(Compiled):
         self,
         entry: str,
         effects: Effects,
-        inputs: Mapping[str, Tensor],
+        call: Selection,
         state: dict[str, Tensor],
         written: Mapping[str, Tensor],
         numbers: Mapping[str, float],
     ) -> Tensor:
         traced = self._entries[entry]
-        results = calls.empty_results(self._instance, traced)
+        results = calls.empty_results(self._instance, traced, call.sizes)
         self._state.renew(traced.assigned, state)
-        tensors = calls.gather(self._instance, entry, state, inputs, draws=traced.draws)
+        tensors = calls.gather(self._instance, entry, state, call.inputs, draws=traced.draws)
         tensors |= {f"{entry}.{f'output{n}' if n else 'loss'}": x for n, x in enumerate(results)}
         buffers = {name: state[name] for name in traced.written}
+        self._instance.set_sizes(traced.named(call.sizes))
         calls.run(self._instance, entry, tensors, {**buffers, **written}, numbers)
         [loss] = calls.apply_effects(effects, traced, results)
         return loss

@@ -6,6 +6,7 @@ from functools import partial
 import torch
 from torch import Tensor
 
+from ..._capture.sizes import bound_of
 from ..registry import decomposes
 
 
@@ -66,7 +67,8 @@ def topk(
 ) -> tuple[Tensor, Tensor]:
     if x.ndim == 0:
         return _scalar(x)
-    if 0 < count <= min(16, math.sqrt(x.shape[axis])):
+    few = min(16, math.sqrt(bound_of(x.shape[axis])))
+    if type(count) is int and 0 < count <= few and count <= x.shape[axis]:
         order = _first_few(x, count, axis, largest)
     else:
         order = _order(x, axis, largest).narrow(axis, 0, count)
@@ -106,7 +108,7 @@ def _running_extreme(largest: bool, x: Tensor, axis: int) -> tuple[Tensor, Tenso
     best = x.detach().transpose(axis, -1)
     positions = _positions(best)
     winner = positions.expand_as(best)
-    for level in range(max(best.shape[-1] - 1, 0).bit_length()):
+    for level in range(max(bound_of(best.shape[-1]) - 1, 0).bit_length()):
         rival = winner.index_select(-1, (positions - (1 << level)).clamp(min=0))
         own, other = best.gather(-1, winner), best.gather(-1, rival)
         stays = own.isnan() | (own >= other if largest else own <= other)

@@ -102,10 +102,8 @@ def take(x: Tensor, indices: Tensor) -> Tensor:
 @decomposes("masked_scatter")
 def masked_scatter(x: Tensor, mask: Tensor, source: Tensor) -> Tensor:
     x, mask = torch.broadcast_tensors(x, mask)
-    if source.numel() == 0:
-        return x.clone()
-    turns = (mask.flatten().cumsum(0) - 1).clamp(min=0)
-    return torch.where(mask, source.flatten().gather(0, turns).view(x.shape), x)
+    source = torch.constant_pad_nd(source.flatten(), (1, 0))  # For those before the first turn.
+    return torch.where(mask, source.gather(0, mask.flatten().cumsum(0)).view(x.shape), x)
 
 
 @decomposes("diagonal_scatter")

@@ -4,13 +4,14 @@ from functools import partial
 
 import torch
 
+from ..._sizes.symbolic import Size, highest
 from .. import ops
 from ..ir import Scalar, UnsupportedError, Value
 from ..ops import Operand
 from ..registry import Call, lowers
 
 
-def _filled(number: Scalar, call: Call, *_args: object, **_options: object) -> Value:
+def _filled(number: Scalar | Size, call: Call, *_args: object, **_options: object) -> Value:
     return ops.full(call.shape, number, call.dtype)
 
 
@@ -94,8 +95,8 @@ def uniform(
 
 @lowers("randint", "randint.low", "randint_like", "randint_like.low_dtype")
 def randint(call: Call, *arguments: object, **_options: object) -> Value:
-    low, high = [0, *(each for each in arguments if isinstance(each, int))][-2:]
-    if high - low > 1 << 32:
+    low, high = [0, *(each for each in arguments if isinstance(each, Size))][-2:]
+    if highest(high - low) > 1 << 32:
         raise UnsupportedError("with more than 2^32 values")
     # One draw has 24 bits, which would favour some values of a wide range.
     coarse, fine = (ops.cast(ops.random(call.shape), torch.float64) for _ in range(2))

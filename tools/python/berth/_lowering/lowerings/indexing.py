@@ -1,14 +1,16 @@
 """Ops that read or write at positions given by tensors."""
 
 from collections.abc import Sequence
-from math import prod
 
 import torch
 
+from ..._sizes.symbolic import Size, Symbolic, equate, is_surely_at_most, prod
 from .. import ops
 from ..ir import Shape, UnsupportedError, Value
-from ..ops import Operand
-from ..registry import Call, lowers
+from ..ops import Operand, Span
+from ..registry import Call, counts, lowers
+
+Indices = Sequence[Value | None]
 
 
 @lowers("embedding")
@@ -30,7 +32,7 @@ def embedding(
 
 def _cropped(x: Value, shape: Shape, but: int | None = None) -> Value:
     for axis, size in enumerate(shape):
-        x = x if axis == but else ops.take_range(x, axis, range(size))
+        x = x if axis == but else ops.take_range(x, axis, Span(0, min(size, x.shape[axis])))
     return x
 
 
@@ -66,7 +68,7 @@ def scatter_add(call: Call, x: Value, axis: int, indices: Value, updates: Value)
     axis %= x.rank
     updates = _cropped(_at_least_1d(updates), indices.shape)
     for other in range(x.rank):
-        missing = 0 if other == axis else x.shape[other] - indices.shape[other]
+        missing = 0 if other == axis else max(x.shape[other] - indices.shape[other], 0)
         indices, updates = ops.pad(indices, other, 0, missing), ops.pad(updates, other, 0, missing)
     return ops.reshape(ops.scatter_add(x, indices, updates, axis), call.shape)
 
@@ -86,8 +88,23 @@ def one_hot(call: Call, labels: Value, _classes: int) -> Value:
     return hits
 
 
-def _wrapped(indices: Value, size: int) -> Value:
+def _is_within(indices: Value, size: Size) -> bool:
+    """Positions that run through an axis of the example are taken to do so at all sizes."""
+    while indices.name in ("reshape", "broadcast", "transpose") or _adds_zero(indices):
+        indices = indices.operands[0]
+    if indices.name == "iota" and isinstance(indices.shape[0], Symbolic):
+        return isinstance(size, Symbolic) and equate(indices.shape[0], size)
+    return indices.name == "nonzero" and is_surely_at_most(prod(indices.operands[0].shape), size)
+
+
+def _adds_zero(x: Value) -> bool:
+    return x.name == "add" and x.operands[1].form.startswith("constant dense<0> ")
+
+
+def _wrapped(indices: Value, size: Size) -> Value:
     """Checked first, as wrapping or merging indices could bring a bad one into range."""
+    if _is_within(indices, size):
+        return indices
     indices = ops.cast(indices, torch.int64)
     check = ops.check_index(indices, -size, size)
     result = ops.select(ops.compare("lt", indices, 0), ops.add(indices, size), indices)
@@ -95,16 +112,44 @@ def _wrapped(indices: Value, size: int) -> Value:
     return result
 
 
+def _is_mask(index: Value | None) -> bool:
+    return index is not None and index.dtype in (torch.bool, torch.uint8)
+
+
+def _place_of(indices: Indices) -> int:
+    """Of the indices' axes in the result."""
+    given = [axis for axis, index in enumerate(indices) if index is not None]
+    return given[0] if given[-1] - given[0] + 1 == len(given) else 0
+
+
+def _without_masks(x: Value, indices: Indices, picked: Shape) -> tuple[Value, Indices]:
+    """A mask becomes positions along its axes, which are merged.
+
+    `picked` ends like the shape of `x[indices]`, and so tells how many positions there are.
+    """
+    if not any(map(_is_mask, indices)):
+        return x, indices
+    for axis, mask in enumerate(indices):
+        if mask and _is_mask(mask):
+            for size, own in zip(mask.shape, x.shape[axis:], strict=False):
+                equate(size, own)
+            x = ops.flatten(x, axis, axis + mask.rank)
+    later = x.rank - sum(index is not None for index in indices) - _place_of(indices)
+    count = picked[-1 - later] if later < len(picked) else 1
+    others = (index for index in indices if index and not _is_mask(index))
+    count = ops.broadcast_shapes((count,), *(index.shape for index in others))[-1]
+    if count == 1:
+        raise UnsupportedError("with one value for a mask that is not the only index")
+    return x, [ops.nonzero(i, count) if i and _is_mask(i) else i for i in indices]
+
+
 class _Selection:
     """NumPy's advanced indexing, as one index along one axis of a rearranged tensor."""
 
-    def __init__(self, shape: Shape, indices: Sequence[Value | None]) -> None:
+    def __init__(self, shape: Shape, indices: Indices) -> None:
         given = {axis: index for axis, index in enumerate(indices) if index is not None}
-        if any(index.dtype in (torch.bool, torch.uint8) for index in given.values()):
-            raise UnsupportedError("with a mask as an index")
-        adjacent = max(given) - min(given) + 1 == len(given)
         others = [axis for axis in range(len(shape)) if axis not in given]
-        self.axis = min(given) if adjacent else 0
+        self.axis = _place_of(indices)
         self.order = [*others[: self.axis], *given, *others[self.axis :]]
         self._count = len(given)
         first, *rest = given
@@ -122,24 +167,56 @@ class _Selection:
         return ops.transpose(ops.reshape(arranged, [shape[axis] for axis in self.order]), inverse)
 
 
-@lowers("index.Tensor", "_unsafe_index.Tensor")
-def index(call: Call, x: Value, indices: Sequence[Value | None]) -> Value:
+@counts("index.Tensor", "_unsafe_index.Tensor")
+def index(call: Call, x: Value, indices: Indices) -> Value:
+    x, indices = _without_masks(x, indices, call.shape)
     selection = _Selection(x.shape, indices)
     picked = ops.gather(selection.arrange(x), selection.indices, selection.axis)
     return ops.reshape(picked, call.shape)
 
 
+@counts("masked_select")
+def masked_select(call: Call, x: Value, mask: Value) -> Value:
+    shape = ops.broadcast_shapes(x.shape, mask.shape)
+    x, mask = (ops.flatten(ops.broadcast(each, shape), 0, len(shape)) for each in (x, mask))
+    return index(call, x, [mask])
+
+
+@counts("nonzero_numpy", "where")
+def nonzero_as_tuple(call: Call, x: Value) -> list[Value]:
+    x = _at_least_1d(x)
+    rest = ops.nonzero(x, call.shape[0])
+    coordinates: list[Value] = []
+    for size in reversed(x.shape[1:]):
+        coordinates.insert(0, ops.binary("rem", rest, size))
+        rest = ops.div(rest, size)
+    return [rest, *coordinates]
+
+
+@counts("nonzero", "argwhere")
+def nonzero(call: Call, x: Value) -> Value:
+    columns = [ops.reshape(each, (*each.shape, 1)) for each in nonzero_as_tuple(call, x)]
+    return ops.take_range(ops.concat(columns, 1), 1, Span(0, x.rank))
+
+
 @lowers("index_put", "_unsafe_index_put")
 def index_put(
-    _call: Call, x: Value, indices: Sequence[Value | None], new: Value, accumulate: bool = False
+    call: Call, x: Value, indices: Indices, new: Value, accumulate: bool = False
 ) -> Value:
-    mask = indices[-1]
-    is_masked = mask and mask.dtype == torch.bool and not any(indices[:-1])
-    if mask and is_masked and prod(new.shape) == 1:
-        mask = ops.reshape(mask, mask.shape + (1,) * (x.rank - mask.rank - len(indices) + 1))
-        new = ops.reshape(ops.cast(new, x.dtype), ())
+    mask, *others = (index for index in indices if index)
+    later = x.rank - indices.index(mask) - mask.rank
+    if _is_mask(mask) and not others and new.shape[-1 - later : new.rank - later] in ((), (1,)):
+        shape = (1,) * (x.rank - mask.rank + 1 - new.rank) + new.shape
+        shape = ops.resized(shape[mask.rank - 1 - x.rank :], indices.index(mask), *[1] * mask.rank)
+        mask = ops.reshape(ops.cast(mask, torch.bool), mask.shape + (1,) * later)
+        new = ops.reshape(ops.cast(new, x.dtype), shape)
         return ops.select(mask, ops.add(x, new) if accumulate else new, x)
+    never_repeats = _is_mask(mask) and not others
+    x, indices = _without_masks(x, indices, new.shape)
+    return ops.reshape(_put(x, indices, new, accumulate, never_repeats), call.shape)
 
+
+def _put(x: Value, indices: Indices, new: Value, accumulate: bool, never_repeats: bool) -> Value:
     selection = _Selection(x.shape, indices)
     base, axis = selection.arrange(x), selection.axis
     shape = ops.resized(base.shape, axis, *selection.index_shape)
@@ -151,8 +228,12 @@ def index_put(
     count = new.shape[axis]
     if count == 0:
         return x
-    places = ops.positions((base.shape[axis], count), 0)
-    hits = ops.compare("eq", places, ops.reshape(selection.indices, (count,)))
-    writer = _along(ops.reduce("max", ops.select(hits, ops.iota(count), -1), [1]), axis, base.rank)
-    written = ops.gather(new, ops.binary("maximum", writer, 0), axis)
-    return selection.restore(ops.select(ops.compare("ge", writer, 0), written, base), x.shape)
+    targets, turns = ops.reshape(selection.indices, (count,)), ops.add(ops.iota(count), 1)
+    if never_repeats:
+        writer = ops.scatter_add(ops.full([base.shape[axis]], 0, torch.int64), targets, turns, 0)
+    else:
+        hits = ops.compare("eq", ops.positions((base.shape[axis], count), 0), targets)
+        writer = ops.reduce("max", ops.select(hits, turns, 0), [1])
+    writer = _along(writer, axis, base.rank)
+    written = ops.gather(ops.pad(new, axis, 1, 0), writer, axis)
+    return selection.restore(ops.select(ops.compare("gt", writer, 0), written, base), x.shape)

@@ -6,10 +6,12 @@ from functools import partial
 
 import torch
 
+from ..._sizes.symbolic import Size, prod
 from .. import ops
 from ..ir import PRODUCT_TYPES, Scalar, UnsupportedError, Value, literal
 from ..registry import LOWERINGS, Call, lowers
 from .elementwise import scaled
+from .reductions import unbiasing
 
 
 @lowers("matmul", "mm", "bmm", "mv", "dot")
@@ -124,9 +126,10 @@ def batch_norm(
 
     axes = [0, *range(2, x.rank)]
     if mean and variance:
-        count = math.prod(x.shape[axis] for axis in axes)
+        count = prod(x.shape[axis] for axis in axes)
         batch_mean = ops.reduce("mean", ops.detach(x), axes)
-        unbiased = ops.mul(ops.reduce("variance", ops.detach(x), axes), count / max(count - 1, 1))
+        biased = ops.reduce("variance", ops.detach(x), axes)
+        unbiased = ops.mul(biased, unbiasing(count, 1 if count != 1 else 0))
         for position, old, new in ((3, mean, batch_mean), (4, variance, unbiased)):
             call.write(position, ops.add(ops.mul(old, 1 - momentum), ops.mul(new, momentum)))
     return _channel_affine(_normalize("normalize", x, axes, epsilon), weight, bias)
@@ -173,12 +176,13 @@ def attention(
 
     def four_axes(x: Value, may_broadcast: bool = False) -> Value:
         x = ops.reshape(x, (1,) * (len(batch) + 3 - x.rank) + x.shape)
-        if not may_broadcast or math.prod(x.shape[:-3]) != 1:
+        if not may_broadcast or prod(x.shape[:-3]) != 1:
             x = ops.broadcast(x, (*batch, *x.shape[-3:]))
         return ops.flatten(x, 0, len(batch))
 
     query, key, value = _repeat_heads(four_axes(query), heads), four_axes(key), four_axes(value)
-    shared = math.lcm(key.shape[1], value.shape[1])
+    shared = key.shape[1]
+    shared = shared if shared == value.shape[1] else math.lcm(shared, value.shape[1])
     key, value = _repeat_heads(key, shared), _repeat_heads(value, shared)
     mask = mask and four_axes(mask, may_broadcast=True)
     form = f"attention $0, $1, $2{' mask $3' if mask else ''} scale {literal(scale)}"
@@ -191,7 +195,7 @@ def attention(
     return ops.reshape(result, call.shape)
 
 
-def _repeat_heads(x: Value, heads: int) -> Value:
+def _repeat_heads(x: Value, heads: Size) -> Value:
     batch, own, *rest = x.shape
     if own == heads:
         return x

@@ -2,6 +2,7 @@
 
 import torch
 
+from ..._sizes.symbolic import Size
 from .. import ops
 from ..ir import Value
 from ..registry import Call, lowers
@@ -39,6 +40,12 @@ def _label_weights(call: Call, weight: Value | None, labels: Value, counted: Val
     return _pick(weight, labels, counted) if weight else ops.cast(counted, call.dtype)
 
 
+def _share(total: float, parts: Size) -> ops.Operand:
+    return (
+        total / parts if isinstance(parts, int) else ops.div(total, ops.cast(parts, torch.float64))
+    )
+
+
 def _soft_losses(logits: Value, targets: Value | None, weight: Value | None) -> Value:
     terms = ops.emit(f"log_softmax $0 axis {logits.rank - 1}", [logits])
     for factor in (targets, weight):
@@ -61,7 +68,7 @@ def cross_entropy(
     if labels.dtype.is_floating_point:
         targets = _classes_last(labels)
         if smoothing:
-            targets = ops.add(ops.mul(targets, 1 - smoothing), smoothing / classes)
+            targets = ops.add(ops.mul(targets, 1 - smoothing), _share(smoothing, classes))
         return _reduced(_soft_losses(logits, targets, weight), reduction)
 
     labels = ops.reshape(ops.cast(labels, torch.int64), logits.shape[:-1])
@@ -71,7 +78,9 @@ def cross_entropy(
     losses = ops.mul(losses, weights) if weight else losses
     if smoothing:
         uniform = ops.select(counted, _soft_losses(logits, None, weight), 0)
-        losses = ops.add(ops.mul(losses, 1 - smoothing), ops.mul(uniform, smoothing / classes))
+        losses = ops.add(
+            ops.mul(losses, 1 - smoothing), ops.mul(uniform, _share(smoothing, classes))
+        )
     return _reduced(losses, reduction, weights)
 
 

@@ -1,16 +1,29 @@
 """Views, and other ops that move elements to places known ahead of time."""
 
 from collections.abc import Sequence
-from itertools import accumulate
+from itertools import accumulate, pairwise
 
+import torch
+
+from ..._sizes.symbolic import Size, Symbolic, is_computed, least, most
 from .. import ops
 from ..ir import Scalar, UnsupportedError, Value, View
+from ..ops import Span
 from ..registry import Call, lowers
 
 
 @lowers("view", "reshape", "_unsafe_view", "flatten.using_ints", "unflatten.int", "unsqueeze")
-@lowers("squeeze", "squeeze.dim", "squeeze.dims")
 def reshape(call: Call, x: Value, *_how: object) -> Value:
+    return ops.reshape(x, call.shape)
+
+
+@lowers("squeeze", "squeeze.dim", "squeeze.dims")
+def squeeze(call: Call, x: Value, axes: int | Sequence[int] | None = None) -> Value:
+    """An axis that stays cannot be 1, for then the result would have another rank."""
+    axes = range(x.rank) if axes is None else [axes] if isinstance(axes, int) else axes
+    for size in (x.shape[axis] for axis in axes if x.rank):
+        if isinstance(size, Symbolic) and not is_computed(size):
+            size.domain.require(size.expr >= 2)
     return ops.reshape(x, call.shape)
 
 
@@ -45,16 +58,26 @@ def transpose(_call: Call, x: Value, first: int = 0, second: int = -1) -> Value:
     return ops.transpose(x, order)
 
 
+def _span(size: Size, start: Size | None, stop: Size | None, step: Size) -> Span:
+    """What Python's slice takes of an axis."""
+
+    def inside(position: Size) -> Size:
+        return most(position + size, 0) if position < 0 else least(position, size)
+
+    start = 0 if start is None else inside(start)
+    return Span(start, most(start, size if stop is None else inside(stop)), int(step))
+
+
 @lowers("slice.Tensor")
 def slice_(
     _call: Call,
     x: Value,
     axis: int = 0,
-    start: int | None = None,
-    stop: int | None = None,
+    start: Size | None = None,
+    stop: Size | None = None,
     step: int = 1,
 ) -> Value:
-    return ops.take_range(x, axis % x.rank, range(x.shape[axis])[start:stop:step])
+    return ops.take_range(x, axis % x.rank, _span(x.shape[axis], start, stop, step))
 
 
 @lowers("slice_scatter")
@@ -63,18 +86,19 @@ def slice_scatter(
     x: Value,
     new: Value,
     axis: int = 0,
-    start: int | None = None,
-    stop: int | None = None,
+    start: Size | None = None,
+    stop: Size | None = None,
     step: int = 1,
 ) -> Value:
-    replaced = range(x.shape[axis])[start:stop:step]
+    replaced = _span(x.shape[axis], start, stop, step)
     return ops.put_range(x, axis % x.rank, replaced, ops.cast(new, x.dtype))
 
 
 @lowers("select.int")
-def select(call: Call, x: Value, axis: int, position: int) -> Value:
-    position %= x.shape[axis]
-    return ops.reshape(ops.take_range(x, axis % x.rank, range(position, position + 1)), call.shape)
+def select(call: Call, x: Value, axis: int, position: Size) -> Value:
+    position = position + x.shape[axis] if position < 0 else position
+    kept = _span(x.shape[axis], most(position, 0), position + 1, 1)
+    return ops.reshape(ops.take_range(x, axis % x.rank, kept), call.shape)
 
 
 @lowers("diagonal")
@@ -82,9 +106,26 @@ def diagonal(call: Call, x: Value, offset: int = 0, first: int = 0, second: int 
     pair = [first % x.rank, second % x.rank]
     x = ops.transpose(x, [axis for axis in range(x.rank) if axis not in pair] + pair)
     width = x.shape[-1]
+    length = most(least(x.shape[-2] + min(offset, 0), width - max(offset, 0)), 0)
     start = offset if offset >= 0 else -offset * width
-    kept = range(start, start + call.shape[-1] * (width + 1), width + 1)
-    return ops.take_range(ops.flatten(x, x.rank - 2, x.rank), x.rank - 2, kept)
+    x = ops.flatten(x, x.rank - 2, x.rank)
+    if isinstance(width, int):
+        stop = start + most((length - 1) * (width + 1) + 1, 0)
+        return ops.take_range(x, x.rank - 1, Span(start, stop, width + 1))
+
+    def take(x: Value) -> Value:
+        picked = ops.gather(x, places, x.rank - 1)
+        picked.view = View(take, put)
+        return picked
+
+    def put(old: Value, new: Value) -> Value:
+        hits = ops.scatter_add(ops.full(old.shape, 0, torch.int64), places, ones, old.rank - 1)
+        spread = ops.scatter_add(ops.full(old.shape, 0, old.dtype), places, new, old.rank - 1)
+        return ops.select(ops.compare("gt", hits, 0), spread, old)
+
+    places = ops.add(ops.mul(ops.positions(call.shape, x.rank - 1), width + 1), start)
+    ones = ops.full(call.shape, 1, torch.int64)
+    return take(x)
 
 
 @lowers("unfold")
@@ -101,19 +142,17 @@ def unfold(call: Call, x: Value, axis: int, size: int, step: int) -> Value:
         return picked
 
     if x.rank == 0:
-        return ops.take_range(ops.reshape(x, (1,)), 0, range(size))
+        return ops.take_range(ops.reshape(x, (1,)), 0, Span(0, size))
     axis %= x.rank
-    count = call.shape[axis]
+    count = most(x.shape[axis] - size, 0) // step + 1
     split = ops.reshape(windows(x), ops.resized(x.shape, axis, count, size))
     return ops.move_axis(split, axis + 1, x.rank)
 
 
 @lowers("split_with_sizes")
-def split_with_sizes(_call: Call, x: Value, sizes: Sequence[int], axis: int = 0) -> list[Value]:
-    return [
-        ops.take_range(x, axis % x.rank, range(stop - size, stop))
-        for size, stop in zip(sizes, accumulate(sizes), strict=True)
-    ]
+def split_with_sizes(_call: Call, x: Value, sizes: Sequence[Size], axis: int = 0) -> list[Value]:
+    ends = accumulate((most(size, 0) for size in sizes), initial=0)
+    return [ops.take_range(x, axis % x.rank, Span(*pair)) for pair in pairwise(ends)]
 
 
 @lowers("cat")
@@ -131,11 +170,12 @@ def flip(_call: Call, x: Value, axes: Sequence[int]) -> Value:
 
 
 @lowers("constant_pad_nd")
-def constant_pad(_call: Call, x: Value, widths: Sequence[int], fill: Scalar = 0) -> Value:
+def constant_pad(_call: Call, x: Value, widths: Sequence[Size], fill: Scalar = 0) -> Value:
     for pair in range(len(widths) // 2):
         axis, before, after = x.rank - 1 - pair, widths[2 * pair], widths[2 * pair + 1]
-        x = ops.take_range(x, axis, range(max(-before, 0), x.shape[axis] - max(-after, 0)))
-        before, after = max(before, 0), max(after, 0)
+        start = most(-before, 0)
+        x = ops.take_range(x, axis, Span(start, most(x.shape[axis] - most(-after, 0), start)))
+        before, after = most(before, 0), most(after, 0)
         if fill == 0:
             x = ops.pad(x, axis, before, after)
         else:

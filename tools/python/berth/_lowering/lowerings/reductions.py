@@ -6,6 +6,7 @@ from functools import partial
 
 import torch
 
+from ..._sizes.symbolic import Size, prod
 from .. import ops
 from ..ir import Scalar, Value
 from ..registry import Call, lowers
@@ -69,6 +70,14 @@ lowers("max.dim")(partial(_extreme, True))
 lowers("min.dim")(partial(_extreme, False))
 
 
+def unbiasing(count: Size, correction: Scalar) -> ops.Operand:
+    """The factor from the variance of `count` numbers to its estimate."""
+    if isinstance(count, int):
+        return count / (count - correction) if count > correction else math.inf
+    total = ops.cast(count, torch.float64)
+    return ops.div(total, ops.binary("maximum", ops.sub(total, correction), 0))
+
+
 @lowers("var.correction")
 def variance(
     _call: Call,
@@ -79,14 +88,10 @@ def variance(
 ) -> Value:
     x = ops.reshape(x, (1,)) if x.rank == 0 and not keepdim else x
     axes = _axes(x, axes)
-    count = math.prod(x.shape[axis] for axis in axes)
-    freedom = count - (1 if correction is None else correction)
+    count = prod(x.shape[axis] for axis in axes)
+    correction = 1 if correction is None else correction
     biased = ops.reduce("variance", x, axes, keepdim) if axes else ops.sub(x, x)
-    return (
-        biased
-        if freedom == count
-        else ops.mul(biased, count / freedom if freedom > 0 else math.inf)
-    )
+    return ops.mul(biased, unbiasing(count, correction)) if correction else biased
 
 
 @lowers("var_mean.correction")

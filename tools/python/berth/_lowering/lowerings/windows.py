@@ -8,6 +8,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import NamedTuple
 
+from ..._sizes.symbolic import Size, Symbolic, equate, highest, prod
 from .. import ops
 from ..ir import PRODUCT_TYPES, Shape, UnsupportedError, Value
 from ..registry import Call, lowers
@@ -17,7 +18,7 @@ Sizes = int | Sequence[int]
 
 def _each(numbers: Sizes, axes: int = 2) -> list[int]:
     """A number for each spatial axis, where one may stand for all."""
-    given = [numbers] if isinstance(numbers, int) else list(numbers)
+    given = [int(x) for x in ([numbers] if isinstance(numbers, Size) else numbers)]
     return given * (axes // len(given))
 
 
@@ -30,6 +31,13 @@ def _sliding(stride: list[int], before: list[int], after: list[int], dilation: l
 def _check_type(x: Value) -> None:
     if x.dtype not in PRODUCT_TYPES:
         raise UnsupportedError(f"on {x.dtype}")
+
+
+def _require_windows(counts: Shape) -> None:
+    """Eager refuses an input that is too small for one."""
+    for count in counts:
+        if isinstance(count, Symbolic):
+            count.domain.require(count.expr >= 1)
 
 
 @lowers("convolution", "_convolution")
@@ -50,6 +58,7 @@ def convolution(
     axes = weight.rank - 2
     if axes > 2:
         raise UnsupportedError(f"with {axes} spatial axes")
+    _require_windows(call.shape[2:])
     before = after = _each(padding, axes)
     if transposed:
         after = [
@@ -65,8 +74,8 @@ def convolution(
 class _Axis:
     """`count` windows of `size` taps, along an axis of `length` positions."""
 
-    length: int
-    count: int
+    length: Size
+    count: Size
     size: int
     stride: int
     before: int = 0
@@ -76,7 +85,11 @@ class _Axis:
     def after(self) -> int:
         """The padding that the last window needs, which with `ceil_mode` is more than `before`."""
         last = (self.count - 1) * self.stride - self.before + (self.size - 1) * self.dilation
-        return max(last + 1 - self.length, 0)
+        after = max(highest(last + 1 - self.length), 0)
+        # Where the length varies, one padding must give each its count of windows.
+        reach = self.before - (self.size - 1) * self.dilation - 1
+        equate((self.length + after + reach) // self.stride + 1, self.count)
+        return after
 
     def starts(self) -> Value:
         return ops.sub(ops.mul(ops.iota(self.count), self.stride), self.before)
@@ -97,20 +110,21 @@ class _Taps(NamedTuple):
     def read(self, x: Value, axis: int, padding: float) -> Value:
         """`x`, with an axis of windows and one of their taps in the place of `axis`."""
         trailing = (1,) * (x.rank - axis - 1)
-        places = ops.reshape(self.places, (1,) * axis + (math.prod(self.places.shape),) + trailing)
+        places = ops.reshape(self.places, (1,) * axis + (prod(self.places.shape),) + trailing)
         shape = ops.resized(x.shape, axis, *self.places.shape)
         windows = ops.reshape(ops.gather(x, places, axis), shape)
         counted = ops.reshape(self.counted, self.counted.shape + trailing)
         return ops.select(counted, windows, padding)
 
 
-def _clamp(x: Value, lowest: int, highest: int) -> Value:
-    return ops.binary("minimum", ops.binary("maximum", x, lowest), highest)
+def _clamp(x: Value, low: Size, high: Size) -> Value:
+    return ops.binary("minimum", ops.binary("maximum", x, low), high)
 
 
 def _axes(
     call: Call, x: Value, size: Sizes, stride: Sizes, padding: Sizes, dilation: Sizes = 1
 ) -> list[_Axis]:
+    _require_windows(call.shape[-2:])
     settings = map(_each, (size, stride or size, padding, dilation))
     return [_Axis(*each) for each in zip(x.shape[-2:], call.shape[-2:], *settings, strict=True)]
 
@@ -118,16 +132,18 @@ def _axes(
 def _even_axes(call: Call, x: Value) -> list[_Axis] | None:
     """Adaptive pooling as plain pooling, if its windows are all alike."""
     pairs = list(zip(x.shape[-2:], call.shape[-2:], strict=True))
-    if any(not count or length % count for length, count in pairs):
+    if any(Symbolic in map(type, pair) or not pair[1] or pair[0] % pair[1] for pair in pairs):
         return None
-    return [_Axis(length, count, length // count, length // count) for length, count in pairs]
+    return [_Axis(length, count, *[int(length // count)] * 2) for length, count in pairs]
 
 
-def _adaptive_taps(length: int, count: int) -> _Taps:
+def _adaptive_taps(length: Size, count: Size) -> _Taps:
     """Window i runs from floor(i * length / count) up to ceil((i + 1) * length / count)."""
-    longest = max(
-        (-(-(i + 1) * length // count) - i * length // count for i in range(count)), default=1
-    )
+    count = int(count)
+    ends = ((i * length // count, -(-(i + 1) * length // count)) for i in range(count))
+    longest = (length + count - 1) // count + (count > 1)
+    if isinstance(length, int):
+        longest = max((stop - start for start, stop in ends), default=1)
     scaled = ops.reshape(ops.mul(ops.iota(count), length), (count, 1))
     places = ops.add(ops.div(scaled, count), ops.iota(longest))
     counted = ops.compare("lt", ops.mul(places, count), ops.add(scaled, length))
@@ -157,7 +173,7 @@ def _winners(x: Value, rows: _Taps, columns: _Taps) -> Value:
         ops.reshape(columns.places, (width, 1, columns.places.shape[1])),
     )
     places = ops.reshape(
-        ops.flatten(places, 2, 4), (1,) * first + (height, width, math.prod(places.shape[2:]))
+        ops.flatten(places, 2, 4), (1,) * first + (height, width, prod(places.shape[2:]))
     )
     return ops.reshape(ops.gather(places, ops.reshape(tap, (*tap.shape, 1)), x.rank), tap.shape)
 

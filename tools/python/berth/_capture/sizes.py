@@ -1,0 +1,185 @@
+"""Answers the questions that a trace asks about sizes that vary.
+
+PyTorch's own `ShapeEnv` would make a guard of every answer, most of them about strides and fast
+paths, and would leave out the size 1. Here an answer binds only as far as it matters to who asks.
+"""
+
+import sys
+from collections.abc import Callable
+from contextlib import nullcontext
+from enum import Enum, auto
+from typing import Any, NamedTuple
+
+import sympy
+import torch
+from sympy import Expr, Symbol
+from torch import Tensor
+from torch._dispatch.python import enable_python_dispatcher
+from torch._dynamo.source import ConstantSource
+from torch._subclasses.fake_tensor import FakeTensorMode
+from torch.fx.experimental.symbolic_shapes import DimDynamic, ShapeEnv
+from torch.utils._sympy.functions import IsNonOverlappingAndDenseIndicator
+from torch.utils._sympy.value_ranges import ValueRanges
+
+from .._inputs import TensorSpec
+from .._sizes.domain import Axis, Domain, Sizes
+from .frames import Location, is_the_models
+
+SYMBOLIC = (torch.SymInt, torch.SymFloat, torch.SymBool)
+
+_len, _isinstance = len, isinstance
+
+
+class Asker(Enum):
+    MODEL = auto()
+    """Takes a branch, so each call must get the same answer, or else be traced to check it."""
+    DEFINITION = auto()
+    """Of an op by others. It branches too, but only to save work at 1 or at equal sizes."""
+    OP = auto()
+    """Infers a shape. What it needs beyond equations, its lowering asks again."""
+    AUTOGRAD = auto()
+    """Its formulas are not lowered."""
+
+
+class Branch(NamedTuple):
+    condition: Expr
+    """It holds on the path that was taken."""
+    location: Location
+
+
+class _FakeMode(FakeTensorMode):
+    def dispatch(self, *args: Any, **kwargs: Any) -> Any:
+        """Some ops infer sizes that vary only in their kernels in Python."""
+        assert self.shape_env is not None
+        with enable_python_dispatcher() if self.shape_env.var_to_range else nullcontext():
+            return super().dispatch(*args, **kwargs)
+
+
+class Environment(ShapeEnv):
+    def __init__(self, domain: Domain, path_for: Sizes | None = None) -> None:
+        """The model takes the branches that it would for `path_for`, by default the example."""
+        super().__init__(duck_shape=False)
+        self.domain = domain
+        self.fake_mode = _FakeMode(shape_env=self, allow_non_fake_inputs=True)
+        self.asker: Callable[[], Asker] = lambda: Asker.OP
+        self.counts: dict[Symbol, Symbol] = {}
+        """The domain's names for PyTorch's symbols of computed sizes."""
+        self._path_for = path_for
+        self._branches: dict[Expr, Location] = {}
+        self._ours: dict[Symbol, Symbol] = {}
+        self._sizes: dict[Symbol, torch.SymInt] = {}
+
+    def shape_of(self, spec: TensorSpec) -> list[Any]:
+        symbols = (self.domain.symbols.get(Axis(spec.name, n)) for n in range(len(spec.shape)))
+        return [
+            self._size(x, size) if x else size for x, size in zip(symbols, spec.shape, strict=True)
+        ]
+
+    def in_domain(self, expr: Expr) -> Expr:
+        return expr.xreplace(self._ours | self.counts)
+
+    def unknown_in(self, expr: Expr) -> list[Symbol]:
+        """The symbols that stand for data."""
+        return [x for x in expr.free_symbols if x not in self._ours and x not in self.counts]
+
+    def branches(self) -> list[Branch]:
+        """Those that some sizes would not take."""
+        found = (Branch(*each) for each in self._branches.items())
+        return [each for each in found if not self.domain.is_sure(each.condition)]
+
+    def evaluate_expr(  # type: ignore[override]
+        self, expr: Expr, *args: Any, fallback_value: bool | None = None, **kwargs: Any
+    ) -> Any:
+        if not expr.free_symbols <= self._ours.keys():
+            return self._evaluate_computed(expr, *args, fallback_value=fallback_value, **kwargs)
+        domain, expr = self.domain, self.in_domain(expr)
+        if isinstance(expr, Expr):
+            is_idle = self.asker() is Asker.AUTOGRAD
+            return sympy.sympify(
+                domain.at(expr, domain.examples()) if is_idle else domain.fix(expr)
+            )
+        for outcome, claim in ((sympy.true, expr), (sympy.false, ~expr)):
+            if domain.is_sure(claim):
+                return outcome
+        if fallback_value is not None:
+            return sympy.sympify(fallback_value)
+
+        asker = self.asker()
+        outcome = domain.at(expr, (asker is Asker.MODEL and self._path_for) or domain.examples())
+        claim = expr if outcome else ~expr
+        if asker is Asker.MODEL:
+            if claim not in self._branches:
+                self._branches[claim] = domain.locate()
+        elif asker is not Asker.AUTOGRAD:
+            self._require(claim, with_order=asker is Asker.DEFINITION)
+        return outcome
+
+    def _require(self, claim: Expr, *, with_order: bool) -> None:
+        domain = self.domain
+        if isinstance(claim, sympy.And):
+            for part in claim.args:
+                self._require(part, with_order=with_order)
+        elif isinstance(claim, sympy.Or):
+            true = [x for x in claim.args if domain.at(x, domain.examples())]
+            self._require(min(true, key=lambda x: x.has(sympy.Eq)), with_order=with_order)
+        elif isinstance(claim, sympy.Eq):
+            if not claim.has(IsNonOverlappingAndDenseIndicator):
+                domain.require(claim)
+        elif with_order and not isinstance(claim, sympy.Ne) and not domain.is_sure_above_1(claim):
+            domain.require(claim)
+
+    def _evaluate_computed(self, expr: Expr, *args: Any, **kwargs: Any) -> Any:
+        """PyTorch reasons about these, and is told what the domain knows of the others."""
+        theirs = {ours: symbol for symbol, ours in self._ours.items()}
+        known = {
+            theirs[symbol]: value.xreplace(theirs)
+            for symbol, value in self.domain.replacements.items()
+            if symbol in theirs and value.free_symbols <= theirs.keys()
+        }
+        before = len(self.guards)
+        outcome = super().evaluate_expr(expr.xreplace(known), *args, **kwargs)
+        for guard in self.guards[before:]:
+            self.domain.require(self.in_domain(guard.expr))
+        return outcome
+
+    def _size(self, symbol: Symbol, example: int) -> Any:
+        symbol = self.domain.simplify(symbol) if self.domain.simplify(symbol).is_Atom else symbol
+        if symbol.is_Integer:
+            return example
+        if symbol not in self._sizes:
+            theirs = self.create_symbol(example, ConstantSource(symbol.name), DimDynamic.DYNAMIC)
+            self.var_to_range[theirs] = ValueRanges(1, example)
+            self._ours[theirs] = symbol
+            self._sizes[symbol] = self.create_symintnode(theirs, hint=example)  # type: ignore[assignment]
+        return self._sizes[symbol]
+
+
+def plain(size: Any) -> Any:
+    """Compares by its formula, and so asks nothing."""
+    return size.node.expr if isinstance(size, SYMBOLIC) else size
+
+
+def bound_of(size: Any) -> int:
+    """The most that a size of PyTorch's can be."""
+    if not isinstance(size, torch.SymInt):
+        return int(size)
+    sizes = size.node.shape_env
+    assert isinstance(sizes, Environment)
+    return int(sizes.domain.extremes(sizes.in_domain(plain(size)))[1])
+
+
+def _length(sized: Any, /) -> Any:
+    """Python's would make an `int` of the size."""
+    if _isinstance(sized, Tensor) and sized.ndim and type(sized).__len__ is Tensor.__len__:
+        return sized.shape[0]
+    return _len(sized)
+
+
+def _is_instance(value: Any, kinds: Any, /) -> bool:
+    if type(value) is torch.SymInt and is_the_models(sys._getframe(1)):
+        return _isinstance(value, kinds) or _isinstance(0, kinds)
+    return _isinstance(value, kinds)
+
+
+BUILTINS: dict[str, Callable[..., Any]] = {"len": _length, "isinstance": _is_instance}
+"""With these, the model cannot tell a size that varies from an `int`."""
