@@ -1,6 +1,7 @@
 """The public functions."""
 
 import os
+from collections import defaultdict
 from collections.abc import Iterable
 from dataclasses import replace
 from pathlib import Path
@@ -113,7 +114,7 @@ def function(
     """
     state = ModelState(model)
     signatures = Signatures(inputs, shapes, gradients=True, dynamic=dynamic)
-    outputs = {suffix: Outputs() for suffix, _ in signatures}
+    outputs: dict[str, Outputs] = defaultdict(Outputs)
     device = _device_to_run_on(state, signatures, target)
     imported = Imported(state, signatures).add_functions(outputs)
     groups = updates_for(state, None).groups

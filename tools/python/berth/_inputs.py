@@ -1,7 +1,8 @@
 """The arguments that a model was compiled for."""
 
 from collections.abc import Hashable, Mapping, Sequence
-from dataclasses import astuple, dataclass
+from copy import copy
+from dataclasses import astuple, dataclass, replace
 from typing import Any, Self
 
 import torch
@@ -111,7 +112,21 @@ class Signature:
         """The inputs that get a gradient: with `gradients`, those whose examples require one."""
         self.bind(*split_inputs(inputs))
         self.key = key_of(*split_inputs(inputs), dynamic=dynamic)
-        self.text = describe_inputs(*split_inputs(inputs))
+
+    @property
+    def text(self) -> str:
+        texts = {name: repr(x) for name, x in self._constants.items()}
+        texts |= {x.name: _describe(x.shape, x.dtype, x.device) for x in self.tensors}
+        return ", ".join(f"{name}: {texts[name]}" for name in self._names)
+
+    def resized(self, sizes: Mapping[Any, int]) -> Self:
+        """`sizes` has some axes, each as the name of its input and its number."""
+        other = copy(self)
+        other.tensors = [
+            replace(x, shape=tuple(sizes.get((x.name, n), size) for n, size in enumerate(x.shape)))
+            for x in self.tensors
+        ]
+        return other
 
     def arguments(
         self, tensors: Sequence[Tensor], numbers: Mapping[str, Any]

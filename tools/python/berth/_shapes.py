@@ -31,7 +31,7 @@ class Signatures:
             )
         for number, example in enumerate(shapes or ()):
             try:
-                self._add(Signature(example, gradients=gradients, dynamic=dynamic))
+                self.add(Signature(example, gradients=gradients, dynamic=dynamic))
             except BerthError as error:
                 raise BerthError(f"shapes[{number}]: {error}") from None
 
@@ -52,7 +52,7 @@ class Signatures:
             f"them to shapes= and compile again. The planned ones are:{planned}"
         )
 
-    def _add(self, signature: Signature) -> None:
+    def add(self, signature: Signature) -> None:
         if self.first.tensors and not signature.tensors:
             raise BerthError("it holds no tensor; give example inputs, not their sizes")
         alike = self._by_key.setdefault(signature.key, [])

@@ -18,6 +18,7 @@ from torch._dispatch.python import enable_python_dispatcher, no_python_dispatche
 from torch._ops import OpOverload
 from torch._subclasses.fake_tensor import FakeTensor, unset_fake_temporarily
 from torch._subclasses.schema_check_mode import SchemaCheckMode
+from torch.fx.experimental.symbolic_shapes import GuardOnDataDependentSymNode
 from torch.utils._python_dispatch import TorchDispatchMode
 from torch.utils.checkpoint import _StopRecomputationError
 
@@ -26,7 +27,7 @@ from .._inputs import TensorSpec
 from .autocasts import Autocasts
 from .draws import Draws, is_draw
 from .frames import CHECKPOINT, Location, Locator, callers, is_the_models
-from .sizes import Asker, Environment, plain
+from .sizes import SYMBOLIC, Asker, Environment, plain
 from .tape import Edge, Handle, Op, Rebind, Result, Source, Tape, leaves, map_leaves
 
 _aten = torch.ops.aten
@@ -205,7 +206,7 @@ class Recorder:
         if self._is_muted:
             with no_python_dispatcher():
                 return op(*args, **kwargs)
-        with self.aside(), no_python_dispatcher():
+        with self.aside(), no_python_dispatcher(), self._fixing_sizes_on_failure((args, kwargs)):
             caller = self._caller_in_backward() if self.tape.backward_start else None
             if caller == "engine" or op.namespace in ("prim", "profiler"):
                 return op(*args, **kwargs)
@@ -214,6 +215,17 @@ class Recorder:
             fakes = map_leaves(Tensor, self.twin_of, (args, kwargs))
             results = self._record(op, *fakes, is_recomputed=caller == "checkpoint")
             return map_leaves(Tensor, self.original_of, results)
+
+    @contextmanager
+    def _fixing_sizes_on_failure(self, arguments: Any) -> Iterator[None]:
+        """Some kernels take no symbols. Any other error then comes again, with numbers in it."""
+        try:
+            yield
+        except RuntimeError as error:
+            if not isinstance(error, GuardOnDataDependentSymNode):
+                shapes = [x.shape for x in leaves(Tensor, arguments)]
+                self._sizes.give_up_on(leaves(SYMBOLIC, (arguments, shapes)))
+            raise
 
     def _lift(self, literal: Tensor) -> Tensor:
         with unset_fake_temporarily():
@@ -231,8 +243,11 @@ class Recorder:
         edges = {self.handle_of(x): edge for x in operands if (edge := _edge_of(x))}
         grad_enabled = torch.is_grad_enabled() and not torch.is_inference_mode_enabled()
         stop = None
+        # In C++, these and their derivatives take no symbols.
+        is_resizing = "upsample" in op.name() and bool(self._sizes.domain.ranges)
         try:
-            results = op(*args, **kwargs)
+            with enable_python_dispatcher() if is_resizing else nullcontext():
+                results = op(*args, **kwargs)
         except _StopRecomputationError as error:
             # Checkpointing stops when an op saves its last tensor. These have updated by then.
             if "_norm" not in op.name():

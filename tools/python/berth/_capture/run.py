@@ -6,6 +6,7 @@ from contextlib import ExitStack, contextmanager
 from dataclasses import dataclass, field
 from functools import partial
 from typing import Any
+from unittest import mock
 
 import torch
 from torch import Tensor, nn
@@ -25,7 +26,7 @@ from .numbers import Number, Numbers
 from .operands import Operands
 from .reads import Reads
 from .recorder import Recorder
-from .sizes import BUILTINS, SYMBOLIC, Environment
+from .sizes import BUILTINS, SYMBOLIC, Environment, hash_of
 from .tape import Handle, Tape
 
 Select = Callable[[Any], list[Tensor]]
@@ -114,6 +115,7 @@ class Runner:
             stack.enter_context(self._explaining("cannot trace the model"))
             for context in (methods.keeping_flags(), derivatives.intercepting(), methods):
                 stack.enter_context(context)
+            stack.enter_context(mock.patch.object(torch.SymInt, "__hash__", hash_of))
             with run.reads.watching():
                 output = self._model(*args, **kwargs)
             if self._kind == "split":

@@ -5,7 +5,7 @@ paths, and would leave out the size 1. Here an answer binds only as far as it ma
 """
 
 import sys
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from contextlib import nullcontext
 from enum import Enum, auto
 from typing import Any, NamedTuple
@@ -22,7 +22,7 @@ from torch.utils._sympy.functions import IsNonOverlappingAndDenseIndicator
 from torch.utils._sympy.value_ranges import ValueRanges
 
 from .._inputs import TensorSpec
-from .._sizes.domain import Axis, Domain, Sizes
+from .._sizes.domain import Axis, Domain, Sizes, is_about_integers
 from .frames import Location, is_the_models
 
 SYMBOLIC = (torch.SymInt, torch.SymFloat, torch.SymBool)
@@ -82,6 +82,13 @@ class Environment(ShapeEnv):
         """The symbols that stand for data."""
         return [x for x in expr.free_symbols if x not in self._ours and x not in self.counts]
 
+    def give_up_on(self, numbers: Iterable[Any]) -> None:
+        """Fixes those that vary, and if any did, starts the trace again."""
+        with self.domain.staying():
+            for expr in (plain(each) for each in numbers if isinstance(each, SYMBOLIC)):
+                for symbol in expr.free_symbols & self._ours.keys():
+                    self.domain.fix(self._ours[symbol])
+
     def branches(self) -> list[Branch]:
         """Those that some sizes would not take."""
         found = (Branch(*each) for each in self._branches.items())
@@ -101,10 +108,14 @@ class Environment(ShapeEnv):
         for outcome, claim in ((sympy.true, expr), (sympy.false, ~expr)):
             if domain.is_sure(claim):
                 return outcome
-        if fallback_value is not None:
-            return sympy.sympify(fallback_value)
-
         asker = self.asker()
+        is_branch = expr in self._branches or ~expr in self._branches  # It may be an argument too.
+        if asker is Asker.DEFINITION and (is_branch or not is_about_integers(expr)):
+            asker = Asker.MODEL
+        # Without an order, PyTorch would take the size of a slice for data.
+        is_order = asker is Asker.OP and not expr.has(sympy.Eq, sympy.Ne)
+        if fallback_value is not None and not (is_order and domain.is_typical(expr)):
+            return sympy.sympify(fallback_value)
         outcome = domain.at(expr, (asker is Asker.MODEL and self._path_for) or domain.examples())
         claim = expr if outcome else ~expr
         if asker is Asker.MODEL:
@@ -179,6 +190,13 @@ def _is_instance(value: Any, kinds: Any, /) -> bool:
     if type(value) is torch.SymInt and is_the_models(sys._getframe(1)):
         return _isinstance(value, kinds) or _isinstance(0, kinds)
     return _isinstance(value, kinds)
+
+
+def hash_of(size: torch.SymInt) -> int:
+    """A key of the model's needs its value."""
+    if not is_the_models(sys._getframe(1)):
+        raise TypeError("unhashable type: a size that varies")
+    return hash(int(size))
 
 
 BUILTINS: dict[str, Callable[..., Any]] = {"len": _length, "isinstance": _is_instance}

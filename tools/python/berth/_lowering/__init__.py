@@ -16,6 +16,7 @@ from .._capture.frames import Location
 from .._capture.numbers import Numbers
 from .._capture.run import Select
 from .._errors import BerthError
+from .._inputs import Signature
 from .._memory import Memory
 from .._outputs import Outputs, loss_of
 from .._shapes import Signatures
@@ -61,6 +62,8 @@ class Imported:
         self.signatures = signatures
         self._keeps = keeps
         self._functions: list[Entry] = []
+        self._unasked: list[Signature] = []
+        """For sizes of 1 that need an entry of their own, if the model takes them at all."""
         self._ranges: dict[str, Range] = {}
         """Of the sizes that vary, in all entries."""
         self._in_eager: dict[str, set[str]] = {}
@@ -108,7 +111,7 @@ class Imported:
         mode: Callable[[], AbstractContextManager[Any]] = nullcontext,
     ) -> None:
         device = self.state.device_with(self.signatures)
-        for suffix, signature in self.signatures:
+        for suffix, signature in self.signatures:  # They may become more.
             numbers = Numbers(signature.numbers, dict.fromkeys(signature.numbers, Location()))
             domain = Domain(signature.tensors, dynamic=signature.dynamic)
             tracing = Tracing(
@@ -121,7 +124,12 @@ class Imported:
             except BerthError as error:
                 if not suffix:
                     raise
+                if signature in self._unasked:
+                    continue
                 raise BerthError(f"for the inputs {signature.text}: {error}") from error.__cause__
+            for sizes in domain.squeezed if stem != "evaluate" else ():
+                self._unasked.append(signature.resized(sizes))
+                self.signatures.add(self._unasked[-1])
 
     def _add(self, name: str, tracing: Tracing, trace: Trace, guard: Guard) -> None:
         lowered, kind = trace.lowered, tracing.kind

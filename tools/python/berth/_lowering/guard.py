@@ -91,7 +91,7 @@ class Guard:
         _, astray = next(known, None) or self._follow_path(sizes)
         if astray:
             shapes = ", ".join(f"{name}: {list(x.shape)}" for name, x in inputs.items())
-            condition = self._domain.text_of(self._domain.simplify(astray.condition))
+            condition = self._domain.text_of(astray.condition)
             raise astray.location.error(
                 f"the model computes something else unless {condition}, but the inputs are "
                 f"{shapes}; add such an example to shapes="

@@ -7,6 +7,7 @@ from typing import NamedTuple
 
 import torch
 from sympy import Expr
+from torch.utils._python_dispatch import _disable_current_modes
 
 from .._sizes.polynomials import is_polynomial, kind_of
 from .._sizes.symbolic import Size, Symbolic, equate, highest, is_computed, most, prod, size_from
@@ -93,7 +94,8 @@ def constant(tensor: torch.Tensor) -> Value:
             return f"[{', '.join(map(nest, items))}]"  # type: ignore[arg-type]
         return literal(items, tensor.dtype)
 
-    elements = nest(tensor.tolist()) if tensor.numel() else ""
+    with _disable_current_modes():
+        elements = nest(tensor.tolist()) if tensor.numel() else ""
     return emit(f"constant dense<{elements}>", [], tensor.shape, tensor.dtype)
 
 

@@ -14,7 +14,7 @@ import torch
 from torch import Tensor
 from torch._decomp import decomposition_table
 from torch._ops import OpOverload
-from torch.utils._python_dispatch import TorchDispatchMode, _disable_current_modes
+from torch.utils._python_dispatch import TorchDispatchMode
 from torch.utils._pytree import tree_leaves, tree_map, tree_map_only
 
 from .._capture.frames import Location
@@ -252,8 +252,7 @@ class Tracer(TorchDispatchMode):
         if id(tensor) not in self._aliases:  # A literal of a decomposition.
             if tensor.is_meta:
                 raise UnsupportedError
-            with _disable_current_modes():
-                self._bind(tensor, Alias(Storage(ops.constant(tensor))))
+            self._bind(tensor, Alias(Storage(ops.constant(tensor))))
         return self._aliases[id(tensor)][1]
 
 

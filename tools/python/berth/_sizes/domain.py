@@ -59,6 +59,8 @@ class Domain:
         self.symbols: dict[Axis, Symbol] = {}
         """Those that the axes began with."""
         self.replacements: dict[Symbol, Expr] = {}
+        self.squeezed: list[dict[Axis, int]] = []
+        """The largest inputs that are left out since some tensor would have another rank."""
         self.locate: Callable[[], Location] = Location
         self._causes: dict[Symbol, Location] = {}
         self._extremes: dict[Expr, tuple[float, float]] = {}
@@ -72,7 +74,7 @@ class Domain:
 
     def copy(self) -> Self:
         other = copy(self)
-        vars(other).update({k: dict(v) for k, v in vars(self).items() if isinstance(v, dict)})
+        vars(other).update({k: copy(v) for k, v in vars(self).items()})
         return other
 
     def examples(self) -> Sizes:
@@ -81,7 +83,8 @@ class Domain:
     def count(self, number: int) -> Symbol:
         """The symbol of a size that the step computes. `bound` says how large it can be."""
         symbol = Symbol(f"count{number}", integer=True, nonnegative=True)
-        self.ranges.setdefault(symbol, Range(symbol.name, 0, _UNBOUNDED))
+        if symbol not in self.replacements:
+            self.ranges.setdefault(symbol, Range(symbol.name, 0, _UNBOUNDED))
         return symbol
 
     def bound(self, count: Symbol, highest: int) -> None:
@@ -113,12 +116,17 @@ class Domain:
         if isinstance(condition, sympy.And | sympy.Or):
             combine = all if isinstance(condition, sympy.And) else any
             return combine(map(self.is_sure, condition.args))
-        if not condition.is_Relational:
-            return condition is sympy.true
+        if not (condition.is_Relational and is_about_integers(condition)):
+            return condition.xreplace(self.replacements) is sympy.true
         lowest, highest = self.extremes(_excess(condition))
         if isinstance(condition, sympy.Ne):
             return lowest > 0 or highest < 0
         return lowest >= 0 and (highest == 0 or not isinstance(condition, sympy.Eq))
+
+    def is_typical(self, condition: Expr) -> bool:
+        """Whether it is for the example as it is for sizes just below."""
+        below = {x: max(each.highest - 1, each.lowest) for x, each in self.ranges.items()}
+        return bool(self.at(condition, below) == self.at(condition, self.examples()))
 
     def is_sure_above_1(self, condition: Expr) -> bool:
         trial = self.copy()
@@ -134,6 +142,9 @@ class Domain:
 
     def text_of(self, expr: Expr) -> str:
         """For a reader."""
+        if expr.is_Relational:
+            left, right = (self.text_of(self.simplify(side)) for side in expr.args)
+            return f"{left} {expr.rel_op} {right}"
         names = {x: Symbol(self.ranges[x].name, integer=True) for x in expr.free_symbols}
         named = expr.xreplace(names)
         return text_of(named, str, "//") if is_polynomial(named) else str(named)
@@ -177,15 +188,30 @@ class Domain:
                 self.require(part)
         elif isinstance(condition, sympy.Or) and not self.is_sure(condition):
             self.require(next(x for x in condition.args if self.at(x, self.examples())))
+        if not is_about_integers(condition) and not self.is_sure(condition):
+            self.fix(condition)
         while not self.is_sure(condition) and (symbols := self._symbols_in(condition)):
             excess = self.simplify(_excess(condition)) if condition.is_Relational else condition
+            if not is_polynomial(excess):
+                (self.polynomial if condition.is_Relational else self.fix)(excess)
+                continue
             if isinstance(condition, sympy.Ne) and self.at(excess, self.examples()) < 0:
                 excess = -excess
             if isinstance(condition, sympy.Ne):
                 excess -= 1
+            if isinstance(condition, sympy.Eq) and self.is_computed(excess):
+                self._solve_for_count(excess)
+                continue
             narrow = self._equate if isinstance(condition, sympy.Eq) else self._raise_lowest
-            if not (is_polynomial(excess) and (self._merge(excess) or narrow(excess))):
+            is_tight = self.at(excess, self.examples()) == 0
+            if not ((is_tight and self._merge(excess)) or narrow(excess)):
                 self.fix(symbols[-1])
+
+    def keep_above_1(self, size: Expr) -> None:
+        if not self.is_sure(size >= 2):
+            least = {**self.examples(), **{x: self.ranges[x].lowest for x in size.free_symbols}}
+            self.squeezed.append({axis: self.at(x, least) for axis, x in self.symbols.items()})
+            self.require(size >= 2)
 
     def fix(self, expr: Expr) -> Any:
         """Returns its value."""
@@ -194,14 +220,17 @@ class Domain:
         return self.at(expr, {})
 
     def polynomial(self, expr: Expr) -> Expr:
-        """Narrows until `expr` is one."""
-        while not is_polynomial(simple := self.simplify(expr)):
+        """Narrows until `expr` is one, or a number."""
+        while (simple := self.simplify(expr)).free_symbols and not is_polynomial(simple):
             obstacle = next(x for x in sympy.postorder_traversal(simple) if _is_obstacle(x))
             if _is_choice(obstacle):
                 self.decide(sympy.Le(*obstacle.args[:2]))
-            if self.simplify(expr) == simple:
-                is_quotient = kind_of(obstacle) == "Quotient"
-                self.fix(obstacle.args[1] if is_quotient else obstacle)
+            if self.simplify(expr) != simple:
+                continue
+            if kind_of(obstacle) != "Quotient":
+                self.fix(obstacle)
+            elif not self._merge(sympy.expand(obstacle.args[0] - obstacle.args[1])):
+                self.fix(obstacle.args[1] if obstacle.args[1].free_symbols else obstacle)
         return simple
 
     def _symbols_in(self, expr: Expr) -> list[Symbol]:
@@ -225,11 +254,19 @@ class Domain:
             if self.ranges[kept].highest == self.ranges[gone].highest
             and any(x in left - right and y in right - left for x, y in permutations((kept, gone)))
         ]
-        if not pairs or self.at(excess, self.examples()) != 0:
+        if not pairs:
             return False
         kept, gone = min(pairs, key=lambda pair: axes[pair[0]].number != axes[pair[1]].number)
         self._replace(gone, kept)
         return True
+
+    def _solve_for_count(self, excess: Expr) -> None:
+        """The op that would compute the latest of them then checks it instead."""
+        count = next(x for x in reversed(self._symbols_in(excess)) if self.is_computed(x))
+        solution = self.simplify(count - sympy.cancel(excess / excess.coeff(count)))
+        if solution.has(count) or not is_polynomial(solution):
+            raise DataDependentError
+        self._substitute(count, solution)
 
     def _equate(self, excess: Expr) -> bool:
         symbols = self._symbols_in(excess)
@@ -305,13 +342,17 @@ class Domain:
     def _replace(self, symbol: Symbol, expr: Expr) -> None:
         if self.is_computed(symbol + expr):
             raise DataDependentError
-        old = self.ranges.pop(symbol)
+        old = self.ranges[symbol]
+        self._substitute(symbol, expr)
+        self.require(sympy.And(expr >= old.lowest, expr <= old.highest))
+
+    def _substitute(self, symbol: Symbol, expr: Expr) -> None:
+        del self.ranges[symbol]
         self.replacements = {
             x: normal_form(y.xreplace({symbol: expr})) for x, y in self.replacements.items()
         } | {symbol: expr}
         self._causes[symbol] = self.locate()
         self._extremes, self._simplified = {}, {}
-        self.require(sympy.And(expr >= old.lowest, expr <= old.highest))
 
     # Calls
 
@@ -339,6 +380,10 @@ class Domain:
             f"input '{axis.input}' has the size {size} along axis {axis.number}, but as it was "
             f"traced the model needs {wanted}; if it takes this too, add an example to shapes="
         )
+
+
+def is_about_integers(condition: Expr) -> bool:
+    return all(x.lhs.is_integer and x.rhs.is_integer for x in condition.atoms(sympy.Rel))
 
 
 def _excess(relation: Expr) -> Expr:

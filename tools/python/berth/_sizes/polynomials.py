@@ -68,8 +68,9 @@ def _as_fraction(expr: Expr) -> Expr:
 
 def _divide(dividend: Expr, divisor: Expr) -> Expr:
     if not (divisor.is_Integer and divisor > 0 and is_polynomial(dividend)):
-        exact = sympy.cancel(dividend / divisor)
-        return sympy.expand(exact) if is_polynomial(exact) else Quotient(dividend, divisor)
+        top, bottom = sympy.fraction(sympy.together(sympy.cancel(dividend / divisor)))
+        is_simpler = bottom.is_Integer and bottom > 0 and is_polynomial(top)
+        return _divide(sympy.expand(top), bottom) if is_simpler else Quotient(dividend, divisor)
     terms = dividend.as_coefficients_dict()
     whole = sympy.Add(*(factor // divisor * term for term, factor in terms.items()))
     rest = sympy.expand(dividend - whole * divisor)

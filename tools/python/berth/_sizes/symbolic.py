@@ -27,7 +27,7 @@ class Symbolic:
     def _combine(self, function: Callable[[Any, Any], Expr], x: Any, y: Any) -> Any:
         if not all(isinstance(each, int | float | Symbolic) for each in (x, y)):
             return NotImplemented
-        return size_from(function(_expr_of(x), _expr_of(y)), self.domain)
+        return size_from(function(expr_of(x), expr_of(y)), self.domain)
 
     def __add__(self, other: "Size") -> "Size":
         return self._combine(operator.add, self, other)  # type: ignore[no-any-return]
@@ -65,10 +65,10 @@ class Symbolic:
         return other / float(self)
 
     def __lt__(self, other: "Size") -> bool:
-        return self.domain.decide(self.expr < _expr_of(other))
+        return self.domain.decide(self.expr < expr_of(other))
 
     def __le__(self, other: "Size") -> bool:
-        return self.domain.decide(self.expr <= _expr_of(other))
+        return self.domain.decide(self.expr <= expr_of(other))
 
     def __gt__(self, other: "Size") -> bool:
         return not self <= other
@@ -104,7 +104,7 @@ def size_from(expr: Expr, domain: Domain) -> Any:
     return int(simple) if simple.is_Integer else float(simple)
 
 
-def _expr_of(number: Size | float) -> Expr:
+def expr_of(number: Size | float) -> Expr:
     return number.expr if isinstance(number, Symbolic) else sympy.sympify(number)
 
 
@@ -139,11 +139,11 @@ def most(x: Size, y: Size) -> Size:
 
 
 def equate(x: Size, y: Size) -> bool:
-    """Whether they are equal in the example. Then they are in every call."""
+    """Whether they can be equal in the example. Then they must be in every call."""
     gap = 0 if x == y else x - y
     if not isinstance(gap, Symbolic):
         return gap == 0
-    if gap.domain.at(gap.expr, gap.domain.examples()) != 0:
+    if not is_computed(gap) and at(gap, gap.domain.examples()) != 0:
         return False
     gap.domain.require(sympy.Eq(gap.expr, 0))
     return True

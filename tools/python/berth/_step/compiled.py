@@ -33,6 +33,8 @@ class Compiled:
     def _select(self, stem: str, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Selection:
         refusals = []
         for suffix, signature in self._signatures.matching(args, kwargs):
+            if stem + suffix not in self._entries:
+                continue
             guard = self._entries[stem + suffix].guard
             try:
                 tensors, numbers = signature.bind(args, kwargs)

@@ -30,6 +30,7 @@ class Function(Compiled):
         self._variants = {
             suffix: _Variant(f"function{suffix}", signature, self)
             for suffix, signature in self._signatures
+            if f"function{suffix}" in self._entries
         }
 
     def __call__(self, /, *args: Any, **kwargs: Any) -> Any:

@@ -134,11 +134,12 @@ def _resample(
         return _resample(op, x.float(), size, align_corners, *scales).bfloat16()
     if x.dtype != torch.float32:
         raise UnsupportedError(f"on {x.dtype}")
-    for old, new, scale in zip(x.shape[2:], size, (*scales, None, None), strict=False):
+    sizes = zip(map(int, x.shape[2:]), map(int, size), strict=True)
+    for (old, new), scale in zip(sizes, (*scales, None, None), strict=False):
         with _disable_current_modes():
             impulses = torch.eye(old, dtype=x.dtype, device="cpu").view(1, old, 1, old)
             matrix = op(impulses, [1, new], align_corners, None, scale).view(old, new)
-        x = torch.ops.aten.matmul(x.transpose(2, 3), matrix)
+        x = torch.ops.aten.matmul(x.transpose(2, 3), matrix.to(x.device))
     return x
 
 

@@ -4,6 +4,7 @@ import math
 from functools import cache, partial
 
 import torch
+from torch.utils._python_dispatch import _disable_current_modes
 
 from .. import ops
 from ..ir import Scalar, Value
@@ -145,7 +146,7 @@ def masked_fill(call: Call, x: Value, mask: Value, fill: Operand) -> Value:
 @cache
 def _clamp_gradient_at_bound(tensor_bound: bool) -> float:
     """PyTorch has changed this between releases, so ask the one that is installed."""
-    with torch.inference_mode(False), torch.enable_grad():
+    with _disable_current_modes(), torch.inference_mode(False), torch.enable_grad():
         x = torch.zeros((), device="cpu", requires_grad=True)
         clamped = x.clamp(min=x.detach()) if tensor_bound else x.clamp(min=0.0)
         return torch.autograd.grad(clamped, x)[0].item()

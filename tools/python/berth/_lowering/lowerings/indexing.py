@@ -4,7 +4,7 @@ from collections.abc import Sequence
 
 import torch
 
-from ..._sizes.symbolic import Size, Symbolic, equate, is_surely_at_most, prod
+from ..._sizes.symbolic import Size, Symbolic, equate, is_computed, is_surely_at_most, prod
 from .. import ops
 from ..ir import Shape, UnsupportedError, Value
 from ..ops import Operand, Span
@@ -92,8 +92,9 @@ def _is_within(indices: Value, size: Size) -> bool:
     """Positions that run through an axis of the example are taken to do so at all sizes."""
     while indices.name in ("reshape", "broadcast", "transpose") or _adds_zero(indices):
         indices = indices.operands[0]
-    if indices.name == "iota" and isinstance(indices.shape[0], Symbolic):
-        return isinstance(size, Symbolic) and equate(indices.shape[0], size)
+    if indices.name == "iota":
+        both = indices.shape[0], size
+        return all(isinstance(x, Symbolic) and not is_computed(x) for x in both) and equate(*both)
     return indices.name == "nonzero" and is_surely_at_most(prod(indices.operands[0].shape), size)
 
 
@@ -122,7 +123,9 @@ def _place_of(indices: Indices) -> int:
     return given[0] if given[-1] - given[0] + 1 == len(given) else 0
 
 
-def _without_masks(x: Value, indices: Indices, picked: Shape) -> tuple[Value, Indices]:
+def _without_masks(
+    x: Value, indices: Indices, picked: Shape, *, may_broadcast: bool = False
+) -> tuple[Value, Indices]:
     """A mask becomes positions along its axes, which are merged.
 
     `picked` ends like the shape of `x[indices]`, and so tells how many positions there are.
@@ -138,7 +141,7 @@ def _without_masks(x: Value, indices: Indices, picked: Shape) -> tuple[Value, In
     count = picked[-1 - later] if later < len(picked) else 1
     others = (index for index in indices if index and not _is_mask(index))
     count = ops.broadcast_shapes((count,), *(index.shape for index in others))[-1]
-    if count == 1:
+    if count == 1 and may_broadcast:
         raise UnsupportedError("with one value for a mask that is not the only index")
     return x, [ops.nonzero(i, count) if i and _is_mask(i) else i for i in indices]
 
@@ -212,7 +215,7 @@ def index_put(
         new = ops.reshape(ops.cast(new, x.dtype), shape)
         return ops.select(mask, ops.add(x, new) if accumulate else new, x)
     never_repeats = _is_mask(mask) and not others
-    x, indices = _without_masks(x, indices, new.shape)
+    x, indices = _without_masks(x, indices, new.shape, may_broadcast=True)
     return ops.reshape(_put(x, indices, new, accumulate, never_repeats), call.shape)
 
 

@@ -23,7 +23,7 @@ def squeeze(call: Call, x: Value, axes: int | Sequence[int] | None = None) -> Va
     axes = range(x.rank) if axes is None else [axes] if isinstance(axes, int) else axes
     for size in (x.shape[axis] for axis in axes if x.rank):
         if isinstance(size, Symbolic) and not is_computed(size):
-            size.domain.require(size.expr >= 2)
+            size.domain.keep_above_1(size.expr)
     return ops.reshape(x, call.shape)
 
 

@@ -141,7 +141,7 @@ def _adaptive_taps(length: Size, count: Size) -> _Taps:
     """Window i runs from floor(i * length / count) up to ceil((i + 1) * length / count)."""
     count = int(count)
     ends = ((i * length // count, -(-(i + 1) * length // count)) for i in range(count))
-    longest = (length + count - 1) // count + (count > 1)
+    longest = (length + count - 1) // count + int(count > 1)
     if isinstance(length, int):
         longest = max((stop - start for start, stop in ends), default=1)
     scaled = ops.reshape(ops.mul(ops.iota(count), length), (count, 1))
