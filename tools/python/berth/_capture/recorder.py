@@ -8,7 +8,6 @@ import sys
 from collections import defaultdict
 from collections.abc import Callable, Iterator
 from contextlib import AbstractContextManager, ExitStack, contextmanager, nullcontext
-from itertools import takewhile
 from types import CodeType
 from typing import Any, NoReturn
 
@@ -26,8 +25,8 @@ from .._errors import BerthError
 from .._inputs import TensorSpec
 from .autocasts import Autocasts
 from .draws import Draws, is_draw
-from .frames import CHECKPOINT, Location, Locator, callers, is_the_models
-from .sizes import SYMBOLIC, Asker, Environment, plain
+from .frames import CHECKPOINT, Location, Locator, callers
+from .sizes import SYMBOLIC, Asker, Environment, is_python_asking, plain
 from .tape import Edge, Handle, Op, Rebind, Result, Source, Tape, leaves, map_leaves
 
 _aten = torch.ops.aten
@@ -197,10 +196,7 @@ class Recorder:
             return Asker.AUTOGRAD
         if self._is_muted:
             return Asker.OP
-        # What else asks is PyTorch's C++ in front of the ops, as for indexing.
-        frames = takewhile(lambda frame: not is_the_models(frame), callers(sys._getframe(1)))
-        is_branch = any(frame.f_code is torch.SymBool.__bool__.__code__ for frame in frames)
-        return Asker.MODEL if is_branch else Asker.DEFINITION
+        return Asker.MODEL if is_python_asking() else Asker.DEFINITION  # As of indexing.
 
     def _dispatch(self, op: OpOverload, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
         if self._is_muted:

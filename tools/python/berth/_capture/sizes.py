@@ -8,6 +8,7 @@ import sys
 from collections.abc import Callable, Iterable
 from contextlib import nullcontext
 from enum import Enum, auto
+from itertools import takewhile
 from typing import Any, NamedTuple
 
 import sympy
@@ -23,7 +24,7 @@ from torch.utils._sympy.value_ranges import ValueRanges
 
 from .._inputs import TensorSpec
 from .._sizes.domain import Axis, Domain, Sizes, is_about_integers
-from .frames import Location, is_the_models
+from .frames import Location, callers, is_the_models
 
 SYMBOLIC = (torch.SymInt, torch.SymFloat, torch.SymBool)
 
@@ -34,7 +35,7 @@ class Asker(Enum):
     MODEL = auto()
     """Takes a branch, so each call must get the same answer, or else be traced to check it."""
     DEFINITION = auto()
-    """Of an op by others. It branches too, but only to save work at 1 or at equal sizes."""
+    """Of an op by others. It branches too, but in C++ only to save work at 1 or at equal sizes."""
     OP = auto()
     """Infers a shape. What it needs beyond equations, its lowering asks again."""
     AUTOGRAD = auto()
@@ -109,8 +110,7 @@ class Environment(ShapeEnv):
             if domain.is_sure(claim):
                 return outcome
         asker = self.asker()
-        is_branch = expr in self._branches or ~expr in self._branches  # It may be an argument too.
-        if asker is Asker.DEFINITION and (is_branch or not is_about_integers(expr)):
+        if asker is Asker.DEFINITION and fallback_value is None and self._is_branch(expr):
             asker = Asker.MODEL
         # Without an order, PyTorch would take the size of a slice for data.
         is_order = asker is Asker.OP and not expr.has(sympy.Eq, sympy.Ne)
@@ -124,6 +124,16 @@ class Environment(ShapeEnv):
         elif asker is not Asker.AUTOGRAD:
             self._require(claim, with_order=asker is Asker.DEFINITION)
         return outcome
+
+    def _is_branch(self, expr: Expr) -> bool:
+        """Whether a definition's question has an answer that no range can stand for."""
+        if expr in self._branches or ~expr in self._branches or not is_about_integers(expr):
+            return True
+        if not isinstance(expr, sympy.Eq | sympy.Ne):
+            return False
+        differ = self.domain.at(sympy.Ne(*expr.args), self.domain.examples())
+        is_shortcut = not is_python_asking() and not any(x.is_Integer and x > 1 for x in expr.args)
+        return bool(differ) and not is_shortcut
 
     def _require(self, claim: Expr, *, with_order: bool) -> None:
         domain = self.domain
@@ -163,6 +173,12 @@ class Environment(ShapeEnv):
             self._ours[theirs] = symbol
             self._sizes[symbol] = self.create_symintnode(theirs, hint=example)  # type: ignore[assignment]
         return self._sizes[symbol]
+
+
+def is_python_asking() -> bool:
+    """And not PyTorch's C++, or one of its checks."""
+    frames = takewhile(lambda frame: not is_the_models(frame), callers(sys._getframe(1)))
+    return any(frame.f_code is torch.SymBool.__bool__.__code__ for frame in frames)
 
 
 def plain(size: Any) -> Any:
