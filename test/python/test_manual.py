@@ -34,7 +34,7 @@ def test_writing_ir(tmp_path):
     [
         "internals/adding-an-op",
         "reference/driver",
-        *(f"guide/{name}" for name in ("budgets", "profiling", "report", "shapes")),
+        *(f"guide/{name}" for name in ("budgets", "profiling", "report", "shapes", "trainers")),
     ],
 )
 def test_a_page_can_be_followed(page, tmp_path):

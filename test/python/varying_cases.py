@@ -25,7 +25,7 @@ class Varying:
         self.example = {name: getattr(case, name) for name in places if hasattr(case, name)}
         signatures = Signatures(([self.example],), gradients=True, dynamic=True)
         imported = Imported(ModelState(_Together([self])), signatures)
-        self.guard = imported.add_functions({"": Outputs()}).entries["function"].guard
+        self.guard = imported.add("function", "split", Outputs).entries["function"].guard
         self.domain = self.guard._domain
 
     def __call__(self, operands):

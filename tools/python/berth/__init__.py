@@ -8,15 +8,18 @@ from ._quantize import dequantize, quantize
 from ._step.function import Function
 from ._step.profile import Profile, profile
 from ._step.step import Step
+from ._trainers.attachment import Attachment, attach
 from ._version import __version__ as __version__
 
 __all__ = [
+    "Attachment",
     "BerthError",
     "Comparison",
     "Function",
     "Memory",
     "Profile",
     "Step",
+    "attach",
     "check",
     "compile",
     "dequantize",

@@ -1,7 +1,6 @@
 """The public functions."""
 
 import os
-from collections import defaultdict
 from collections.abc import Iterable
 from dataclasses import replace
 from pathlib import Path
@@ -28,6 +27,7 @@ from ._state.updates import checked_clip_norm, kind_of, updates_for
 from ._step.function import Function
 from ._step.ranks import DataParallel, Reducer, copy_from_first_rank, group_of, is_parallel
 from ._step.step import Step
+from ._trainers.wrappers import Wrappers
 
 Target = Literal["cpu", "cuda"]
 Precision = Literal["f32", "tf32", "bf16"]
@@ -40,6 +40,7 @@ def compile(
     *,
     optimizer: Optimizer | None = None,
     evaluate: bool = False,
+    predict: Inputs | None = None,
     clip_norm: float | None = None,
     accumulate: int = 1,
     skip_nonfinite: bool = False,
@@ -55,11 +56,14 @@ def compile(
     """Compiles a training step of `model`, for inputs of the shapes and types of `inputs`.
 
     Args:
-        model: Returns a scalar loss, or an output with `.loss`. `requires_grad` says what trains.
+        model: Returns a scalar loss, a tuple that starts with one, or an output that has `loss`.
+            `requires_grad` says what trains.
         inputs: A tuple of arguments, or a dict of keyword arguments. Any that are not tensors
             become constants.
-        optimizer: SGD, Adam or AdamW. Without one, a step adds to `.grad` as `backward()` would.
+        optimizer: SGD, Adam or AdamW, perhaps as Accelerate or Lightning wraps it. Without one, a
+            step adds to `.grad` as `backward()` would.
         evaluate: Also compiles `step.evaluate`: the loss in eval mode, with nothing saved.
+        predict: An example of inputs for `step.predict`, which returns the outputs in eval mode.
         clip_norm: Scales the gradients down until their joint norm is at most this.
         accumulate: Updates once for this many calls, from the weighted mean of their gradients.
         skip_nonfinite: Skips an update whose gradients are infinite or NaN.
@@ -76,12 +80,16 @@ def compile(
             "tf32", on a GPU only. By default every op works in the type that the model gives it.
     """
     state, signatures = ModelState(model), Signatures(inputs, shapes, dynamic=dynamic)
-    device = _device_to_run_on(state, signatures, target)
-    arch = arch or _arch_of(device)
+    wrappers = Wrappers(optimizer, accumulate)
+    optimizer = wrappers.optimizer
+    device = device_to_run_on(state, signatures, target)
+    arch = arch or arch_of(device)
     options = _driver.Options(kind_of(optimizer), budget, device.type, threads, arch, precision)
     options = _with_update_options(options, clip_norm, accumulate, skip_nonfinite, data_parallel)
     group = group_of(data_parallel)
-    imported = Imported(state, signatures).add_training(evaluate=evaluate)
+    imported = Imported(state, signatures).add_training(
+        evaluate=evaluate, predict=_predicted(predict, dynamic)
+    )
     updates = updates_for(state, optimizer)
     ir = imported.ir(updates.groups)
     state.current()  # Refuse what cannot be bound before the time goes into a build.
@@ -91,7 +99,7 @@ def compile(
     if group is not None:
         copy_from_first_rank(model, group, device)
         reducer = Reducer(instance, group)
-    return Step(instance, imported, memory, updates, options, reducer)
+    return Step(instance, imported, memory, updates, options, reducer, wrappers)
 
 
 @checks_keywords
@@ -114,17 +122,23 @@ def function(
     """
     state = ModelState(model)
     signatures = Signatures(inputs, shapes, gradients=True, dynamic=dynamic)
-    outputs: dict[str, Outputs] = defaultdict(Outputs)
-    device = _device_to_run_on(state, signatures, target)
-    imported = Imported(state, signatures).add_functions(outputs)
+    device = device_to_run_on(state, signatures, target)
+    imported = Imported(state, signatures).add("function", "split", Outputs)
     groups = updates_for(state, None).groups
     ir = imported.ir(groups)
     state.current(allow_hooks=True)
-    arch = arch or _arch_of(device)
+    arch = arch or arch_of(device)
     options = _driver.Options("none", budget, device.type, threads, arch, precision)
     library, memory = _driver.build(ir, options)
     imported.accept(memory, groups)
-    return Function(Instance(library, device), imported, memory, outputs)
+    return Function(Instance(library, device), imported, memory)
+
+
+def _predicted(example: Inputs | None, dynamic: bool) -> Signatures | None:
+    try:
+        return None if example is None else Signatures(example, dynamic=dynamic)
+    except BerthError as error:
+        raise BerthError(f"predict: {error}") from None
 
 
 def _with_update_options(
@@ -145,14 +159,14 @@ def _with_update_options(
     )
 
 
-def _arch_of(device: torch.device) -> str | None:
+def arch_of(device: torch.device) -> str | None:
     """A plan for a GPU depends on which it is."""
     if device.type != "cuda" or not torch.cuda.is_available():
         return None
     return "sm_{}{}".format(*torch.cuda.get_device_capability(device))
 
 
-def _device_to_run_on(
+def device_to_run_on(
     state: ModelState, signatures: Signatures, target: Target | None
 ) -> torch.device:
     device = state.device_with(signatures)
@@ -171,6 +185,7 @@ def plan(
     *,
     optimizer: Optimizer | None = None,
     evaluate: bool = False,
+    predict: Inputs | None = None,
     clip_norm: float | None = None,
     accumulate: int = 1,
     skip_nonfinite: bool = False,
@@ -185,12 +200,15 @@ def plan(
 ) -> Memory:
     """The memory that `compile` would plan. Builds nothing, and takes models on `meta` too."""
     state, signatures = ModelState(model), Signatures(inputs, shapes, dynamic=dynamic)
+    optimizer = Wrappers(optimizer, accumulate).optimizer
     device = state.device_with(signatures)
     target = target or ("cuda" if device.type == "cuda" else "cpu")
-    arch = arch or (_arch_of(device) if target == "cuda" else None)
+    arch = arch or (arch_of(device) if target == "cuda" else None)
     options = _driver.Options(kind_of(optimizer), budget, target, threads, arch, precision)
     options = _with_update_options(options, clip_norm, accumulate, skip_nonfinite, data_parallel)
-    imported = Imported(state, signatures).add_training(evaluate=evaluate)
+    imported = Imported(state, signatures).add_training(
+        evaluate=evaluate, predict=_predicted(predict, dynamic)
+    )
     groups = updates_for(state, optimizer).groups
     memory = _driver.plan(imported.ir(groups), options)
     imported.accept(memory, groups)
@@ -205,6 +223,7 @@ def export(
     *,
     optimizer: Optimizer | None = None,
     evaluate: bool = False,
+    predict: Inputs | None = None,
     dynamic: bool = False,
     shapes: Iterable[Inputs] | None = None,
 ) -> None:
@@ -216,8 +235,10 @@ def export(
     state, signatures = ModelState(model), Signatures(inputs, shapes, dynamic=dynamic)
     if state.device_with(signatures).type == "meta":
         raise BerthError("a model on the meta device has no weights to export")
-    imported = Imported(state, signatures, keeps=False).add_training(evaluate=evaluate)
-    groups = updates_for(state, optimizer).groups
+    imported = Imported(state, signatures, keeps=False).add_training(
+        evaluate=evaluate, predict=_predicted(predict, dynamic)
+    )
+    groups = updates_for(state, Wrappers(optimizer).optimizer).groups
     ir = imported.ir(groups)
     if groups:  # Otherwise the driver's --train is to choose them.
         options = _driver.Options("none", None, "cpu", 1, None)

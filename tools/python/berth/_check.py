@@ -255,5 +255,4 @@ def _eager_loss(model: nn.Module, inputs: Inputs, how: str) -> Tensor:
         raise
     except Exception as error:
         raise BerthError(f"the model fails in eager PyTorch{how}: {error}") from error
-    [loss] = loss_of(output)
-    return loss
+    return loss_of(output)

@@ -105,13 +105,14 @@ class Memory:
 
     def __str__(self) -> str:
         return self._summary or (
-            f"{_size(self.total_bytes)} in all: {_size(self.persistent_bytes)} persistent, and "
-            f"{_size(self.step_bytes)} for the step ({_size(self.saved_bytes)} saved for backward)"
+            f"{size_text(self.total_bytes)} in all: {size_text(self.persistent_bytes)} persistent, "
+            f"and {size_text(self.step_bytes)} for the step "
+            f"({size_text(self.saved_bytes)} saved for backward)"
             + ("" if self.precision == "f32" else f", with products in {self.precision}")
         )
 
 
-def _size(count: int) -> str:
+def size_text(count: int) -> str:
     """Rounds up, as the driver does, so that what is printed is enough as a budget."""
     for shift, unit in ((40, "TiB"), (30, "GiB"), (20, "MiB"), (10, "KiB")):
         if count >> shift:

@@ -37,6 +37,10 @@ def same(a: object, b: object) -> bool:
     return isinstance(a, (*PLAIN, MethodType)) and a == b
 
 
+class Unwatched:
+    """For objects of Berth's own that a run can reach. They are no state of the model."""
+
+
 class Slot(NamedTuple):
     holder: Holder
     key: Hashable

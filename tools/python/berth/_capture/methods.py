@@ -21,7 +21,7 @@ _GET_DATA, _SET_DATA = Tensor.data.__get__, Tensor.data.__set__  # type: ignore[
 _GRAD = Tensor.grad.__get__, Tensor.grad.__set__  # type: ignore[union-attr]
 _SET_REQUIRES_GRAD = Tensor.requires_grad_, Tensor.requires_grad.__set__  # type: ignore[attr-defined]
 _AUTOGRAD = torch.autograd.backward, torch.autograd.grad, Tensor.backward
-_PEEKS = {
+PEEKS = {
     *(Tensor.item, Tensor.tolist, Tensor.numpy, Tensor.__array__, Tensor.__bool__),
     *(Tensor.__int__, Tensor.__float__, Tensor.__index__, Tensor.__format__, Tensor.__repr__),
 }
@@ -103,7 +103,7 @@ class Methods(TorchFunctionMode):
             return tensor.detach().clone()
         if func is torch._assert:
             return None
-        if is_state and func in _PEEKS:
+        if is_state and func in PEEKS:
             if func is not Tensor.__repr__:
                 recorder.twin_of(tensor)
                 recorder.tape.peeked.append((tensor, recorder.locator.here()))

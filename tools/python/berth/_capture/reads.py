@@ -32,11 +32,11 @@ from types import (
 from typing import Any, NamedTuple
 
 import numpy as np
-from torch import Tensor, nn
+from torch import Tensor
 
 from . import holders
 from .frames import CAPTURE, Location, callers, is_foreign, is_the_models
-from .holders import GENERATORS, PLAIN, Change, Holder, Namespace, Slot
+from .holders import GENERATORS, PLAIN, Change, Holder, Namespace, Slot, Unwatched
 from .numbers import fix_if_typed
 from .tally import Tally
 
@@ -53,7 +53,7 @@ _QUIET = (
 )
 """What these do, and all that they call, is no part of the model."""
 _LOOK_AT_ALL = {"vars", "__dict__", "__getattribute__", "attrgetter", "globals"}
-_LEAVES = (*PLAIN, Tensor, Tally, CodeType, logging.Logger, io.IOBase)
+_LEAVES = (*PLAIN, Tensor, Tally, Unwatched, CodeType, logging.Logger, io.IOBase)
 _WRAPPERS = partial, MethodType, property, staticmethod, classmethod, MappingProxyType, slice
 _WRAPPERS += type({}.values()), type({}.items()), tuple, frozenset  # type: ignore[assignment]
 _IMMUTABLE_TYPE = 1 << 8
@@ -102,7 +102,10 @@ def _is_code(value: object) -> bool:
 
 
 class Reads:
-    def __init__(self, model: nn.Module, device_type: str, refuse: Callable[..., Any]) -> None:
+    def __init__(
+        self, roots: Iterable[tuple[str, Any]], device_type: str, refuse: Callable[..., Any]
+    ) -> None:
+        """`roots` are the objects that the run starts from, with their names."""
         self.holders: list[Holder] = [holders.Ambient(device_type)]
         self.names: set[str] = set()
         self.reached: dict[int, Any] = {}
@@ -127,8 +130,8 @@ class Reads:
         self._before_import: set[tuple[int, Any]] | None = None
         self._is_active = False
 
-        for path, module in model.named_modules():
-            self._reach(module, None, path)
+        for path, root in roots:
+            self._reach(root, None, path)
         for generator in (random._inst, np.random.mtrand._rand):
             self._reach(generator, None, "random")
         self._follow()
@@ -164,6 +167,14 @@ class Reads:
             yield
         finally:
             self._activate()
+
+    @contextmanager
+    def resumed(self) -> Iterator[None]:
+        self._activate()
+        try:
+            yield
+        finally:
+            self._deactivate()
 
     def _activate(self) -> None:
         self._is_active = True

@@ -20,13 +20,14 @@ from .._sizes.domain import DataDependentError, NarrowedError
 from .contents import objects_in, tensors_in
 from .derivatives import Derivatives
 from .frames import Location, Locator, raised_at
-from .holders import GENERATORS, Change, Slot
+from .holders import GENERATORS, Change
 from .methods import Methods
 from .numbers import Number, Numbers
 from .operands import Operands
 from .reads import Reads
 from .recorder import Recorder
-from .sizes import BUILTINS, SYMBOLIC, Environment, hash_of
+from .sizes import BUILTINS, SYMBOLIC, Environment, hash_of, plain
+from .stage import Stage, Staged
 from .tape import Handle, Tape
 
 Select = Callable[[Any], list[Tensor]]
@@ -81,7 +82,7 @@ class Runner:
         recorder = self._recorder
         with _ONE_AT_A_TIME:
             recorder.refusal = None
-            reads = Reads(self._model, self._device.type, recorder.refuse)
+            reads = Reads(self._model.named_modules(), self._device.type, recorder.refuse)
             reads.has_stand_ins = bool(self._numbers.stand_ins())
             reads.builtins |= BUILTINS if self._sizes.domain.ranges else {}
             recorder.unwatched = reads.paused
@@ -117,17 +118,22 @@ class Runner:
                 stack.enter_context(context)
             stack.enter_context(mock.patch.object(torch.SymInt, "__hash__", hash_of))
             with run.reads.watching():
-                output = self._model(*args, **kwargs)
-            if self._kind == "split":
-                self._fix_numbers_in(output, run.reads)
+                if isinstance(self._model, Staged):
+                    output = self._model.script.rehearse(Stage(run.reads, recorder), kwargs)
+                else:
+                    output = self._model(*args, **kwargs)
+            if self._kind in ("split", "predict"):
+                _fix_numbers_in(output, run.reads)
             results = self._select(output)
             tape.results = list(map(recorder.handle_of, results))
             if self._kind == "split":
                 self._sort_changes(run)
                 results = results + [tensor for tensor, _ in run.kept.values()]
+            else:
+                results = results[:1] if self._kind == "train" else []
             try:
                 with self._explaining("eager's backward fails"), run.reads.watching():
-                    derivatives.backward(results if self._kind != "evaluate" else [])
+                    derivatives.backward(results)
             except BerthError as error:
                 tape.failure, recorder.refusal = error, None
             self._sort_changes(run)
@@ -167,7 +173,8 @@ class Runner:
             for change in reads.changes():
                 if isinstance(change.slot.holder.target, GENERATORS):
                     reads.refuse_draw(reads.location_of(change.slot))
-                self._fix_numbers_in(change.new, reads, change.slot)
+                _fix_numbers_in(change.new, reads)
+                self._fix_sizes_in(change, reads)
                 if self._is_assignment(change):
                     recorder.twin_of(change.old)
                     run.assignments.append((change, recorder.handle_of(change.new)))
@@ -192,16 +199,20 @@ class Runner:
         is_state = id(old) in self._recorder.twins or id(old) in self._buffers
         return is_state and (old.shape, old.dtype) == (new.shape, new.dtype)
 
-    def _fix_numbers_in(self, kept: Any, reads: Reads, slot: Slot | None = None) -> None:
-        """After a call, Python would find the example's value there."""
-        domain = self._sizes.domain
-        for each, _ in objects_in(kept, reads.reached):
-            if type(each) is Number:
-                each._fix()
-            elif isinstance(each, SYMBOLIC) and not self._sizes.unknown_in(each.node.expr):
-                domain.locate = partial(reads.location_of, slot) if slot else domain.locate
-                domain.fix(self._sizes.in_domain(each.node.expr))
-                raise NarrowedError
+    def _fix_sizes_in(self, change: Change, reads: Reads) -> None:
+        kept = [each for each, _ in objects_in(change.new, reads.reached)]
+        self._sizes.domain.locate = partial(reads.location_of, change.slot)
+        self._sizes.give_up_on(kept)
+        self._sizes.domain.locate = self._recorder.locator.here
+        if any(isinstance(x, SYMBOLIC) and not self._sizes.unknown_in(plain(x)) for x in kept):
+            raise NarrowedError  # One that was fixed before is still no plain number.
+
+
+def _fix_numbers_in(kept: Any, reads: Reads) -> None:
+    """After a call, Python would find the example's value there."""
+    for each, _ in objects_in(kept, reads.reached):
+        if type(each) is Number:
+            each._fix()
 
 
 def _has_gradient(fake: Tensor) -> bool:

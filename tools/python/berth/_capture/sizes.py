@@ -23,7 +23,8 @@ from torch.utils._sympy.functions import IsNonOverlappingAndDenseIndicator
 from torch.utils._sympy.value_ranges import ValueRanges
 
 from .._inputs import TensorSpec
-from .._sizes.domain import Axis, Domain, Sizes, is_about_integers
+from .._sizes.domain import Axis, DataDependentError, Domain, Sizes, is_about_integers
+from .._sizes.symbolic import Size, highest, size_from
 from .frames import Location, callers, is_the_models
 
 SYMBOLIC = (torch.SymInt, torch.SymFloat, torch.SymBool)
@@ -186,13 +187,20 @@ def plain(size: Any) -> Any:
     return size.node.expr if isinstance(size, SYMBOLIC) else size
 
 
-def bound_of(size: Any) -> int:
-    """The most that a size of PyTorch's can be."""
+def symbolic_size(size: Any) -> Size:
+    """One of PyTorch's, as lowerings have it."""
     if not isinstance(size, torch.SymInt):
         return int(size)
     sizes = size.node.shape_env
     assert isinstance(sizes, Environment)
-    return int(sizes.domain.extremes(sizes.in_domain(plain(size)))[1])
+    if sizes.unknown_in(plain(size)):
+        raise DataDependentError
+    found: Size = size_from(sizes.in_domain(plain(size)), sizes.domain)
+    return found
+
+
+def bound_of(size: Any) -> int:
+    return highest(symbolic_size(size))
 
 
 def _length(sized: Any, /) -> Any:

@@ -1,7 +1,10 @@
 """Imports a PyTorch model as a module of the graph dialect."""
 
-from collections.abc import Callable, Hashable, Iterator, Mapping
+import warnings
+from collections import defaultdict
+from collections.abc import Callable, Container, Hashable, Iterator, Mapping, Sequence
 from contextlib import AbstractContextManager, contextmanager, nullcontext, suppress
+from copy import copy
 from dataclasses import replace
 from functools import partial
 from itertools import chain, count
@@ -14,11 +17,10 @@ from torch.utils._python_dispatch import TorchDispatchMode
 
 from .._capture.frames import Location
 from .._capture.numbers import Numbers
-from .._capture.run import Select
 from .._errors import BerthError
 from .._inputs import Signature
 from .._memory import Memory
-from .._outputs import Outputs, loss_of
+from .._outputs import Outputs, Results, Scalars
 from .._shapes import Signatures
 from .._sizes.domain import Domain, NarrowedError, Range, Sizes
 from .._sizes.symbolic import at
@@ -29,11 +31,17 @@ from .ir import ELEMENT_TYPES, Entry, Shape, print_module, quote, reachable, ten
 from .trace import Trace, Tracing
 from .varying import trace_varying
 
+Mode = Callable[[], AbstractContextManager[Any]]
+
 
 class Traced(NamedTuple):
     """What the caller of an entry must know about it."""
 
     results: list[tuple[Shape, torch.dtype]]
+    result_names: list[str]
+    """As the program has them."""
+    returned: Results
+    """Makes of them what the model returns."""
     kept: list[Hashable]
     """The last results are tensors that forward leaves in the model. These are their names."""
     written: list[str]
@@ -59,7 +67,8 @@ class Imported:
     def __init__(self, state: ModelState, signatures: Signatures, *, keeps: bool = True) -> None:
         self.entries: dict[str, Traced] = {}
         self.state = state
-        self.signatures = signatures
+        self.signatures: dict[str, Signatures] = defaultdict(lambda: signatures)
+        """For the entries of each stem."""
         self._keeps = keeps
         self._functions: list[Entry] = []
         self._unasked: list[Signature] = []
@@ -69,27 +78,47 @@ class Imported:
         self._in_eager: dict[str, set[str]] = {}
         """For each entry with a backward, what eager gives a gradient."""
 
-    def add_training(self, *, evaluate: bool = False) -> "Imported":
-        """The entry `train`, and perhaps `evaluate`, for each signature; all return the loss."""
-        self._add_each("train", "train", lambda _: loss_of)
+    def add_training(
+        self, *, evaluate: bool = False, predict: Signatures | None = None
+    ) -> "Imported":
+        """The entries `train`, and perhaps `evaluate` and `predict`, for each signature."""
+        in_eval_mode = partial(_eval_mode, self.state.model)
+        self.add("train", "train", Scalars)
         if evaluate:
-            self._add_each(
-                "evaluate", "evaluate", lambda _: loss_of, partial(_eval_mode, self.state.model)
-            )
+            self.add("evaluate", "evaluate", Scalars, in_eval_mode)
+        if predict:
+            self.signatures["predict"] = predict
+            self.add("predict", "predict", Outputs, in_eval_mode)
         return self
 
-    def add_functions(self, outputs: Mapping[str, Outputs]) -> "Imported":
-        """A split entry `function` for each signature.
-
-        `outputs` has a member for each suffix, which learns what the model returns.
-        """
-        self._add_each("function", "split", lambda suffix: outputs[suffix].flatten)
+    def add(
+        self, stem: str, kind: str, results: Callable[[], Results], mode: Mode = nullcontext
+    ) -> "Imported":
+        """An entry for each signature. `kind` is one of the IR's, or "predict"."""
+        signatures = self.signatures[stem]
+        for suffix, signature in signatures:  # They may become more.
+            try:
+                domain = self._add(stem + suffix, kind, signature, results(), mode)
+            except BerthError as error:
+                if not suffix:
+                    raise
+                if signature in self._unasked:
+                    continue
+                raise BerthError(f"for the inputs {signature.text}: {error}") from error.__cause__
+            for sizes in domain.squeezed if stem != "evaluate" else ():
+                self._unasked.append(signature.resized(sizes))
+                signatures.add(self._unasked[-1])
         return self
 
-    def ir(self, groups: Mapping[str, int]) -> str:
-        """`groups` names the parameters that train, and gives each its group."""
+    def ir(self, groups: Mapping[str, int], reserved: Mapping[str, int] | None = None) -> str:
+        """`groups` names the parameters that train, and gives each its group. `reserved` has bytes
+        that others hold, and that the budget is to cover."""
         self.state.keep_only(lambda entry: entry.spec.dtype in ELEMENT_TYPES)
-        return print_module([_declare(x, groups) for x in self.state.tensors], self._functions)
+        declarations = [_declare(x, groups) for x in self.state.tensors] + [
+            f"graph.buffer @{quote(name)} : {tensor_type([size], torch.int8)}"
+            for name, size in (reserved or {}).items()
+        ]
+        return print_module(declarations, self._functions)
 
     def accept(self, memory: Memory, groups: Mapping[str, int]) -> None:
         """Takes note of the finished plan, and compares it with what PyTorch's own autograd did."""
@@ -103,51 +132,49 @@ class Imported:
                 who, other = ("Berth", "eager") if tensor in ours else ("eager", "Berth")
                 raise _misunderstood(f"{who} gives '{tensor}' a gradient, and {other} does not")
 
-    def _add_each(
-        self,
-        stem: str,
-        kind: str,
-        select: Callable[[str], Select],
-        mode: Callable[[], AbstractContextManager[Any]] = nullcontext,
-    ) -> None:
-        device = self.state.device_with(self.signatures)
-        for suffix, signature in self.signatures:  # They may become more.
-            numbers = Numbers(signature.numbers, dict.fromkeys(signature.numbers, Location()))
-            domain = Domain(signature.tensors, dynamic=signature.dynamic)
-            tracing = Tracing(
-                self.state, signature, numbers, domain, select(suffix), kind, device, self._keeps
-            )
-            try:
-                with mode():
-                    tracing, trace = trace_varying(tracing) if self._keeps else _alone(tracing)
-                self._add(stem + suffix, tracing, trace, Guard(tracing, trace, mode))
-            except BerthError as error:
-                if not suffix:
-                    raise
-                if signature in self._unasked:
-                    continue
-                raise BerthError(f"for the inputs {signature.text}: {error}") from error.__cause__
-            for sizes in domain.squeezed if stem != "evaluate" else ():
-                self._unasked.append(signature.resized(sizes))
-                self.signatures.add(self._unasked[-1])
+    def _add(
+        self, name: str, kind: str, signature: Signature, results: Results, mode: Mode
+    ) -> Domain:
+        numbers = Numbers(signature.numbers, dict.fromkeys(signature.numbers, Location()))
+        domain = Domain(signature.tensors, dynamic=signature.dynamic)
+        device = self.state.device_with([("", signature)])
+        tracing = Tracing(
+            self.state, signature, numbers, domain, results.flatten, kind, device, self._keeps
+        )
+        try:
+            with mode():
+                tracing, trace = trace_varying(tracing) if self._keeps else _alone(tracing)
+        except BerthError as error:
+            if not (isinstance(results, Scalars) and results.names[1:]):
+                raise
+            domain = self._add(name, kind, signature, Scalars(with_metrics=False), mode)
+            warnings.warn(f"step.metrics stays empty, since {error}", stacklevel=6)
+            return domain
+        self._add_traced(name, tracing, trace, copy(results), Guard(tracing, trace, mode))
+        return domain
 
-    def _add(self, name: str, tracing: Tracing, trace: Trace, guard: Guard) -> None:
+    def _add_traced(
+        self, name: str, tracing: Tracing, trace: Trace, returned: Results, guard: Guard
+    ) -> None:
         lowered, kind = trace.lowered, tracing.kind
         tape = lowered.run.tape
-        results = lowered.results if kind == "split" else [ops.reshape(lowered.results[0], ())]
-        results = [*results, *trace.kept.values()]
+        results = [*lowered.results, *trace.kept.values()]
+        if kind in ("train", "evaluate"):
+            results[0] = ops.reshape(results[0], ())
+        names = _result_names(returned.names, len(results), lowered.inputs)
         writes = [ops.write(entry.name, value) for entry, value in lowered.writes.items()]
         for value in (*results, *writes):
             value.locate(value.location or value.operands[0].location or Location())
         body = reachable([*results, *writes, *lowered.effects, *lowered.inputs.values()])
         ranges = {symbol: self._declared(each) for symbol, each in tracing.domain.ranges.items()}
-        self._functions.append(
-            Entry(name, kind, lowered.inputs, tracing.signature.wrt, body, results, ranges)
-        )
+        wrt, named = tracing.signature.wrt, dict(zip(names, results, strict=True))
+        self._functions.append(Entry(name, kind, lowered.inputs, wrt, body, named, ranges))
 
         assigned = {id(change.old) for change, _ in lowered.run.assignments}
         self.entries[name] = Traced(
             [(result.shape, result.dtype) for result in results],
+            [f"{name}.{each}" for each in names],
+            returned,
             list(trace.kept),
             [entry.name for entry in lowered.writes],
             [
@@ -159,7 +186,7 @@ class Imported:
             guard,
             {symbol: each.name for symbol, each in ranges.items()},
         )
-        if kind != "evaluate":
+        if kind in ("train", "split"):
             self._in_eager[name] = {
                 lowered.state[source].name
                 if source in lowered.state
@@ -176,6 +203,17 @@ class Imported:
             if known == replace(size, name=name):
                 break
         return known
+
+
+def _result_names(wanted: Sequence[str], count: int, inputs: Container[str]) -> list[str]:
+    """An entry's inputs and results share their names."""
+    names: list[str] = []
+    for number in range(count):
+        name = wanted[number] if number < len(wanted) else f"output{number}"
+        while name in inputs or name in names:
+            name += "_out"
+        names.append(name)
+    return names
 
 
 def _alone(tracing: Tracing) -> tuple[Tracing, Trace]:

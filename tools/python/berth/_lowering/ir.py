@@ -182,7 +182,7 @@ class Entry:
     wrt: Collection[str]
     """The inputs that get a gradient."""
     body: Sequence[Value]
-    results: Sequence[Value]
+    results: dict[str, Value]
     ranges: Mapping[Symbol, Range]
 
 
@@ -213,12 +213,15 @@ def _print_entry(entry: Entry, original: Entry, aliases: dict[Location, str]) ->
         f"{{graph.name = {quote(name)}{', graph.wrt' if name in entry.wrt else ''}}}"
         for name, value in entry.inputs.items()
     )
-    types = ", ".join(value.type for value in entry.results)
-    results = types if len(entry.results) == 1 else f"({types})"
-    if entry.kind == "evaluate":  # As a training entry's result is by default.
-        loss, *others = (value.type for value in entry.results)
-        results = "(" + ", ".join([loss + ' {graph.name = "loss"}', *others]) + ")"
-    attributes = [] if entry.kind == "train" else [f"graph.entry = {quote(entry.kind)}"]
+    types = ", ".join(value.type for value in entry.results.values())
+    defaults = (f"output{n}" if n or entry.kind != "train" else "loss" for n in itertools.count())
+    results = ", ".join(
+        value.type + ("" if name == default else f" {{graph.name = {quote(name)}}}")
+        for (name, value), default in zip(entry.results.items(), defaults, strict=False)
+    )
+    results = results if results == types and len(entry.results) == 1 else f"({results})"
+    kind = "evaluate" if entry.kind == "predict" else entry.kind
+    attributes = [] if kind == "train" else [f"graph.entry = {quote(kind)}"]
     if entry is not original:
         attributes.append(f"graph.variant_of = @{original.name}")
     tail = f" attributes {{{', '.join(attributes)}}}" if attributes else ""
@@ -239,7 +242,7 @@ def _print_entry(entry: Entry, original: Entry, aliases: dict[Location, str]) ->
         result = f"{names[value]}{count} = " if value.result_count else ""
         alias = aliases.setdefault(value.location or Location(), f"#loc{len(aliases)}")
         lines.append(f"  {result}graph.{text} loc({alias})")
-    lines += [f"  return {', '.join(names[v] for v in entry.results)} : {types}", "}"]
+    lines += [f"  return {', '.join(names[v] for v in entry.results.values())} : {types}", "}"]
     sizes = {symbol.name: _print_size(each) for symbol, each in entry.ranges.items()}
     return [re.sub("§(.*?)§", lambda found: sizes[found[1]], line) for line in lines]
 

@@ -11,7 +11,7 @@ from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from copy import copy
 from dataclasses import dataclass, replace
-from itertools import permutations
+from itertools import combinations, product
 from typing import Any, NamedTuple, NoReturn, Self
 
 import numpy as np
@@ -241,18 +241,18 @@ class Domain:
 
     def _merge(self, excess: Expr) -> bool:
         """Axes that are compared, and are equal in the example, are taken to be one."""
-        terms = excess.as_coefficients_dict()
-        left, right = (
-            sympy.Add(*(term for term, factor in terms.items() if factor * sign > 0)).free_symbols
-            for sign in (1, -1)
-        )
+        terms = excess.as_coefficients_dict().items()
+
+        def are_compared(x: Symbol, y: Symbol) -> bool:
+            signs = ({factor > 0 for term, factor in terms if term.has(each)} for each in (x, y))
+            are_opposed = any(first != second for first, second in product(*signs))
+            return are_opposed and not any(term.has(x) and term.has(y) for term, _ in terms)
+
         axes = {x: each.axis for x, each in self.ranges.items() if each.axis}
         pairs = [
             (kept, gone)
-            for position, kept in enumerate(axes)
-            for gone in list(axes)[position + 1 :]
-            if self.ranges[kept].highest == self.ranges[gone].highest
-            and any(x in left - right and y in right - left for x, y in permutations((kept, gone)))
+            for kept, gone in combinations(axes, 2)
+            if self.ranges[kept].highest == self.ranges[gone].highest and are_compared(kept, gone)
         ]
         if not pairs:
             return False

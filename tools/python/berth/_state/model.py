@@ -1,6 +1,6 @@
 """A model's parameters and buffers: found again for each step, so that none is ever stale."""
 
-from collections.abc import Callable, Collection, Hashable, Sequence
+from collections.abc import Callable, Collection, Hashable, Iterable, Sequence
 from dataclasses import dataclass, field
 from itertools import chain
 from operator import attrgetter, call, is_
@@ -12,8 +12,7 @@ from torch._C._dynamo.guards import TensorGuards
 
 from .._capture.holders import Slot, Table
 from .._errors import COMPILE_AGAIN, BerthError
-from .._inputs import TensorSpec, is_aligned
-from .._shapes import Signatures
+from .._inputs import Signature, TensorSpec, is_aligned
 from . import origins
 from .steady import Placed
 
@@ -117,7 +116,7 @@ class ModelState:
         self._by_identity = {key: x for key, x in self._by_identity.items() if wanted(x[1])}
         self._last = None
 
-    def device_with(self, signatures: Signatures) -> torch.device:
+    def device_with(self, signatures: Iterable[tuple[str, Signature]]) -> torch.device:
         """The one device of the parameters and the inputs."""
         parameters = (entry.spec for entry in self.tensors if entry.is_parameter)
         specs = list(chain(parameters, *(signature.tensors for _, signature in signatures)))

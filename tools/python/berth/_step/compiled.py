@@ -1,15 +1,18 @@
 """What a compiled step and a compiled function both hold."""
 
 import threading
+from collections.abc import Mapping
 from typing import Any, NamedTuple
 
 from torch import Tensor
 
+from .._capture.effects import Effects
 from .._errors import BerthError
 from .._lowering import Imported
 from .._memory import Memory
 from .._runtime.instance import Instance
 from .._sizes.domain import Sizes
+from . import calls
 
 
 class Selection(NamedTuple):
@@ -32,7 +35,7 @@ class Compiled:
 
     def _select(self, stem: str, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Selection:
         refusals = []
-        for suffix, signature in self._signatures.matching(args, kwargs):
+        for suffix, signature in self._signatures[stem].matching(args, kwargs):
             if stem + suffix not in self._entries:
                 continue
             guard = self._entries[stem + suffix].guard
@@ -42,3 +45,23 @@ class Compiled:
             except BerthError as error:
                 refusals.append(error)
         raise refusals[0]
+
+    def _run(
+        self,
+        entry: str,
+        effects: Effects,
+        call: Selection,
+        state: dict[str, Tensor],
+        update: Mapping[str, Tensor],
+        numbers: Mapping[str, float],
+    ) -> Any:
+        """An entry that is not split. `update` has the tensors that the optimizer writes."""
+        traced = self._entries[entry]
+        results = calls.empty_results(self._instance, traced, call.sizes)
+        self._state.renew(traced.assigned, state)
+        tensors = calls.gather(self._instance, entry, state, call.inputs, draws=traced.draws)
+        tensors |= dict(zip(traced.result_names, results, strict=True))
+        buffers = {name: state[name] for name in traced.written}
+        self._instance.set_sizes(traced.named(call.sizes))
+        calls.run(self._instance, entry, tensors, {**buffers, **update}, numbers)
+        return traced.returned.unflatten(calls.apply_effects(effects, traced, results))

@@ -10,7 +10,6 @@ from .._errors import BerthError
 from .._inputs import Signature, is_aligned, readable
 from .._lowering import Imported
 from .._memory import Memory
-from .._outputs import Outputs
 from .._runtime.instance import Instance
 from .._state.model import has_gradient_hook
 from .._state.origins import version_of
@@ -22,14 +21,11 @@ from .compiled import Compiled, Selection
 class Function(Compiled):
     """What `berth.function` returns. Call it as the model would be called."""
 
-    def __init__(
-        self, instance: Instance, imported: Imported, memory: Memory, outputs: Mapping[str, Outputs]
-    ) -> None:
+    def __init__(self, instance: Instance, imported: Imported, memory: Memory) -> None:
         super().__init__(instance, imported, memory)
-        self._outputs = outputs
         self._variants = {
             suffix: _Variant(f"function{suffix}", signature, self)
-            for suffix, signature in self._signatures
+            for suffix, signature in self._signatures["function"]
             if f"function{suffix}" in self._entries
         }
 
@@ -44,7 +40,7 @@ class Function(Compiled):
         sources = {n: x for n, x in sources.items() if n in variant.backwards.reaches}
         call = _Call(self, variant, selection, state, list(sources))
         results = _Node.apply(call, *sources.values())
-        return self._outputs[suffix].unflatten(
+        return variant.traced.returned.unflatten(
             calls.apply_effects(effects, variant.traced, results)
         )
 

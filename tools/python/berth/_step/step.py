@@ -7,7 +7,6 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from .._capture.effects import Effects
 from .._driver import Options
 from .._errors import BerthError
 from .._lowering import Imported
@@ -15,8 +14,9 @@ from .._memory import Memory
 from .._runtime.instance import Instance
 from .._state.checkpoint import Checkpoints, FilePath
 from .._state.updates import Update, Updates, checked_clip_norm, checked_weight
+from .._trainers.wrappers import Wrappers
 from . import calls
-from .compiled import Compiled, Selection
+from .compiled import Compiled
 from .ranks import Reducer
 from .signals import deferring_signals
 
@@ -37,14 +37,22 @@ class Step(Compiled):
         updates: Updates,
         options: Options,
         reducer: Reducer | None,
+        wrappers: Wrappers,
     ) -> None:
         super().__init__(instance, imported, memory)
+        self._wrappers = wrappers
         self._updates, self._accumulate, self._reducer = updates, options.accumulate, reducer
         self._updated = list(filter(instance.has, updates.groups if updates.optimizer else ()))
         self._settings = {} if options.clip_norm is None else {_CLIP_NORM: options.clip_norm}
         self._checkpoints = Checkpoints(instance, self._state, updates, self._settings)
         self._weight: float | None = None
         self._reports: dict[str, Tensor] = {}
+        self._metrics: dict[str, Tensor] = {}
+
+    @property
+    def metrics(self) -> dict[str, Tensor]:
+        """The scalars that the model returned beside its loss, in the latest call or evaluation."""
+        return self._metrics
 
     @property
     def clip_norm(self) -> float | None:
@@ -109,11 +117,15 @@ class Step(Compiled):
                 numbers["optimizer.call_weight"] = weight
             with torch.inference_mode(False), torch.no_grad(), self._updating():
                 if self._instance.pending() + 1 < self._accumulate:
-                    return self._run(entry, effects, call, state, {}, numbers)
-                update, written = self._prepare_update(state)
-                loss = self._run(entry, effects, call, state, written, numbers | update.numbers)
-                self._finish_update(update)
-            return loss
+                    loss = self._loss_from(self._run(entry, effects, call, state, {}, numbers))
+                else:
+                    update, written = self._prepare_update(state)
+                    numbers |= update.numbers
+                    loss = self._loss_from(self._run(entry, effects, call, state, written, numbers))
+                    self._finish_update(update)
+        if self._accumulate > 1 and self._wrappers.end_group() and self.pending:
+            self.update()
+        return loss
 
     def update(self) -> bool:
         """Updates now, from a short group. Says whether any rank had a call pending."""
@@ -133,13 +145,13 @@ class Step(Compiled):
         """The loss of the model in eval mode, whichever mode it is in now. Nothing is saved."""
         if "evaluate" not in self._entries:
             raise BerthError("the step cannot evaluate; compile it with evaluate=True")
-        with self._lock:
-            call = self._select("evaluate", args, kwargs)
-            entry = f"evaluate{call.suffix}"
-            state = self._state.current(allow_hooks=True)
-            effects = self._entries[entry].guard.check(call.sizes)
-            with torch.inference_mode(False), torch.no_grad():
-                return self._run(entry, effects, call, state, {}, {})
+        return self._loss_from(self._forward("evaluate", args, kwargs))
+
+    def predict(self, /, *args: Any, **kwargs: Any) -> Any:
+        """What the model returns in eval mode, for inputs like the example given as `predict`."""
+        if "predict" not in self._entries:
+            raise BerthError("the step cannot predict; compile it with predict=example")
+        return self._forward("predict", args, kwargs)
 
     def save(
         self, path: FilePath, *, metadata: Mapping[str, str] | None = None, frozen: bool = False
@@ -196,23 +208,16 @@ class Step(Compiled):
         self._reports = {k: update.tensors[n] for k, n in names.items() if n in update.tensors}
         for action in update.even_if_skipped + ([] if self.skipped else update.on_success):
             action()
+        self._wrappers.count_step(skipped=self.skipped)
 
-    def _run(
-        self,
-        entry: str,
-        effects: Effects,
-        call: Selection,
-        state: dict[str, Tensor],
-        written: Mapping[str, Tensor],
-        numbers: Mapping[str, float],
-    ) -> Tensor:
-        traced = self._entries[entry]
-        results = calls.empty_results(self._instance, traced, call.sizes)
-        self._state.renew(traced.assigned, state)
-        tensors = calls.gather(self._instance, entry, state, call.inputs, draws=traced.draws)
-        tensors |= {f"{entry}.{f'output{n}' if n else 'loss'}": x for n, x in enumerate(results)}
-        buffers = {name: state[name] for name in traced.written}
-        self._instance.set_sizes(traced.named(call.sizes))
-        calls.run(self._instance, entry, tensors, {**buffers, **written}, numbers)
-        [loss] = calls.apply_effects(effects, traced, results)
+    def _forward(self, stem: str, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
+        with self._lock:
+            call = self._select(stem, args, kwargs)
+            state = self._state.current(allow_hooks=True)
+            effects = self._entries[stem + call.suffix].guard.check(call.sizes)
+            with torch.inference_mode(False), torch.no_grad():
+                return self._run(stem + call.suffix, effects, call, state, {}, {})
+
+    def _loss_from(self, results: tuple[Tensor, dict[str, Tensor]]) -> Tensor:
+        loss, self._metrics = results
         return loss
