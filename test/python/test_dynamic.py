@@ -125,6 +125,11 @@ def test_formulas_of_sizes():
     assert_matches_at(model, inputs_of([(5, 7)], [(3, 4)], [(1, 6)], [(2, 1)], [(1, 1)]))
 
 
+def test_halves_of_a_batch():
+    model = scaled(lambda x: torch.sub(*x.chunk(2)).square().sum())
+    assert_matches_at(model, inputs_of([(8, 3)], [(2, 2)], [(6, 1)]))
+
+
 def test_sizes_that_follow_from_each_other():
     model = scaled(lambda x, y, z: (x.view(len(x), -1, 2).sum(2) * y[:, 1:]).flatten() @ z)
     shapes = [(4, 12), (4, 7), (24,)], [(3, 4), (3, 3), (6,)], [(1, 2), (1, 2), (1,)]

@@ -23,7 +23,8 @@ from torch.utils._sympy.functions import IsNonOverlappingAndDenseIndicator
 from torch.utils._sympy.value_ranges import ValueRanges
 
 from .._inputs import TensorSpec
-from .._sizes.domain import Axis, DataDependentError, Domain, Sizes, is_about_integers
+from .._sizes.domain import DataDependentError, Domain
+from .._sizes.ranges import Axis, Sizes, is_about_integers
 from .._sizes.symbolic import Size, highest, size_from
 from .frames import Location, callers, is_the_models
 

@@ -22,7 +22,8 @@ from .._inputs import Signature
 from .._memory import Memory
 from .._outputs import Outputs, Results, Scalars
 from .._shapes import Signatures
-from .._sizes.domain import Domain, NarrowedError, Range, Sizes
+from .._sizes.domain import Domain, NarrowedError
+from .._sizes.ranges import Range, Sizes
 from .._sizes.symbolic import at
 from .._state.model import ModelState, StateTensor
 from . import ops

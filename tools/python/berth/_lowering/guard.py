@@ -22,7 +22,7 @@ from .._capture.operands import dtype_for
 from .._capture.sizes import Branch
 from .._capture.watch import UNKNOWN
 from .._errors import COMPILE_AGAIN, BerthError
-from .._sizes.domain import Sizes
+from .._sizes.ranges import Sizes
 from .caches import Ingredient
 from .trace import Case, Trace, Tracing, UnknownTensorError
 

@@ -17,7 +17,7 @@ import torch
 from sympy import Symbol
 
 from .._capture.frames import Location
-from .._sizes.domain import Range
+from .._sizes.ranges import Range
 from .._sizes.symbolic import Size, Symbolic
 
 Shape = tuple[Size, ...]

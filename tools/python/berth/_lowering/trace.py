@@ -27,7 +27,8 @@ from .._capture.tape import Handle, Source
 from .._capture.watch import SlotIdentity, Test, Watch, has_outline_of
 from .._errors import BerthError
 from .._inputs import Signature
-from .._sizes.domain import Domain, NarrowedError, Sizes
+from .._sizes.domain import Domain, NarrowedError
+from .._sizes.ranges import Sizes
 from .._state.model import ModelState, StateTensor
 from .caches import holds_cached, recipe_for
 from .interpreter import Interpreter

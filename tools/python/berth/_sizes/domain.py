@@ -5,14 +5,12 @@ narrows that: an axis equals another, is a multiple of something, is at least so
 The example always stays inside.
 """
 
-import math
 import re
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
-from copy import copy
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from itertools import combinations, product
-from typing import Any, NamedTuple, NoReturn, Self
+from typing import Any, NoReturn
 
 import numpy as np
 import sympy
@@ -20,12 +18,15 @@ from sympy import Expr, Symbol
 
 from .._capture.frames import Location
 from .._inputs import TensorSpec
-from .polynomials import is_linear_in, is_polynomial, kind_of, normal_form, text_of, value_of
+from .polynomials import (
+    has_value,
+    is_polynomial,
+    kind_of,
+    normal_form,
+    value_of,
+)
+from .ranges import Axis, Range, Ranges, Sizes, excess_of, is_about_integers, is_choice, is_obstacle
 
-Sizes = Mapping[Symbol, int]
-"""Of one call."""
-
-_MOST_POINTS = 1 << 22
 _UNBOUNDED = 1 << 40
 
 
@@ -37,48 +38,21 @@ class DataDependentError(Exception):
     """A decision would need a size that the step computes."""
 
 
-class Axis(NamedTuple):
-    input: str
-    number: int
-
-
-@dataclass(frozen=True)
-class Range:
-    name: str
-    lowest: int
-    highest: int
-    axis: Axis | None = None
-    """Has the size `stride * symbol + offset`. A size that the step computes has none."""
-    stride: int = 1
-    offset: int = 0
-
-
-class Domain:
+class Domain(Ranges):
     def __init__(self, specs: Sequence[TensorSpec], *, dynamic: bool) -> None:
-        self.ranges: dict[Symbol, Range] = {}
+        super().__init__()
         self.symbols: dict[Axis, Symbol] = {}
         """Those that the axes began with."""
-        self.replacements: dict[Symbol, Expr] = {}
         self.squeezed: list[dict[Axis, int]] = []
         """The largest inputs that are left out since some tensor would have another rank."""
         self.locate: Callable[[], Location] = Location
         self._causes: dict[Symbol, Location] = {}
-        self._extremes: dict[Expr, tuple[float, float]] = {}
-        self._simplified: dict[Expr, Expr] = {}
         for spec in specs if dynamic else ():
             for number, size in enumerate(spec.shape):
                 if size > 1:
                     axis = Axis(spec.name, number)
                     name = re.sub(r"[^\w.]|^(?=[\d.])", "_", spec.name, flags=re.ASCII)
                     self.symbols[axis] = self._add(Range(f"{name}.dim{number}", 1, size, axis))
-
-    def copy(self) -> Self:
-        other = copy(self)
-        vars(other).update({k: copy(v) for k, v in vars(self).items()})
-        return other
-
-    def examples(self) -> Sizes:
-        return {symbol: each.highest for symbol, each in self.ranges.items()}
 
     def count(self, number: int) -> Symbol:
         """The symbol of a size that the step computes. `bound` says how large it can be."""
@@ -90,75 +64,11 @@ class Domain:
     def bound(self, count: Symbol, highest: int) -> None:
         self._change(count, highest=min(highest, self.ranges[count].highest))
 
-    def is_computed(self, expr: Expr) -> bool:
-        return any(self.ranges[symbol].axis is None for symbol in expr.free_symbols)
-
-    # What is known
-
-    def simplify(self, expr: Expr) -> Expr:
-        if expr not in self._simplified:
-            known = expr.xreplace(self.replacements).replace(_is_choice, self._choose_if_sure)
-            self._simplified[expr] = normal_form(known)
-        return self._simplified[expr]
-
-    def extremes(self, expr: Expr) -> tuple[float, float]:
-        """Found by trying all values, or the two ends of a symbol in which it is linear."""
-        if expr not in self._extremes:
-            simple = self.simplify(expr)
-            tried = {x: self._worth_trying(simple, x) for x in simple.free_symbols}
-            self._extremes[expr] = -math.inf, math.inf
-            if is_polynomial(simple) and math.prod(map(len, tried.values())) <= _MOST_POINTS:
-                values = value_of(simple, dict(zip(tried, np.ix_(*tried.values()), strict=True)))
-                self._extremes[expr] = np.min(values), np.max(values)
-        return self._extremes[expr]
-
-    def is_sure(self, condition: Expr) -> bool:
-        if isinstance(condition, sympy.And | sympy.Or):
-            combine = all if isinstance(condition, sympy.And) else any
-            return combine(map(self.is_sure, condition.args))
-        if not (condition.is_Relational and is_about_integers(condition)):
-            return condition.xreplace(self.replacements) is sympy.true
-        lowest, highest = self.extremes(_excess(condition))
-        if isinstance(condition, sympy.Ne):
-            return lowest > 0 or highest < 0
-        return lowest >= 0 and (highest == 0 or not isinstance(condition, sympy.Eq))
-
-    def is_typical(self, condition: Expr) -> bool:
-        """Whether it is for the example as it is for sizes just below."""
-        below = {x: max(each.highest - 1, each.lowest) for x, each in self.ranges.items()}
-        return bool(self.at(condition, below) == self.at(condition, self.examples()))
-
     def is_sure_above_1(self, condition: Expr) -> bool:
         trial = self.copy()
         for symbol in self._symbols_in(condition):
             trial._change(symbol, lowest=max(self.ranges[symbol].lowest, 2))
         return trial.is_sure(condition)
-
-    def at(self, expr: Expr, sizes: Sizes) -> Any:
-        """A number, or a truth."""
-        if is_polynomial(simple := self.simplify(expr)):
-            return value_of(simple, sizes)
-        return simple.xreplace({x: sympy.Integer(sizes[x]) for x in simple.free_symbols})
-
-    def text_of(self, expr: Expr) -> str:
-        """For a reader."""
-        if expr.is_Relational:
-            left, right = (self.text_of(self.simplify(side)) for side in expr.args)
-            return f"{left} {expr.rel_op} {right}"
-        names = {x: Symbol(self.ranges[x].name, integer=True) for x in expr.free_symbols}
-        named = expr.xreplace(names)
-        return text_of(named, str, "//") if is_polynomial(named) else str(named)
-
-    def _worth_trying(self, expr: Expr, symbol: Symbol) -> Any:
-        lowest, highest = self.ranges[symbol].lowest, self.ranges[symbol].highest
-        if is_linear_in(expr, symbol):
-            return np.array([lowest, highest], float)
-        return np.arange(lowest, min(highest, lowest + _MOST_POINTS) + 1, dtype=float)
-
-    def _choose_if_sure(self, choice: Expr) -> Expr:
-        relation = sympy.Le if kind_of(choice) == "Min" else sympy.Ge
-        sure = (x for x in choice.args if all(self.is_sure(relation(x, y)) for y in choice.args))
-        return next(sure, choice)
 
     # Narrowing
 
@@ -191,7 +101,7 @@ class Domain:
         if not is_about_integers(condition) and not self.is_sure(condition):
             self.fix(condition)
         while not self.is_sure(condition) and (symbols := self._symbols_in(condition)):
-            excess = self.simplify(_excess(condition)) if condition.is_Relational else condition
+            excess = self.simplify(excess_of(condition)) if condition.is_Relational else condition
             if not is_polynomial(excess):
                 (self.polynomial if condition.is_Relational else self.fix)(excess)
                 continue
@@ -205,7 +115,7 @@ class Domain:
             narrow = self._equate if isinstance(condition, sympy.Eq) else self._raise_lowest
             is_tight = self.at(excess, self.examples()) == 0
             if not ((is_tight and self._merge(excess)) or narrow(excess)):
-                self.fix(symbols[-1])
+                self._fix_symbol(symbols[-1])
 
     def keep_above_1(self, size: Expr) -> None:
         if not self.is_sure(size >= 2):
@@ -214,16 +124,22 @@ class Domain:
             self.require(size >= 2)
 
     def fix(self, expr: Expr) -> Any:
-        """Returns its value."""
+        """At the example's value, which it returns."""
+        simple = self.simplify(expr)
+        value = self.at(simple, self.examples())
+        if has_value(simple) and any(
+            self._thin_out(simple - value, symbol) for symbol in reversed(self._symbols_in(simple))
+        ):
+            return value
         for symbol in self._symbols_in(expr):
-            self._replace(symbol, sympy.Integer(self.ranges[symbol].highest))
-        return self.at(expr, {})
+            self._fix_symbol(symbol)
+        return value
 
     def polynomial(self, expr: Expr) -> Expr:
         """Narrows until `expr` is one, or a number."""
         while (simple := self.simplify(expr)).free_symbols and not is_polynomial(simple):
-            obstacle = next(x for x in sympy.postorder_traversal(simple) if _is_obstacle(x))
-            if _is_choice(obstacle):
+            obstacle = next(x for x in sympy.postorder_traversal(simple) if is_obstacle(x))
+            if is_choice(obstacle):
                 self.decide(sympy.Le(*obstacle.args[:2]))
             if self.simplify(expr) != simple:
                 continue
@@ -285,11 +201,14 @@ class Domain:
         if old.axis is None:
             return False
         values = np.arange(old.lowest, old.highest + 1, dtype=float)
-        roots = values[value_of(excess, {**self.examples(), symbol: values}) == 0]
+        with np.errstate(all="ignore"):
+            roots = values[value_of(excess, {**self.examples(), symbol: values}) == 0]
         stride = int(roots[-1] - roots[-2]) if len(roots) > 1 else 0
-        trial = self.copy()
+        # Only those that follow each other evenly, up to the example's.
+        uneven = np.flatnonzero(np.diff(roots) != stride)
+        lowest, trial = int(roots[uneven[-1] + 1 if len(uneven) else 0]), self.copy()
         for domain in (trial, self):
-            domain._keep_every(stride, symbol, int(roots[0]))
+            domain._keep_every(stride, symbol, lowest)
             if trial.extremes(excess) != (0, 0):
                 return False
         return True
@@ -297,7 +216,7 @@ class Domain:
     def _keep_every(self, stride: int, symbol: Symbol, lowest: int) -> None:
         old = self.ranges[symbol]
         if stride == 0:
-            self.fix(symbol)
+            self._fix_symbol(symbol)
         elif stride == 1:
             self._change(symbol, lowest=lowest)
         else:
@@ -335,9 +254,12 @@ class Domain:
     def _change(self, symbol: Symbol, **ends: Any) -> None:
         new = self.ranges[symbol] = replace(self.ranges[symbol], **ends)
         self._causes[symbol] = self.locate()
-        self._extremes, self._simplified = {}, {}
+        self._forget()
         if new.lowest == new.highest and new.axis:
-            self.fix(symbol)
+            self._fix_symbol(symbol)
+
+    def _fix_symbol(self, symbol: Symbol) -> None:
+        self._replace(symbol, sympy.Integer(self.ranges[symbol].highest))
 
     def _replace(self, symbol: Symbol, expr: Expr) -> None:
         if self.is_computed(symbol + expr):
@@ -352,7 +274,7 @@ class Domain:
             x: normal_form(y.xreplace({symbol: expr})) for x, y in self.replacements.items()
         } | {symbol: expr}
         self._causes[symbol] = self.locate()
-        self._extremes, self._simplified = {}, {}
+        self._forget()
 
     # Calls
 
@@ -380,22 +302,3 @@ class Domain:
             f"input '{axis.input}' has the size {size} along axis {axis.number}, but as it was "
             f"traced the model needs {wanted}; if it takes this too, add an example to shapes="
         )
-
-
-def is_about_integers(condition: Expr) -> bool:
-    return all(x.lhs.is_integer and x.rhs.is_integer for x in condition.atoms(sympy.Rel))
-
-
-def _excess(relation: Expr) -> Expr:
-    """An equation makes it 0, and an inequality of integers keeps it from being negative."""
-    difference = relation.lhs - relation.rhs
-    difference = -difference if relation.rel_op in ("<", "<=") else difference
-    return difference - 1 if relation.rel_op in ("<", ">") else difference
-
-
-def _is_choice(expr: Expr) -> bool:
-    return kind_of(expr) in ("Min", "Max")
-
-
-def _is_obstacle(expr: Expr) -> bool:
-    return bool(expr.free_symbols) and not is_polynomial(expr)

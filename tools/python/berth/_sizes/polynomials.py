@@ -86,8 +86,15 @@ def is_polynomial(expr: Expr) -> bool:
     return bool(expr.is_Integer or (expr.is_Symbol and expr.is_integer))
 
 
+def has_value(expr: Expr) -> bool:
+    """Whether it is a polynomial, but for divisors that vary."""
+    if kind_of(expr) in ("Add", "Mul", "Quotient"):
+        return all(map(has_value, expr.args))
+    return is_polynomial(expr)
+
+
 def value_of(polynomial: Expr, values: Mapping[Symbol, Any]) -> Any:
-    """The values may be arrays."""
+    """Of anything that `has_value`. The values may be arrays."""
     if not polynomial.args:
         return values[polynomial] if polynomial.is_Symbol else int(polynomial)
     parts = (value_of(each, values) for each in polynomial.args)

@@ -8,8 +8,9 @@ from typing import Any
 import sympy
 from sympy import Expr
 
-from .domain import Domain, Sizes
+from .domain import Domain
 from .polynomials import Quotient, text_of
+from .ranges import Sizes
 
 
 class Symbolic:

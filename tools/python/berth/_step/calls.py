@@ -10,7 +10,7 @@ from .._capture.effects import Effects
 from .._inputs import readable
 from .._lowering import Traced
 from .._runtime.instance import Instance
-from .._sizes.domain import Sizes
+from .._sizes.ranges import Sizes
 
 
 def empty_results(instance: Instance, traced: Traced, sizes: Sizes) -> list[Tensor]:

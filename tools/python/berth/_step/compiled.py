@@ -11,7 +11,7 @@ from .._errors import BerthError
 from .._lowering import Imported
 from .._memory import Memory
 from .._runtime.instance import Instance
-from .._sizes.domain import Sizes
+from .._sizes.ranges import Sizes
 from . import calls
 
 

@@ -25,7 +25,7 @@ from .._capture.sizes import bound_of, symbolic_size
 from .._capture.stage import Stage
 from .._errors import BerthError
 from .._outputs import Outputs
-from .._sizes.domain import Sizes
+from .._sizes.ranges import Sizes
 from .._sizes.symbolic import Size, at
 from .flow import Flow, Follower, Node, Origin
 
