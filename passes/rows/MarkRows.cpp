@@ -10,16 +10,11 @@
 //   within whatever loop the search has made. On the CPU, attention's mask also hides dead queries.
 //   An entry is marked whole or not at all, since one fence's zeros are safe only up to the next.
 
-#include "dialects/graph/Formulas.h"
-#include "dialects/graph/GraphOps.h"
-#include "dialects/plan/PlanOps.h"
-#include "passes/Rewriting.h"
-#include "passes/rows/LiveRows.h"
-#include "passes/simplify/Selection.h"
-
 #define GEN_PASS_DEF_MARKROWS
-#include "dialects/graph/Window.h"
+#include "dialects/graph/Formulas.h"
 #include "passes/Passes.h"
+#include "passes/Rewriting.h"
+#include "passes/rows/Fences.h"
 
 using namespace mlir;
 
@@ -28,82 +23,38 @@ namespace {
 
 using graph::Expr;
 
-/// Of a layer with weights; 0 for any other op.
-double flopsOf(Operation *op) {
-  if (isa<graph::MatmulOp>(op))
-    return graph::flopsOfProducts(shapeOf(op->getResult(0)), shapeOf(op->getOperand(0)).back());
-  auto quantized = dyn_cast<graph::QuantizedGemmOp>(op);
-  return quantized ? quantized.getRoutineCall().flops : 0;
-}
+/// The mean product of a fence must take this many, or what the fence itself costs would show. On a
+/// GPU such work leaves the graph, so each product must last longer than a launch.
+constexpr double fewestFlopsOnCpu = 0x1p24, fewestFlopsOnGpu = 0x1p33;
 
 class Marker {
 public:
-  explicit Marker(func::FuncOp entry)
-      : entry(entry), live(entry), b(entry.getLoc(), entry.getContext()) {
-    for (Operation &op : entry.front())
-      if (live.worksOnRows(&op))
-        admit(&op);
+  Marker(func::FuncOp entry, const LiveRows &live, const Fences &fences)
+      : entry(entry), live(live), fences(fences), b(entry.getLoc(), entry.getContext()) {}
+
+  void markFences() {
+    for (Operation *op : llvm::make_first_range(fences.members()))
+      markLeaving(op);
+    for (const auto &[op, widths] : fences.members())
+      for (auto [operand, width] : llvm::zip_equal(op->getOpOperands(), widths))
+        if (width)
+          markEntering(operand, *width);
   }
 
-  /// Moving rows about pays only beside large products.
-  bool isWorthwhile(double fewestFlops) {
-    constexpr double smallestShare = 0.05;
-    double all = 0, inside = 0, products = 0;
-    for (Operation &op : entry.front()) {
-      double flops = flopsOf(&op);
-      all +=
-          graph::isConvolution(&op)
-              ? graph::flopsOfProducts(shapeOf(op.getResult(0)),
-                                       elementsOf(op.getOperand(1)) / shapeOf(op.getOperand(1))[0])
-              : flops;
-      inside += members.contains(&op) ? flops : 0;
-      products += members.contains(&op) && flops > 0 ? 1 : 0;
-    }
-    return products > 0 && inside >= smallestShare * all && inside >= fewestFlops * products;
-  }
-
-  void fence() {
-    // Making a mask moves ops, and so must come before the builder is placed.
-    for (Operation *op : llvm::make_first_range(members))
-      setOf(op);
-
-    for (Operation *op : llvm::make_first_range(members)) {
-      auto isOutside = [&](OpOperand &use) { return !isBeside(use.getOwner(), op); };
-      auto uses = llvm::to_vector(
-          llvm::make_pointer_range(llvm::make_filter_range(op->getUses(), isOutside)));
-      b.setInsertionPointAfter(op);
-      Value leaving = uses.empty()
-                          ? Value()
-                          : marked(op->getResult(0), op, live.of(op)->digits[0].stride, false);
-      for (OpOperand *use : uses)
-        use->set(leaving);
-    }
-    std::map<std::tuple<const void *, int64_t, int64_t>, Value> entering;
-    for (auto &[op, widths] : members)
-      for (auto [operand, width] : llvm::zip_equal(op->getOpOperands(), widths)) {
-        if (!width || !isFloat(operand.get()) || graph::splatValue(operand.get()) ||
-            isBeside(operand.get().getDefiningOp(), op))
-          continue;
-        b.setInsertionPoint(op);
-        Value &known =
-            entering[{operand.get().getAsOpaquePointer(), setOf(op).number, width->key()}];
-        known = known ? known : marked(operand.get(), op, *width, true);
-        operand.set(known);
-      }
-  }
-
+  /// The mask becomes tags, by which attention passes over whole blocks of queries.
   void hideDeadQueries() {
-    for (auto op : entry.getOps<graph::AttentionOp>()) {
+    for (auto op : collect<graph::AttentionOp>(entry)) {
       const Live *rows = live.of(op);
-      Shape queries = {shapeOf(op)[0], 1, shapeOf(op)[2], 1};
       Value mask = op.getMask();
-      // With a mask of keys it makes tags, by which whole blocks are passed over.
-      if (!rows || rows->digits != digitsOf(queries, shapeOf(op)) || !mask || isFloat(mask) ||
-          rankOf(mask) < 2 || shapeOf(mask).take_back(2)[0] != 1)
+      bool isOfKeys =
+          !mask || (!isFloat(mask) && rankOf(mask) >= 2 && shapeOf(mask).end()[-2] == 1);
+      if (!rows || rows->digits != digitsOf(positionsOf(op), shapeOf(op)) || !isOfKeys)
         continue;
-      Value asked = setOf(op).mask;
+      Value ofRows = setOf(op).mask;
       graph::ExprBuilder at(op);
-      op.getMaskMutable().assign(Value(at.of(mask) & at.of(asked).reshape(queries)));
+      Expr asked = at.of(ofRows).reshape(positionsOf(op));
+      Shape scores = {shapeOf(op)[0], 1, shapeOf(op)[2], shapeOf(op.getKey())[2]};
+      op.getMaskMutable().assign(Value((mask ? at.of(mask) & asked : asked).broadcast(scores)));
     }
   }
 
@@ -114,24 +65,26 @@ private:
     Value mask;
   };
 
-  /// Something must bring the rows in: a float from outside, or another member.
-  void admit(Operation *op) {
-    Digit digit = live.of(op)->digits.front();
-    auto through = simplify::Selection{.rows = digit.count, .width = digit.stride}.through(
-        op, op->getNumOperands());
-    SmallVector<std::optional<Size>, 3> widths;
-    bool isFed = false;
-    for (auto [operand, rows] : llvm::zip_first(op->getOperands(), *through)) {
-      widths.push_back(rows ? std::optional(rows->width) : std::nullopt);
-      isFed |= rows && ((isFloat(operand) && !graph::splatValue(operand)) ||
-                        isBeside(operand.getDefiningOp(), op));
-    }
-    if (isFed)
-      members[op] = widths;
+  void markLeaving(Operation *op) {
+    auto isOutside = [&](OpOperand &use) { return !fences.isBeside(use.getOwner(), op); };
+    auto uses = llvm::to_vector(
+        llvm::make_pointer_range(llvm::make_filter_range(op->getUses(), isOutside)));
+    if (uses.empty())
+      return;
+    Value leaving = marked(op->getResult(0), op, live.of(op)->digits[0].stride, /*enters=*/false);
+    for (OpOperand *use : uses)
+      use->set(leaving);
   }
 
-  bool isBeside(Operation *other, Operation *op) const {
-    return members.contains(other) && live.of(other)->masks == live.of(op)->masks;
+  /// Only floats have cotangents, which must leave again. Skip-rows gathers the rest by itself.
+  void markEntering(OpOperand &operand, Size width) {
+    Operation *op = operand.getOwner();
+    Value value = operand.get();
+    if (!isFloat(value) || graph::splatValue(value) || fences.isBeside(value.getDefiningOp(), op))
+      return;
+    Value &known = entering[{value.getAsOpaquePointer(), setOf(op).number, width.key()}];
+    known = known ? known : marked(value, op, width, /*enters=*/true);
+    operand.set(known);
   }
 
   /// A mask follows from the inputs alone, so it is made first of all.
@@ -160,29 +113,34 @@ private:
   Value marked(Value value, Operation *member, Size width, bool enters) {
     auto [number, mask] = setOf(member);
     Size rows = elementsOf(mask);
+    b.setInsertionPoint(enters ? member : member->getNextNode());
     b.setLoc(enters ? member->getLoc() : value.getLoc());
     Expr seen = b.of(value).reshape({elementsOf(value) / (rows * width), rows, width});
     return seen.make<graph::LiveRowsOp>(Value(seen), mask, number, enters).reshape(shapeOf(value));
   }
 
   func::FuncOp entry;
-  LiveRows live;
+  const LiveRows &live;
+  const Fences &fences;
   graph::ExprBuilder b;
-  /// With the width of a row in each operand that has the rows.
-  llvm::MapVector<Operation *, SmallVector<std::optional<Size>, 3>> members;
-  std::map<std::vector<unsigned>, Set> sets;
+  std::map<AnyOf, Set> sets;
+  /// By value, set and width.
+  std::map<std::tuple<const void *, int64_t, int64_t>, Value> entering;
 };
 
 struct MarkRows : impl::MarkRowsBase<MarkRows> {
   using MarkRowsBase::MarkRowsBase;
 
   void transform() override {
-    // On a GPU such work leaves the graph, so each product must last longer than a launch.
-    double fewestFlops = target == TargetKind::Cuda ? 0x1p33 : 0x1p24;
+    bool onCpu = target == TargetKind::Cpu;
+    double fewestFlops = onCpu ? fewestFlopsOnCpu : fewestFlopsOnGpu;
     for (auto entry : getOperation().getOps<func::FuncOp>()) {
-      if (Marker marker(entry); marker.isWorthwhile(always ? 0 : fewestFlops)) {
-        marker.fence();
-        if (target == TargetKind::Cpu)
+      LiveRows live(entry);
+      if (Fences fences(entry, live); fences.areWorthwhile(always ? 0 : fewestFlops)) {
+        Marker marker(entry, live, fences);
+        marker.markFences();
+        // On a GPU, tags take a workspace and skip no work.
+        if (onCpu)
           marker.hideDeadQueries();
       }
       eraseDeadOps(entry);

@@ -102,6 +102,9 @@ private:
     auto through = sets[set].selection(width).through(op, first);
     if (!through)
       return false;
+    // What a loop collects is read after it, by ops of the fence that would then meet zeros.
+    if (isa<graph::ScatterAddOp>(op) && !through->back() && isa<plan::LoopOp>(op->getParentOp()))
+      return false;
     for (const std::optional<Selection> &rows : *through)
       member.widths.push_back(rows ? std::optional(rows->width) : std::nullopt);
     for (auto [operand, own] : llvm::zip_first(op->getOperands(), member.widths))
@@ -128,6 +131,12 @@ private:
       return known;
     if (std::optional<double> number = graph::splatValue(value))
       return b.filled(typeOf(value).clone(rows.shapeIn(shapeOf(value))), *number);
+    // A bias is the same in every row, so it need not be gathered into memory.
+    if (auto repeated = reshaped(value).getDefiningOp<graph::BroadcastOp>())
+      if (auto through = rows.through(repeated, 1); through && !through->front())
+        return b.of(repeated.getInput())
+            .broadcast(rows.shapeIn(shapeOf(repeated)))
+            .reshape(rows.shapeIn(shapeOf(value)));
     return rows.takeFrom(b.of(value));
   }
 
