@@ -105,6 +105,14 @@ Reason whyNarrowed(const Site &site, const SiteFate &fate) {
                   typeText(fate.narrowedTo), typeText(site.type))};
 }
 
+/// Whether it has a size that the step computes.
+bool hasCountedRows(Value tensor, ModuleOp module) {
+  ArrayRef<Size> given = plan::givenSizes(module);
+  return llvm::any_of(bounded::atomsIn(tensor.getType()), [&](const Atom *atom) {
+    return atom->kind == Atom::Kind::Symbol && !llvm::is_contained(given, atom->size());
+  });
+}
+
 Reason whyBound(MemoryKind kind) {
   auto persistent = [](const char *text) { return Reason{Verdict::Persistent, text, text}; };
   switch (kind) {
@@ -327,6 +335,10 @@ void Explainer::explainShape(const Copies &copies, const Provenance &provenance,
   if (isPacked)
     finding.reasons.push_back(
         {Verdict::Narrowed, "bits", "it holds booleans, which are saved as one bit each."});
+  if (hasCountedRows(largest.value, model.module.get()))
+    finding.reasons.push_back(
+        {Verdict::Narrowed, "live",
+         "each call computes only the rows that a mask selects, in room for all of them."});
   int64_t elements = maxElementsOf(largest.value) * (isPacked ? 8 : 1);
   int64_t pieces = llvm::divideCeilSigned(llvm::product_of(provenance.type.getBounds()), elements);
   if (pieces > 1 && journal.madeInLoops.contains(&provenance))
