@@ -159,6 +159,10 @@ def _with_update_options(
     )
 
 
+def load(library: Path, device: torch.device) -> Instance:
+    return Instance(library, device)
+
+
 def arch_of(device: torch.device) -> str | None:
     """A plan for a GPU depends on which it is."""
     if device.type != "cuda" or not torch.cuda.is_available():

@@ -10,6 +10,7 @@ from unittest import mock
 import torch
 import torch.distributed as dist
 from torch import Tensor, nn
+from torch.optim import Optimizer
 
 from .._capture.holders import Unwatched
 from .._driver import Options
@@ -76,7 +77,8 @@ class Attachment(Unwatched):
             name: getattr(trainer, name)
             for name in ("training_step", "prediction_step", "compute_loss")
         }
-        self._model = self._optimizer = None
+        self._model: nn.Module | None = None
+        self._optimizer: Optimizer | None = None
         self._is_planning_ahead = False
         self._optimizer_bytes = cache(optimizer_bytes)
         trainer.training_step, trainer.prediction_step = self._training_step, self._prediction_step
@@ -119,7 +121,7 @@ class Attachment(Unwatched):
     def _scale_for(self, model: nn.Module, inputs: Any, items: Any) -> Tensor:
         """What the trainer will multiply the loss by. Asking it spares a copy of its rules."""
         trainer = self._trainer
-        base = next(x for x in type(trainer).__mro__ if x.__module__ == "transformers.trainer")
+        base: Any = next(x for x in type(trainer).__mro__ if x.__module__ == "transformers.trainer")
         one = torch.ones((), device=trainer.args.device, requires_grad=True)
         with mock.patch.object(trainer, "compute_loss", lambda *_, **__: one * 1):
             base.training_step(trainer, model, inputs, items)

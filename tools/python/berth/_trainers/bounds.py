@@ -1,5 +1,6 @@
 """The largest batch that a data loader will give, as far as that can be known beforehand."""
 
+import math
 import random
 from collections.abc import Iterator, Mapping, Sequence, Sized
 from contextlib import contextmanager
@@ -105,7 +106,7 @@ def _longest_samples(dataset: Any, count: int) -> Iterator[list[Any]]:
 def _lengths_of(sample: Any) -> dict[Any, int]:
     fields = sample.items() if isinstance(sample, Mapping) else enumerate([sample])
     arrays = ((name, x) for name, x in fields if isinstance(x, Sequence | Tensor | np.ndarray))
-    return {name: len(x) if isinstance(x, Sequence) else np.prod(x.shape) for name, x in arrays}
+    return {name: len(x) if isinstance(x, Sequence) else math.prod(x.shape) for name, x in arrays}
 
 
 def _shapes_of(batch: Any) -> Shapes:

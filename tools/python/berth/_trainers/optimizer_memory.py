@@ -62,10 +62,11 @@ def _measure(optimizer: Optimizer, group: dict[str, Any], weight: Tensor) -> _Me
         state=defaultdict(dict),
         param_groups=[{key: copy(x) for key, x in group.items()} | {"params": [parameter]}],
     )
+    meter = _Meter()
     try:
-        with keeping_random_state(), _Meter() as meter:
+        with keeping_random_state(), meter:
             type(optimizer).step(scratch)
     except Exception as error:
         name = type(optimizer).__name__
         raise BerthError(f"cannot tell how much memory {name} takes: {error}") from error
-    return copy(meter)
+    return copy(meter)  # The scratch state is about to be freed.

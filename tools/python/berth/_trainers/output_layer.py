@@ -31,8 +31,8 @@ def _per_token(
 ) -> tuple[Tensor | None, ...]:
     if support_ids is not None or score_ids is not None:
         raise BerthError("TRL's support_ids and score_ids are not supported")
-    weight, bias = (x if x is None else x[:vocab_size].to(hidden.dtype) for x in (weight, bias))
-    logits = F.linear(hidden, weight, bias).float()
+    bias = None if bias is None else bias[:vocab_size].to(hidden.dtype)
+    logits = F.linear(hidden, weight[:vocab_size].to(hidden.dtype), bias).float()
     logits = logits if logit_scale == 1 else logits * logit_scale
     if cap := final_logit_softcapping:
         logits = cap * torch.tanh(logits / cap)

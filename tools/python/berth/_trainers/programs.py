@@ -2,7 +2,7 @@
 
 import sys
 import warnings
-from collections.abc import Callable, Hashable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Hashable, Iterator, Mapping
 from contextlib import contextmanager, suppress
 from dataclasses import dataclass, replace
 from typing import Any
@@ -74,7 +74,7 @@ class _Program:
 
 class _Loaded(Compiled):
     def __init__(self, program: _Program) -> None:
-        instance = _api.Instance(program.library, program.device)
+        instance = _api.load(program.library, program.device)
         super().__init__(instance, program.imported, program.memory)
         self.program = program
 
@@ -86,9 +86,9 @@ class _Loaded(Compiled):
             entry, state = program.stem + call.suffix, self._state.current(allow_hooks=not trains)
             effects = self._entries[entry].guard.check(call.sizes)
 
-        def run_plan() -> Sequence[Tensor]:
+        def run_plan() -> Any:
             if not trains:
-                return self._run(entry, effects, call, state, {}, {})  # type: ignore[no-any-return]
+                return self._run(entry, effects, call, state, {}, {})
             update = program.updates.prepare_step(state, self._instance.bindings)
             _, *results = self._run(entry, effects, call, state, update.tensors, {})
             for action in update.on_success:
@@ -96,7 +96,7 @@ class _Loaded(Compiled):
             return results
 
         def perform(on_run: Callable[[], None]) -> Any:
-            def run() -> Sequence[Tensor]:
+            def run() -> Any:
                 on_run()
                 with torch.inference_mode(False), torch.no_grad(), deferring_signals():
                     return run_plan()
