@@ -154,7 +154,7 @@ INFER(SliceOp) {
   if (!hasAxes(loc, input, op.getAxis()))
     return failure();
   Size size = shapeOf(input)[op.getAxis()];
-  if (op.getStart().lowest() < 0 || op.getStop().lowest() < 0 ||
+  if (op.getStart().lowest() < 0 || op.getStop().highest() < 0 ||
       !op.getStart().isSurelyAtMost(op.getStop()) || !op.getStop().isSurelyAtMost(size))
     return emitOptionalError(loc, "cannot slice from ", op.getStart(), " to ", op.getStop(),
                              " along axis ", op.getAxis(), ", of size ", size,

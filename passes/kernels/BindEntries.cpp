@@ -158,7 +158,7 @@ private:
 
   /// Null for an empty tensor.
   plan::WriteOp write(Location loc, FlatSymbolRefAttr binding, Value value) {
-    if (elementsOf(value) == 0)
+    if (maxElementsOf(value) == 0)
       return {};
     Value copy = graph::CopyOp::create(rewriter, loc, value);
     return plan::WriteOp::create(rewriter, loc, binding, IntegerAttr(), copy);

@@ -37,7 +37,7 @@ void split(graph::Reduction op, int64_t maxParts) {
   Value result = op->getResult(0);
   int64_t leading =
       llvm::find_if(input.shape(), [](Size n) { return n.highest() > 1; }) - input.shape().begin();
-  if (!llvm::is_contained(op.getAxes(), leading) || elementsOf(input) == 0)
+  if (!llvm::is_contained(op.getAxes(), leading) || maxElementsOf(input) == 0)
     return;
   Size size = input.shape()[leading];
   int64_t parts = std::min(maxParts, maxElementsOf(input) / maxElementsOf(result) / shortestPart);

@@ -118,7 +118,7 @@ private:
   Value compute(Value tensor, ArrayRef<Index> position) {
     if (auto bounds = assumed.find(tensor); bounds != assumed.end())
       return variable(bounds->second);
-    if (++elements > maxElements || elementsOf(tensor) == 0)
+    if (++elements > maxElements || maxElementsOf(tensor) == 0)
       return opaque(tensor, {})->getResult(0);
     if (auto literal = tensor.getDefiningOp<graph::ConstantOp>()) {
       if (literal.getValue().isSplat())

@@ -27,7 +27,7 @@ using Table = SmallVector<APInt>;
 constexpr int64_t largestTable = 1 << 18;
 
 std::optional<Table> tabulate(Value tensor) {
-  if (typeOf(tensor).varies() || elementsOf(tensor) == 0 || maxElementsOf(tensor) > largestTable)
+  if (typeOf(tensor).varies() || maxElementsOf(tensor) == 0 || maxElementsOf(tensor) > largestTable)
     return std::nullopt;
   ElementRanges ranges(tensor);
   SmallVector<int64_t> strides = computeStrides(boundsOf(tensor));
@@ -151,7 +151,7 @@ Value fold(Operation *op, Expr result) {
 
 void foldValues(func::FuncOp entry) {
   for (Operation &op : entry.front()) {
-    if (op.getNumResults() != 1 || op.use_empty() || elementsOf(op.getResult(0)) == 0)
+    if (op.getNumResults() != 1 || op.use_empty() || maxElementsOf(op.getResult(0)) == 0)
       continue;
     graph::ExprBuilder b(&op);
     // Indexing flattens its result, which hides how the elements follow from their positions.
@@ -180,7 +180,7 @@ void dropIdleChecks(func::FuncOp entry) {
       return (range.smin().sge(lower.highest()) && range.smax().slt(upper.lowest())) ||
              (range.smin() == range.smax() && range.smin().getSExtValue() == allowed);
     };
-    if (elementsOf(indices) == 0 ||
+    if (maxElementsOf(indices) == 0 ||
         !made.emplace(indices.getAsOpaquePointer(), lower.key(), upper.key(), allowed).second ||
         ElementRanges(indices, shapeOf(indices), checked).everywhere(passes, maxWork))
       check.erase();

@@ -92,7 +92,7 @@ private:
     Demands operands(op->getNumOperands());
     Demand wanted = op->getNumResults() == 1 ? demands.lookup(op->getResult(0)) : std::nullopt;
     auto hasAxes = dyn_cast<graph::HasAxes>(op);
-    bool isEmpty = llvm::any_of(op->getOperands(), [](Value x) { return elementsOf(x) == 0; });
+    bool isEmpty = llvm::any_of(op->getOperands(), [](Value x) { return maxElementsOf(x) == 0; });
     if (auto needed = wanted && hasAxes && !isEmpty ? demandsFor(hasAxes, *wanted) : std::nullopt) {
       operands = *needed;
       shrunk.try_emplace(op, Shrunk{*wanted, operands, shrunk.size()});

@@ -88,7 +88,7 @@ bool acceptsRows(Operation *op, ArrayRef<std::optional<Selection>> rows) {
 } // namespace
 
 std::optional<Selection> Selection::takenBy(Operation *op) {
-  if (!isa<graph::SliceOp, graph::GatherOp>(op) || elementsOf(op->getResult(0)) == 0)
+  if (!isa<graph::SliceOp, graph::GatherOp>(op) || maxElementsOf(op->getResult(0)) == 0)
     return std::nullopt;
   if (auto slice = dyn_cast<graph::SliceOp>(op))
     return ifPartial(takenBySlice(slice));

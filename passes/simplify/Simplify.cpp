@@ -17,7 +17,7 @@ using namespace mlir;
 namespace berth::simplify {
 namespace {
 
-bool isEmpty(Value tensor) { return elementsOf(tensor) == 0; }
+bool isEmpty(Value tensor) { return maxElementsOf(tensor) == 0; }
 
 /// Replaces ops on empty tensors, so that no kernel ever has to handle one.
 struct FoldEmpty : RewritePattern {

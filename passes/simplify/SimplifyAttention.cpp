@@ -29,7 +29,7 @@ void simplifyMasks(func::FuncOp entry) {
   std::map<std::tuple<const void *, int64_t, int64_t, AttentionBand>, Masking> simplified;
   for (auto op : entry.getOps<graph::AttentionOp>()) {
     Value mask = op.getMask();
-    if (!mask || elementsOf(op.getQuery()) == 0 || elementsOf(op.getKey()) == 0)
+    if (!mask || maxElementsOf(op.getQuery()) == 0 || maxElementsOf(op.getKey()) == 0)
       continue;
     int64_t queries = boundsOf(op.getQuery())[2];
     int64_t keys = boundsOf(op.getKey())[2];
