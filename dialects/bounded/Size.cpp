@@ -1,5 +1,6 @@
 #include "dialects/bounded/Size.h"
 
+#include "llvm/ADT/MapVector.h"
 #include "llvm/ADT/STLExtras.h"
 #include "llvm/ADT/SmallPtrSet.h"
 #include "llvm/ADT/SmallVectorExtras.h"
@@ -96,6 +97,42 @@ int64_t valueAt(const Term &term, bool atHighest) {
   for (const Atom *atom : term.atoms)
     value *= atHighest ? atom->highest : atom->lowest;
   return value.lowest();
+}
+
+using Point = llvm::SmallMapVector<const Atom *, int64_t, 4>;
+
+int64_t valueAt(Size size, const Point &point) {
+  int64_t sum = 0;
+  for (auto [product, atoms] : size.terms()) {
+    for (const Atom *atom : atoms)
+      product *= atom->kind == Atom::Kind::Quotient ? valueAt(atom->operand, point) / atom->number
+                                                    : point.lookup(atom);
+    sum += product;
+  }
+  return sum;
+}
+
+/// Over a few values, quotients can cancel in ways that no general bound sees.
+std::optional<int64_t> lowestByTrial(Size size) {
+  constexpr double maxPoints = 64;
+  Point point;
+  double points = 1;
+  size.forEachAtom([&](const Atom &atom) {
+    if (atom.kind != Atom::Kind::Quotient && point.insert({&atom, atom.lowest}).second)
+      points *= static_cast<double>(atom.highest - atom.lowest + 1);
+  });
+  if (points > maxPoints || size.magnitude() > 0x1p61)
+    return std::nullopt;
+  int64_t least = INT64_MAX;
+  for (int64_t number = 0; number < static_cast<int64_t>(points); ++number) {
+    int64_t rest = number;
+    for (auto &[atom, value] : point) {
+      int64_t values = atom->highest - atom->lowest + 1;
+      value = atom->lowest + (std::exchange(rest, rest / values) % values);
+    }
+    least = std::min(least, valueAt(size, point));
+  }
+  return least;
 }
 
 } // namespace
@@ -348,6 +385,8 @@ int64_t Size::findLowest() const {
   constexpr size_t maxAtoms = 8;
   if (!hasSign[0] || !hasSign[1] || atoms.size() > maxAtoms)
     return termwise.bits;
+  if (std::optional<int64_t> least = lowestByTrial(*this))
+    return *least;
 
   int64_t constant = all.back().atoms.empty() ? all.back().coefficient : 0;
   Size varying = *this - constant;

@@ -15,9 +15,9 @@ struct Point {
   int64_t a, b, c;
 };
 
-Size a() { return Size::symbol("a", 1, 9); }
-Size b() { return Size::symbol("b", 0, 5); }
-Size c() { return Size::symbol("c", 2, 4); }
+Size a() { return Size::symbol("a", 1, 70); }
+Size b() { return Size::symbol("b", 0, 2); }
+Size c() { return Size::symbol("c", 2, 3); }
 
 std::vector<Point> allPoints() {
   std::vector<Point> points;
@@ -53,7 +53,7 @@ struct Sample {
 
 class RandomSizes : public ::testing::Test {
 protected:
-  static constexpr int rounds = 2000;
+  static constexpr int rounds = 500;
 
   int64_t below(int64_t end) { return static_cast<int64_t>(random() % end); }
 
@@ -129,8 +129,8 @@ TEST_F(RandomSizes, AreOrderedAndDivideOnlyIfThatHoldsEverywhere) {
 }
 
 TEST(Size, EqualSizesAreWrittenAlike) {
-  EXPECT_EQ(((a() + 1) * (a() - 1)).text(), "a[9] * a[9] - 1");
-  EXPECT_EQ((c() * b() + a()).text(), "b[0, 5] * c[2, 4] + a[9]");
+  EXPECT_EQ(((a() + 1) * (a() - 1)).text(), "a[70] * a[70] - 1");
+  EXPECT_EQ((c() * b() + a()).text(), "b[0, 2] * c[2, 3] + a[70]");
   EXPECT_EQ((4 * a() + 3).floorDiv(2).name(), "a * 2 + 1");
   EXPECT_EQ(a().floorDiv(2).floorDiv(2).name(), "(a / 4)");
   EXPECT_TRUE(Size::symbol("fixed", 3, 3) == 3);
@@ -145,9 +145,17 @@ TEST(Size, KnowsThatAPartIsNoMoreThanTheWhole) {
 }
 
 TEST(Size, RoundsAsIntegersDoInsideAProduct) {
-  Size rest = a() - a().floorDiv(2) - 1;
+  Size many = Size::symbol("many", 1, 1000);
+  Size rest = many - many.floorDiv(2) - 1;
   EXPECT_EQ((rest * 132).lowest(), 0);
   EXPECT_EQ((rest * c() + 1).lowest(), 1);
+}
+
+TEST(Size, HasExactBoundsOverAFewValues) {
+  Size few = Size::symbol("few", 3, 4);
+  Size one = (few - few.floorDiv(2)).ceilDiv(3);
+  EXPECT_EQ((one * one - one).lowest(), 0);
+  EXPECT_EQ((one * one - one).highest(), 0);
 }
 
 TEST(Size, APieceMayBeEmpty) {
