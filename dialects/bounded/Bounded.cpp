@@ -48,7 +48,8 @@ public:
         return failure();
       if (size.magnitude() + term.magnitude() > largest)
         return parser.emitError(start, "this size is too large");
-      if (checked(size += subtracts ? -term : term))
+      size += subtracts ? -term : term;
+      if (checked(size))
         return failure();
     }
   }
