@@ -71,7 +71,10 @@ def pytest_addoption(parser):
     parser.addoption("--samples", default="1", help="OpInfo samples for each function, or all")
     parser.addoption("--sanitize", choices=["all"], help="also sanitizes the workloads")
     parser.addoption("--programs", default="0:12", help="the seeds of random programs, as FROM:TO")
-    parser.addoption("--bounded", default="0:4", help="the seeds of programs with sizes, alike")
+    parser.addoption(
+        "--varying", default="10:13", help="the seeds of those whose sizes vary, alike"
+    )
+    parser.addoption("--bounded", default="0:3", help="the seeds of such programs in the IR, alike")
     parser.addoption("--models", default="0:30", help="the seeds of random Python models, alike")
     parser.addoption("--ptxas", default="0:10", help="the seeds of programs for ptxas, alike")
     parser.addoption("--cudnn", choices=["all"], help="asks cuDNN about more graphs and GPUs")

@@ -1,13 +1,14 @@
 """Grows a random program line by line, running it in eager to learn each value."""
 
 import random
+import re
 import warnings
 from dataclasses import dataclass, replace
 
 import torch
 
 from random_ops import LOSSES, OPERATIONS, WRITES, Unsuitable, is_tame, require
-from random_programs import Leaf, Line, Program
+from random_programs import BATCH, LENGTH, Leaf, Line, Program
 
 SIZES = 1, 1, 2, 3, 4, 4, 5, 6, 7, 8, 8, 12, 16, 17, 24, 33, 65
 
@@ -145,13 +146,67 @@ class Draft(random.Random):
         self.values = [Value(x.target, found[x.target].detach()) for x in program.lines if x.target]
 
 
+class VaryingDraft(Draft):
+    """Keeps only the lines that eager also takes at the sizes of its `calls`."""
+
+    def __init__(self, seed, bf16):
+        super().__init__(seed, bf16)
+        self._empty_share = 0
+        lowest = self.choice([1, 1, 4])
+        self.calls = [
+            {BATCH: BATCH, LENGTH: LENGTH},
+            {BATCH: 1, LENGTH: lowest},
+            {BATCH: self.randint(2, BATCH), LENGTH: self.randint(lowest + 1, LENGTH)},
+        ]
+
+    def size(self):
+        return self.choice([BATCH, LENGTH]) if self.chance(0.1) else super().size()
+
+    def add_input(self):
+        shape = [BATCH, *(self.size() for _ in range(self.choice([1, 1, 1, 2])))]
+        shape.insert(self.choice([1, 1, 2]), LENGTH)
+        self._accept(lines=(Line("v0", f"{self.leaf('input', tuple(shape))}"),))
+
+    def add_loss(self, value):
+        if self.chance(0.7):
+            return super().add_loss(value)
+        # No input may have the sizes that follow from the others.
+        return self._accept(losses=(f"{value}.sin().mean()",))
+
+    def _with_sizes(self, text):
+        """A bound that the text spells out is read from the first input instead."""
+        shape = self.program.leaves["w0"].shape
+        bounds = rf"(?<![\w.])({BATCH}|{LENGTH})(?![\w.])"
+        return re.sub(bounds, lambda bound: f"w0.size({shape.index(int(bound[0]))})", text)
+
+    def _accept(self, lines=(), losses=()):
+        lines = tuple(replace(line, text=self._with_sizes(line.text)) for line in lines)
+        old = self.program
+        program = replace(old, lines=old.lines + lines, losses=old.losses + losses)
+        for sizes in self.calls:
+            found = program.run(replace(program, sizes=sizes).tensors(torch.float64))
+            results = [found[line.target] for line in lines if line.target]
+            require(all(map(is_tame, [*results, torch.as_tensor(found["loss"])])))
+        super()._accept(lines, losses)
+
+
 def _broadcasts(shape, to):
     pairs = zip(shape[::-1], to[::-1], strict=False)
     return len(shape) <= len(to) and all(size in (1, wanted) for size, wanted in pairs)
 
 
 def generate(seed, bf16=None):
-    draft = Draft(seed, bf16)
+    return _grown(Draft(seed, bf16))
+
+
+def generate_varying(seed, bf16=None):
+    """One program at its bounds, at its lowest sizes, and between."""
+    draft = VaryingDraft(seed, bf16)
+    program = _grown(draft)
+    return [replace(program, sizes=sizes) for sizes in draft.calls]
+
+
+def _grown(draft):
     length = draft.choice([4, 8, 12, 16, 24, 32])
     with warnings.catch_warnings(action="ignore"):
         while not draft.values:

@@ -12,6 +12,9 @@ from berth._codes import decode
 
 _NAME = re.compile(r"\b[vw]\d+\b")
 
+BATCH, LENGTH = 11, 19
+"""In a program whose sizes vary, the axes of inputs that have these bounds."""
+
 
 def _dropout(x, kept):
     """Berth draws a mask and leaves it in `kept`. Eager uses the mask that it finds there."""
@@ -30,6 +33,12 @@ class Leaf:
     scale: float = 1
     positive: bool = False
     dtype: torch.dtype = torch.int64  # Of indices.
+
+    def at(self, sizes):
+        if self.role != "input":
+            return self
+        shape = tuple(sizes.get(size, size) for size in self.shape)
+        return replace(self, shape=shape, below=sizes.get(self.below, self.below))
 
     def make(self, seed):
         generator = torch.Generator().manual_seed(seed)
@@ -57,10 +66,11 @@ class Program:
     losses: tuple = ()
     bf16: str | None = None  # "tensors", or only "products".
     jitter: int = 0  # The seed of a small change to all values, which rounds them otherwise.
+    sizes: dict = field(default_factory=dict)  # Those of a call, by their bounds, if they vary.
 
     def __str__(self):
         leaves = [f"{name}: {leaf}" for name, leaf in self.leaves.items()]
-        return "\n".join([f"bf16: {self.bf16}", *leaves, self.source])
+        return "\n".join([f"bf16: {self.bf16}, sizes: {self.sizes}", *leaves, self.source])
 
     @property
     def source(self):
@@ -74,7 +84,7 @@ class Program:
     def tensors(self, dtype):
         """Each leaf has a seed of its own, and so keeps its values as the program changes."""
         made = {
-            name: leaf.make(zlib.crc32(f"{self.seed} {name}".encode()))
+            name: leaf.at(self.sizes).make(zlib.crc32(f"{self.seed} {name}".encode()))
             for name, leaf in self.leaves.items()
         }
         return {
@@ -98,11 +108,12 @@ class Program:
         return {name: x for name, x in names.items() if name == "loss" or _NAME.fullmatch(name)}
 
     def smaller(self):
-        """Each program that lacks one loss or one line. A line's value becomes a weight."""
+        """Each program that lacks one loss or one line. A line's value becomes a leaf."""
         for i in range(len(self.losses)):
             yield replace(self, losses=self.losses[:i] + self.losses[i + 1 :])._pruned()
         for i, line in reversed(list(enumerate(self.lines))):
-            weight = {line.target: Leaf("trained", line.shape)} if line.target else {}
+            role = "input" if self.sizes.keys() & line.shape else "trained"
+            weight = {line.target: Leaf(role, line.shape)} if line.target else {}
             lines = self.lines[:i] + self.lines[i + 1 :]
             yield replace(self, leaves=self.leaves | weight, lines=lines)._pruned()
 

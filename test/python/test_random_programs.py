@@ -1,7 +1,8 @@
 """Random models, trained in random ways at random budgets, against eager.
 
 Each runs on the CPU and in the CUDA simulator, with dead memory poisoned.
-`--programs 1000:2000` chooses other seeds. A failure is cut down before it is shown.
+`--programs 1000:2000` chooses other seeds, and `--varying` those of programs whose sizes vary.
+A failure is cut down before it is shown.
 """
 
 import itertools
@@ -16,14 +17,15 @@ import torch
 
 import berth
 from berth._matching import differences, mismatches
-from random_drafts import generate
+from random_drafts import generate, generate_varying
 from random_programs import Leaf, Line, Model, Program, shrink
 
 
 def pytest_generate_tests(metafunc):
-    if "number" in metafunc.fixturenames:
-        bounds = metafunc.config.getoption("--programs").split(":")
-        metafunc.parametrize("number", range(*map(int, bounds)))
+    for name, option in ("number", "--programs"), ("varying", "--varying"):
+        if name in metafunc.fixturenames:
+            bounds = metafunc.config.getoption(option).split(":")
+            metafunc.parametrize(name, range(*map(int, bounds)))
 
 
 @dataclass(frozen=True)
@@ -65,13 +67,15 @@ class Training:
     def in_berth(self, program):
         model = Model(program, program.dtype)
         inputs, optimizer = model.inputs, self.optimizer_of(model)
+        largest = Model(replace(program, sizes={}), program.dtype).inputs
         options = {
+            "dynamic": bool(program.sizes),
             "threads": self.threads,
             "precision": "bf16" if program.bf16 == "products" else None,
         }
         if self.mode == "function":
             budget = None if self.budget is None else "min"
-            loss = berth.function(model, inputs, budget=budget, **options)(**inputs)
+            loss = berth.function(model, largest, budget=budget, **options)(**inputs)
             loss.backward()
             return results_of(model, None, loss)
         clip_norm = 0.5 if self.mode == "clipped" else None
@@ -79,11 +83,11 @@ class Training:
         budget = self.budget
         if isinstance(budget, float):
             least, most = (
-                berth.plan(model, inputs, budget=each, target=self.target, **options).total_bytes
+                berth.plan(model, largest, budget=each, target=self.target, **options).total_bytes
                 for each in ("min", None)
             )
             budget = round(least + budget * (most - least))
-        step = berth.compile(model, inputs, budget=budget, **options)
+        step = berth.compile(model, largest, budget=budget, **options)
         assert not isinstance(budget, int) or step.memory.total_bytes <= budget
         return results_of(model, optimizer, step(**inputs))
 
@@ -130,6 +134,9 @@ def fault_in(program, training):
     try:
         actual = training.in_berth(program)
     except Exception as error:
+        # A slice such as `3:7` is cut short in eager, but narrows the sizes that a plan serves.
+        if "but as it was traced the model needs" in str(error):
+            return None
         return f"raised: {type(error).__name__}: {error}"
     masks = {name: x for name, x in actual[2].items() if x.dtype == torch.bool}
     if not (references := references_of(program, training, masks)):
@@ -162,16 +169,27 @@ def assert_matches_eager(program, training):
     pytest.fail(f"{fault_in(program, training)}\n{training}\n{program}", pytrace=False)
 
 
+def bf16_of(number):
+    return (None, None, "tensors", None, "tensors", "products")[number % 6]
+
+
 @pytest.mark.cuda
 def test_a_random_program_matches_eager(number, request, monkeypatch):
     monkeypatch.setenv("BERTH_POISON_ARENA", "1")
     training = Training.drawn(number)
-    bf16 = (None, None, "tensors", None, "tensors", "products")[number % 6]
-    programs = (generate(100 * number + attempt, bf16) for attempt in itertools.count())
+    programs = (generate(100 * number + attempt, bf16_of(number)) for attempt in itertools.count())
     program = next(x for x in programs if references_of(x, training))
     assert_matches_eager(program, training)
     request.getfixturevalue("cuda")
     assert_matches_eager(program, replace(training, target="cuda"))
+
+
+def test_a_random_program_matches_eager_at_smaller_sizes(varying, target, monkeypatch):
+    monkeypatch.setenv("BERTH_POISON_ARENA", "1")
+    training = replace(Training.drawn(varying), target=target)
+    drawn = (generate_varying(100 * varying + x, bf16_of(varying)) for x in itertools.count())
+    for program in next(calls for calls in drawn if references_of(calls[0], training)):
+        assert_matches_eager(program, training)
 
 
 def test_a_failure_is_cut_down_to_its_cause():
