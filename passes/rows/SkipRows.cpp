@@ -7,17 +7,18 @@
 // Method: whatever reads gathered rows, forward or backward, is rebuilt for them. A sum over rows
 //   loses nothing, since a dead row's cotangent is zero.
 
+#define GEN_PASS_DEF_SKIPROWS
 #include "dialects/graph/Formulas.h"
 #include "dialects/graph/GraphOps.h"
 #include "dialects/graph/Layers.h"
 #include "dialects/plan/PlanOps.h"
+#include "passes/Passes.h"
 #include "passes/Rewriting.h"
 #include "passes/simplify/Selection.h"
 
 #include "mlir/Dialect/Utils/StructuredOpsUtils.h"
 
-#define GEN_PASS_DEF_SKIPROWS
-#include "passes/Passes.h"
+#include <map>
 
 using namespace mlir;
 
@@ -80,6 +81,8 @@ private:
 
   bool admit(Operation *op) {
     auto isRows = [&](Value x) { return rowsIn.contains(x); };
+    if (isa<plan::BoundaryOp>(op) && isa<plan::EntryOp>(op->getParentOp()))
+      beginBackward();
     auto marker = dyn_cast<LiveRowsOp>(op);
     if (marker && marker.getEnters()) {
       auto [known, isNew] = numbers.try_emplace({op->getBlock(), marker.getSet()}, sets.size());
@@ -115,6 +118,12 @@ private:
       if (own)
         rowsIn[result] = {set, *own};
     return true;
+  }
+
+  /// Each backward of a split entry is a call of its own, and cannot use what another has counted.
+  void beginBackward() {
+    setsOfForward = std::min(setsOfForward, sets.size());
+    std::erase_if(numbers, [&](const auto &known) { return known.second >= setsOfForward; });
   }
 
   void count(Set &set, Expr mask) {
@@ -164,7 +173,8 @@ private:
   }
 
   SmallVector<Set> sets;
-  DenseMap<std::pair<Block *, int64_t>, size_t> numbers;
+  size_t setsOfForward = std::numeric_limits<size_t>::max();
+  std::map<std::pair<Block *, int64_t>, size_t> numbers;
   DenseMap<Value, Rows> rowsIn;
   llvm::MapVector<Operation *, Member> members;
   DenseMap<Value, Value> gathered;
