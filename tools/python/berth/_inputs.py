@@ -23,10 +23,13 @@ class TensorSpec:
     shape: tuple[int, ...]
     dtype: torch.dtype
     device: torch.device
+    axis_names: tuple[str | None, ...] | None = None
+    """See `with_axis_names`."""
 
     @classmethod
     def of(cls, name: str, tensor: Tensor) -> Self:
-        return cls(name, tuple(tensor.shape), tensor.dtype, tensor.device)
+        axis_names = getattr(tensor, "_berth_axis_names", None)
+        return cls(name, tuple(tensor.shape), tensor.dtype, tensor.device, axis_names)
 
     def empty(self, shape: Sequence[int]) -> Tensor:
         return torch.empty(shape, dtype=self.dtype, device=self.device)
@@ -60,6 +63,12 @@ class TensorSpec:
             if size == 0 < bound:
                 raise BerthError(f"input '{self.name}' is empty along axis {axis}")
         return tensor
+
+
+def with_axis_names(example: Tensor, names: Sequence[str | None]) -> Tensor:
+    """Lets only its named axes vary. Axes of one name are one size, which the IR calls so."""
+    vars(example)["_berth_axis_names"] = tuple(names)
+    return example
 
 
 def is_aligned(tensor: Tensor) -> bool:

@@ -47,12 +47,16 @@ class Domain(Ranges):
         """The largest inputs that are left out since some tensor would have another rank."""
         self.locate: Callable[[], Location] = Location
         self._causes: dict[Symbol, Location] = {}
+        named: dict[str, Symbol] = {}
         for spec in specs if dynamic else ():
+            stem = re.sub(r"[^\w.]|^(?=[\d.])", "_", spec.name, flags=re.ASCII)
             for number, size in enumerate(spec.shape):
-                if size > 1:
+                name = spec.axis_names[number] if spec.axis_names else f"{stem}.dim{number}"
+                if name and size > 1:
                     axis = Axis(spec.name, number)
-                    name = re.sub(r"[^\w.]|^(?=[\d.])", "_", spec.name, flags=re.ASCII)
-                    self.symbols[axis] = self._add(Range(f"{name}.dim{number}", 1, size, axis))
+                    if not (spec.axis_names and name in named):
+                        named[name] = self._add(Range(name, 1, size, axis))
+                    self.symbols[axis] = named[name]
 
     def count(self, number: int) -> Symbol:
         """The symbol of a size that the step computes. `bound` says how large it can be."""
