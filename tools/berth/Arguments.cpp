@@ -64,6 +64,7 @@ constexpr CommandInfo commands[] = {
   # The first run, taken further
   berth train model.mlir --data data.safetensors --steps 150 --resume trained.safetensors
 )"},
+    {nullptr, "import", "Turns an ONNX or .pt2 file into a model that trains", ""}, // See Import.h.
     {runPack, "pack", "Gives offsets to buffers of known size and lifetime",
      R"(
   # The lowest packing found, of a table with the columns id, lower, upper and size
@@ -342,7 +343,7 @@ parseCommand(const CommandInfo &info, llvm::ArrayRef<const char *> words, Argume
 
 llvm::Expected<Arguments> parseArguments(std::vector<const char *> words) {
   if (words.size() < 2)
-    return makeError("no command is given; choose plan, compile, train or pack");
+    return makeError("no command is given; choose plan, compile, train, import or pack");
   if (StringRef(words[1]) == "help") {
     words.erase(words.begin() + 1);
     words.push_back("--help");
@@ -363,9 +364,9 @@ llvm::Expected<Arguments> parseArguments(std::vector<const char *> words) {
     return a;
   }
   if (info == std::end(commands))
-    return makeError(
-        "unknown command '{0}'{1}", name,
-        suggest(name, {"plan", "compile", "train", "pack", "help", "--help", "--version"}));
+    return makeError("unknown command '{0}'{1}", name,
+                     suggest(name, {"plan", "compile", "train", "import", "pack", "help", "--help",
+                                    "--version"}));
 
   a.command = info->command;
   a.plan.target.threads = std::min<int64_t>(runtime::usableCores(), maxThreads);

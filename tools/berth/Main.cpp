@@ -2,6 +2,7 @@
 // manual.
 
 #include "compiler/Errors.h"
+#include "tools/berth/Import.h"
 #include "tools/berth/Outputs.h"
 #include "tools/berth/train/Interrupts.h"
 
@@ -36,6 +37,10 @@ int main(int argc, char **argv) {
   llvm::setBugReportMsg("This is a bug in Berth. Please report it, with the model.\n");
   // A write past the limit on a file's size then fails, as on a full disk, and is reported.
   std::signal(SIGXFSZ, SIG_IGN);
+  if (llvm::Error failure = handOverImport({argv, argv + argc})) {
+    printError(std::move(failure));
+    return Diagnosed;
+  }
   llvm::Expected<Arguments> arguments = parseArguments({argv, argv + argc});
   if (!arguments) {
     printError(arguments.takeError());

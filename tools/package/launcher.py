@@ -13,6 +13,7 @@ package = find_spec("berth")
 if package is None or package.origin is None:
     sys.exit("berth: error: the Python package is missing; install berth-compiler again")
 driver = Path(package.origin).with_name("bin") / "berth"
+os.environ.setdefault("BERTH_PYTHON", sys.executable)
 os.environ.setdefault("BERTH_PYTHON_PACKAGES", os.pathsep.join(sys.path))
 try:
     os.execv(driver, [str(driver), *sys.argv[1:]])
