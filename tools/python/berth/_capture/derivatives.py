@@ -61,6 +61,8 @@ class Derivatives:
 
     def backward(self, results: Sequence[Tensor]) -> None:
         self._tape.backward_start = len(self._tape.events)
+        taps = (event for event in self._tape if isinstance(event, Tap))
+        self._recorder.has_python_in_backward = any(tap not in self._leaves for tap in taps)
         with self._recorder.aside():
             roots = tuple(x for x in map(self._recorder.twin_of, results) if x.requires_grad)
             seeds = tuple(torch.empty_like(x) for x in roots)

@@ -32,7 +32,7 @@ from types import (
 from typing import Any, NamedTuple
 
 import numpy as np
-from torch import Tensor
+from torch import Tensor, autocast
 
 from . import holders
 from .frames import CAPTURE, Location, callers, is_foreign, is_the_models
@@ -469,7 +469,8 @@ class Reads:
         is_idle = kind is FunctionType and (not table or (slot and slot.holder.is_foreign))
         is_idle = is_idle or (kind is OrderedDict and not table)  # Each module has a dozen.
         if table is not None and not is_idle:
-            self._reach_attributes(table, value, slot, path, is_foreign=False)
+            # One that decorates a function notes in itself what it has replaced.
+            self._reach_attributes(table, value, slot, path, is_foreign=issubclass(kind, autocast))
 
     def _reach_contents(self, value: Any, slot: Slot | None, path: str | None) -> None:
         kind: Any = type(value)

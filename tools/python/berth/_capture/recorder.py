@@ -6,7 +6,7 @@ is swapped for a fake twin on the way in. Ops are seen before autocast and autog
 
 import sys
 from collections import defaultdict
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Hashable, Iterator
 from contextlib import AbstractContextManager, ExitStack, contextmanager, nullcontext
 from types import CodeType
 from typing import Any, NoReturn
@@ -54,6 +54,8 @@ class Recorder:
         self.refusal: BerthError | None = None
         """The first, which stands even if the model catches it."""
         self.is_in_engine = False
+        self.has_python_in_backward = False
+        self._formulas: dict[Hashable, Any] = {}
         self.unwatched: Callable[[], AbstractContextManager[Any]] = nullcontext
         self._sizes = sizes
         self._is_muted = False
@@ -204,8 +206,10 @@ class Recorder:
                 return op(*args, **kwargs)
         with self.aside(), no_python_dispatcher(), self._fixing_sizes_on_failure((args, kwargs)):
             caller = self._caller_in_backward() if self.tape.backward_start else None
-            if caller == "engine" or op.namespace in ("prim", "profiler"):
+            if op.namespace in ("prim", "profiler"):
                 return op(*args, **kwargs)
+            if caller == "engine":
+                return self._run_formula(op, args, kwargs)
             if op is _aten.lift_fresh.default and not isinstance(args[0], FakeTensor):
                 return self._lift(args[0])
             fakes = map_leaves(Tensor, self.twin_of, (args, kwargs))
@@ -222,6 +226,15 @@ class Recorder:
                 shapes = [x.shape for x in leaves(Tensor, arguments)]
                 self._sizes.give_up_on(leaves(SYMBOLIC, (arguments, shapes)))
             raise
+
+    def _run_formula(self, op: OpOverload, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
+        """Layers repeat, and where Python sees no gradient, one tensor serves for all like it."""
+        if self.has_python_in_backward or op._schema.is_mutable:
+            return op(*args, **kwargs)
+        key = op, _outline((args, tuple(kwargs.items())))
+        if key not in self._formulas:
+            self._formulas[key] = op(*args, **kwargs)
+        return self._formulas[key]
 
     def _lift(self, literal: Tensor) -> Tensor:
         with unset_fake_temporarily():
@@ -286,6 +299,12 @@ class Recorder:
         except BerthError as error:
             self.refusal = self.refusal or error
             raise
+
+
+def _outline(value: Any) -> Hashable:
+    if isinstance(value, Tensor):
+        return _outline((value.shape, value.stride())), value.dtype, value.device
+    return tuple(map(_outline, value)) if isinstance(value, list | tuple) else plain(value)
 
 
 def _edge_of(tensor: Tensor) -> Edge | None:

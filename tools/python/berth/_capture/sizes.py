@@ -69,6 +69,7 @@ class Environment(ShapeEnv):
         """The domain's names for PyTorch's symbols of computed sizes."""
         self._path_for = path_for
         self._branches: dict[Expr, Location] = {}
+        self._translations: dict[Expr, tuple[Expr, bool]] = {}
         self._ours: dict[Symbol, Symbol] = {}
         self._sizes: dict[Symbol, torch.SymInt] = {}
 
@@ -100,24 +101,26 @@ class Environment(ShapeEnv):
     def evaluate_expr(  # type: ignore[override]
         self, expr: Expr, *args: Any, fallback_value: bool | None = None, **kwargs: Any
     ) -> Any:
-        if not expr.free_symbols <= self._ours.keys():
-            return self._evaluate_computed(expr, *args, fallback_value=fallback_value, **kwargs)
-        domain, expr = self.domain, self.in_domain(expr)
+        if expr not in self._translations:
+            if not expr.free_symbols <= self._ours.keys():
+                return self._evaluate_computed(expr, *args, fallback_value=fallback_value, **kwargs)
+            self._translations[expr] = self.in_domain(expr), expr.has(sympy.Eq, sympy.Ne)
+        domain, (expr, is_equation) = self.domain, self._translations[expr]
         if isinstance(expr, Expr):
             is_idle = self.asker() is Asker.AUTOGRAD
             return sympy.sympify(
                 domain.at(expr, domain.examples()) if is_idle else domain.fix(expr)
             )
-        for outcome, claim in ((sympy.true, expr), (sympy.false, ~expr)):
-            if domain.is_sure(claim):
-                return outcome
+        if (truth := domain.truth_of(expr)) is not None:
+            return truth
+        if fallback_value is not None and is_equation:
+            return fallback_value
         asker = self.asker()
         if asker is Asker.DEFINITION and fallback_value is None and self._is_branch(expr):
             asker = Asker.MODEL
         # Without an order, PyTorch would take the size of a slice for data.
-        is_order = asker is Asker.OP and not expr.has(sympy.Eq, sympy.Ne)
-        if fallback_value is not None and not (is_order and domain.is_typical(expr)):
-            return sympy.sympify(fallback_value)
+        if fallback_value is not None and not (asker is Asker.OP and domain.is_typical(expr)):
+            return fallback_value
         outcome = domain.at(expr, (asker is Asker.MODEL and self._path_for) or domain.examples())
         claim = expr if outcome else ~expr
         if asker is Asker.MODEL:

@@ -51,9 +51,6 @@ class Result(NamedTuple):
     dtype: torch.dtype
     edge: Edge | None
 
-    def example(self) -> Tensor:
-        return torch.empty_strided(self.shape, self.strides, dtype=self.dtype, device="meta")
-
 
 @dataclass(eq=False, slots=True)
 class Op:

@@ -59,6 +59,7 @@ class Interpreter:
         """The tensors of earlier tapes that this one has used."""
         self._tensors: dict[Handle, Tensor] = {}
         self._earlier: dict[Handle, Tensor] = {}
+        self._examples: dict[tuple[Any, ...], Tensor] = {}
         self._marked: dict[Mark, Value] = {}
         self._intercepted: dict[Tap, Value] = {}
         self._trainable: set[Handle] = set()
@@ -119,7 +120,15 @@ class Interpreter:
         return self._tensors[handle]
 
     def _define(self, result: Result, storage: Storage) -> None:
-        self._tensors[result.handle] = self.tracer.define(result.example(), storage)
+        self._tensors[result.handle] = self.tracer.define(self._example(result), storage)
+
+    def _example(self, result: Result) -> Tensor:
+        """It is only looked at, so those that are alike share one."""
+        _, shape, strides, dtype, _ = result
+        key = *map(plain, (*shape, *strides)), dtype
+        if key not in self._examples:
+            self._examples[key] = torch.empty_strided(shape, strides, dtype=dtype, device="meta")
+        return self._examples[key]
 
     def _follow(self, event: Event) -> None:
         match event:
@@ -165,7 +174,7 @@ class Interpreter:
                     (event.location, f"{name}, whose result's size or value is data")
                 )
             return
-        example = map_leaves(Result, Result.example, event.results)
+        example = map_leaves(Result, self._example, event.results)
         if follows_unknown:
             self._bind(results, self.tracer.give_up("", (), example), ())
         elif op in (_aten.detach.default, _aten.detach_.default):

@@ -28,8 +28,9 @@ from .registry import DECOMPOSITIONS, LOWERINGS, Call
 _META = torch.device("meta")
 
 
-def meta_like(tensor: Tensor) -> Tensor:
-    return torch.empty_strided(tensor.shape, tensor.stride(), dtype=tensor.dtype, device=_META)
+def meta_like(tensor: Tensor, dtype: torch.dtype | None = None) -> Tensor:
+    dtype = dtype or tensor.dtype
+    return torch.empty_strided(tensor.shape, tensor.stride(), dtype=dtype, device=_META)
 
 
 def tensors_in(tree: Any) -> list[Tensor]:
@@ -136,7 +137,7 @@ class Tracer(TorchDispatchMode):
     def converted(self, tensor: Tensor, dtype: torch.dtype) -> Tensor:
         value = ops.cast(self.value(tensor), dtype)
         value.locate(self.location)
-        return self.define(tensor.to(dtype), Storage(value))
+        return self._bind(meta_like(tensor, dtype), Alias(Storage(value)))
 
     def give_up(self, problem: str, arguments: Any, example: Any) -> Any:
         """Results like `example` that report `problem` if they turn out to be needed."""

@@ -88,9 +88,8 @@ class Domain(Ranges):
 
     def decide(self, condition: Expr) -> bool:
         """As for the example, and from now on for all sizes."""
-        for outcome, claim in ((True, condition), (False, ~condition)):
-            if self.is_sure(claim):
-                return outcome
+        if (truth := self.truth_of(condition)) is not None:
+            return truth
         outcome = bool(self.at(condition, self.examples()))
         self.require(condition if outcome else ~condition)
         return outcome

@@ -83,6 +83,13 @@ class Ranges:
             return lowest > 0 or highest < 0
         return lowest >= 0 and (highest == 0 or not isinstance(condition, sympy.Eq))
 
+    def truth_of(self, condition: Expr) -> bool | None:
+        """None if it depends on the sizes."""
+        if condition not in self._truths:
+            sure = (x for x in (True, False) if self.is_sure(condition if x else ~condition))
+            self._truths[condition] = next(sure, None)
+        return self._truths[condition]
+
     def is_typical(self, condition: Expr) -> bool:
         """Whether it is for the example as it is for sizes just below."""
         below = {x: max(each.highest - 1, each.lowest) for x, each in self.ranges.items()}
@@ -131,6 +138,7 @@ class Ranges:
     def _forget(self) -> None:
         self._extremes: dict[Expr, tuple[float, float]] = {}
         self._simplified: dict[Expr, Expr] = {}
+        self._truths: dict[Expr, bool | None] = {}
 
 
 def is_about_integers(condition: Expr) -> bool:
