@@ -106,27 +106,42 @@ def test_a_batch_past_the_bound_is_planned_again(tmp_path, capsys):
 
 
 class Warming(transformers.Trainer):
-    looks_first = False
+    """Its loss changes with the step, and with a value, after it has looked at one."""
 
     def compute_loss(self, model, inputs, return_outputs=False, num_items_in_batch=None):
         loss = model(**inputs).loss
-        if self.looks_first:
-            self.latest = loss.item()
-        return loss * (0.5 if self.state.global_step < 2 else 1.0)
+        self.calls += 1
+        is_long = inputs["attention_mask"].sum() > 40
+        weight = 0.25 if loss.item() < 2 or is_long else 0.5
+        return loss * (weight if self.state.global_step < 1 else 1.0)
 
 
 def test_a_loss_that_changes_is_compiled_again(tmp_path):
-    make = functools.partial(trainers.plain, kind=Warming, eval_strategy="no", max_steps=4)
-    assert_alike(*(trained(make, tmp_path, attached=x) for x in (True, False)))
+    def make(folder):
+        settings = {"max_steps": 2, "gradient_accumulation_steps": 3, "optim": "sgd"}
+        trainer = trainers.plain(folder, Warming, eval_strategy="no", **settings)
+        trainer.calls = 0
+        return trainer
+
+    ours, theirs = (trained(make, tmp_path, attached=x) for x in (True, False))
+    assert_alike(ours, theirs)
+    assert ours.calls == theirs.calls
 
 
-def test_a_loss_that_changes_after_a_look_stops_the_run(tmp_path):
-    trainer = trainers.plain(tmp_path, Warming, eval_strategy="no")
-    trainer.looks_first = True
+class Restless(transformers.Trainer):
+    def compute_loss(self, model, inputs, return_outputs=False, num_items_in_batch=None):
+        self.calls += 1
+        return model(**inputs).loss * self.calls
+
+
+def test_a_loss_that_no_plan_can_follow_leaves_no_gradient(tmp_path):
+    trainer = trainers.plain(tmp_path, Restless, eval_strategy="no")
+    trainer.calls = 0
     berth.attach(trainer, threads=1)
-    with pytest.raises(BerthError, match="looks at a tensor's value, and then computes another"):
+    with pytest.raises(BerthError, match="computes something else each time"):
         trainer.train()
-    assert trainer.state.global_step == 2
+    assert trainer.state.global_step == 1
+    assert all(parameter.grad is None for parameter in trainer.model.parameters())
 
 
 def test_the_budget_covers_the_optimizer(tmp_path):
@@ -167,11 +182,11 @@ def test_dpo_holds_no_whole_logits(tmp_path, monkeypatch):
     tokens = torch.randint(vocabulary, (rows, length))
     masks = dict.fromkeys(["attention_mask", "completion_mask"], torch.ones_like(tokens))
     trainer.data_collator = lambda _: {"input_ids": tokens, **masks}
-    attachment = berth.attach(trainer, threads=1)
-    monkeypatch.setattr(berth._trainers.programs.Programs, "_perform", lambda *_: sys.exit())
-    with pytest.raises(SystemExit):
+    berth.attach(trainer, threads=1)
+    monkeypatch.setattr(berth._trainers.programs.Programs, "_load", lambda _, x: sys.exit(x))
+    with pytest.raises(SystemExit) as planned:
         trainer.train()
-    assert attachment.memory.step_bytes < rows * length * vocabulary * 4 / 8
+    assert planned.value.code.memory.step_bytes < rows * length * vocabulary * 4 / 8
 
 
 @pytest.mark.parametrize("setting", ["deepspeed", "fp16", "torch_compile", "use_liger_kernel"])

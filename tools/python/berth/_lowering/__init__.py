@@ -4,7 +4,6 @@ import warnings
 from collections import defaultdict
 from collections.abc import Callable, Container, Hashable, Iterator, Mapping, Sequence
 from contextlib import AbstractContextManager, contextmanager, nullcontext, suppress
-from copy import copy
 from dataclasses import replace
 from functools import partial
 from itertools import chain, count
@@ -140,7 +139,7 @@ class Imported:
         domain = Domain(signature.tensors, dynamic=signature.dynamic)
         device = self.state.device_with([("", signature)])
         tracing = Tracing(
-            self.state, signature, numbers, domain, results.flatten, kind, device, self._keeps
+            self.state, signature, numbers, domain, results, kind, device, self._keeps
         )
         try:
             with mode():
@@ -151,18 +150,16 @@ class Imported:
             domain = self._add(name, kind, signature, Scalars(with_metrics=False), mode)
             warnings.warn(f"step.metrics stays empty, since {error}", stacklevel=6)
             return domain
-        self._add_traced(name, tracing, trace, copy(results), Guard(tracing, trace, mode))
+        self._add_traced(name, tracing, trace, Guard(tracing, trace, mode))
         return domain
 
-    def _add_traced(
-        self, name: str, tracing: Tracing, trace: Trace, returned: Results, guard: Guard
-    ) -> None:
+    def _add_traced(self, name: str, tracing: Tracing, trace: Trace, guard: Guard) -> None:
         lowered, kind = trace.lowered, tracing.kind
         tape = lowered.run.tape
         results = [*lowered.results, *trace.kept.values()]
         if kind in ("train", "evaluate"):
             results[0] = ops.reshape(results[0], ())
-        names = _result_names(returned.names, len(results), lowered.inputs)
+        names = _result_names(trace.returned.names, len(results), lowered.inputs)
         writes = [ops.write(entry.name, value) for entry, value in lowered.writes.items()]
         for value in (*results, *writes):
             value.locate(value.location or value.operands[0].location or Location())
@@ -175,7 +172,7 @@ class Imported:
         self.entries[name] = Traced(
             [(result.shape, result.dtype) for result in results],
             [f"{name}.{each}" for each in names],
-            returned,
+            trace.returned,
             list(trace.kept),
             [entry.name for entry in lowered.writes],
             [

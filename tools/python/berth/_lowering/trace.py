@@ -7,6 +7,7 @@ a third run, which shows whether forward only adds to it.
 
 from collections.abc import Callable, Container, Hashable, Iterator, Mapping, Sequence
 from contextlib import ExitStack, contextmanager, suppress
+from copy import copy
 from dataclasses import dataclass, field
 from functools import partial
 from typing import Any, NamedTuple, NoReturn
@@ -20,13 +21,14 @@ from .._capture.effects import Effects
 from .._capture.frames import Location
 from .._capture.holders import ABSENT, Change, Slot
 from .._capture.numbers import Numbers
-from .._capture.run import Run, Runner, Select
+from .._capture.run import Run, Runner
 from .._capture.sizes import Branch, Environment
 from .._capture.tally import Tally
 from .._capture.tape import Handle, Source
 from .._capture.watch import SlotIdentity, Test, Watch, has_outline_of
 from .._errors import BerthError
 from .._inputs import Signature
+from .._outputs import Results
 from .._sizes.domain import Domain, NarrowedError
 from .._sizes.ranges import Sizes
 from .._state.model import ModelState, StateTensor
@@ -56,6 +58,7 @@ class Case(NamedTuple):
 @dataclass
 class Trace:
     lowered: Lowered
+    returned: Results
     kept: dict[Hashable, Value]
     """The tensors that forward leaves in the model, by their digests."""
     digest: int
@@ -77,7 +80,7 @@ class Tracing:
     signature: Signature
     numbers: Numbers
     domain: Domain
-    select: Select
+    results: Results
     kind: str
     device: torch.device
     keeps: bool = True
@@ -105,7 +108,7 @@ class _Attempt:
         t = self.tracing
         self._sizes = Environment(t.domain, t.path_for)
         self._runner = Runner(
-            t.state.model, t.signature, t.numbers, self._sizes, t.select, t.kind, t.device
+            t.state.model, t.signature, t.numbers, self._sizes, t.results.flatten, t.kind, t.device
         )
         self._interpreter = Interpreter(self._sizes)
         self._digests = Digests(with_gradients=True)
@@ -121,7 +124,7 @@ class _Attempt:
             return self._settle(first, suspects)
 
     def _settle(self, first: Lowered, suspects: Sequence[Slot]) -> Trace:
-        run, last = first.run, first
+        run, last, returned = first.run, first, copy(self.tracing.results)
         if not (run.changes or run.fills_caches or run.reads.asks_outside):
             first.require_supported(first.results)
         else:
@@ -142,6 +145,7 @@ class _Attempt:
         self.runs.close()
         trace = Trace(
             first,
+            returned,
             kept,
             digest=self._digest(first, kept),
             values_digest=first.digest(Digests(with_gradients=False), with_backward=False),

@@ -22,7 +22,7 @@ from .bounds import Bounds, keeping_random_state
 from .optimizer_memory import optimizer_bytes
 from .output_layer import leave_chunking_to_the_plan
 from .programs import Job, Programs
-from .script import Script
+from .script import SCALE, Script
 from .settings import require_supported
 from .wrappers import Wrappers
 
@@ -143,7 +143,7 @@ class Attachment(Unwatched):
         if return_outputs:
             raise _unlike_the_base("asks compute_loss for the model's outputs")
         job = self._job("train", "the training step", self._compute_loss, _all, trains=True)
-        loss: Tensor = self._programs.run(job, {**_joined(inputs, more), "scale": scale})
+        loss: Tensor = self._programs.run(job, {**_joined(inputs, more), SCALE: scale})
         loss.requires_grad_().register_hook(check_scale)
         return loss * 1
 

@@ -2,13 +2,13 @@
 
 import threading
 from collections.abc import Callable, Container, Hashable, Iterator, Sequence
-from contextlib import contextmanager
+from contextlib import contextmanager, nullcontext
 from typing import Any, NamedTuple
 from unittest import mock
 
 import torch
 from torch import Tensor, nn
-from torch.overrides import TorchFunctionMode
+from torch.overrides import TorchFunctionMode, _get_current_function_mode, _pop_mode_temporarily
 from torch.utils._pytree import tree_leaves
 
 from .._capture.holders import PLAIN, Unwatched
@@ -17,7 +17,7 @@ from .._capture.numbers import Number
 from .._capture.sizes import SYMBOLIC
 
 Node = int | None
-"""A tensor's number in a `Flow`; None for one that the flow lacks, and for all that follows it."""
+"""A tensor's number in a `Flow`; None for one that comes from all ranks, and all that follows."""
 
 
 _CALL = nn.Module.__call__
@@ -35,13 +35,21 @@ class Flow:
         self.origins: list[Origin] = []
         self._known: dict[Origin, list[tuple[list[Any], int]]] = {}
 
-    def find(self, origin: Origin, constants: list[Any]) -> Node:
-        return next((node for own, node in self._known.get(origin, ()) if own == constants), None)
+    def copy(self) -> "Flow":
+        other = Flow()
+        other.origins = list(self.origins)
+        other._known = {origin: list(each) for origin, each in self._known.items()}
+        return other
 
-    def add(self, origin: Origin, constants: list[Any]) -> Node:
-        self._known.setdefault(origin, []).append((constants, len(self.origins)))
-        self.origins.append(origin)
-        return len(self.origins) - 1
+    def node_for(self, origin: Origin, constants: list[Any]) -> int:
+        """A number that varies in a trace matches any, from then on."""
+        alike = self._known.setdefault(origin, [])
+        node = next((node for own, node in alike if own == constants), len(self.origins))
+        is_new = node == len(self.origins)
+        if is_new or any(each is mock.ANY for each in tree_leaves(constants)):
+            alike.append((constants, node))
+        self.origins += [origin] if is_new else []
+        return node
 
 
 class _Same:
@@ -68,9 +76,6 @@ class Follower(TorchFunctionMode, Unwatched):
         self._thread = threading.get_ident()
         self._is_following = False
 
-    def node_for(self, origin: Origin, constants: list[Any]) -> Node:
-        return self.flow.find(origin, constants)
-
     def call_module(self, module: nn.Module, node: Node, call: Callable[[], Any]) -> Any:
         raise NotImplementedError
 
@@ -85,7 +90,7 @@ class Follower(TorchFunctionMode, Unwatched):
     def node_of(self, tensor: Tensor) -> Node:
         if id(tensor) in self._nodes:
             return self._nodes[id(tensor)][1]
-        return self.node_for(Origin(_Same(tensor), ()), [])
+        return self.flow.node_for(Origin(_Same(tensor), ()), [])
 
     @contextmanager
     def following(self, inputs: dict[str, Any]) -> Iterator[None]:
@@ -99,13 +104,22 @@ class Follower(TorchFunctionMode, Unwatched):
                 return self._name_results(output, node)
 
         for name in inputs:
-            self._name_results(inputs[name], self.node_for(Origin(name, ()), []), as_they_are=True)
+            self._name_results(
+                inputs[name], self.flow.node_for(Origin(name, ()), []), as_they_are=True
+            )
         with mock.patch.object(nn.Module, "__call__", call), self, self._set_following(True):
             yield
 
     @contextmanager
     def aside(self) -> Iterator[None]:
         with mock.patch.object(nn.Module, "__call__", _CALL), self._set_following(False):
+            yield
+
+    @contextmanager
+    def left(self) -> Iterator[None]:
+        """For a trace in the middle of a run. PyTorch itself leaves a mode that handles a call."""
+        is_entered = _get_current_function_mode() is self
+        with _pop_mode_temporarily() if is_entered else nullcontext():
             yield
 
     @contextmanager
@@ -138,12 +152,14 @@ class Follower(TorchFunctionMode, Unwatched):
         leaves = tree_leaves((tuple(args), kwargs))
         operands = tuple(self.node_of(each) for each in leaves if isinstance(each, Tensor))
         constants = [*kwargs, *(_constant(x) for x in leaves if not isinstance(x, Tensor))]
-        return None if None in operands else self.node_for(Origin(function, operands), constants)
+        return (
+            None if None in operands else self.flow.node_for(Origin(function, operands), constants)
+        )
 
     def _name_results(self, results: Any, call: Node, *, as_they_are: bool = False) -> Any:
         tensors = [each for each in tree_leaves(results) if isinstance(each, Tensor)]
         for position, tensor in enumerate(tensors):
-            node = None if call is None else self.node_for(Origin(None, (call,), position), [])
+            node = None if call is None else self.flow.node_for(Origin(None, (call,), position), [])
             named = self.made(tensor, node)
             if results is tensor and not as_they_are:
                 return named

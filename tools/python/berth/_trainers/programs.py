@@ -2,9 +2,11 @@
 
 import sys
 import warnings
-from collections.abc import Callable, Hashable, Iterator, Mapping
+import weakref
+from collections.abc import Callable, Hashable, Iterator, Mapping, Sequence
 from contextlib import contextmanager, suppress
 from dataclasses import dataclass, replace
+from functools import partial
 from typing import Any
 
 import torch
@@ -18,13 +20,14 @@ from .._memory import Memory, size_text
 from .._outputs import Outputs
 from .._shapes import Signatures
 from .._state.model import ModelState
-from .._state.updates import updates_for
-from .._step.compiled import Compiled
+from .._state.updates import Update, updates_for
+from .._step.compiled import Compiled, Selection
 from .._step.signals import deferring_signals
 from .bounds import Bounds
-from .script import Script, StrayError
+from .script import SCALE, Precedent, Script
 
 _MOST_PROGRAMS = 8
+_SUSPICIOUS_STEPS = 4
 _RESERVE = "optimizer.state"
 
 
@@ -78,34 +81,66 @@ class _Loaded(Compiled):
         super().__init__(instance, program.imported, program.memory)
         self.program = program
 
-    def admit(self, inputs: Mapping[str, Any]) -> Callable[[Callable[[], None]], Any]:
-        """Raises if the program does not serve the inputs, or the model as it is now."""
-        program, trains = self.program, self.program.script.trains
-        with torch.inference_mode(False), torch.enable_grad():
-            call = self._select(program.stem, (), dict(inputs))
-            entry, state = program.stem + call.suffix, self._state.current(allow_hooks=not trains)
-            effects = self._entries[entry].guard.check(call.sizes)
 
-        def run_plan() -> Any:
-            if not trains:
-                return self._run(entry, effects, call, state, {}, {})
-            update = program.updates.prepare_step(state, self._instance.bindings)
-            _, *results = self._run(entry, effects, call, state, update.tensors, {})
+class _Call:
+    """A program's run on one batch. It has not begun, and can be taken back."""
+
+    def __init__(self, loaded: _Loaded, inputs: Mapping[str, Any]) -> None:
+        """Raises if the program does not serve the inputs, or the model as it is now."""
+        program = self.program = loaded.program
+        with torch.inference_mode(False), torch.enable_grad():
+            self._selection = loaded._select(program.stem, (), dict(inputs))
+            self._entry = program.stem + self._selection.suffix
+            self._traced = program.imported.entries[self._entry]
+            self._state = program.imported.state.current(allow_hooks=not program.script.trains)
+            self._effects = self._traced.guard.check(self._selection.sizes)
+        assert isinstance(self._traced.returned, _Results)
+        self.recording, self.sizes = self._traced.returned.recording, self._selection.sizes
+        self._loaded = weakref.proxy(loaded)
+        self._before: tuple[dict[str, Tensor], Tensor, list[Tensor]] | None = None
+
+    def run(self) -> Sequence[Tensor]:
+        buffers = {name: self._state[name].clone() for name in self._traced.written}
+        fresh = [x for x in self._state.values() if x.requires_grad and x.grad is None]
+        before = buffers, self._generator().get_state(), fresh
+        results = self._run(self._selection)
+        self._before = before
+        return results
+
+    def take_back(self) -> None:
+        """The same run, with the same random numbers, subtracts the gradients that it added."""
+        if self._before is None:
+            return
+        if self.program.script.trains:
+            self._restore()
+            inputs = self._selection.inputs
+            self._run(self._selection._replace(inputs=inputs | {SCALE: -inputs[SCALE]}))
+            for parameter in self._before[2]:
+                parameter.grad = None
+        self._restore()
+
+    def _restore(self) -> None:
+        assert self._before is not None
+        buffers, random_state, _ = self._before
+        for name, values in buffers.items():
+            self._state[name].copy_(values)
+        self._generator().set_state(random_state)
+
+    def _generator(self) -> torch.Generator:
+        device = self.program.device
+        is_cpu = device.type == "cpu"
+        return torch.default_generator if is_cpu else torch.cuda.default_generators[device.index]
+
+    def _run(self, selection: Selection) -> Any:
+        loaded, trains, update = self._loaded, self.program.script.trains, Update()
+        with torch.inference_mode(False), torch.no_grad(), deferring_signals():
+            if trains:
+                update = self.program.updates.prepare_step(self._state, loaded._instance.bindings)
+            arguments = self._entry, self._effects, selection, self._state, update.tensors, {}
+            results = loaded._run(*arguments)
             for action in update.on_success:
                 action()
-            return results
-
-        def perform(on_run: Callable[[], None]) -> Any:
-            def run() -> Any:
-                on_run()
-                with torch.inference_mode(False), torch.no_grad(), deferring_signals():
-                    return run_plan()
-
-            recording = self._entries[entry].returned.recording  # type: ignore[attr-defined]
-            own = {name: x for name, x in inputs.items() if name != "scale"}
-            return program.script.perform(recording, own, call.sizes, run)
-
-        return perform
+        return results[1:] if trains else results
 
 
 @dataclass
@@ -126,7 +161,7 @@ class Programs:
         self._programs: dict[Hashable, list[_Program]] = {}
         self._bounds: dict[Hashable, Bounds] = {}
         self._loaded: _Loaded | None = None
-        self._plans_in_a_row = 0
+        self._plans = self._steps_that_planned = 0
 
     def memory_of(self, key: Hashable) -> Memory | None:
         return next((program.memory for program in self._programs.get(key, ())), None)
@@ -138,51 +173,79 @@ class Programs:
         self._programs, self._bounds, self._loaded = {}, {}, None
 
     def run(self, job: Job, inputs: Mapping[str, Any]) -> Any:
-        reason = ""
-        for program in self._programs.get(job.key, ()):
-            try:
-                perform = self._load(program).admit(inputs)
-            except BerthError as error:
-                reason = reason or str(error).partition(";")[0]
-                continue
-            with suppress(StrayError):
-                results, self._plans_in_a_row = self._perform(perform), 0
-                return results
-            reason = reason or "the trainer's code computes something else than before"
+        plans = self._plans
+        call = self._call_for(job, inputs)
+
+        def replan(precedent: Precedent) -> _Call:
+            nonlocal call
+            call.take_back()
+            self._programs[job.key].remove(call.program)
+            reason = "the trainer's code computes something else than before"
+            call = self._plan(job, inputs, reason, precedent)
+            return call
+
+        own = {name: x for name, x in inputs.items() if name != SCALE}
         try:
-            return self._perform(self.plan(job, inputs, reason))
-        except StrayError as error:
-            raise _astray(error) from None
+            results = call.program.script.perform(call, replan, own)
+        except BerthError:
+            if self._loaded and self._loaded.program is call.program:
+                call.take_back()
+            raise
+        self._steps_that_planned = self._steps_that_planned + 1 if self._plans > plans else 0
+        if self._steps_that_planned == _SUSPICIOUS_STEPS:
+            warnings.warn(
+                "each step is compiled again; keep a number that changes in a tensor, change that "
+                "in place, and use torch.where for a loss that depends on values",
+                stacklevel=2,
+            )
+        return results
 
     def prepare(self, job: Job, inputs: Mapping[str, Any]) -> None:
-        if job.key not in self._programs:
-            self.plan(job, inputs, "")
+        self._call_for(job, inputs)
 
-    def plan(self, job: Job, inputs: Mapping[str, Any], reason: str) -> Any:
-        self.unload()
-        self._note_plan(reason)
+    def _call_for(self, job: Job, inputs: Mapping[str, Any]) -> _Call:
+        reasons = []
+        for program in self._programs.get(job.key, ()):
+            loaded = self._load(program)
+            try:
+                return _Call(loaded, inputs)
+            except BerthError as error:
+                reasons.append(str(error).partition(";")[0])
+            del loaded
+        return self._plan(job, inputs, next(iter(reasons), ""), Precedent())
+
+    def _plan(
+        self, job: Job, inputs: Mapping[str, Any], reason: str, precedent: Precedent
+    ) -> _Call:
+        self._plans += 1
         if job.key not in self._bounds:
             self._bounds[job.key] = job.bounds()
         *larger, exact = self._bounds[job.key].examples_for(inputs)
+        plan_for = partial(self._plan_for, job, inputs, reason, precedent)
         for example, is_guess in larger:
             with suppress(BerthError if is_guess else _UnfitError):
-                return self._plan_for(job, example, inputs, reason)
-        return self._plan_for(job, exact.inputs, inputs, reason)
+                return plan_for(example)
+        return plan_for(exact.inputs)
 
     def _plan_for(
-        self, job: Job, example: Mapping[str, Any], inputs: Mapping[str, Any], reason: str
-    ) -> Any:
-        name, largest = max(
-            ((name, x) for name, x in example.items() if isinstance(x, Tensor)),
-            key=lambda named: named[1].numel(),
-        )
+        self,
+        job: Job,
+        inputs: Mapping[str, Any],
+        reason: str,
+        precedent: Precedent,
+        example: Mapping[str, Any],
+    ) -> _Call:
+        self.unload()
+        tensors = {name: x for name, x in example.items() if isinstance(x, Tensor)}
+        name = max(tensors, key=lambda name: tensors[name].numel())
         again = f" again, since {reason}" if reason else ""
-        self._say(f"compiling {job.title} for {name} of up to {list(largest.shape)}{again}")
+        self._say(f"compiling {job.title} for {name} of up to {list(tensors[name].shape)}{again}")
+        script = replace(job.script(), precedent=precedent)
         with torch.inference_mode(False), torch.enable_grad():
-            program = _Program(job.script(), example, self._options, job.reserve())
+            program = _Program(script, example, self._options, job.reserve())
         loaded = self._load(program)
         with _unfit():
-            perform = loaded.admit(inputs)
+            call = _Call(loaded, inputs)
         self._programs[job.key] = [program, *self._programs.get(job.key, ())][:_MOST_PROGRAMS]
         memory = program.memory
         self._say(
@@ -190,18 +253,7 @@ class Programs:
             f"{size_text(memory.persistent_bytes)} for weights, gradients and the optimizer, and "
             f"{size_text(memory.step_bytes)} for the rest"
         )
-        return perform
-
-    @staticmethod
-    def _perform(perform: Callable[[Callable[[], None]], Any]) -> Any:
-        """A `StrayError` comes out only while the plan has not run."""
-        has_run: list[bool] = []
-        try:
-            return perform(lambda: has_run.append(True))
-        except StrayError as error:
-            if has_run:
-                raise _astray(error) from None
-            raise
+        return call
 
     def _load(self, program: _Program) -> _Loaded:
         if not (self._loaded and self._loaded.program is program):
@@ -209,24 +261,6 @@ class Programs:
             self._loaded = _Loaded(program)
         return self._loaded
 
-    def _note_plan(self, reason: str) -> None:
-        self._plans_in_a_row += bool(reason)
-        if self._plans_in_a_row == 3:
-            warnings.warn(
-                f"each step is compiled again, since {reason}; keep a number that changes in a "
-                "tensor, and change that in place",
-                stacklevel=2,
-            )
-
     def _say(self, text: str) -> None:
         if not self._is_quiet:
             print(f"berth: {text}", file=sys.stderr, flush=True)
-
-
-def _astray(error: StrayError) -> BerthError:
-    return error.location.error(
-        "the trainer's code looks at a tensor's value, and then computes another loss or looks at "
-        "other tensors than when it was traced; no weight has been updated from this batch. Use "
-        "torch.where, keep numbers that change in tensors, and compute all tensors before the "
-        "first look"
-    )

@@ -3,14 +3,13 @@
 It is traced once, with made-up values wherever Python looks, and the tensors that it looked at
 become results of the plan. After that it runs for real at every step, but the model's calls return
 tensors without values, and Python gets those that it asks for from the plan. So its logs are true,
-and a run that would have computed another loss is noticed.
+and a run that strays from the trace is noticed, and gets a new plan.
 """
 
 from collections.abc import Callable, Container, Mapping, Sequence
 from contextlib import ExitStack
 from dataclasses import dataclass, field
-from functools import cache
-from typing import Any
+from typing import Any, NamedTuple, Protocol
 from unittest import mock
 
 import torch
@@ -19,7 +18,7 @@ from torch._subclasses.fake_tensor import FakeTensor, FakeTensorMode
 from torch.fx.experimental.symbolic_shapes import ShapeEnv
 from torch.utils._pytree import tree_leaves, tree_map_only
 
-from .._capture.frames import Location, Locator
+from .._capture.frames import Locator
 from .._capture.holders import Unwatched
 from .._capture.sizes import bound_of, symbolic_size
 from .._capture.stage import Stage
@@ -30,15 +29,15 @@ from .._sizes.symbolic import Size, at
 from .flow import Flow, Follower, Node, Origin
 
 _COLLECTIVES = "gather", "gather_for_metrics", "reduce"
+SCALE = "scale of the loss"
 _ALARMS = {"isnan", "isinf"}
 
 
-class StrayError(Exception):
-    """A run of the script needs a tensor that its trace did not compute."""
+class Precedent(NamedTuple):
+    """What a real run has done so far, for a trace to follow."""
 
-    def __init__(self) -> None:
-        super().__init__()
-        self.location: Location = Locator({}, Script.perform.__code__).here()
+    flow: Flow = Flow()
+    seen: Mapping[Node, Tensor] = {}
 
 
 @dataclass
@@ -55,6 +54,15 @@ class Recording:
     wanted: list[Node] = field(default_factory=list)
 
 
+class Call(Protocol):
+    """Of a plan."""
+
+    recording: Recording
+    sizes: Sizes
+
+    def run(self) -> Sequence[Tensor]: ...
+
+
 @dataclass
 class Script(Unwatched):
     function: Callable[[dict[str, Any]], Any]
@@ -64,13 +72,14 @@ class Script(Unwatched):
     trains: bool
     trainer: Any
     modules: Mapping[str, nn.Module]
+    precedent: Precedent = field(default_factory=Precedent)
     recording: Recording = field(default_factory=Recording)
     """Of the latest trace."""
 
     def rehearse(self, stage: Stage, inputs: dict[str, Any]) -> list[Tensor]:
-        """The results of the plan. In training, the first is the loss times the input `scale`."""
-        scale = inputs.pop("scale", None)
-        rehearsal = _Rehearsal(self._identities(), stage)
+        """The results of the plan. In training, the first is the loss times the input `SCALE`."""
+        scale = inputs.pop(SCALE, None)
+        rehearsal = _Rehearsal(self.precedent, self._identities(), stage)
         with ExitStack() as stack:
             stack.enter_context(torch.set_grad_enabled(self.trains))
             stack.enter_context(mock.patch.object(self.trainer, "log", _ignore))
@@ -84,22 +93,19 @@ class Script(Unwatched):
         return [*scaled, *rehearsal.results.values()]
 
     def perform(
-        self,
-        recording: Recording,
-        inputs: dict[str, Any],
-        sizes: Sizes,
-        run_plan: Callable[[], Sequence[Tensor]],
+        self, call: Call, replan: Callable[[Precedent], Call], inputs: dict[str, Any]
     ) -> Any:
-        """Runs the plan as late as it can, and once. Raises `StrayError`."""
-        performance = _Performance(recording, self._identities(), sizes, run_plan)
+        """Runs the plan as late as it can."""
+        inputs = tree_map_only(Tensor, Tensor.detach, inputs)  # One may stand under two names.
+        performance = _Performance(call, replan, self._identities())
         with ExitStack() as stack:
             stack.enter_context(torch.no_grad())
             self._intercept_collectives(stack, performance)
             stack.enter_context(performance.following(inputs))
             results = self.function(inputs)
         wanted = [each for each in tree_leaves(self.wanted(results)) if isinstance(each, Tensor)]
-        if list(map(performance.node_of, wanted)) != recording.wanted:
-            raise StrayError
+        nodes = list(map(performance.node_of, wanted))
+        performance.require(lambda recording: recording.wanted == nodes)
         values = {id(each): performance.planned(performance.node_of(each)) for each in wanted}
         return tree_map_only(Tensor, lambda each: values.get(id(each), each), results)
 
@@ -133,15 +139,11 @@ class _Collective(Unwatched):
 
 
 class _Rehearsal(Follower):
-    def __init__(self, modules: Container[int], stage: Stage) -> None:
-        self._recording = Recording()
+    def __init__(self, precedent: Precedent, modules: Container[int], stage: Stage) -> None:
+        self._recording, self._seen = Recording(precedent.flow.copy()), precedent.seen
         super().__init__(self._recording.flow, modules)
         self._stage = stage
         self.results: dict[Node, Tensor] = {}
-
-    def node_for(self, origin: Origin, constants: list[Any]) -> Node:
-        node = self.flow.find(origin, constants)
-        return self.flow.add(origin, constants) if node is None else node
 
     def call_module(self, module: nn.Module, node: Node, call: Callable[[], Any]) -> Any:
         with self._stage.guarded():
@@ -160,10 +162,10 @@ class _Rehearsal(Follower):
         if not isinstance(tensor, FakeTensor):
             return function(tensor, *args, **kwargs)
         self._provide(tensor)
-        shape, is_alarm = list(map(bound_of, tensor.shape)), self._is_alarm(self.node_of(tensor))
+        shape, node = list(map(bound_of, tensor.shape)), self.node_of(tensor)
         with self._stage.in_earnest():
-            made_up = torch.full(shape, not is_alarm, dtype=tensor.dtype, device="cpu")
-            return function(made_up, *args, **kwargs)
+            made_up = torch.full(shape, not self._is_alarm(node), dtype=tensor.dtype, device="cpu")
+            return function(self._seen.get(node, made_up), *args, **kwargs)
 
     def collect(self, _function: Any, tensors: Any, *_args: Any, **_kwargs: Any) -> Any:
         return tree_map_only(Tensor, self._provide, tensors)
@@ -200,42 +202,58 @@ class _Rehearsal(Follower):
 
 class _Performance(Follower):
     def __init__(
-        self,
-        recording: Recording,
-        modules: Container[int],
-        sizes: Sizes,
-        run_plan: Callable[[], Sequence[Tensor]],
+        self, call: Call, replan: Callable[[Precedent], Call], modules: Container[int]
     ) -> None:
-        super().__init__(recording.flow, modules)
-        self._recording, self._sizes = recording, sizes
+        super().__init__(call.recording.flow.copy(), modules)
+        self._call, self._replan = call, replan
         self._fake_mode = FakeTensorMode(shape_env=ShapeEnv(), allow_non_fake_inputs=True)
-        self._results = cache(lambda: dict(zip(recording.provided, run_plan(), strict=True)))
+        self._results: dict[Node, Tensor] = {}
+        self._seen: dict[Node, Tensor] = {}
+
+    def require(self, serves: Callable[[Recording], bool]) -> None:
+        if serves(self._call.recording):
+            return
+        with self.aside(), self.left():
+            self._call, self._results = self._replan(Precedent(self.flow, self._seen)), {}
+        if not serves(self._call.recording):
+            location = Locator({}, Script.perform.__code__).here()
+            raise location.error(
+                "the trainer's code computes something else each time that it runs, or branches on "
+                "what it gathers from all ranks, so no plan can follow it"
+            )
 
     def planned(self, node: Node) -> Tensor:
-        if node not in self._recording.provided:
-            raise StrayError
+        self.require(lambda recording: node in recording.provided)
         with self.aside(), torch._C.DisableTorchFunction():
-            return self._results()[node].clone()
+            if not self._results:
+                self._results = dict(
+                    zip(self._call.recording.provided, self._call.run(), strict=True)
+                )
+            return self._results[node].clone()
 
     def made(self, tensor: Tensor, node: Node) -> Tensor:
         super().made(tensor, node)
-        is_kept = node in self._recording.kept and isinstance(tensor, FakeTensor)
+        is_kept = node in self._call.recording.kept and isinstance(tensor, FakeTensor)
         return super().made(self.planned(node), node) if is_kept else tensor
 
     def call_module(self, module: nn.Module, node: Node, call: Callable[[], Any]) -> Any:
-        if node not in self._recording.calls:
-            raise StrayError
-        outputs, types = self._recording.calls[node]
+        self.require(lambda recording: node in recording.calls)
+        outputs, types = self._call.recording.calls[node]
         tensors = []
         for position, (shape, dtype, device) in enumerate(types):
             with self._fake_mode:
-                sizes = [at(size, self._sizes) for size in shape]
+                sizes = [at(size, self._call.sizes) for size in shape]
                 tensor = torch.empty(sizes, dtype=dtype, device=device)
-            tensors.append(self.made(tensor, self.node_for(Origin(None, (node,), position), [])))
+            tensors.append(
+                self.made(tensor, self.flow.node_for(Origin(None, (node,), position), []))
+            )
         return outputs.unflatten(tensors)
 
     def peek(self, function: Callable[..., Any], tensor: Tensor, *args: Any, **kwargs: Any) -> Any:
-        return function(self._real(tensor), *args, **kwargs)
+        values = self._real(tensor)
+        if (node := self.node_of(tensor)) is not None:
+            self._seen[node] = values
+        return function(values, *args, **kwargs)
 
     def collect(self, function: Callable[..., Any], tensors: Any, *args: Any, **kwargs: Any) -> Any:
         return function(tree_map_only(Tensor, self._real, tensors), *args, **kwargs)

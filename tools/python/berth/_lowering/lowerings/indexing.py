@@ -94,7 +94,7 @@ def _is_within(indices: Value, size: Size) -> bool:
         indices = indices.operands[0]
     if indices.name == "iota":
         both = indices.shape[0], size
-        return all(isinstance(x, Symbolic) and not is_computed(x) for x in both) and equate(*both)
+        return isinstance(size, Symbolic) and not any(map(is_computed, both)) and equate(*both)
     return indices.name == "nonzero" and is_surely_at_most(prod(indices.operands[0].shape), size)
 
 
