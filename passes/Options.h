@@ -38,6 +38,8 @@ struct PlanOptions {
   std::optional<int64_t> budget;
   /// In place of a budget: the smallest plan found, however slow.
   bool smallest = false;
+  /// In place of a budget: the plan that gives 1% of its time only for 2% of all its memory.
+  bool lean = false;
   /// Skips dead rows even where that saves too little to pay, so that small tests reach that code.
   bool skipAllRows = false;
 

@@ -130,6 +130,12 @@ private:
     explore(std::move(whole), std::move(plain));
     if (broken)
       return {};
+    if (!limit && options.lean) {
+      std::vector<Candidate> frontier = mergedFrontier();
+      Candidate best = leanestOf(frontier);
+      Finished fitting = fastestWithin(frontier, taken.bytes());
+      return fitting.module ? std::move(fitting) : finish(best);
+    }
     if (!limit) {
       Candidate alone = smallestOfTheFast();
       candidates.erase(std::remove_if(candidates.begin() + 1, candidates.end(),
@@ -288,6 +294,15 @@ private:
           (!isTolerable(*best) || candidate.size() < best->size()))
         best = &candidate;
     return *best;
+  }
+
+  Candidate leanestOf(ArrayRef<Candidate> frontier) {
+    int64_t persistent = 0;
+    for (auto binding : model.getOps<plan::BindingOp>())
+      persistent += bytesOf(binding.getType());
+    return std::ranges::min(frontier, {}, [&](const Candidate &c) {
+      return c.seconds * c.seconds * static_cast<double>(persistent + c.peakBytes);
+    });
   }
 
   /// From the fastest to the smallest.

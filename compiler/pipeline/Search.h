@@ -28,7 +28,7 @@ struct Footprint {
 /// fits in what other entries have `taken` anyway. Otherwise it gets the fastest found that keeps
 /// their joint footprint within `limit`, or the smallest if none does. Without a limit, it redoes
 /// no FLOPs: it gets the fastest that fits in `taken`, or else the smallest that is nearly the
-/// fastest.
+/// fastest. A lean plan needs no limit, and may redo some.
 ///
 /// Null if a pass failed, which has then said why.
 mlir::OwningOpRef<mlir::ModuleOp> searchEntry(mlir::ModuleOp model, const PlanOptions &options,

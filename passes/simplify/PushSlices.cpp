@@ -7,7 +7,8 @@
 // Expects: indices guarded, so that checks still see every index; random numbers seeded, so that a
 //   slice of them stops there and each element keeps its number.
 // Ensures: an op shrinks only if its axis signature keeps those rows apart, and all its users want
-//   the same rows or one range of them. Nothing is computed twice, but for repeated indices.
+//   the same rows or one range of them. Nothing is computed twice, but for repeated indices. A
+//   product that stays whole is not sliced for a reduction, since no loop could then pass its rows.
 // Method: a walk from the results finds the rows wanted of each value, and then each slice builds
 //   the smaller ops behind it. A value shrinks along one axis in each round.
 
@@ -49,8 +50,13 @@ std::optional<Demands> demandsFor(graph::HasAxes op, const Selection &wanted) {
 class Round {
 public:
   explicit Round(func::FuncOp entry) : b(entry.getLoc(), entry.getContext()) {
-    for (Operation &op : llvm::reverse(entry.front()))
-      analyze(&op);
+    do {
+      demands.clear();
+      shrunk.clear();
+      roots.clear();
+      for (Operation &op : llvm::reverse(entry.front()))
+        analyze(&op);
+    } while (pinReductionsOfProducts(entry));
   }
 
   bool shrinksAnything() const { return !shrunk.empty(); }
@@ -91,7 +97,7 @@ private:
   void analyze(Operation *op) {
     Demands operands(op->getNumOperands());
     Demand wanted = op->getNumResults() == 1 ? demands.lookup(op->getResult(0)) : std::nullopt;
-    auto hasAxes = dyn_cast<graph::HasAxes>(op);
+    auto hasAxes = dyn_cast_if_present<graph::HasAxes>(pinned.contains(op) ? nullptr : op);
     bool isEmpty = llvm::any_of(op->getOperands(), [](Value x) { return maxElementsOf(x) == 0; });
     if (auto needed = wanted && hasAxes && !isEmpty ? demandsFor(hasAxes, *wanted) : std::nullopt) {
       operands = *needed;
@@ -103,6 +109,32 @@ private:
     for (auto [operand, demand] : llvm::zip_equal(op->getOperands(), operands))
       if (auto [known, fresh] = demands.try_emplace(operand, demand); !fresh)
         known->second = known->second && demand ? known->second->unite(*demand) : std::nullopt;
+  }
+
+  /// Says whether it found any more.
+  bool pinReductionsOfProducts(func::FuncOp entry) {
+    size_t before = pinned.size();
+    // The products that stay whole, and what follows from them element for element.
+    DenseSet<Value> whole;
+    for (Operation &op : entry.front()) {
+      if (op.hasTrait<graph::Contraction>()) {
+        if (!shrunk.contains(&op))
+          whole.insert_range(op.getResults());
+        continue;
+      }
+      if (!shrunk.contains(&op) && !isa<graph::Pointwise, graph::ViewLike>(op))
+        continue;
+      for (Value operand : op.getOperands()) {
+        if (!whole.contains(operand) || op.getNumResults() != 1)
+          continue;
+        if (elementsOf(operand) == elementsOf(op.getResult(0)))
+          whole.insert(op.getResult(0));
+        else if (!isa<graph::ViewLike>(op) && shrunk.contains(&op) &&
+                 maxElementsOf(op.getResult(0)) < maxElementsOf(operand))
+          pinned.insert(&op);
+      }
+    }
+    return pinned.size() > before;
   }
 
   Expr rowsOf(Value value, const Selection &wanted) {
@@ -141,6 +173,7 @@ private:
   graph::ExprBuilder b;
   DenseMap<Value, Demand> demands;
   DenseMap<Operation *, Shrunk> shrunk;
+  DenseSet<Operation *> pinned;
   /// The slices and gathers that ask for rows, last first.
   SmallVector<std::pair<Operation *, Selection>> roots;
 };

@@ -152,14 +152,16 @@ struct Option {
 std::vector<Option> modelOptions(Arguments &a) {
   PlanOptions &plan = a.plan;
   auto budget = [&](StringRef word) {
-    return (plan.smallest = word == "min") || (plan.budget = parseSize(word));
+    plan.smallest = word == "min";
+    plan.lean = word == "lean";
+    return plan.smallest || plan.lean || (plan.budget = parseSize(word));
   };
   auto norm = [&](StringRef word) {
     return llvm::to_float(word, plan.clipNorm.emplace()) && plan.clipNorm > 0;
   };
   return {
       {"--budget",
-       {"SIZE", "a size such as 1073741824, 512MiB or 1.5GB, or min", budget},
+       {"SIZE", "a size such as 1073741824, 512MiB or 1.5GB, or lean or min", budget},
        "The most memory, such as 512MiB or 1.5GB, or min"},
       {"--optimizer",
        choice(plan.optimizer, {{"adamw", Optimizer::AdamW},

@@ -71,8 +71,8 @@ def compile(
             process group to do it over. By default it is done if there are several ranks.
         dynamic: Makes `inputs` the largest: any axis that the model lets vary may be smaller.
         shapes: More examples like `inputs`, of other sizes. A call runs the plan that it matches.
-        budget: A bound on `memory.total_bytes`: a number of bytes, a size like "2GiB", or "min"
-            for the smallest plan found.
+        budget: A bound on `memory.total_bytes`: a number of bytes, a size like "2GiB", "lean"
+            for what saves much memory in little time, or "min" for the smallest plan found.
         target: By default, the model's device.
         threads: For the CPU target; by default `torch.get_num_threads()`.
         arch: The architecture to plan and build for; by default that of the model's device.

@@ -176,3 +176,19 @@ func.func @past_two_to_the_31(%x: tensor<8589934592x4xf32>) -> tensor<2x4xf32> {
   %rows = graph.slice %h axis 0 from 4294967297 to 4294967299 : tensor<8589934592x4xf32>
   return %rows : tensor<2x4xf32>
 }
+
+// -----
+
+// A slice of the logits would keep them from running in pieces.
+// CHECK-LABEL: func.func @reduction_of_a_whole_product
+// CHECK:       %[[BEST:.*]] = graph.max {{.*}} : tensor<8x64xf32>
+// CHECK:       graph.slice %[[BEST]] axis 0 from 0 to 4
+func.func @reduction_of_a_whole_product(%x: tensor<8x4xf32>, %w: tensor<4x64xf32>)
+    -> (tensor<8xf32>, tensor<4xf32>) {
+  %logits = graph.matmul %x, %w : tensor<8x4xf32>, tensor<4x64xf32>
+  %total = graph.sum %logits over [1] : tensor<8x64xf32>
+  %sizes = graph.abs %logits : tensor<8x64xf32>
+  %best = graph.max %sizes over [1] : tensor<8x64xf32>
+  %half = graph.slice %best axis 0 from 0 to 4 : tensor<8xf32>
+  return %total, %half : tensor<8xf32>, tensor<4xf32>
+}

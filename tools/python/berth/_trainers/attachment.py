@@ -46,8 +46,16 @@ def attach(
     if isinstance(getattr(vars(trainer).get("training_step"), "__self__", None), Attachment):
         raise BerthError("Berth is already attached to this trainer")
     leave_chunking_to_the_plan()
+    if budget is None and _saves_memory(trainer):
+        budget = "lean"
     precision = "tf32" if trainer.args.tf32 and trainer.args.device.type == "cuda" else None
     return Attachment(trainer, Options("none", budget, "cpu", threads, arch, precision))
+
+
+def _saves_memory(trainer: Any) -> bool:
+    """Whether it would recompute. TRL always does, in its output layer."""
+    is_trls = any(base.__module__.startswith("trl.") for base in type(trainer).__mro__)
+    return is_trls or trainer.args.activation_checkpointing or _checkpoints(trainer.model)
 
 
 class _PlannedError(Exception):
@@ -221,8 +229,8 @@ class Attachment(Unwatched):
             found = {name: x for name, x in vars(trainer).items() if isinstance(x, nn.Module)}
             models = {"model": trainer.model}
             models |= {name: x for name, x in found.items() if x is not trainer.model}
-            for model in models.values():
-                _leave_checkpointing_to_the_plan(model)
+            for model in filter(_checkpoints, models.values()):
+                model.activation_checkpointing_disable()
             return Script(function, wanted, trains, trainer, models)
 
         def bounds() -> Bounds:
@@ -257,12 +265,8 @@ def _unlike_the_base(difference: str) -> BerthError:
     )
 
 
-def _leave_checkpointing_to_the_plan(model: Any) -> None:
-    for kind in ("activation", "gradient"):  # transformers has renamed it.
-        if hasattr(model, f"is_{kind}_checkpointing"):
-            if getattr(model, f"is_{kind}_checkpointing"):
-                getattr(model, f"{kind}_checkpointing_disable")()
-            return
+def _checkpoints(model: nn.Module) -> bool:
+    return bool(getattr(model, "is_activation_checkpointing", False))
 
 
 def _average_gradients(model: nn.Module) -> None:

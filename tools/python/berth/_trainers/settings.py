@@ -38,6 +38,10 @@ def require_supported(trainer: Any) -> None:
             f"berth.attach takes a transformers.Trainer, not a {type(trainer).__name__}; in a loop "
             "of your own, or of Lightning's, use berth.compile"
         )
+    if not hasattr(trainer.args, "activation_checkpointing"):
+        raise BerthError(
+            "berth.attach needs a newer transformers; install the extra berth-compiler[transformers]"
+        )
     found = {name: why for name, why in _OF_ARGUMENTS.items() if getattr(trainer.args, name, None)}
     found |= {name: why for name, (is_on, why) in _OF_A_TRAINER.items() if is_on(trainer)}
     if found:
