@@ -36,7 +36,9 @@ def main() -> None:
         ratios = [ours / static for ours, static in turns[1:]]
         sizes = " | ".join(f"{step.memory.step_bytes / 2**20:.1f}" for step in steps)
         spread = f"{min(ratios):.2f} to {max(ratios):.2f}"
-        print(f"| {shape[0]} x {shape[1]} | {sizes} | {median(ratios):.2f} | {spread} |", flush=True)
+        print(
+            f"| {shape[0]} x {shape[1]} | {sizes} | {median(ratios):.2f} | {spread} |", flush=True
+        )
 
 
 if __name__ == "__main__":

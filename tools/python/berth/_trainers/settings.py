@@ -40,7 +40,7 @@ def require_supported(trainer: Any) -> None:
         )
     if not hasattr(trainer.args, "activation_checkpointing"):
         raise BerthError(
-            "berth.attach needs a newer transformers; install the extra berth-compiler[transformers]"
+            "berth.attach needs a newer transformers; install berth-compiler[transformers]"
         )
     found = {name: why for name, why in _OF_ARGUMENTS.items() if getattr(trainer.args, name, None)}
     found |= {name: why for name, (is_on, why) in _OF_A_TRAINER.items() if is_on(trainer)}
