@@ -77,4 +77,5 @@ def pytest_addoption(parser):
     parser.addoption("--bounded", default="0:3", help="the seeds of such programs in the IR, alike")
     parser.addoption("--models", default="0:30", help="the seeds of random Python models, alike")
     parser.addoption("--ptxas", default="0:10", help="the seeds of programs for ptxas, alike")
+    parser.addoption("--onnx", choices=["all"], help="compiles all node tests, and whole models")
     parser.addoption("--cudnn", choices=["all"], help="asks cuDNN about more graphs and GPUs")
