@@ -60,10 +60,12 @@ def _truncated_quotient(x: int, y: int) -> int:
     return x // y if bool(x >= 0) == bool(y > 0) else -(-x // y)
 
 
-_MOVES = {"Concat": slice(None), "Where": slice(1, 3)} | dict.fromkeys(
-    ["Expand", "Flatten", "Gather", "Identity", "Reshape", "Slice", "Split", "Squeeze", "Tile", "Transpose", "Unsqueeze"],
-    slice(1),
-)
+_MOVES = {
+    "Concat": slice(None),
+    "Where": slice(1, 3),
+    **dict.fromkeys(["Expand", "Flatten", "Gather", "Identity", "Reshape", "Slice"], slice(1)),
+    **dict.fromkeys(["Split", "Squeeze", "Tile", "Transpose", "Unsqueeze"], slice(1)),
+}
 """Ops that only move elements, with the inputs whose elements those are."""
 
 _ARITHMETIC: dict[str, Callable[..., Any]] = {

@@ -57,13 +57,14 @@ def read(path: Path) -> Graph:
 def graph_of(model: ModelProto, folder: str = "") -> Graph:
     """External data is looked for in `folder`."""
     opset = _opset_of(model)
+    copies = _copies_of_weights(model)
     graph = _inlined(model).graph
     outputs = [each.name for each in graph.output]
     initializers = {each.name: each for each in graph.initializer}
     inputs = {each.name: each for each in graph.input if each.name not in initializers}
     constants, nodes = {}, []
     for proto in graph.node:
-        if _is_copy_of_weight(proto, initializers):
+        if not copies.isdisjoint(proto.output):
             initializers[proto.output[0]] = initializers[proto.input[0]]
         elif (constant := _constant_of(proto)) is not None:
             constants[proto.output[0]] = constant
@@ -105,10 +106,17 @@ def _inlined(model: ModelProto) -> ModelProto:
     return model
 
 
-def _is_copy_of_weight(node: NodeProto, initializers: Mapping[str, TensorProto]) -> bool:
+def _copies_of_weights(model: ModelProto) -> set[str]:
     """PyTorch's exporter stores weights that happen to be equal only once. They train apart."""
-    is_identity = (node.op_type, len(node.input), len(node.output)) == ("Identity", 1, 1)
-    return is_identity and node.input[0] in initializers
+    if model.producer_name != "pytorch":
+        return set()
+    stored = {each.name for each in model.graph.initializer}
+    return {
+        node.output[0]
+        for node in model.graph.node
+        if (node.op_type, len(node.input), len(node.output)) == ("Identity", 1, 1)
+        and node.input[0] in stored
+    }
 
 
 def _constant_of(node: NodeProto) -> TensorProto | None:

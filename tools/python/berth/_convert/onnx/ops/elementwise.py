@@ -95,7 +95,19 @@ def mod(x: Tensor, y: Tensor, *, fmod: int) -> Tensor:
 
 @defines("Pow", scalars=[1])
 def power(x: Tensor, exponent: Tensor | float) -> Tensor:
+    if isinstance(exponent, Tensor) and not (x.is_floating_point() or exponent.is_floating_point()):
+        return _integer_power(x, exponent)
     return torch.pow(x, exponent).to(x.dtype)
+
+
+def _integer_power(x: Tensor, exponent: Tensor) -> Tensor:
+    """By squaring. Past six bits, only the powers of 0, 1 and -1 do not overflow."""
+    bits = torch.minimum(exponent.abs(), 62 + exponent % 2)
+    result, square = torch.ones_like(x), x
+    for bit in range(6):
+        result = torch.where(bits // 2**bit % 2 == 1, result * square, result)
+        square = square * square
+    return torch.where((exponent < 0) & (x.abs() > 1), 0, result)
 
 
 @defines("Cast")
