@@ -104,7 +104,7 @@ def test_images_and_batch_norm(target, budget):
 
 
 FORMULAS = {
-    "len": lambda x: x.sum() / len(x),
+    "len": lambda x: x.sum() / len(x) + x.sum() * torch.tensor(x.numel()).rsqrt(),
     "size as a number": lambda x: x.sum() / x.numel() + x.square().mean() * x.shape[1] ** -0.5,
     "isinstance": lambda x: x.sum() * (2 if isinstance(x.shape[0], int) else 3),
     "shifted": lambda x: (x[:, 1:] * x[:, :-1]).sum() + x[:, -1].sum(),
@@ -115,6 +115,7 @@ FORMULAS = {
     "positions": lambda x: (x.cumsum(1).flip(1) * torch.arange(x.size(1))).sum(),
     "joined": lambda x: torch.cat([x, x.exp(), x[:, :1]], 1).logsumexp(1).sum(),
     "sorted": lambda x: (x.sort(1).values * torch.arange(x.size(1))).sum(),
+    "rolled": lambda x: (x.roll(2, 0) * x.roll(-3, 1)).sum(),
     "squeezed": lambda x: x.square().squeeze().mean(0).sin().sum(),
     "a branch that changes nothing": lambda x: x.sum() * (1.0 if x.shape[0] > 2 else 1),
 }
@@ -123,6 +124,12 @@ FORMULAS = {
 def test_formulas_of_sizes():
     model = scaled(lambda x: sum(formula(x) for formula in FORMULAS.values()))
     assert_matches_at(model, inputs_of([(5, 7)], [(3, 4)], [(1, 6)], [(2, 1)], [(1, 1)]))
+
+
+def test_attention_on_inputs():
+    model = scaled(lambda *three: F.scaled_dot_product_attention(*three).square().sum())
+    larger, smaller = [(2, 5, 4), (2, 7, 4), (2, 7, 3)], [(1, 3, 4), (1, 2, 4), (1, 2, 3)]
+    assert_matches_at(model, inputs_of(larger, smaller))
 
 
 def test_halves_of_a_batch():

@@ -2,6 +2,7 @@
 
 import math
 from collections.abc import Callable, Sequence
+from functools import partial
 from typing import Any
 
 import torch
@@ -84,9 +85,18 @@ def ctc_loss(
     return _reduced(losses.view(batch_shape), reduction)
 
 
+def _tensor(make: Callable[..., Tensor], /, data: Any, *args: Any, **kwargs: Any) -> Tensor:
+    """PyTorch would take a size that varies for the example's."""
+    if not isinstance(data, torch.SymInt | torch.SymFloat):
+        return make(data, *args, **kwargs)
+    return make(0 if isinstance(data, torch.SymInt) else 0.0, *args, **kwargs) + data
+
+
 _SUBSTITUTES: dict[Any, Callable[..., Tensor]] = {
     F.gaussian_nll_loss: gaussian_nll_loss,
     F.ctc_loss: ctc_loss,
+    torch.tensor: partial(_tensor, torch.tensor),
+    torch.as_tensor: partial(_tensor, torch.as_tensor),
 }
 
 

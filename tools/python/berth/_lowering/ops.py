@@ -111,6 +111,9 @@ def _computed(number: Symbolic) -> Value:
         return Value(f"size {number}", [], (), dtype, sizes=[number])
     if kind in _OF_TWO_SIZES:
         return fold(partial(binary, _OF_TWO_SIZES[kind]), map(operand, expr.args))
+    if kind == "Quotient":
+        x, y = (cast(operand(each), torch.float64) for each in expr.args)
+        return cast(unary("floor", div(x, y)), dtype)
     if kind in _OF_A_SIZE:
         x = cast(size_from(expr.args[0], number.domain), torch.float64)
         return cast(unary(_OF_A_SIZE[kind], x) if _OF_A_SIZE[kind] else x, dtype)

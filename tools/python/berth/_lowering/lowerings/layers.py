@@ -171,7 +171,8 @@ def attention(
         return ops.full(call.shape, 0, call.dtype)
     if query.shape[-1] == 0:
         raise UnsupportedError("on keys with no features")
-    scale = 1 / math.sqrt(query.shape[-1]) if scale is None else scale
+    features, _ = (int(x.shape[-1]) for x in (query, value))  # Kernels are made for these.
+    scale = 1 / math.sqrt(features) if scale is None else scale
     *batch, heads, _, _ = (1,) * (4 - len(call.shape)) + call.shape
 
     def four_axes(x: Value, may_broadcast: bool = False) -> Value:
