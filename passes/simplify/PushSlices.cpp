@@ -122,8 +122,6 @@ private:
           whole.insert_range(op.getResults());
         continue;
       }
-      if (!shrunk.contains(&op) && !isa<graph::Pointwise, graph::ViewLike>(op))
-        continue;
       for (Value operand : op.getOperands()) {
         if (!whole.contains(operand) || op.getNumResults() != 1)
           continue;

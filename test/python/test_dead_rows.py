@@ -1,7 +1,6 @@
 """Rows that nothing reads are skipped, and all else is as in eager."""
 
 import copy
-import json
 import random
 
 import pytest
@@ -34,8 +33,7 @@ def skip_in_small_models(monkeypatch):
 
 
 def skippable_share(memory):
-    report = json.loads(memory._ask("--json"))
-    return report["skippable_flops"] / report["flops"]
+    return memory.skippable_flops / memory.flops
 
 
 def batch(real, labelled=True):

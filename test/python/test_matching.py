@@ -20,6 +20,11 @@ def test_a_fraction_of_the_tensors_own_norm_is_allowed():
     assert failing({"near": 1.00009, "far": 1.00011, "worst": 2}, exact, exact) == ["worst", "far"]
 
 
+def test_a_truth_that_is_not_finite_excuses_nothing():
+    eager, exact = {"near": 1.0, "far": 1.0}, {"near": math.nan, "far": math.nan}
+    assert failing({"near": 1.0, "far": 1.1}, eager, exact) == ["far"]
+
+
 def test_a_multiple_of_eagers_error_is_allowed():
     eager, exact = {"near": 1.01, "far": 1.01}, {"near": 1.0, "far": 1.0}
     assert failing({"near": 1.039, "far": 1.041}, eager, exact) == ["far"]

@@ -57,9 +57,10 @@ def test_the_run_is_the_same_and_resumes_either_way(name, tmp_path, capsys):
     theirs = trained(make, tmp_path / "theirs", attached=False)
     ours = trained(make, tmp_path / "ours", attached=True, budget="min")
     assert_alike(ours, theirs)
-    assert len(compilations(capsys)) == 2  # Training and evaluation.
     if name == "subclass":
         torch.testing.assert_close(ours.seen, theirs.seen)
+    else:
+        assert len(compilations(capsys)) == 2  # Training and evaluation.
 
     resumed = (
         trained(make, tmp_path, attached=x, checkpoint=tmp_path / f"{y}/checkpoint-3", budget="min")

@@ -63,6 +63,11 @@ def differences(
     Eager's error excuses no more than a part of the tensor, or `noise` times the norm of them all.
     Where it is larger, a tensor that is that near to eager's own matches too.
     """
+    # A mask of the lowest float may overflow in f64 alone. Eager's own numbers must do then.
+    exact = {
+        name: torch.where(x.isfinite(), x, eager[name]) if name in eager else x
+        for name, x in exact.items()
+    }
     total = math.hypot(*map(_finite_norm, exact.values()))
     found = [Difference(name, math.inf, 0) for name in sorted(actual.keys() ^ exact.keys())]
     for name in sorted(actual.keys() & exact.keys()):

@@ -30,6 +30,8 @@ class Memory:
     """The most that is held at once between forward and backward, inputs aside."""
     flops: int
     """Of the matmuls, convolutions and attention in a step."""
+    skippable_flops: int
+    """The part of those that is done only for the rows that are read."""
     extra_flops: float
     """The recomputed part of those, as a fraction of one forward pass."""
     precision: str

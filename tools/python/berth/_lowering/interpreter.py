@@ -28,7 +28,7 @@ from .._capture.tape import (
     leaves,
     map_leaves,
 )
-from .._sizes.domain import DataDependentError
+from .._sizes.domain import DataDependentError, NarrowedError
 from . import ops
 from .aliasing import Storage
 from .ir import Digests, UnsupportedError, Value, next_order, reachable
@@ -77,7 +77,10 @@ class Interpreter:
         self.problems, self.backward, self.inherited, self._tensors = [], [], {}, {}
         self._forward, self._first_computed, self.counts, self._counted = [], set(), [], 0
         self._takes_grads = any(isinstance(event, Grad) for event in tape)
+        gone = len(self._sizes.domain.replacements)
         for event in tape:
+            if len(self._sizes.domain.replacements) > gone:
+                raise NarrowedError  # Values still have those symbols.
             location = self.tracer.location = getattr(event, "location", self.tracer.location)
             try:
                 if isinstance(event, Source):
@@ -87,8 +90,7 @@ class Interpreter:
                     if event.real is not None and event.real.requires_grad:
                         self._trainable.add(event.result.handle)
                 else:
-                    with self._sizes.domain.staying():
-                        self._follow(event)
+                    self._follow(event)
             except _UnknownError:
                 continue
             except UnsupportedError as error:

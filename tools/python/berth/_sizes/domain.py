@@ -31,7 +31,7 @@ _UNBOUNDED = 1 << 40
 
 
 class NarrowedError(Exception):
-    """What has been traced has symbols that are gone, and so it is traced again."""
+    """What has been traced might come out otherwise now, and so it is traced again."""
 
 
 class DataDependentError(Exception):
@@ -78,12 +78,12 @@ class Domain(Ranges):
 
     @contextmanager
     def staying(self) -> Iterator[None]:
-        """For work that is void if a symbol goes meanwhile, even if it has failed."""
-        before = len(self.replacements)
+        """For work that is void if the domain narrows meanwhile, even if it has failed."""
+        before = dict(self.ranges)
         try:
             yield
         finally:
-            if len(self.replacements) != before:
+            if self.ranges != before:
                 raise NarrowedError
 
     def decide(self, condition: Expr) -> bool:
