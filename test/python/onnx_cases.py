@@ -13,10 +13,10 @@ from onnx.backend.test.loader import load_model_tests
 from torch import nn
 
 import berth
-from berth._matching import mismatches
 from berth._convert.onnx import Graph, graph_of
 from berth._convert.onnx.registry import DEFINITIONS, EXPANDED
 from berth._convert.onnx.tensors import DTYPES, tensor_of
+from berth._matching import mismatches
 from cases import Case
 
 OPS = {*DEFINITIONS, *EXPANDED, "Constant"}

@@ -6,7 +6,9 @@ from collections import Counter
 
 import pytest
 
+import berth
 import onnx_cases
+from berth._convert.onnx import graph_of
 from cases import refusal
 from manual import ROOT
 
@@ -51,6 +53,13 @@ def test_what_the_compiler_lacks_is_refused():
     tests = {each.name: each for each in onnx_cases.runnable_tests()}
     for name, reason in BEYOND_THE_COMPILER.items():
         assert reason in refusal(onnx_cases.case_of(tests[name]))
+
+
+def test_other_types_are_refused():
+    for each in onnx_cases.all_tests():
+        if each.reason_to_leave_out() == "type":
+            with pytest.raises(berth.BerthError, match=r"the type \w+|no tensor"):
+                graph_of(each.test.model)
 
 
 def test_the_manual_has_the_ops_and_the_counts():

@@ -101,8 +101,8 @@ class Program(Source):
         node = self._nodes[output]
         if node.target not in _ACTIVATIONS[activation]:
             return None
-        operand, axis, *_ = *node.args, None
-        return Logits(cast(fx.Node, operand).name, cast(int | None, axis))
+        axis = cast(int, node.args[1]) if activation == "Softmax" else None
+        return Logits(node.all_input_nodes[0].name, axis)
 
     def _nodes_within_reach(self, inputs: Mapping[str, Tensor]) -> list[fx.Node]:
         out_of_reach = self.inputs.keys() - inputs.keys()

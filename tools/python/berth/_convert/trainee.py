@@ -111,7 +111,7 @@ def _outputs_for(source: Source, inputs: Mapping[str, Tensor]) -> list[Tensor]:
     try:
         with FakeTensorMode(allow_non_fake_inputs=True), torch.no_grad():
             outputs: list[Tensor] = source.eval()(inputs, source.outputs)
-    except (BerthError, RuntimeError) as error:
+    except Exception as error:  # A program may call any op, and those raise anything.
         shapes = ", ".join(f"{name}: {list(x.shape)}" for name, x in inputs.items())
         raise BerthError(f"for the inputs {shapes}: {error}") from None
     source.train()

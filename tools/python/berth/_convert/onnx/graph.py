@@ -2,7 +2,7 @@
 
 from collections.abc import Mapping, Sequence
 from itertools import count
-from typing import Any
+from typing import Any, TypeVar
 
 from torch import Tensor, nn
 
@@ -11,6 +11,8 @@ from ..source import Input, Logits, Source
 from .demands import MEASURES, Demands, is_measured, takes_known
 from .known import Known, fold
 from .node import Node
+
+_Value = TypeVar("_Value")
 
 _LARGEST_LITERAL = 64
 _MASKING = 1e30
@@ -109,7 +111,7 @@ def _folded(node: Node, tensors: Mapping[str, Tensor], known: Mapping[str, Known
     return fold(node.op_type, node, inputs)
 
 
-def _look_up(name: str, values: Mapping[str, Any]) -> Any:
+def _look_up(name: str, values: Mapping[str, _Value]) -> _Value:
     if name not in values:
         raise BerthError(f"the graph uses '{name}', which Berth does not compute")
     return values[name]

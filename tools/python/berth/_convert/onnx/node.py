@@ -14,6 +14,7 @@ from .registry import DEFINITIONS, NEWEST_OPSET, OLDEST_OPSET, Definition
 from .tensors import DTYPES, tensor_of, type_name
 
 _TYPE_ATTRIBUTES = "to", "dtype"
+_MISUSES = ArithmeticError, AssertionError, LookupError, RuntimeError, TypeError, ValueError
 _LACKING = Definition(NotImplementedError)
 
 
@@ -49,7 +50,7 @@ class Node(nn.Module):
         keywords = {name: present.get(name, value) for name, value in self.keywords.items()}
         try:
             results = self.definition.function(*arguments, **keywords)
-        except (RuntimeError, ValueError, IndexError, TypeError) as error:
+        except _MISUSES as error:
             raise BerthError(f"node '{self.name}' ({self.op_type}) fails: {error}") from error
         return [results] if isinstance(results, Tensor | Known) else list(results)
 

@@ -70,7 +70,7 @@ def flatten(x: Tensor, *, axis: int) -> Tensor:
 
 @defines("Squeeze", known=[1])
 def squeeze(x: Tensor, axes: Sizes | None = None) -> Tensor:
-    return x.squeeze() if axes is None else x.squeeze(axes)
+    return x.squeeze() if axes is None else x.squeeze(list(axes))
 
 
 @defines("Unsqueeze", known=[1])
@@ -84,7 +84,7 @@ def unsqueeze(x: Tensor, axes: Sizes | int) -> Tensor:
 
 @defines("Transpose")
 def transpose(x: Tensor, *, perm: Sizes | None = None) -> Tensor:
-    return x.permute(list(reversed(range(x.ndim))) if perm is None else perm)
+    return x.permute(list(reversed(range(x.ndim)) if perm is None else perm))
 
 
 @defines("Expand", known=[1])
@@ -126,7 +126,7 @@ def slice_(
         starts, ends, axes or range(count), steps or [1] * count, strict=True
     ):
         if step < 0:  # A start before the first element still takes that one.
-            start = -1 - (torch.sym_max(start, -x.shape[axis]) if start < -1 else start)
+            start = -1 - max(start, -x.shape[axis])
             x, end, step = x.flip(axis), -1 - end, -step
         span = slice(_within(start, x.shape[axis]), _within(end, x.shape[axis]), step)
         x = x[(*[slice(None)] * (axis % x.ndim), span)]
