@@ -269,7 +269,8 @@ private:
     plan::EntryOp entry = entryOf(*module);
     double seconds = schedule::estimateSeconds(entry, options.target, symbols);
     fastest = std::min(fastest, seconds);
-    if (!limit && seconds > (taken.bytes() > 0 ? fittingSlowdown : tolerableSlowdown) * fastest)
+    if (!limit && !options.lean &&
+        seconds > (taken.bytes() > 0 ? fittingSlowdown : tolerableSlowdown) * fastest)
       return std::nullopt;
 
     Variant &variant = variants.emplace_back(Variant{std::move(module), {entry, options.target}});

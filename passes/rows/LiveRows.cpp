@@ -44,6 +44,36 @@ static Digits positionDigitsOf(Value tensor) {
 LiveRows::LiveRows(func::FuncOp entry) : masks(entry) {
   for (Operation *op : llvm::to_vector(llvm::make_pointer_range(llvm::reverse(entry.front()))))
     visit(op);
+  widenTails(entry);
+}
+
+/// Work that leads to no product, such as a metric of the logits, stays on the rows that it is
+/// given. Narrowing them would spread and gather a large tensor to save little.
+void LiveRows::widenTails(func::FuncOp entry) {
+  DenseSet<Operation *> leadToProducts;
+  for (Operation &op : llvm::reverse(entry.front()))
+    if (op.hasTrait<graph::Contraction>() ||
+        llvm::any_of(op.getUsers(), [&](Operation *user) { return leadToProducts.contains(user); }))
+      leadToProducts.insert(&op);
+  for (Operation &op : entry.front())
+    if (worksOnRows(&op) && !leadToProducts.contains(&op))
+      if (const Live *given = rowsOfProducers(&op))
+        partial[&op].masks = given->masks;
+}
+
+/// Null unless those that make only some rows agree.
+const Live *LiveRows::rowsOfProducers(Operation *op) const {
+  const Live *common = nullptr;
+  for (OpOperand &operand : op->getOpOperands()) {
+    const Live *made = of(operand.get().getDefiningOp());
+    if (!made)
+      continue;
+    if (digitsIn(operand, of(op)->digits) != made->digits ||
+        (common && common->masks != made->masks))
+      return nullptr;
+    common = made;
+  }
+  return common;
 }
 
 const Live *LiveRows::of(Operation *op) const {

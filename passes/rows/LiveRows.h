@@ -41,6 +41,8 @@ private:
   using Demand = std::optional<Live>;
 
   void visit(mlir::Operation *op);
+  void widenTails(mlir::func::FuncOp entry);
+  const Live *rowsOfProducers(mlir::Operation *op) const;
   Demand wantedOf(mlir::Operation *op);
   Demand demandOn(mlir::OpOperand &operand, const Live *wanted);
   Demand hiddenRows(mlir::OpOperand &operand);

@@ -122,3 +122,22 @@ func.func @attention_reads_every_key(%x: !heads, %w: tensor<4x4xf32>, %m: tensor
   %y = graph.mul %a, %m : !heads, tensor<2x1x8x1xf32>
   return %y : !heads
 }
+
+// -----
+
+// A metric that needs fewer rows than the loss reads the logits as they are.
+// CHECK-LABEL: func.func @metric_of_fewer_rows
+// CHECK:       graph.matmul
+// CHECK-NOT:   graph.live_rows {{.*}}x32xf32>
+// CHECK:       return
+func.func @metric_of_fewer_rows(%x: tensor<8x4xf32>, %w: tensor<4x32xf32>, %labels: tensor<8xi64>,
+                                %counted: tensor<8xi1>) -> (tensor<f32>, tensor<f32>) {
+  %logits = graph.matmul %x, %w : tensor<8x4xf32>, tensor<4x32xf32>
+  %losses = graph.cross_entropy %logits, %labels ignoring -100 : tensor<8x32xf32>, tensor<8xi64>
+  %loss = graph.sum %losses over [0] : tensor<8xf32>
+  %best = graph.max %logits over [1] : tensor<8x32xf32>
+  %zero = graph.constant dense<0.0> : tensor<f32>
+  %kept = graph.select %counted, %best, %zero : tensor<8xi1>, tensor<8xf32>, tensor<f32>
+  %metric = graph.sum %kept over [0] : tensor<8xf32>
+  return %loss, %metric : tensor<f32>, tensor<f32>
+}
