@@ -96,7 +96,7 @@ def main() -> None:
             print(json.dumps(run(args.only, args.steps, folder, bf16=not args.f32)))
         return
     rates = ceiling(torch.get_num_threads())
-    top = rates["f32"] if args.f32 else rates["bf16"] or rates["f32"]
+    top = rates["f32"] if args.f32 else max(rates.values())
     print("| | tokens/s | of ceiling | peak RSS, MiB | first step, s | losses differ by |")
     print("|---|---|---|---|---|---|")
     reference = None
