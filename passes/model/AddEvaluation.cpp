@@ -12,9 +12,11 @@ using namespace mlir;
 namespace berth::model {
 namespace {
 
-func::FuncOp firstOfKind(ModuleOp model, graph::EntryKind kind) {
+/// One that only predicts does not count.
+func::FuncOp firstWithLoss(ModuleOp model, graph::EntryKind kind) {
   for (auto entry : model.getOps<func::FuncOp>())
-    if (graph::entryKind(entry) == kind)
+    if (graph::entryKind(entry) == kind && entry.getNumResults() > 0 &&
+        cast<ShapedType>(entry.getResultTypes().front()).getRank() == 0)
       return entry;
   return {};
 }
@@ -66,9 +68,9 @@ LogicalResult derive(func::FuncOp train, const std::string &name) {
 }
 
 LogicalResult addEvaluation(ModuleOp model) {
-  if (firstOfKind(model, graph::EntryKind::Evaluate))
+  if (firstWithLoss(model, graph::EntryKind::Evaluate))
     return success();
-  func::FuncOp first = firstOfKind(model, graph::EntryKind::Train);
+  func::FuncOp first = firstWithLoss(model, graph::EntryKind::Train);
   if (!first)
     return refuse(model.getLoc(), "no entry trains");
   auto shapes = llvm::filter_to_vector(model.getOps<func::FuncOp>(), [&](func::FuncOp entry) {

@@ -93,7 +93,8 @@ def test_a_step_that_cannot_predict():
 
 def test_an_export_has_metrics_and_predictions(tmp_path):
     berth.export(classifier(Named), batch(), tmp_path, predict={"x": torch.randn(2, 4)})
-    assert '{graph.name = "accuracy"}' in (tmp_path / "model.mlir").read_text()
+    text = (tmp_path / "model.mlir").read_text()
+    assert '{graph.name = "accuracy"}' in text and '{graph.name = "logits"}' in text
     report = json.loads(
         subprocess.check_output(["berth", "plan", tmp_path / "model.mlir", "--json"])
     )

@@ -70,7 +70,8 @@ llvm::Expected<Extents> LoadedModel::shapeOf(const berth_tensor_info &tensor) {
 std::vector<const berth_entry_info *> LoadedModel::shapesOf(berth_entry_kind kind) const {
   std::vector<const berth_entry_info *> found;
   for (size_t i = 0; const auto *entry = BERTH_IMPORT(berth_program_entry)(program, i); ++i)
-    if (entry->kind == kind && (found.empty() || inputNames(*entry) == inputNames(*found[0])))
+    if (entry->kind == kind && entry->output_count > 0 && entry->outputs[0]->rank == 0 &&
+        (found.empty() || inputNames(*entry) == inputNames(*found[0])))
       found.push_back(entry);
   return found;
 }

@@ -36,7 +36,7 @@ public:
   const berth_size_info *findSize(llvm::StringRef name) const;
   /// At the sizes that are set.
   llvm::Expected<Extents> shapeOf(const berth_tensor_info &tensor);
-  /// The first entry of a kind, and those others whose inputs have the same names.
+  /// Of the entries of a kind that give a loss, the first and those with the same inputs' names.
   std::vector<const berth_entry_info *> shapesOf(berth_entry_kind kind) const;
 
   /// The value of a tensor of one floating-point or boolean element.

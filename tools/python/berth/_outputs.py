@@ -96,6 +96,17 @@ class Outputs:
         return tree_unflatten(leaves, self._structure)
 
 
+class Predictions(Outputs):
+    """A mapping's tensors have the names of their keys."""
+
+    def flatten(self, output: Any) -> list[Tensor]:
+        tensors = super().flatten(output)
+        named = output.items() if isinstance(output, Mapping) else ()
+        keys = {id(x): str(key) for key, x in named}
+        self.names = [keys.get(id(x), f"output{number}") for number, x in enumerate(tensors)]
+        return tensors
+
+
 def _placeholder(leaf: Any) -> Any:
     """Any other object, such as a cache of keys and values, holds only the trace's tensors."""
     if isinstance(leaf, Tensor):

@@ -77,11 +77,10 @@ func.func @no_fence_without_a_product(%x: tensor<8x4xf32>, %w: tensor<4x4xf32>,
 
 // Here the logarithm would meet the zeros that the product's fence leaves.
 // CHECK-LABEL: func.func @a_fence_keeps_zeros_out
-// CHECK:       graph.matmul
-// CHECK:       leaves 0
-// CHECK:       enters 1
-// CHECK:       graph.log
-// CHECK:       leaves 1
+// CHECK:       %[[PRODUCT:.*]] = graph.matmul
+// CHECK:       %[[LOG:.*]] = graph.log %[[PRODUCT]]
+// CHECK-NEXT:  %[[ROWS:.*]] = graph.reshape %[[LOG]]
+// CHECK-NEXT:  graph.live_rows %[[ROWS]] leaves 0
 func.func @a_fence_keeps_zeros_out(%x: tensor<8x4xf32>, %w: tensor<4x4xf32>,
     %m: tensor<8x1xf32>, %n: tensor<8x1xf32>) -> (tensor<8x4xf32>, tensor<8x4xf32>) {
   %z = graph.matmul %x, %w : tensor<8x4xf32>, tensor<4x4xf32>

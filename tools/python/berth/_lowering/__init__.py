@@ -19,7 +19,7 @@ from .._capture.numbers import Numbers
 from .._errors import BerthError
 from .._inputs import Signature
 from .._memory import Memory
-from .._outputs import Outputs, Results, Scalars
+from .._outputs import Predictions, Results, Scalars
 from .._shapes import Signatures
 from .._sizes.domain import Domain, NarrowedError
 from .._sizes.ranges import Range, Sizes
@@ -88,7 +88,7 @@ class Imported:
             self.add("evaluate", "evaluate", Scalars, in_eval_mode)
         if predict:
             self.signatures["predict"] = predict
-            self.add("predict", "predict", Outputs, in_eval_mode)
+            self.add("predict", "predict", Predictions, in_eval_mode)
         return self
 
     def add(
