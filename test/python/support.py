@@ -142,15 +142,16 @@ def assert_match(actual, eager, exact):
     assert not found, "\n".join(map(str, found))
 
 
-def assert_step_matches_eager(model, inputs):
-    """Compares the loss, every gradient and every buffer after one step."""
+def assert_step_matches_eager(model, *batches, **options):
+    """Compiles for the first, and compares the loss, every gradient and every buffer after each."""
     eager, exact = references(model)
-    step = berth.compile(model, inputs)
-    losses = [call(step, inputs), call(eager, inputs), call(exact, in_f64(inputs))]
-    for loss in losses[1:]:
-        loss.backward()
-    assert_match(*({"loss": loss} for loss in losses))
-    assert_match(*map(gradients, (model, eager, exact)))
-    for name, _ in model.named_buffers():
-        assert_match(*({name: each.get_buffer(name)} for each in (model, eager, exact)))
+    step = berth.compile(model, batches[0], **options)
+    for inputs in batches:
+        losses = [call(step, inputs), call(eager, inputs), call(exact, in_f64(inputs))]
+        for loss in losses[1:]:
+            loss.backward()
+        assert_match(*({"loss": loss} for loss in losses))
+        assert_match(*map(gradients, (model, eager, exact)))
+        for name, _ in model.named_buffers():
+            assert_match(*({name: each.get_buffer(name)} for each in (model, eager, exact)))
     return step

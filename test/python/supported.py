@@ -18,30 +18,31 @@ MATCHING = {
         __getitem__ __radd__ __rand__ __rdiv__ __rmatmul__ __rmod__ __rmul__ __ror__ __rpow__
         __rsub__ __rxor__ _upsample_bilinear2d_aa abs acos acosh add addbmm addcdiv addcmul addmm
         addmm.decomposed addmv addr alias_copy all amax amin aminmax any arange argmax argmin
-        argsort asin asinh atan atan2 atanh atleast_1d atleast_2d atleast_3d baddbmm bitwise_and
-        bitwise_not bitwise_or bitwise_xor block_diag bmm bool broadcast_tensors broadcast_to
-        bucketize cartesian_prod cat cdist ceil char chunk clamp clamp_max clamp_min clone
-        column_stack conj conj_physical constant_pad_nd contiguous copysign cos cosh count_nonzero
-        cross cummax cummin cumprod cumsum cumulative_trapezoid deg2rad diag diag_embed diagflat
-        diagonal diagonal_copy diagonal_scatter diff dist div.floor_rounding div.no_rounding_mode
-        div.trunc_rounding dot double dsplit dstack einsum eq erf exp exp2 expand expand_as
-        expand_copy expm1 eye fill flatten flip fliplr flipud float float_power floor floor_divide
-        fmax fmin fmod frac full full_like gather ge gradient grid_sampler_2d gt H heaviside hsplit
-        hstack hypot index_add index_copy index_fill index_put index_reduce.amax index_reduce.amin
-        index_reduce.mean index_reduce.prod index_select inner int isclose isfinite isin isinf isnan
-        isneginf isposinf isreal kron kthvalue ldexp le lerp linspace linspace.tensor_overload log
-        log10 log1p log2 log_softmax log_softmax.with_dtype logaddexp logaddexp2 logical_and
-        logical_not logical_or logical_xor logit logspace logspace.tensor_overload logsumexp long lt
-        masked_fill masked_scatter matmul max.binary max.reduction_no_dim max.reduction_with_dim
-        maximum mean median meshgrid.list_of_tensors meshgrid.variadic_tensors mH min.binary
-        min.reduction_no_dim min.reduction_with_dim minimum mm movedim msort mT mul mv nan_to_num
-        nanmean nanquantile nansum narrow narrow_copy ne neg new_full new_ones new_zeros norm
-        norm.fro norm.inf ones ones_like outer permute permute_copy positive pow prod put quantile
-        rad2deg ravel real reciprocal remainder renorm repeat repeat_interleave reshape reshape_as
-        resolve_conj resolve_neg roll rot90 round round.decimals_0 round.decimals_3
-        round.decimals_neg_3 rsqrt rsub scalar_tensor scatter scatter_add scatter_reduce.amax
-        scatter_reduce.amin scatter_reduce.mean scatter_reduce.prod scatter_reduce.sum searchsorted
-        select select_scatter sgn sigmoid sign signbit sin sinc sinh slice slice_scatter softmax
+        argsort argwhere asin asinh atan atan2 atanh atleast_1d atleast_2d atleast_3d baddbmm
+        bitwise_and bitwise_not bitwise_or bitwise_xor block_diag bmm bool broadcast_tensors
+        broadcast_to bucketize cartesian_prod cat cdist ceil char chunk clamp clamp_max clamp_min
+        clone column_stack conj conj_physical constant_pad_nd contiguous copysign cos cosh
+        count_nonzero cross cummax cummin cumprod cumsum cumulative_trapezoid deg2rad diag
+        diag_embed diagflat diagonal diagonal_copy diagonal_scatter diff dist div.floor_rounding
+        div.no_rounding_mode div.trunc_rounding dot double dsplit dstack einsum eq erf exp exp2
+        expand expand_as expand_copy expm1 eye fill flatten flip fliplr flipud float float_power
+        floor floor_divide fmax fmin fmod frac full full_like gather ge gradient grid_sampler_2d gt
+        H heaviside hsplit hstack hypot index_add index_copy index_fill index_put index_reduce.amax
+        index_reduce.amin index_reduce.mean index_reduce.prod index_select inner int isclose
+        isfinite isin isinf isnan isneginf isposinf isreal kron kthvalue ldexp le lerp linspace
+        linspace.tensor_overload log log10 log1p log2 log_softmax log_softmax.with_dtype logaddexp
+        logaddexp2 logical_and logical_not logical_or logical_xor logit logspace
+        logspace.tensor_overload logsumexp long lt masked_fill masked_scatter masked_select matmul
+        max.binary max.reduction_no_dim max.reduction_with_dim maximum mean median
+        meshgrid.list_of_tensors meshgrid.variadic_tensors mH min.binary min.reduction_no_dim
+        min.reduction_with_dim minimum mm movedim msort mT mul mv nan_to_num nanmean nanquantile
+        nansum narrow narrow_copy ne neg new_full new_ones new_zeros nonzero norm norm.fro norm.inf
+        ones ones_like outer permute permute_copy positive pow prod put quantile rad2deg ravel real
+        reciprocal remainder renorm repeat repeat_interleave reshape reshape_as resolve_conj
+        resolve_neg roll rot90 round round.decimals_0 round.decimals_3 round.decimals_neg_3 rsqrt
+        rsub scalar_tensor scatter scatter_add scatter_reduce.amax scatter_reduce.amin
+        scatter_reduce.mean scatter_reduce.prod scatter_reduce.sum searchsorted select
+        select_scatter sgn sigmoid sign signbit sin sinc sinh slice slice_scatter softmax
         softmax.with_dtype sort split split.list_args split_with_sizes split_with_sizes_copy sqrt
         square squeeze squeeze.multiple squeeze_copy stack std std.unbiased std_mean
         std_mean.unbiased sub sum sum_to_size t T t_copy take take_along_dim tan tanh tensor_split
@@ -96,8 +97,7 @@ _MAX_NORM = "with `max_norm`, `sparse` or `scale_grad_by_freq`"
 
 # What a function is refused with.
 LIMITS = {
-    "__getitem__": "with a mask as an index",
-    "index_put": "with a mask as an index, unless it writes one value",
+    "index_put": "with one value for a mask that is not the only index",
     "linalg.matrix_norm": _SINGULAR_VALUES,
     "linalg.matrix_power": "with a negative power",
     "linalg.norm": _SINGULAR_VALUES,

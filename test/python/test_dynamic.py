@@ -17,13 +17,9 @@ from opinfo import ENTRIES, importable_cases
 from support import (
     VOCABULARY,
     Formula,
-    assert_match,
-    call,
+    assert_step_matches_eager,
     gpt2,
-    gradients,
-    in_f64,
     llama,
-    references,
     with_lora,
 )
 
@@ -34,18 +30,7 @@ def poisoned(monkeypatch):
 
 
 def assert_matches_at(model, batches, **options):
-    """Compiles for the first batch. Gradients and buffers carry over from call to call."""
-    eager, exact = references(model)
-    step = berth.compile(model, batches[0], dynamic=True, **options)
-    for batch in batches:
-        losses = [call(step, batch), call(eager, batch), call(exact, in_f64(batch))]
-        for loss in losses[1:]:
-            loss.backward()
-        assert_match(*({"loss": loss} for loss in losses))
-        assert_match(*map(gradients, (model, eager, exact)))
-        for name, _ in model.named_buffers():
-            assert_match(*({name: each.get_buffer(name)} for each in (model, eager, exact)))
-    return step
+    return assert_step_matches_eager(model, *batches, dynamic=True, **options)
 
 
 def tokens(rows, length, *, masked=True):

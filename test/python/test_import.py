@@ -56,7 +56,7 @@ class Unsupported(nn.Module):
         self.w.sort()  # Nothing needs this one.
         inverse = torch.linalg.inv(self.w)
         special = inverse.lgamma()
-        rows = x.nonzero()
+        rows = x.unique()
         return special.sum() + rows.sum() + x.half().sum()
 
 
@@ -64,7 +64,7 @@ def test_one_error_lists_all_that_is_unsupported():
     with pytest.raises(berth.BerthError) as error:
         berth.plan(Unsupported(), (torch.ones(3),))
     _, *lines = str(error.value).splitlines()
-    expected = {"linalg.inv": "linalg_inv", "lgamma": "lgamma", "nonzero": "nonzero"}
+    expected = {"linalg.inv": "linalg_inv", "lgamma": "lgamma", "unique": "unique"}
     for source, name in (expected | {"half": "float16"}).items():
         place = f"test_import.py:{line_of(Unsupported.forward, source)}"
         assert any(place in line and name in line for line in lines), (source, lines)

@@ -85,6 +85,15 @@ def ctc_loss(
     return _reduced(losses.view(batch_shape), reduction)
 
 
+def masked_select(input: Tensor, mask: Tensor) -> Tensor:
+    """PyTorch's fake kernel bounds the count by the input's size before it is broadcast."""
+    if mask.dtype != torch.bool:
+        raise RuntimeError(f"masked_select expects a mask of booleans, not of {mask.dtype}")
+    x, mask = torch.broadcast_tensors(input, mask)
+    result: Tensor = x.flatten()[mask.flatten()]
+    return result
+
+
 def _tensor(make: Callable[..., Tensor], /, data: Any, *args: Any, **kwargs: Any) -> Tensor:
     """PyTorch would take a size that varies for the example's."""
     if not isinstance(data, torch.SymInt | torch.SymFloat):
@@ -95,6 +104,8 @@ def _tensor(make: Callable[..., Tensor], /, data: Any, *args: Any, **kwargs: Any
 _SUBSTITUTES: dict[Any, Callable[..., Tensor]] = {
     F.gaussian_nll_loss: gaussian_nll_loss,
     F.ctc_loss: ctc_loss,
+    torch.masked_select: masked_select,
+    Tensor.masked_select: masked_select,
     torch.tensor: partial(_tensor, torch.tensor),
     torch.as_tensor: partial(_tensor, torch.as_tensor),
 }

@@ -178,13 +178,6 @@ def index(call: Call, x: Value, indices: Indices) -> Value:
     return ops.reshape(picked, call.shape)
 
 
-@counts("masked_select")
-def masked_select(call: Call, x: Value, mask: Value) -> Value:
-    shape = ops.broadcast_shapes(x.shape, mask.shape)
-    x, mask = (ops.flatten(ops.broadcast(each, shape), 0, len(shape)) for each in (x, mask))
-    return index(call, x, [mask])
-
-
 @counts("nonzero_numpy", "where")
 def nonzero_as_tuple(call: Call, x: Value) -> list[Value]:
     x = _at_least_1d(x)
