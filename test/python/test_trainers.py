@@ -73,9 +73,15 @@ def test_the_run_is_the_same_and_resumes_either_way(name, tmp_path, capsys):
     "make",
     [
         functools.partial(trainers.sft, lora=False, packing=True, max_length=24),
+        functools.partial(
+            trainers.sft, padding_free=True, max_length=None, neftune_noise_alpha=1e-6
+        ),
         functools.partial(trainers.dpo, lora=False),
+        functools.partial(
+            trainers.plain, label_smoothing_factor=0.1, per_device_train_batch_size=17
+        ),
     ],
-    ids=["packed", "with a reference model"],
+    ids=["packed", "without padding, with noise", "with a reference model", "smoothed"],
 )
 def test_other_settings(make, tmp_path, capsys):
     make = functools.partial(make, eval_strategy="no")

@@ -94,6 +94,14 @@ def masked_select(input: Tensor, mask: Tensor) -> Tensor:
     return result
 
 
+def uniform_(x: Tensor, *ends: Any, **options: Any) -> Tensor:
+    """PyTorch would take ends that are tensors for numbers."""
+    if len(ends) != 2 or not any(isinstance(end, Tensor) for end in ends):
+        return x.uniform_(*ends, **options)
+    low, high = (torch.as_tensor(end).detach().to(x.device) for end in ends)
+    return x.uniform_(**options).mul_(high - low).add_(low)
+
+
 def _tensor(make: Callable[..., Tensor], /, data: Any, *args: Any, **kwargs: Any) -> Tensor:
     """PyTorch would take a size that varies for the example's."""
     if not isinstance(data, torch.SymInt | torch.SymFloat):
@@ -106,6 +114,7 @@ _SUBSTITUTES: dict[Any, Callable[..., Tensor]] = {
     F.ctc_loss: ctc_loss,
     torch.masked_select: masked_select,
     Tensor.masked_select: masked_select,
+    Tensor.uniform_: uniform_,
     torch.tensor: partial(_tensor, torch.tensor),
     torch.as_tensor: partial(_tensor, torch.as_tensor),
 }

@@ -139,10 +139,12 @@ class Follower(TorchFunctionMode, Unwatched):
         if func in PEEKS:
             return self.peek(func, *args, **kwargs)
         result = func(*args, **kwargs)
+        if func is Tensor.contiguous:  # Whether it copies depends on the sizes.
+            return self.made(result, self.node_of(args[0]))
         if func is Tensor.__setitem__:
             self._name_results(args[0], self._node_of_call(func, args, kwargs), as_they_are=True)
         elif any(isinstance(each, Tensor) for each in tree_leaves(result)):
-            # An op that changes nothing may return its operand in one run, and a copy in another.
+            # An op that returns its operand unchanged leaves it its name.
             is_in_place = getattr(func, "__name__", "").endswith("_") and args and result is args[0]
             if is_in_place or not (args and result is args[0]):
                 return self._name_results(result, self._node_of_call(func, args, kwargs))
