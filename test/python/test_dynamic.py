@@ -295,11 +295,15 @@ def test_a_result_cannot_have_a_computed_size():
         berth.function(scaled(lambda x: x[x > 0]), (torch.ones(4),))
 
 
+BY_SIZES = ["cross", "cummax", "grid_sampler_2d", "slice_scatter", "nn.functional.conv2d"]
+BY_SIZES += ["nn.functional.pad.replicate_negative"]
+
+
 @pytest.mark.filterwarnings("ignore")
 def test_operators_at_smaller_sizes(request):
-    """Every twentieth function, or with `--samples=all` each."""
+    """Some functions, or with `--samples=all` each."""
     names = [name for name in supported.names() if name in ENTRIES]
-    names = names if request.config.getoption("samples") == "all" else names[::20]
+    names = names if request.config.getoption("samples") == "all" else names[::40] + BY_SIZES
     cases = (case for name in names for case in itertools.islice(importable_cases(name), 1))
     found = varying_cases.failures(cases)
     assert not found, "\n".join(found)

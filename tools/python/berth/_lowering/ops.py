@@ -331,6 +331,7 @@ def put_range(x: Value, axis: int, replaced: Span, new: Value) -> Value:
     """`x`, with `new` at some positions of one axis."""
     if not replaced.length:
         return x
+    equate(new.shape[axis], replaced.length)
     size, start = x.shape[axis], replaced.start
     stop = start + (replaced.length - 1) * replaced.step + 1
     if replaced.step == 1:
@@ -357,6 +358,7 @@ def concat(parts: Sequence[Value], axis: int) -> Value:
     parts = [part for part in parts if part.shape[axis]] or parts[:1]
     if len(parts) == 1:
         return parts[0]
+    broadcast_shapes(*(resized(part.shape, axis, 1) for part in parts))  # The other axes are equal.
     names = ", ".join(f"${position}" for position in range(len(parts)))
     shape = resized(parts[0].shape, axis, sum(part.shape[axis] for part in parts))
     return emit(f"concat {names} axis {axis}", parts, shape)

@@ -19,7 +19,7 @@ from torch.utils._pytree import tree_leaves, tree_map, tree_map_only
 
 from .._capture.frames import Location
 from .._capture.sizes import SYMBOLIC, Asker, Environment, plain
-from .._sizes.symbolic import equate, size_from
+from .._sizes.symbolic import equate, most, size_from
 from . import decompositions, lowerings, ops, precision  # noqa: F401  (the first two register ops)
 from .aliasing import Alias, Storage
 from .ir import Shape, UnsupportedError, Value
@@ -68,7 +68,7 @@ class Tracer(TorchDispatchMode):
         """From PyTorch's sizes."""
         domain = self._sizes.domain
         return tuple(
-            x if type(x) is int else size_from(domain.polynomial(self._formula(x)), domain)
+            x if type(x) is int else most(size_from(domain.polynomial(self._formula(x)), domain), 0)
             for x in sizes
         )
 

@@ -58,6 +58,8 @@ def convolution(
     axes = weight.rank - 2
     if axes > 2:
         raise UnsupportedError(f"with {axes} spatial axes")
+    for size in weight.shape:  # Kernels are made for these.
+        int(size)
     _require_windows(call.shape[2:])
     before = after = _each(padding, axes)
     if transposed:
