@@ -18,7 +18,8 @@ import datasets
 import peft
 import torch
 import transformers
-import trl
+from trl.trainer.sft_config import SFTConfig
+from trl.trainer.sft_trainer import SFTTrainer
 
 import berth
 from onednn import ceiling
@@ -52,15 +53,22 @@ def needed_flops(model: Any, batch: dict[str, torch.Tensor]) -> int:
 
 def run(contestant: str, steps: int, folder: str, *, bf16: bool) -> dict[str, Any]:
     transformers.set_seed(0)
-    settings = {"max_length": 512, "learning_rate": 2e-4, "logging_steps": 1, "bf16": bf16}
-    settings |= {
-        "max_steps": UNTIMED_STEPS + steps,
-        "gradient_checkpointing": "without" not in contestant,
-    }
-    quiet: dict[str, Any] = {"save_strategy": "no", "report_to": [], "disable_tqdm": True}
-    trainer = trl.SFTTrainer(
+    config = SFTConfig(
+        folder,
+        max_length=512,
+        learning_rate=2e-4,
+        max_steps=UNTIMED_STEPS + steps,
+        bf16=bf16,
+        gradient_checkpointing="without" not in contestant,
+        use_cpu=not torch.cuda.is_available(),
+        logging_steps=1,
+        save_strategy="no",
+        report_to=[],
+        disable_tqdm=True,
+    )
+    trainer = SFTTrainer(
         MODEL,
-        trl.SFTConfig(folder, use_cpu=not torch.cuda.is_available(), **quiet | settings),
+        config,
         train_dataset=datasets.Dataset.from_list(samples()),
         peft_config=peft.LoraConfig(task_type="CAUSAL_LM", r=16, target_modules="all-linear"),
     )

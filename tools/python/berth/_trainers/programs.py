@@ -131,13 +131,14 @@ class _Call:
         is_cpu = device.type == "cpu"
         return torch.default_generator if is_cpu else torch.cuda.default_generators[device.index]
 
-    def _run(self, selection: Selection) -> Any:
+    def _run(self, selection: Selection) -> Sequence[Tensor]:
         loaded, trains, update = self._loaded, self.program.script.trains, Update()
         with torch.inference_mode(False), torch.no_grad(), deferring_signals():
             if trains:
                 update = self.program.updates.prepare_step(self._state, loaded._instance.bindings)
-            arguments = self._entry, self._effects, selection, self._state, update.tensors, {}
-            results = loaded._run(*arguments)
+            results: Sequence[Tensor] = loaded._run(
+                self._entry, self._effects, selection, self._state, update.tensors, {}
+            )
             for action in update.on_success:
                 action()
         return results[1:] if trains else results
