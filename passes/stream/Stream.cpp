@@ -15,6 +15,7 @@
 #include "passes/Rewriting.h"
 #include "passes/autodiff/SavedValues.h"
 #include "passes/stream/ClusterLoops.h"
+#include "passes/stream/HeldCopies.h"
 
 #include "mlir/IR/IRMapping.h"
 
@@ -288,6 +289,7 @@ struct Stream : impl::StreamBase<Stream> {
         BlockStreamer(entry.front(), joint).streamLargestCluster(pieces);
       if (limit > 0)
         BlockStreamer(entry.front(), joint).streamResultsAbove(limit);
+      llvm::for_each(collect<plan::LoopOp>(entry), mergeHeldCopies);
     }
   }
 };

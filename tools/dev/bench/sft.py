@@ -9,6 +9,7 @@ import json
 import resource
 import subprocess
 import sys
+from collections.abc import Callable
 from pydoc_data.topics import topics
 from tempfile import TemporaryDirectory
 from time import perf_counter
@@ -74,7 +75,8 @@ def run(contestant: str, steps: int, folder: str, *, bf16: bool) -> dict[str, An
     )
     if "Berth" in contestant:
         berth.attach(trainer)
-    step, starts, batches = trainer.training_step, [], []
+    step: Callable[..., Any] = trainer.training_step
+    starts, batches = [], []
 
     def timed(model: Any, batch: Any, *more: Any) -> Any:
         starts.append(perf_counter())

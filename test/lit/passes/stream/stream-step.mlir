@@ -146,3 +146,24 @@ func.func @each_backward_has_its_own_loop(%x: tensor<8x4xf32>) -> (tensor<f32>, 
   %second = graph.sum %u over [0, 1] : tensor<8x3xf32>
   return %first, %second : tensor<f32>, tensor<f32>
 }
+
+// -----
+
+// Backward makes its own copy of a weight's function. The loop would hold both, so they are one.
+// CHECK-LABEL: plan.entry @a_loop_holds_one_copy
+// CHECK:       graph.neg
+// CHECK-NOT:   graph.neg
+// CHECK:       plan.loop 4
+graph.parameter @w trainable : tensor<4x4xf32>
+graph.parameter @frozen frozen : tensor<2x4xf32>
+func.func @a_loop_holds_one_copy(%x: tensor<8x4xf32>) -> tensor<f32> {
+  %w = graph.read @w : tensor<4x4xf32>
+  %frozen = graph.read @frozen : tensor<2x4xf32>
+  %turned = graph.transpose %frozen [1, 0] : tensor<2x4xf32>
+  %negated = graph.neg %turned : tensor<4x2xf32>
+  %h = graph.matmul %x, %w : tensor<8x4xf32>, tensor<4x4xf32>
+  %y = graph.matmul %h, %negated : tensor<8x4xf32>, tensor<4x2xf32>
+  %t = graph.tanh %y : tensor<8x2xf32>
+  %loss = graph.sum %t over [0, 1] : tensor<8x2xf32>
+  return %loss : tensor<f32>
+}
