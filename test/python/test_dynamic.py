@@ -56,6 +56,26 @@ def test_a_language_model_at_many_sizes(target, budget):
     assert_matches_at(with_lora(llama()), batches, budget=budget)
 
 
+def test_a_last_batch_of_one_sample(target):
+    """With neither a mask nor a cache, transformers has a branch for it."""
+    model = llama()
+    model.config.use_cache = False
+    assert_matches_at(model, [tokens(*x, masked=False) for x in [(3, 16), (1, 9), (2, 5), (1, 16)]])
+
+
+def test_a_branch_for_one_sample():
+    model = scaled(lambda x: (x - x.mean(0) if len(x) > 1 else x).square().sum())
+    assert_matches_at(model, inputs_of([(4, 3)], [(1, 2)], [(2, 3)]))
+
+
+def test_a_branch_decides_no_shortcut_of_pytorchs():
+    def formula(x):
+        x = x if x.shape[1] == 1 else x.clone()
+        return x.T[:, 1:].contiguous().view(-1).square().sum()
+
+    assert_matches_at(scaled(formula), inputs_of([(4, 3)], [(3, 1)]))
+
+
 def test_one_token_and_no_mask():
     model = Formula(lambda self, ids: self.lm(ids).logits.square().mean(), lm=gpt2())
     shapes = [(3, 32), (1, 1), (2, 9), (3, 1)]

@@ -132,13 +132,13 @@ class Environment(ShapeEnv):
 
     def _is_branch(self, expr: Expr) -> bool:
         """Whether a definition's question has an answer that no range can stand for."""
-        if expr in self._branches or ~expr in self._branches or not is_about_integers(expr):
+        if not is_about_integers(expr):
             return True
-        if not isinstance(expr, sympy.Eq | sympy.Ne):
-            return False
-        differ = self.domain.at(sympy.Ne(*expr.args), self.domain.examples())
-        is_shortcut = not is_python_asking() and not any(x.is_Integer and x > 1 for x in expr.args)
-        return bool(differ) and not is_shortcut
+        is_equation = isinstance(expr, sympy.Eq | sympy.Ne)
+        if is_equation and self.domain.at(sympy.Ne(*expr.args), self.domain.examples()):
+            # A shortcut is never taken, on any path: the ops after it would not know why it holds.
+            return is_python_asking() or any(x.is_Integer and x > 1 for x in expr.args)
+        return expr in self._branches or ~expr in self._branches
 
     def _require(self, claim: Expr, *, with_order: bool) -> None:
         domain = self.domain

@@ -105,7 +105,7 @@ class Imported:
                 if signature in self._unasked:
                     continue
                 raise BerthError(f"for the inputs {signature.text}: {error}") from error.__cause__
-            for sizes in domain.squeezed if stem != "evaluate" else ():
+            for sizes in domain.left_out if stem != "evaluate" else ():
                 self._unasked.append(signature.resized(sizes))
                 signatures.add(self._unasked[-1])
         return self
@@ -150,6 +150,7 @@ class Imported:
             domain = self._add(name, kind, signature, Scalars(with_metrics=False), mode)
             warnings.warn(f"step.metrics stays empty, since {error}", stacklevel=6)
             return domain
+        domain.leave_out_single_samples([each.condition for each in trace.cases[0].branches])
         self._add_traced(name, tracing, trace, Guard(tracing, trace, mode))
         return domain
 

@@ -43,8 +43,8 @@ class Domain(Ranges):
         super().__init__()
         self.symbols: dict[Axis, Symbol] = {}
         """Those that the axes began with."""
-        self.squeezed: list[dict[Axis, int]] = []
-        """The largest inputs that are left out since some tensor would have another rank."""
+        self.left_out: list[dict[Axis, int]] = []
+        """The largest inputs in which a size of 1 gives another rank, or takes another branch."""
         self.locate: Callable[[], Location] = Location
         self._causes: dict[Symbol, Location] = {}
         named: dict[str, Symbol] = {}
@@ -122,9 +122,20 @@ class Domain(Ranges):
 
     def keep_above_1(self, size: Expr) -> None:
         if not self.is_sure(size >= 2):
-            least = {**self.examples(), **{x: self.ranges[x].lowest for x in size.free_symbols}}
-            self.squeezed.append({axis: self.at(x, least) for axis, x in self.symbols.items()})
+            self._leave_out({x: self.ranges[x].lowest for x in size.free_symbols})
             self.require(size >= 2)
+
+    def leave_out_single_samples(self, conditions: Sequence[Expr]) -> None:
+        """Where only they would take another branch. Any data set may end in such a batch."""
+        for symbol, each in self.ranges.items():
+            if each.axis and each.axis.number == 0 and each.stride * each.lowest + each.offset == 1:
+                one, two = ({**self.examples(), symbol: each.lowest + n} for n in range(2))
+                if any(self.at(x, two) and not self.at(x, one) for x in conditions):
+                    self._leave_out(one)
+
+    def _leave_out(self, least: Sizes) -> None:
+        sizes = {**self.examples(), **least}
+        self.left_out.append({axis: self.at(x, sizes) for axis, x in self.symbols.items()})
 
     def fix(self, expr: Expr) -> Any:
         """At the example's value, which it returns."""
