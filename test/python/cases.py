@@ -56,7 +56,7 @@ def _is_size(leaf):
     return isinstance(leaf, torch.Size)
 
 
-class _Together(nn.Module):
+class Together(nn.Module):
     def __init__(self, cases):
         super().__init__()
         self.cases = nn.ModuleList(cases)
@@ -79,7 +79,7 @@ def _differences(ours, eager, exact):
 def refusal(case):
     """The importer's error for a case, if it has one."""
     try:
-        Imported(ModelState(_Together([case])), Signatures(())).add_training()
+        Imported(ModelState(Together([case])), Signatures(())).add_training()
     except berth.BerthError as error:
         return str(error)
     return None
@@ -87,7 +87,7 @@ def refusal(case):
 
 def failures(cases):
     """A line for each of the named cases that does not compile, or does not match eager."""
-    model = _Together(cases.values())
+    model = Together(cases.values())
     ours, eager, exact = (copy.deepcopy(model) for _ in range(3))
     try:
         berth.compile(ours, ())()

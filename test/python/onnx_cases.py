@@ -17,7 +17,7 @@ from berth._convert.onnx import Graph, graph_of
 from berth._convert.onnx.registry import DEFINITIONS, EXPANDED
 from berth._convert.onnx.tensors import DTYPES, tensor_of
 from berth._matching import mismatches
-from cases import Case
+from cases import Case, Together
 
 OPS = {*DEFINITIONS, *EXPANDED, "Constant"}
 
@@ -101,16 +101,6 @@ def runnable_tests():
     return [each for each in all_tests() if not each.reason_to_leave_out()]
 
 
-class _Together(nn.Module):
-    def __init__(self, cases):
-        super().__init__()
-        self.cases = nn.ModuleList(cases)
-        self.anchor = nn.Parameter(torch.zeros(()))  # In case that nothing else has a gradient.
-
-    def forward(self):
-        return sum((term for case in self.cases for term in case()), self.anchor * 1)
-
-
 def case_of(test):
     return Case(test.module())
 
@@ -119,13 +109,13 @@ def _gradients_in_eager(test, like, *, widened):
     case = Case(test.module(widened=widened))
     for name, buffer in case.named_buffers(recurse=False):
         buffer.copy_(like.get_buffer(name))
-    _Together([case])().backward()
+    Together([case])().backward()
     return case.gradients()
 
 
 def compiled_failures(tests):
     """Compares results with ONNX's, and gradients with eager's, for all tests in one build."""
-    ours = _Together(map(case_of, tests))
+    ours = Together(map(case_of, tests))
     berth.compile(ours, ())()
     found = []
     for test, case in zip(tests, ours.cases, strict=True):
