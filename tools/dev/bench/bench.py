@@ -60,7 +60,8 @@ def measure(args: argparse.Namespace) -> list[summaries.Result]:
     print(", ".join(f"{key} {value}" for key, value in machine.items()), end="\n\n", flush=True)
     quick = [name for name, case in CASES.items() if case.is_small]
     quick.append("resnet50-frozen-middle")  # The quickest that has budgets.
-    names = args.workloads or (quick if args.quick else list(CASES))
+    every = [name for name, case in CASES.items() if args.target == "cuda" or not case.needs_gpu]
+    names = args.workloads or (quick if args.quick else every)
     is_all_on_cpu = not args.workloads and not args.quick and args.target == "cpu"
     if is_all_on_cpu and not ceiling(machine["threads"])["bf16"]:
         print("Leaving out bf16: on this CPU, PyTorch would take many minutes for each step.\n")

@@ -19,7 +19,7 @@ from programs import Programs
 from workloads import build
 
 MIB = 1 << 20
-SHORTEST_TURN_SECONDS = 1.0
+SHORTEST_TURN_SECONDS = {"cpu": 1.0, "cuda": 0.25}
 
 
 @dataclass(frozen=True)
@@ -28,6 +28,7 @@ class Setting:
     compilers: bool = True
     is_rehearsal: bool = False
     """Small models on the CPU stand in for those on a GPU. The figures then mean nothing."""
+    wait_for_quiet: Callable[[], None] = lambda: None
 
     @property
     def device(self) -> torch.device:
@@ -45,15 +46,17 @@ class Contestant:
         self.facts["first_loss"], self.facts["first_step_s"] = self.step()
         return self
 
-    def take_turn(self) -> None:
+    def take_turn(self, shortest: float) -> None:
         times = [self.step()[1]]
-        while sum(times) < SHORTEST_TURN_SECONDS:
+        while sum(times) < shortest:
             times.append(self.step()[1])
         self.seconds.append(median(times))
 
 
 def _berth(case: Case, setting: Setting, scratch: Path, stack: ExitStack) -> Iterator[Contestant]:
-    workload = build(case.workload, small=setting.is_rehearsal).to(setting.device, bf16=case.bf16)
+    with setting.device:
+        workload = build(case.workload, small=setting.is_rehearsal)
+    workload.to(setting.device, bf16=case.bf16)
     optimizer = torch.optim.AdamW([p for p in workload.model.parameters() if p.requires_grad], 1e-4)
     facts = {}
     for name in ("compile_s", "cached_compile_s"):
@@ -88,7 +91,7 @@ def _peers(case: Case, setting: Setting) -> Iterator[Contestant]:
     if not case.bf16 and setting.target == "cpu":
         modes["by hand"] = case.by_hand
     if setting.compilers:
-        modes["torch.compile"] = "compile"
+        modes["torch.compile"] = "compile blocks" if case.needs_gpu else "compile"
     if case.family in ("cnn", "resnet"):
         modes = {label: f"channels_last+{mode}" for label, mode in modes.items()}
         modes = {"channels last": modes["eager"], **modes, "eager": "eager"}
@@ -104,6 +107,9 @@ def _peers(case: Case, setting: Setting) -> Iterator[Contestant]:
         if label == "torch.compile":
             contestant.facts["compile_s"] = contestant.facts["first_step_s"]
         yield contestant
+        if label == "torch.compile" and setting.target == "cuda" and not case.needs_gpu:
+            setting.wait_for_quiet()  # A graph keeps its memory.
+            yield Contestant("as a graph", trainer.as_graph(), dict(contestant.facts)).warm_up()
     if case.is_small and setting.target == "cpu":
         from measure_jax import JaxTrainer
 
@@ -122,11 +128,12 @@ def run(case: Case, rounds: int, scratch: Path, setting: Setting) -> dict[str, A
     ceilings = []
     with ExitStack() as stack:
         contestants = [*_berth(case, setting, scratch, stack), *_peers(case, setting)]
+        setting.wait_for_quiet()
         for _ in range(rounds):
             if setting.target == "cpu":
                 ceilings.append(ceiling(torch.get_num_threads())["bf16" if case.bf16 else "f32"])
             for contestant in contestants:
-                contestant.take_turn()
+                contestant.take_turn(SHORTEST_TURN_SECONDS[setting.target])
     return {
         "case": case.name,
         "ceiling_flops_per_s": ceilings,

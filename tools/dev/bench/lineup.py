@@ -12,6 +12,7 @@ class Case:
     # Bounds on step_bytes, in MiB. A should redo no FLOPs, and B at most one forward pass.
     budgets: tuple[int, int] | None = None
     bf16: bool = False
+    needs_gpu: bool = False
 
     @property
     def name(self) -> str:
@@ -45,5 +46,6 @@ CASES = {
         Case("gpt2-lora", "transformer", bf16=True),
         Case("smollm-lora", "transformer", bf16=True),
         Case("resnet50-full", "resnet", bf16=True),
+        Case("llama-8b-lora", "transformer", needs_gpu=True),
     )
 }

@@ -14,6 +14,7 @@ A mode is one or more of these, joined with "+":
     channels_last   images and convolutions' weights in that layout
     compile     torch.compile with Inductor
     budget=X    the same with activation_memory_budget=X
+    compile blocks  torch.compile of each block, which is how a large model compiles in time
 
 Modes given together are timed in alternation, so their ratios survive a noisy machine.
 peak_step_bytes is the high-water mark of allocator events over forward, backward and update:
@@ -76,7 +77,9 @@ class Trainer:
     def __init__(self, name: str, mode: str) -> None:
         options = mode.split("+")
         self.device = torch.device("cuda" if "cuda" in options else "cpu")
-        workload = build(name, small="small" in options).to(self.device, bf16="bf16" in options)
+        with self.device:
+            workload = build(name, small="small" in options)
+        workload.to(self.device, bf16="bf16" in options)
         self.model = workload.model
         self.forward: Callable[..., Tensor] = workload.model
         self.inputs = workload.inputs
@@ -95,6 +98,11 @@ class Trainer:
                         tensor.data = tensor.data.contiguous(memory_format=torch.channels_last)
             elif option == "compile":
                 self.forward = compile_with_budget(self.model, 1.0)
+            elif option == "compile blocks":
+                for block in workload.blocks:
+                    block.compile(fullgraph=True, dynamic=False)
+                net: Any = self.model.net
+                net.loss_function = torch.compile(net.loss_function, dynamic=False)
             elif option.startswith("budget="):
                 self.forward = compile_with_budget(self.model, float(option.split("=")[1]))
             elif option not in ("eager", "bf16", "cuda", "small"):
@@ -104,7 +112,27 @@ class Trainer:
 
     def step(self) -> tuple[float, float]:
         """Run one step; return its loss and its seconds."""
-        start, losses = perf_counter(), []
+        start = perf_counter()
+        # On a GPU, `item` waits for the update too.
+        return self._queue_step().item(), perf_counter() - start
+
+    def as_graph(self) -> Callable[[], tuple[float, float]]:
+        """The whole step as one CUDA graph, which leaves no work for Python."""
+        self.optimizer.param_groups[0]["capturable"] = True
+        with torch.cuda.stream(side := torch.cuda.Stream()):
+            self._queue_step()
+        with torch.cuda.graph(graph := torch.cuda.CUDAGraph(), stream=side):
+            loss = self._queue_step()
+
+        def step() -> tuple[float, float]:
+            start = perf_counter()
+            graph.replay()
+            return loss.item(), perf_counter() - start
+
+        return step
+
+    def _queue_step(self) -> Tensor:
+        losses = []
         for batch in self.batches:
             with record_function("forward"):
                 loss = self.forward(*batch) / len(self.batches)
@@ -112,8 +140,7 @@ class Trainer:
             losses.append(loss.detach())
         self.optimizer.step()
         self.optimizer.zero_grad(set_to_none=True)
-        total = torch.stack(losses).sum().item()  # On a GPU, this waits for the update too.
-        return total, perf_counter() - start
+        return torch.stack(losses).sum()
 
 
 def nbytes(tensors: Iterable[Tensor]) -> int:

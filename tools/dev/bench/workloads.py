@@ -7,8 +7,10 @@ non-trivial, so a wrong gradient cannot hide behind a zero or an identity.
 Each has a small version for tests: the same ops and frozen parts, with few and narrow layers.
 """
 
+import copy
 from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass
+from functools import cache
 from typing import Any, cast
 
 import torch
@@ -33,11 +35,12 @@ class Workload:
 
 _Builder = Callable[[bool], Workload]
 WORKLOADS: dict[str, _Builder] = {}
+TOO_LARGE_FOR_A_CPU: dict[str, _Builder] = {}
 
 
 def build(name: str, seed: int = 0, *, small: bool = False) -> Workload:
     torch.manual_seed(seed)
-    return WORKLOADS[name](small)
+    return (WORKLOADS | TOO_LARGE_FOR_A_CPU)[name](small)
 
 
 def _register(name: str) -> Callable[[_Builder], _Builder]:
@@ -259,10 +262,10 @@ def smollm_lora_of(layers: int, small: bool = False) -> Workload:
     return _causal_lm(net, net.model.layers, 2, 16 if small else 1024)
 
 
-def llama_8b_lora(*, narrow: bool = False) -> Workload:
-    """In bf16, with adapters on all linear layers. Unless it is narrow, make it on `meta`."""
+def llama_8b_lora(narrow: bool = False) -> Workload:
+    """In bf16, with f32 adapters on all linear layers, as PEFT makes them."""
     from peft import LoraConfig, get_peft_model
-    from transformers import LlamaConfig, LlamaForCausalLM
+    from transformers import AutoModelForCausalLM, LlamaConfig
 
     config = LlamaConfig(
         vocab_size=64 if narrow else 128256,
@@ -273,9 +276,21 @@ def llama_8b_lora(*, narrow: bool = False) -> Workload:
         num_key_value_heads=8,
         use_cache=False,
     )
-    net: Any = LlamaForCausalLM(config).bfloat16()
+    net: Any = AutoModelForCausalLM.from_config(config, dtype=torch.bfloat16)
     get_peft_model(net, LoraConfig(r=16, target_modules="all-linear"))
     return _causal_lm(net, net.model.layers, 1, 8 if narrow else 2048)
+
+
+_llama_8b_on = cache(lambda device, narrow: llama_8b_lora(narrow))
+
+
+def _sharing_llama_8b(narrow: bool) -> Workload:
+    """One GPU has no room for each contestant's own frozen weights."""
+    first = _llama_8b_on(torch.get_default_device(), narrow)
+    return copy.deepcopy(first, {id(x): x for x in first.model.parameters() if not x.requires_grad})
+
+
+TOO_LARGE_FOR_A_CPU["llama-8b-lora"] = _sharing_llama_8b
 
 
 @_register("linear-before-frozen-llm")

@@ -2,6 +2,7 @@
 
 import copy
 import ctypes
+import fcntl
 import gc
 import json
 import os
@@ -17,11 +18,13 @@ from statistics import median
 from tempfile import TemporaryDirectory
 from time import perf_counter
 from typing import Any
+from unittest import mock
 
 import torch
 from torch import Tensor, nn
 
 import berth
+from berth import _driver
 from berth._matching import mismatches
 from gpucheck.copying import copying_to_cuda
 from workloads import Workload, build
@@ -34,6 +37,12 @@ MIB = 1 << 20
 OUTSIDE_THE_PLAN = 256 * MIB
 """For code, the libraries' handles and the graph. The CUDA context is not counted."""
 STEPS = 3
+
+
+def wait_to_be_alone() -> None:
+    """Until each other check has ended or waits here too. They stay out until this one ends."""
+    torch.cuda.empty_cache()
+    fcntl.flock(sys.stdin, fcntl.LOCK_EX)
 
 
 def require(holds: object, complaint: str) -> None:
@@ -154,6 +163,7 @@ def _time_beside_a_busy_gpu() -> Figures:
     workload = build("lora-mlp", small=True).to(DEVICE)
     optimizer = torch.optim.AdamW(workload.model.parameters(), fused=True)
     step = berth.compile(workload.model, workload.inputs, optimizer=optimizer)
+    wait_to_be_alone()
     times = []
     for number in range(20):
         if number == 10:
@@ -188,10 +198,20 @@ def memory(name: str, kind: str, *options: str) -> Figures:
         free = compiled()._instance._api.berthSimulatorFreeBytes
         free.restype = ctypes.c_size_t
         gc.collect()
-    before, step, used = free(), compiled(), []
+
+    def build_and_wait(*arguments: Any, build: Any = _driver.build) -> Any:
+        built = build(*arguments)
+        wait_to_be_alone()
+        frees.append(free())
+        return built
+
+    frees: list[int] = []
+    with mock.patch.object(_driver, "build", build_and_wait):
+        step = compiled()
     for _ in range(STEPS):
         step(*workload.inputs)
-        used.append(before - free())
+        frees.append(free())
+    used = [frees[0] - each for each in frees[1:]]
     planned = step.memory.total_bytes
     figures = {"planned_mib": round(planned / MIB, 1), "used_mib": round(used[-1] / MIB, 1)}
     require(planned <= used[-1] <= planned + OUTSIDE_THE_PLAN, f"too far from the plan: {figures}")
@@ -222,7 +242,11 @@ def time(name: str) -> Figures:
     from lineup import CASES
     from summaries import speedup
 
-    setting = contest.Setting("cuda", compilers=not IS_REHEARSAL, is_rehearsal=IS_REHEARSAL)
+    if CASES[name].needs_gpu and not IS_REHEARSAL:
+        if torch.cuda.mem_get_info()[1] < 72 << 30:
+            return {"skipped": "eager needs a GPU of 80 GB"}
+        wait_to_be_alone()
+    setting = contest.Setting("cuda", not IS_REHEARSAL, IS_REHEARSAL, wait_to_be_alone)
     with TemporaryDirectory() as scratch:
         result = contest.run(CASES[name], 1 if IS_REHEARSAL else 3, Path(scratch), setting)
     figures = {
@@ -240,7 +264,7 @@ def time(name: str) -> Figures:
 
 
 def tests() -> Figures:
-    workers = min(8, len(os.sched_getaffinity(0)))
+    workers = len(os.sched_getaffinity(0))
     command = [sys.executable, "-m", "pytest", "--gpu", "-q", f"--numprocesses={workers}"]
     done = subprocess.run(command, stdout=subprocess.PIPE, text=True)
     print(done.stdout)
