@@ -99,6 +99,10 @@ def SeedRandom : ModulePass<"seed-random", "Model"> {
   let summary = "Makes random numbers a pure function of a state buffer, so that they can be redone";
 }
 
+def PushEdits : ModulePass<"push-edits", "Model"> {
+  let summary = "Moves an edit of a few rows past the product or lookup, so that no table is copied";
+}
+
 def PushSlices : ModulePass<"push-slices", "Model"> {
   let summary = "Moves slices towards their producers, so that unused rows are never computed";
 }

@@ -43,6 +43,7 @@ void buildPipeline(mlir::OpPassManager &passes, const PlanOptions &options,
     passes.addPass(createQuantizeWeights(
         {options.quantize, {options.quantizeSkip.begin(), options.quantizeSkip.end()}}));
   passes.addPass(createGuardIndices());
+  passes.addPass(createPushEdits());
   if (options.accumulates())
     passes.addPass(createWeighCalls());
   if (options.target.precision == Precision::Bf16)
