@@ -65,6 +65,9 @@ static Expr scatterIntoZeros(Expr updates, Value indices, int64_t axis, Size siz
 }
 
 Expr GatherOp::pullback(unsigned, Expr g) {
+  // Where each line gives one element, a comparison does it, and that is never stored.
+  if (g.shape()[getAxis()] == 1 && shapeOf(getIndices()) == g.shape())
+    return select(g.of(getInput()).positions(getAxis()) == g.of(getIndices()), g, 0);
   return scatterIntoZeros(g, getIndices(), getAxis(), shapeOf(getInput())[getAxis()]);
 }
 

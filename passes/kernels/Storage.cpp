@@ -98,10 +98,11 @@ private:
     return formula;
   }
 
-  /// Elementwise users and reductions all read a value where they stand; others may not.
+  /// Elementwise users and reductions all read a value where they stand, and a loop's pieces where
+  /// it stands; others may not.
   static int64_t positionsReadAt(Value value) {
     auto staysPut = [](Operation *op) {
-      return op->hasTrait<graph::Broadcasting>() || isa<graph::Reduction>(op);
+      return op->hasTrait<graph::Broadcasting>() || isa<graph::Reduction, graph::PieceOp>(op);
     };
     return llvm::count_if(value.getUsers(), std::not_fn(staysPut)) +
            (llvm::any_of(value.getUsers(), staysPut) ? 1 : 0);

@@ -1,7 +1,7 @@
 // A cluster grows in three moves. A scan in program order admits each op that can go on with the
 // pieces that it is given, and defers any other, with all that follows from it. A trim drops the
-// ends that gain nothing. A pull walks back over producers: cheap ones are copied in, and heavy
-// ones become more seeds for another scan.
+// ends that gain nothing. A pull walks back over producers: cheap ones are copied in, and routines
+// become more seeds for another scan, so that all their readers can join.
 
 #include "passes/stream/Cluster.h"
 
@@ -73,6 +73,13 @@ void sortInProgramOrder(MutableArrayRef<Candidate> ops) {
   });
 }
 
+bool isRoutine(Operation *op) { return isa<graph::Routine>(op); }
+
+auto worthOf(const Cluster &cluster) {
+  return std::pair(cluster.countHeavy(),
+                   llvm::count_if(llvm::make_first_range(cluster.members), isRoutine));
+}
+
 class Grower {
 public:
   explicit Grower(Reach reach) : reach(reach) {}
@@ -106,7 +113,7 @@ private:
       llvm::append_range(more, ArrayRef(found).take_back(count));
       sortInProgramOrder(more);
       Cluster grown = scan(more);
-      if (grown.contains(first) && grown.countHeavy() > cluster.countHeavy()) {
+      if (grown.contains(first) && worthOf(grown) > worthOf(cluster)) {
         seeds = std::move(more);
         cluster = std::move(grown);
         return true;
@@ -165,6 +172,8 @@ private:
       bool isSeed = !seeds.empty() && seeds.front().first == op;
       std::optional<Cut> cut =
           isSeed ? seeds.consume_front().second.cut : continuation(op, cluster);
+      if (reach.excluded && reach.excluded->contains(op))
+        cut.reset();
       bool follows = false;
       bool late = false;
       forEachInput(op, [&](Value input) {
@@ -236,7 +245,7 @@ private:
         if (!cut || gcd(parts, cut->parts).highest() <= 1 || (heavy ? !throughHeavy : cut->sums()))
           continue;
         parts = gcd(parts, cut->parts);
-        pulled.push_back({producer, {std::move(*cut), !heavy}});
+        pulled.push_back({producer, {std::move(*cut), !throughHeavy || !isRoutine(producer)}});
       }
     };
     for (const auto &[op, member] : cluster.members)

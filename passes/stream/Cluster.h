@@ -47,6 +47,8 @@ struct Reach {
   bool acrossBoundary = false;
   /// If given, it holds only ops that come after this one.
   mlir::Operation *start = nullptr;
+  /// If given, it holds none of these.
+  const llvm::DenseSet<mlir::Operation *> *excluded = nullptr;
 };
 
 /// The cluster around a heavy op whose result is cut along `axis`; empty if it cannot be.

@@ -2,7 +2,7 @@
 //
 // Expects: bound entries, with saves pruned.
 // Ensures: the same results, but for the order in which sums are added. With `pieces`, the largest
-//   cluster of each entry is a loop: most often the whole step, a few samples at a time. With
+//   clusters of each entry are loops: most often one, the whole step, a few samples at a time. With
 //   `limit`, so is each cluster in which a larger result of a routine is made and used up: an
 //   output layer with its loss, say, or an MLP. Loops nest until the pieces are small enough.
 // Method: one loop spans forward and backward if the cotangents of a piece need no other piece.
@@ -30,6 +30,49 @@ namespace {
 /// How many of forward's last heavy ops are tried as the seed of the whole step.
 constexpr size_t maxStepSeeds = 4;
 constexpr int64_t maxSeedsInCluster = 128;
+constexpr int64_t maxTowers = 32;
+/// A loop that redoes a single product saves none of its operands.
+constexpr int64_t fewestInTower = 2;
+
+/// The heavy ops of one tower that need all of what another makes, as a matrix of similarities
+/// does.
+DenseSet<Operation *> meetingsOf(ArrayRef<Cluster> towers) {
+  DenseSet<Operation *> meetings;
+  for (const Cluster &source : towers) {
+    DenseSet<Operation *> reached;
+    for (Operation *op = source.members.front().first; op; op = op->getNextNode())
+      if ((source.contains(op) && isHeavy(op)) || llvm::any_of(op->getOperands(), [&](Value x) {
+            return reached.contains(x.getDefiningOp());
+          }))
+        reached.insert(op);
+    for (const Cluster &tower : towers)
+      for (const auto &[op, member] : tower.members)
+        for (auto [operand, axis] : llvm::zip_equal(op->getOperands(), member.cut.operandAxes))
+          if (&tower != &source && isHeavy(op) && axis == Cut::whole &&
+              reached.contains(operand.getDefiningOp()))
+            meetings.insert(op);
+  }
+  return meetings;
+}
+
+/// What a tower makes from its last heavy op on, and no larger than what it hands to the rest of
+/// forward: a pooled embedding and its norm, say.
+DenseSet<Value> summitOf(const Cluster &tower) {
+  int64_t handed = 0;
+  for (Value output : tower.outputs())
+    for (Operation *user : output.getUsers())
+      if (!tower.contains(user) && !isa<graph::SaveOp>(user))
+        handed = std::max(handed, bytesOf(output));
+  DenseSet<Value> summit;
+  for (Operation *op : llvm::make_first_range(llvm::reverse(tower.members))) {
+    for (Value result : op->getResults())
+      if (bytesOf(result) <= handed)
+        summit.insert(result);
+    if (isHeavy(op))
+      break;
+  }
+  return summit;
+}
 
 class BlockStreamer {
 public:
@@ -53,14 +96,30 @@ public:
       if (!step.empty() && !isForward(step.members.back().first))
         return loopOver(step, /*holdsBoundary=*/true);
     }
-    Cluster first = findLargest(forward, std::ssize(forward), {});
-    if (first.empty())
+    SmallVector<Cluster> towers;
+    int64_t covered = 0;
+    forEachTower(forward, {}, [&](const Cluster &tower) {
+      towers.push_back(tower);
+      covered += tower.countHeavy();
+    });
+    if (2 * covered <= std::ssize(forward))
       return;
-    SmallVector<SmallVector<Operation *>> backwards = redoInBackward(first, 0);
-    loopOver(first, /*holdsBoundary=*/false);
-    for (ArrayRef<Operation *> redone : backwards)
-      if (Cluster second = findLargest(redone, std::ssize(redone), {}); !second.empty())
+    DenseSet<Operation *> meetings = meetingsOf(towers);
+    llvm::erase_if(forward, [&](Operation *op) { return meetings.contains(op); });
+    SmallVector<SmallVector<Operation *>> backwards;
+    forEachTower(forward, {.excluded = &meetings}, [&](const Cluster &tower) {
+      // The meeting's backward comes first, and to redo the tower for it would take a third pass.
+      backwards.append(
+          redoInBackward(tower, 0, towers.size() > 1 ? summitOf(tower) : DenseSet<Value>()));
+      loopOver(tower, /*holdsBoundary=*/false);
+    });
+    for (SmallVector<Operation *> &redone : backwards) {
+      Cluster second = findLargest(redone, std::ssize(redone), {});
+      for (SmallVector<Operation *> &others : backwards)
+        llvm::erase_if(others, [&](Operation *op) { return second.contains(op); });
+      if (!second.empty())
         loopOver(second, /*holdsBoundary=*/false);
+    }
   }
 
   void streamResultsAbove(int64_t limit) {
@@ -115,7 +174,8 @@ private:
   }
 
   /// A cluster that holds a good share of `total` heavy ops, or else an empty one.
-  Cluster findLargest(ArrayRef<Operation *> seeds, int64_t total, Reach reach) const {
+  Cluster findLargest(ArrayRef<Operation *> seeds, int64_t total, Reach reach,
+                      int64_t maxEquals = 2) const {
     Cluster largest;
     for (Operation *seed : llvm::reverse(seeds.take_back(maxStepSeeds)))
       for (int64_t axis = 0; axis < rankOf(seed->getResult(0)); ++axis) {
@@ -125,7 +185,25 @@ private:
         if (cluster.countHeavy() > largest.countHeavy())
           largest = std::move(cluster);
       }
-    return 2 * largest.countHeavy() > total ? largest : Cluster();
+    return maxEquals * largest.countHeavy() > total ? largest : Cluster();
+  }
+
+  /// Forward may have several large clusters, as when two encoders meet in one loss. They are found
+  /// from the last to the first, and `visit` may replace each.
+  void forEachTower(SmallVector<Operation *> forward, Reach reach,
+                    function_ref<void(const Cluster &)> visit) {
+    int64_t total = std::ssize(forward);
+    while (!forward.empty()) {
+      Cluster tower = findLargest(forward, total, reach, maxTowers);
+      if (tower.countHeavy() < std::min(total, fewestInTower))
+        return;
+      // What comes after its last seed has been tried, or is its own.
+      size_t seeds = forward.size() - std::min(forward.size(), maxStepSeeds);
+      while (forward.size() > seeds && !tower.contains(forward.back()))
+        forward.pop_back();
+      llvm::erase_if(forward, [&](Operation *op) { return tower.contains(op); });
+      visit(tower);
+    }
   }
 
   /// An enclosing loop that hands a save on collects it in forward, where redoing it gains nothing.
@@ -193,7 +271,8 @@ private:
 
   /// Lets each backward compute the cluster's large saved values again, as far as it reads them.
   /// Returns the heavy copies of each.
-  SmallVector<SmallVector<Operation *>> redoInBackward(const Cluster &cluster, int64_t large) {
+  SmallVector<SmallVector<Operation *>> redoInBackward(const Cluster &cluster, int64_t large,
+                                                       const DenseSet<Value> &kept = {}) {
     auto isLargePiece = [&](Value value) {
       return isLargerThan(value, large) && cluster.isInPieces(value);
     };
@@ -201,7 +280,7 @@ private:
     llvm::MapVector<Operation *, SmallVector<OpOperand *>> readsAfterBoundary;
     for (Value output : llvm::filter_to_vector(cluster.outputs(), isLargePiece))
       for (Operation *save : output.getUsers()) {
-        if (!savesForBackward(save) || cluster.contains(save))
+        if (!savesForBackward(save) || cluster.contains(save) || kept.contains(output))
           continue;
         saves.push_back(save);
         for (OpOperand &read : save->getUses())

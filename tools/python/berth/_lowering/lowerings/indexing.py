@@ -146,21 +146,41 @@ def _without_masks(
     return x, [ops.nonzero(i, count) if i and _is_mask(i) else i for i in indices]
 
 
+def _count_walked(shape: Shape, given: dict[int, Value]) -> int:
+    """How many of the first indices only run through their axes, as in `x[arange(len(x)), y]`."""
+    rank = max(index.rank for index in given.values())
+    for place, (axis, index) in enumerate(given.items()):
+        own = (1,) * (rank - index.rank) + index.shape
+        while index.name == "reshape" or _adds_zero(index):
+            index = index.operands[0]
+        walks = index.name == "iota" and own == ops.resized((1,) * rank, place, *index.shape)
+        if not walks or not (index.shape == (shape[axis],) or _is_within(index, shape[axis])):
+            return place
+    return 0
+
+
 class _Selection:
     """NumPy's advanced indexing, as one index along one axis of a rearranged tensor."""
 
-    def __init__(self, shape: Shape, indices: Indices) -> None:
+    def __init__(self, shape: Shape, indices: Indices, *, keeps_walked: bool = False) -> None:
+        """Axes that are kept stay apart, so that a loop can cut them."""
         given = {axis: index for axis, index in enumerate(indices) if index is not None}
         others = [axis for axis in range(len(shape)) if axis not in given]
         self.axis = _place_of(indices)
         self.order = [*others[: self.axis], *given, *others[self.axis :]]
-        self._count = len(given)
-        first, *rest = given
+        kept = _count_walked(shape, given) if keeps_walked else 0
+        self._count = len(given) - kept
+        first, *rest = list(given)[kept:]
         merged = _wrapped(given[first], shape[first])
         for axis in rest:
             merged = ops.add(ops.mul(merged, shape[axis]), _wrapped(given[axis], shape[axis]))
-        self.index_shape = merged.shape
-        self.indices = _along(merged, self.axis, len(others) + 1)
+        self.index_shape = ops.broadcast_shapes(*(index.shape for index in given.values()))
+        own = *self.index_shape[:kept], prod(self.index_shape[kept:])
+        self.indices = ops.reshape(
+            ops.broadcast(merged, self.index_shape),
+            ops.resized((1,) * (len(others) + 1), self.axis, *own),
+        )
+        self.axis += kept
 
     def arrange(self, x: Value) -> Value:
         return ops.flatten(ops.transpose(x, self.order), self.axis, self.axis + self._count)
@@ -173,7 +193,7 @@ class _Selection:
 @counts("index.Tensor", "_unsafe_index.Tensor")
 def index(call: Call, x: Value, indices: Indices) -> Value:
     x, indices = _without_masks(x, indices, call.shape)
-    selection = _Selection(x.shape, indices)
+    selection = _Selection(x.shape, indices, keeps_walked=True)
     picked = ops.gather(selection.arrange(x), selection.indices, selection.axis)
     return ops.reshape(picked, call.shape)
 
