@@ -27,11 +27,11 @@ MATCHING = {
         div.no_rounding_mode div.trunc_rounding dot double dsplit dstack einsum eq erf exp exp2
         expand expand_as expand_copy expm1 eye fill flatten flip fliplr flipud float float_power
         floor floor_divide fmax fmin fmod frac full full_like gather ge gradient grid_sampler_2d gt
-        H heaviside hsplit hstack hypot index_add index_copy index_fill index_put index_reduce.amax
-        index_reduce.amin index_reduce.mean index_reduce.prod index_select inner int isclose
-        isfinite isin isinf isnan isneginf isposinf isreal kron kthvalue ldexp le lerp linspace
-        linspace.tensor_overload log log10 log1p log2 log_softmax log_softmax.with_dtype logaddexp
-        logaddexp2 logical_and logical_not logical_or logical_xor logit logspace
+        H heaviside histc hsplit hstack hypot index_add index_copy index_fill index_put
+        index_reduce.amax index_reduce.amin index_reduce.mean index_reduce.prod index_select inner
+        int isclose isfinite isin isinf isnan isneginf isposinf isreal kron kthvalue ldexp le lerp
+        linspace linspace.tensor_overload log log10 log1p log2 log_softmax log_softmax.with_dtype
+        logaddexp logaddexp2 logical_and logical_not logical_or logical_xor logit logspace
         logspace.tensor_overload logsumexp long lt masked_fill masked_scatter masked_select matmul
         max.binary max.reduction_no_dim max.reduction_with_dim maximum mean median
         meshgrid.list_of_tensors meshgrid.variadic_tensors mH min.binary min.reduction_no_dim
@@ -53,24 +53,25 @@ MATCHING = {
         zeros_like
     """,
     "torch.nn.functional": """
-        adaptive_avg_pool1d adaptive_avg_pool2d adaptive_max_pool1d adaptive_max_pool2d
-        alpha_dropout avg_pool1d avg_pool2d avg_pool3d batch_norm bilinear binary_cross_entropy
-        binary_cross_entropy_with_logits celu channel_shuffle conv1d conv2d conv_transpose1d
-        conv_transpose2d cosine_embedding_loss cosine_similarity cross_entropy ctc_loss dropout
-        dropout2d dropout3d elu embedding embedding_bag feature_alpha_dropout.with_train
+        adaptive_avg_pool1d adaptive_avg_pool2d adaptive_avg_pool3d adaptive_max_pool1d
+        adaptive_max_pool2d adaptive_max_pool3d alpha_dropout avg_pool1d avg_pool2d avg_pool3d
+        batch_norm bilinear binary_cross_entropy binary_cross_entropy_with_logits celu
+        channel_shuffle conv1d conv2d conv3d conv_transpose1d conv_transpose2d conv_transpose3d
+        cosine_embedding_loss cosine_similarity cross_entropy ctc_loss dropout dropout2d dropout3d
+        elu embedding embedding_bag feature_alpha_dropout.with_train
         feature_alpha_dropout.without_train gaussian_nll_loss gelu glu grid_sample group_norm
         hardshrink hardsigmoid hardswish hardtanh hinge_embedding_loss huber_loss instance_norm
         interpolate.area interpolate.bicubic interpolate.bilinear interpolate.linear
         interpolate.nearest interpolate.nearest-exact interpolate.trilinear kl_div l1_loss
         layer_norm leaky_relu linear linear_cross_entropy local_response_norm logsigmoid
         margin_ranking_loss max_pool1d max_pool2d max_pool3d max_unpool1d.grad max_unpool2d.grad
-        max_unpool3d.grad mish mse_loss multi_margin_loss
-        multilabel_margin_loss multilabel_soft_margin_loss nll_loss normalize one_hot pad.circular
-        pad.constant pad.reflect pad.replicate pad.replicate_negative pairwise_distance pdist
-        pixel_shuffle pixel_unshuffle poisson_nll_loss prelu relu relu6 rms_norm rrelu
-        scaled_dot_product_attention selu silu smooth_l1_loss soft_margin_loss softmin
-        softmin.with_dtype softplus softshrink softsign tanhshrink threshold triplet_margin_loss
-        triplet_margin_with_distance_loss unfold upsample_bilinear upsample_nearest
+        max_unpool3d.grad mish mse_loss multi_margin_loss multilabel_margin_loss
+        multilabel_soft_margin_loss nll_loss normalize one_hot pad.circular pad.constant pad.reflect
+        pad.replicate pad.replicate_negative pairwise_distance pdist pixel_shuffle pixel_unshuffle
+        poisson_nll_loss prelu relu relu6 rms_norm rrelu scaled_dot_product_attention selu silu
+        smooth_l1_loss soft_margin_loss softmin softmin.with_dtype softplus softshrink softsign
+        tanhshrink threshold triplet_margin_loss triplet_margin_with_distance_loss unfold
+        upsample_bilinear upsample_nearest
     """,
     "torch.linalg": """
         cross diagonal matrix_norm matrix_power multi_dot norm norm.subgradients_at_zero vander
@@ -106,7 +107,6 @@ LIMITS = {
     "nn.functional.embedding": _MAX_NORM,
     "nn.functional.embedding_bag": _MAX_NORM,
     "nn.functional.grid_sample": "in three dimensions",
-    "nn.functional.interpolate.area": 'with `mode="area"` in three dimensions',
     "nn.functional.one_hot": "without `num_classes`",
     "repeat_interleave": "with a tensor of counts",
     "tensor_split": "with a tensor of positions",

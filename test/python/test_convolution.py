@@ -116,7 +116,11 @@ def test_flops_are_counted_as_pytorch_counts_them():
     assert berth.plan(model, inputs).flops == counter.get_total_flops()
 
 
-def test_three_spatial_axes_are_an_error_that_names_the_layer():
-    model = Formula(lambda self, x: self.layer(x).sum(), layer=nn.Conv3d(1, 1, 2))
-    with pytest.raises(berth.BerthError, match=r"\(in layer\): .* with 3 spatial axes"):
-        berth.plan(model, (torch.randn(1, 1, 3, 3, 3),))
+def test_three_spatial_axes(target):
+    layers = nn.Sequential(
+        nn.Conv3d(2, 4, (3, 2, 2), (2, 1, 2), (2, 0, 1), (2, 1, 1), groups=2),
+        nn.ConvTranspose3d(4, 2, (3, 2, 1), (2, 1, 1), (1, 0, 0), (1, 0, 0), groups=2),
+        nn.AdaptiveAvgPool3d((3, 2, 2)),
+    )
+    model = Formula(lambda self, x: self.layers(x).square().sum(), layers=layers)
+    assert_step_matches_eager(model, (torch.randn(2, 2, 7, 4, 5),))

@@ -15,7 +15,6 @@ from manual import ROOT
 SAMPLE = 24
 BUILDS = 9
 BEYOND_THE_COMPILER = {
-    "test_convtranspose_3d": "with 3 spatial axes",
     "test_einsum_batch_matmul": "on torch.float64",
     "test_einsum_inner_prod": "on torch.float64",
 }

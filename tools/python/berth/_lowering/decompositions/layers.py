@@ -126,6 +126,25 @@ def average_pool_3d(
     return x if divisor is None else x / divisor
 
 
+@decomposes("adaptive_avg_pool3d", "_adaptive_avg_pool3d")
+def adaptive_average_pool_3d(x: Tensor, size: Sequence[int]) -> Tensor:
+    """Within each plane, and then across the planes, each of which is then one row."""
+    planes = x.float() if x.dtype == torch.bfloat16 else x
+    planes = F.adaptive_avg_pool2d(planes.flatten(0, -4), (size[1], size[2])).flatten(2)
+    result = F.adaptive_avg_pool2d(planes, (size[0], planes.shape[2]))
+    return result.view(*x.shape[:-3], *size).to(x.dtype)
+
+
+@decomposes("adaptive_max_pool3d")
+def adaptive_max_pool_3d(x: Tensor, size: Sequence[int]) -> tuple[Tensor, Tensor]:
+    planes, places = torch.ops.aten.adaptive_max_pool2d(x.flatten(0, -4), size[1:])
+    area = size[1] * size[2]
+    result, winners = torch.ops.aten.adaptive_max_pool2d(planes.flatten(2), [size[0], area])
+    winners = winners.flatten(1)
+    places = winners // area * x.shape[-2] * x.shape[-1] + places.flatten(1).gather(1, winners)
+    return result.view(*x.shape[:-3], *size), places.view(*x.shape[:-3], *size)
+
+
 def _resample(
     op: Any, x: Tensor, size: Sequence[int], align_corners: bool, *scales: float | None
 ) -> Tensor:

@@ -88,6 +88,22 @@ def index_reduce(
     return scatter_reduce(x, axis, indices.long(), new, reduce, include_self)
 
 
+@decomposes("histc")
+def histc(x: Tensor, bins: int = 100, min: float = 0, max: float = 0) -> Tensor:
+    values = x.detach().flatten()
+    values = values.float() if x.dtype == torch.bfloat16 else values
+    low, high = values.new_full((), min), values.new_full((), max)
+    if min == max and x.numel():
+        low, high = values.amin(), values.amax()
+        margin = (low == high).to(values.dtype)
+        low, high = low - margin, high + margin
+    counts = (values >= low) & (values <= high)
+    rounding = None if x.is_floating_point() else "floor"
+    places = ((values - low) * bins).div(high - low, rounding_mode=rounding)
+    places = torch.where(counts, places, 0).long().clamp(max=bins - 1)
+    return places.new_zeros(bins).scatter_add(0, places, counts.long()).to(x.dtype)
+
+
 @decomposes("put")
 def put(x: Tensor, indices: Tensor, new: Tensor, accumulate: bool = False) -> Tensor:
     return x.flatten().index_put((indices.flatten(),), new.flatten(), accumulate).view_as(x)

@@ -5,7 +5,7 @@ PyTorch itself reduces the 1-D, unbatched and `padding="same"` forms to the ops 
 
 import math
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import NamedTuple
 
 from ..._sizes.symbolic import Size, Symbolic, equate, highest, prod
@@ -56,7 +56,7 @@ def convolution(
 ) -> Value:
     _check_type(x)
     axes = weight.rank - 2
-    if axes > 2:
+    if axes > 3:
         raise UnsupportedError(f"with {axes} spatial axes")
     for size in weight.shape:  # Kernels are made for these.
         int(size)
@@ -66,10 +66,32 @@ def convolution(
         after = [
             crop - more for crop, more in zip(before, _each(output_padding, axes), strict=True)
         ]
-    form = f"{'transposed_' if transposed else ''}convolution $0, $1"
-    form += _sliding(_each(stride, axes), before, after, _each(dilation, axes))
-    result = ops.emit(form + (f" groups {groups}" if groups > 1 else ""), [x, weight], call.shape)
+    settings, shape = [_each(stride, axes), before, after, _each(dilation, axes)], call.shape
+    if axes == 3:
+        step, start, _, spacing = (each[0] for each in settings)
+        depth = _Axis(x.shape[2], shape[2], int(weight.shape[2]), step, start, spacing)
+        x, weight = _with_depth_in_channels(x, weight, depth, transposed)
+        settings, shape = [each[1:] for each in settings], (x.shape[0], shape[1], *shape[3:])
+    form = f"{'transposed_' if transposed else ''}convolution $0, $1" + _sliding(*settings)
+    result = ops.emit(form + (f" groups {groups}" if groups > 1 else ""), [x, weight], shape)
+    if axes == 3:
+        result = ops.move_axis(ops.reshape(result, (call.shape[0], depth.count, *shape[1:])), 1, 2)
     return ops.add(result, ops.reshape(bias, bias.shape + (1,) * axes)) if bias else result
+
+
+def _with_depth_in_channels(
+    x: Value, weight: Value, depth: "_Axis", transposed: bool
+) -> tuple[Value, Value]:
+    """Each plane of the result becomes a sample, and the planes under its taps become channels."""
+    if transposed:
+        x = ops.pad(x, 2, 0, 0, depth.stride - 1)
+        reach = (depth.size - 1) * depth.dilation
+        depth = replace(depth, length=x.shape[2], stride=1, before=reach - depth.before)
+        weight = ops.flatten(ops.move_axis(ops.emit("reverse $0 axis 2", [weight]), 2, 1), 0, 2)
+    else:
+        weight = ops.flatten(weight, 1, 3)
+    planes = ops.move_axis(depth.taps().read(x, 2, 0), 2, 1)
+    return ops.flatten(ops.flatten(planes, 2, 4), 0, 2), weight
 
 
 @dataclass(frozen=True)
