@@ -64,9 +64,11 @@ std::string purposeText(plan::BindingOp binding) {
                  binding.getGroup().value_or(-1));
 }
 
-bool setsSize(Operation *kernel) {
+/// Whether the host reads what the step has computed, to know how much work to start.
+bool readsSizes(Operation *kernel) {
   auto routine = dyn_cast<plan::RoutineOp>(kernel);
-  return routine && routine.getCallee() == "setSize";
+  return routine &&
+         (routine.getCallee() == "setSize" || routine.getCallee().starts_with("grouped"));
 }
 
 /// A call of a kernel of runtime/abi/Poison.h.
@@ -392,7 +394,7 @@ private:
       launches.push_back(
           formatv("/* {0} */ {{kernels::{1}, {2}, {3}{4}}, // {5}", index,
                   kernelNames.functionOf(kernel), addresses.size(), siteNumbers[time],
-                  varies || setsSize(symbols.lookup(kernel)) ? ", true" : "",
+                  varies || readsSizes(symbols.lookup(kernel)) ? ", true" : "",
                   stringLiteral(origin.module.empty() ? origin.source : origin.module)));
       auto routine = symbols.lookup<plan::RoutineOp>(launch.getKernel());
       if (routine && routine.canFault())

@@ -27,5 +27,6 @@ include "dialects/graph/GradientOps.td"
 include "dialects/graph/TrainingOps.td"
 include "dialects/graph/WindowOps.td"
 include "dialects/graph/QuantizedOps.td"
+include "dialects/graph/GroupedOps.td"
 
 #endif

@@ -9,8 +9,8 @@ using namespace mlir;
 
 namespace berth::graph {
 
-static LogicalResult verifyMatrix(std::optional<Location> loc, Quantization format, Value codes,
-                                  Value scales) {
+LogicalResult verifyQuantizedMatrix(std::optional<Location> loc, Quantization format, Value codes,
+                                    Value scales) {
   if (failed(verifyTensorType(loc, codes.getType())) ||
       failed(verifyTensorType(loc, scales.getType())))
     return failure();
@@ -26,7 +26,7 @@ static LogicalResult verifyMatrix(std::optional<Location> loc, Quantization form
 
 LogicalResult DequantizeOp::inferReturnTypes(MLIRContext *context, std::optional<Location> loc,
                                              Adaptor op, SmallVectorImpl<Type> &types) {
-  if (failed(verifyMatrix(loc, op.getFormat(), op.getCodes(), op.getScales())))
+  if (failed(verifyQuantizedMatrix(loc, op.getFormat(), op.getCodes(), op.getScales())))
     return failure();
   ArrayRef<Size> shape = shapeOf(op.getScales());
   types.push_back(
@@ -58,7 +58,7 @@ Expr DequantizeOp::expand(ExprBuilder &b) {
 }
 
 LogicalResult QuantizedGemmOp::verify() {
-  if (failed(verifyMatrix(getLoc(), getFormat(), getCodes(), getScales())))
+  if (failed(verifyQuantizedMatrix(getLoc(), getFormat(), getCodes(), getScales())))
     return failure();
   ArrayRef<Size> lhs = shapeOf(getLhs());
   ArrayRef<Size> result = getType().getShape();
@@ -97,14 +97,18 @@ Expr QuantizedGemmOp::pullback(unsigned operand, Expr g) {
                                  Value(), !getTransposed());
 }
 
+SmallVector<NamedAttribute> quantizedSettings(MLIRContext *context, Quantization format,
+                                              bool transposed) {
+  Builder builder(context);
+  return {{"bits", builder.getI64IntegerAttr(8 * bytesPerBlock(format) / quantizationBlock)},
+          {"transposed", builder.getBoolAttr(transposed)}};
+}
+
 RoutineCall QuantizedGemmOp::getRoutineCall() {
-  Builder builder(*this);
-  int64_t bits = 8 * bytesPerBlock(getFormat()) / quantizationBlock;
   return {.callee = "quantizedMatmul",
           .settingsType = "QuantizedMatmul",
           .work = QuantizedMultiplication{getLhs(), getResult()},
-          .settings = {{"bits", builder.getI64IntegerAttr(bits)},
-                       {"transposed", builder.getBoolAttr(getTransposed())}},
+          .settings = quantizedSettings(getContext(), getFormat(), getTransposed()),
           .operands = {{&getLhsMutable(), Access::Matrices},
                        {&getCodesMutable(), Access::Rows},
                        {&getScalesMutable()},

@@ -17,4 +17,11 @@ constexpr int64_t blocksFor(int64_t elements) {
   return (elements + quantizationBlock - 1) / quantizationBlock;
 }
 
+mlir::LogicalResult verifyQuantizedMatrix(std::optional<mlir::Location> loc, Quantization format,
+                                          mlir::Value codes, mlir::Value scales);
+
+/// The fields of runtime::QuantizedMatmul.
+llvm::SmallVector<mlir::NamedAttribute> quantizedSettings(mlir::MLIRContext *context,
+                                                          Quantization format, bool transposed);
+
 } // namespace berth::graph

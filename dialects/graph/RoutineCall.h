@@ -35,9 +35,11 @@ struct RoutineOperand {
 /// The work of each plan::Family, in that order. A target sizes workspaces by these alone.
 struct Multiplication {
   mlir::Value lhs, rhs, result;
+  int64_t groups = 1;
 };
 struct QuantizedMultiplication {
   mlir::Value lhs, result;
+  int64_t groups = 1;
 };
 struct Attending {
   mlir::Value query, key, value, mask, queryTags, keyTags;

@@ -39,7 +39,7 @@ Provision provide(std::monostate, const Target &) { return {}; }
 Provision provide(const graph::Multiplication &work, const Target &target) {
   int64_t maximum = std::clamp(bytesOf(work.result) / 4, 4 * mebibyte,
                                (target.capability < 90 ? 4 : 32) * mebibyte);
-  return {std::clamp(bytesOf(work.lhs) + bytesOf(work.rhs), leastForCublas, maximum)};
+  return {std::clamp(bytesOf(work.lhs) + bytesOf(work.rhs), leastForCublas, maximum), work.groups};
 }
 
 /// A tile of the weight, for as many of the result's columns as fit, in eights, and at most half.
@@ -49,7 +49,7 @@ Provision provide(const graph::QuantizedMultiplication &work, const Target &targ
   int64_t unitBytes = unit * depth * elementBytes(work.lhs.getType());
   int64_t units = divideCeilSigned(boundsOf(work.result).back(), unit);
   int64_t held = rowsWithin(target.room, unitBytes, divideCeilSigned(units, 2));
-  return {withCublas(held * unitBytes), 2 * divideCeilSigned(units, held)};
+  return {withCublas(held * unitBytes), 2 * divideCeilSigned(units, held) * work.groups};
 }
 
 //===----------------------------------------------------------------------===//

@@ -36,7 +36,7 @@ Value narrow(Operation *op, unsigned count) {
   graph::ExprBuilder b(op);
   SmallVector<Value> operands(op->getOperands());
   for (Value &operand : llvm::make_range(operands.begin(), operands.begin() + count))
-    operand = rounded(b, operand);
+    operand = isFloat(operand) ? rounded(b, operand) : operand;
   Value result = op->getResult(0);
   Value half = clone(b, op, typeOf(result).clone(b.getBF16Type()), operands)->getResult(0);
   Value wide = b.of(half).cast(b.getF32Type());

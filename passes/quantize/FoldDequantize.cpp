@@ -46,6 +46,15 @@ public:
     return likeRowsOf(x.shape().drop_back(), sumsColumns ? product : viewedColumns(product));
   }
 
+  /// Each row of `x` times its group's matrix, or that matrix's transpose. The view stacks them.
+  Expr multiplyInGroups(graph::GroupedMatmulOp product, bool byTranspose) const {
+    if (transposed || columns.first != 0 || columns.step != 1)
+      return {};
+    return codes.make<graph::GroupedQuantizedOp>(product.getType(), format, product.getLhs(),
+                                                 Value(codes), Value(scales), product.getGroups(),
+                                                 byTranspose);
+  }
+
   Expr lookUp(Expr indices) const {
     Value rows = indices.reshape({elementsOf(indices), 1});
     auto gather = [&](Expr part) -> Value {
@@ -90,6 +99,25 @@ private:
   Expr scales;
 };
 
+Expr foldGrouped(graph::GroupedMatmulOp product, graph::ExprBuilder &b) {
+  bool transposed = false;
+  Value stack = product.getRhs();
+  while (rankOf(stack) == 3) {
+    Operation *op = stack.getDefiningOp();
+    if (auto transpose = dyn_cast_if_present<graph::TransposeOp>(op);
+        transpose && transpose.getOrder().front() == 0)
+      transposed ^= transpose.getOrder().back() == 1;
+    else if (!isa_and_present<graph::CastOp, graph::DetachOp, graph::ReshapeOp>(op) ||
+             !isFloat(op->getOperand(0)) ||
+             shapeOf(op->getOperand(0)).take_back() != shapeOf(stack).take_back() ||
+             (rankOf(op->getOperand(0)) != 2 && shapeOf(op->getOperand(0)) != shapeOf(stack)))
+      return {};
+    stack = op->getOperand(0);
+  }
+  std::optional<Blocks> blocks = Blocks::behind(stack, b);
+  return blocks ? blocks->multiplyInGroups(product, transposed) : Expr();
+}
+
 /// What replaces `op`, if anything.
 Expr fold(Operation *op, graph::ExprBuilder &b) {
   if (auto product = dyn_cast<graph::MatmulOp>(op)) {
@@ -97,6 +125,8 @@ Expr fold(Operation *op, graph::ExprBuilder &b) {
       return rhs->multiply(b.of(product.getLhs()), /*byTranspose=*/false);
     if (auto lhs = Blocks::behind(product.getLhs(), b))
       return lhs->multiply(b.of(product.getRhs()).transpose(), /*byTranspose=*/true).transpose();
+  } else if (auto grouped = dyn_cast<graph::GroupedMatmulOp>(op)) {
+    return foldGrouped(grouped, b);
   } else if (auto embedding = dyn_cast<graph::EmbeddingOp>(op)) {
     if (auto table = Blocks::behind(embedding.getTable(), b); table && !table->transposed)
       return table->lookUp(b.of(embedding.getIndices())).cast(embedding.getType().getElementType());

@@ -12,8 +12,8 @@ constexpr double smallestShare = 0.05;
 
 /// Of a layer with weights; 0 for any other op.
 static double flopsOf(Operation *op) {
-  if (auto quantized = dyn_cast<graph::QuantizedGemmOp>(op))
-    return quantized.getRoutineCall().flops;
+  if (isa<graph::QuantizedGemmOp, graph::GroupedMatmulOp, graph::GroupedQuantizedOp>(op))
+    return cast<graph::Routine>(op).getRoutineCall().flops;
   if (isa<graph::MatmulOp>(op))
     return graph::flopsOfProducts(shapeOf(op->getResult(0)), shapeOf(op->getOperand(0)).back());
   if (!graph::isConvolution(op))

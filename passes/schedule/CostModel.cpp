@@ -149,8 +149,10 @@ Work describe(plan::RoutineOp kernel, const Target &target) {
     work.precision = Precision::Tf32;
 
   plan::Family family = kernel.getFamily();
-  if (family == plan::Family::matmul && shapes.size() >= 3 && shapes[0].size() >= 2 &&
-      shapes.back().size() >= 2) {
+  if (kernel.getCallee() == "groupedOuter") {
+    shapeMatmul(work, {shapes[0][1], shapes[0][0]}, ArrayRef(shapes.back()).drop_front(), onGpu);
+  } else if (family == plan::Family::matmul && shapes.size() >= 3 && shapes[0].size() >= 2 &&
+             shapes.back().size() >= 2) {
     shapeMatmul(work, shapes[0], shapes.back(), onGpu);
   } else if (family == plan::Family::quantized_matmul && shapes.size() >= 4) {
     shapeMatmul(work, shapes[0], shapes.back(), onGpu);

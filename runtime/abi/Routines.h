@@ -23,6 +23,11 @@ namespace berth::runtime {
 /// with a leading dimension that BLAS accepts; `out` is row-major. `addend` is optional, has any
 /// strides, and may be exactly `out`. Either all are f32, or the factors are bf16 and the other two
 /// are bf16 or f32. Sums are in f32, and are rounded once.
+///
+/// groupedMatmul(lhs, rhs, groups, out): out[i] = lhs[i] @ rhs[groups[i]].
+/// groupedOuter(lhs, rhs, groups, addend, out): out[g] = lhs^T @ rhs over g's rows, + addend[g].
+///
+/// `groups` is dense. Each run of rows of one group is a `matmul`.
 struct Matmul {
   double alpha = 1;
   bool tf32 = false; ///< Whether a GPU may round f32 factors to TF32.
@@ -34,6 +39,8 @@ struct Matmul {
 /// All have rank 2. `lhs`, `addend` and `out` are as for `matmul`. `codes` is int8_t with a last
 /// stride of 1, and `scales` is f32 with any strides; both hold whole blocks, the last of which may
 /// reach past the end of a row.
+///
+/// groupedQuantizedMatmul(lhs, codes, scales, groups, out): the groups' matrices follow each other.
 struct QuantizedMatmul {
   int64_t bits = 8;        ///< 8 for int8, or 4 for NF4.
   bool transposed = false; ///< Whether w is the transpose of that matrix.

@@ -32,6 +32,20 @@ void quantizedMatmul(Device &device, const runtime::QuantizedMatmul &settings,
                      const View<Out> &out, Workspace workspace);
 
 template <typename T>
+void groupedMatmul(Device &device, const runtime::Matmul &settings, const View<const T> &lhs,
+                   const View<const T> &rhs, const View<const int64_t> &groups, const View<T> &out,
+                   Workspace workspace);
+template <typename Factor, typename Out>
+void groupedOuter(Device &device, const runtime::Matmul &settings, const View<const Factor> &lhs,
+                  const View<const Factor> &rhs, const View<const int64_t> &groups,
+                  const View<const Out> &addend, const View<Out> &out, Workspace workspace);
+template <typename T>
+void groupedQuantizedMatmul(Device &device, const runtime::QuantizedMatmul &settings,
+                            const View<const T> &lhs, const View<const int8_t> &codes,
+                            const View<const float> &scales, const View<const int64_t> &groups,
+                            const View<T> &out, Workspace workspace);
+
+template <typename T>
 void convolution(Device &device, const runtime::Window &window, const View<const T> &input,
                  const View<const T> &weight, const View<const T> &addend, const View<T> &out,
                  Workspace workspace);

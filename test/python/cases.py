@@ -8,7 +8,7 @@ from torch.utils._pytree import tree_flatten, tree_leaves, tree_unflatten
 
 import berth
 from berth._lowering import Imported
-from berth._matching import mismatches
+from berth._matching import AllInF64, mismatches
 from berth._shapes import Signatures
 from berth._state.model import ModelState
 
@@ -98,7 +98,8 @@ def failures(cases):
         halves = failures(dict(items[: len(items) // 2])), failures(dict(items[len(items) // 2 :]))
         return [*halves[0], *halves[1]] or [f"only together: {error}"]
     eager().backward()
-    exact.double()().backward()
+    with AllInF64():
+        exact.double()().backward()
     return [
         f"{name}: {difference}"
         for name, *three in zip(cases, ours.cases, eager.cases, exact.cases, strict=True)

@@ -38,7 +38,6 @@ DECODERS = {
     "qwen3": GROUPED,
     "gemma2": SLIDING,
     "phi3": {},
-    "mixtral": GROUPED | {"num_local_experts": 4, "experts_implementation": "batched_mm"},
 }
 ENCODERS = {
     "roberta": {},

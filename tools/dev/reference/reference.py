@@ -28,6 +28,7 @@ GRAPH_SECTIONS = {
     "LayerOps.td": "Matmul and layers",
     "WindowOps.td": "Convolution and pooling",
     "QuantizedOps.td": "Quantized weights",
+    "GroupedOps.td": "Grouped products",
     "GradientOps.td": "Derivatives of a model's own",
 }
 

@@ -17,7 +17,7 @@ from torch.utils._pytree import tree_leaves, tree_map_only
 from ._api import Precision, Target, compile
 from ._errors import BerthError
 from ._inputs import Inputs, split_inputs
-from ._matching import Difference, differences
+from ._matching import AllInF64, Difference, differences
 from ._outputs import loss_of
 from ._shapes import Signatures
 from ._spelling import checks_keywords
@@ -197,7 +197,8 @@ class _Example:
                 tensor.data = _widened(tensor.data)
         model.double()
         inputs = tree_map_only(Tensor, _widened, self.inputs)
-        return _eager_loss(model, inputs, " in float64, which is the truth")
+        with AllInF64():
+            return _eager_loss(model, inputs, " in float64, which is the truth")
 
     def _random_state(self) -> Tensor:
         on_gpu = [torch.cuda.get_rng_state(self.device)] if self.device.type == "cuda" else []

@@ -8,6 +8,7 @@ truth is eager in f64, and a tensor's error norm may be the largest of three all
 import math
 from collections.abc import Mapping
 from dataclasses import dataclass, replace
+from typing import Any
 
 import torch
 from torch import Tensor
@@ -89,3 +90,19 @@ def _finite_norm(tensor: Tensor) -> float:
 def _non_finite(tensor: Tensor) -> Tensor:
     """0 for a finite element, and a code of its own for NaN and for each infinity."""
     return torch.where(tensor.isfinite(), 0, tensor).nan_to_num(1, 2, 3)
+
+
+class AllInF64(torch.overrides.TorchFunctionMode):
+    """Supplies what PyTorch has no kernel for in f64."""
+
+    def __torch_function__(self, func: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
+        if func is torch._grouped_mm and args[0].dtype == torch.float64:
+            func = _grouped_product
+        return func(*args, **kwargs or {})
+
+
+def _grouped_product(x: Tensor, stack: Tensor, offs: Tensor | None = None, **_: None) -> Tensor:
+    if offs is None:
+        return x @ stack
+    runs = x.tensor_split(offs[:-1].tolist())
+    return torch.cat([run @ matrix for run, matrix in zip(runs, stack, strict=True)])

@@ -8,6 +8,7 @@ from torch import nn
 
 from . import _codes
 from ._errors import BerthError
+from ._experts import QuantizedExperts, is_stack_of_experts
 from ._quantized import Quantized, is_transposed, require_finite
 from ._runtime.rules import rules
 from ._spelling import checks_keywords
@@ -30,13 +31,20 @@ class _Holder(NamedTuple):
         layer = self.module
         return isinstance(layer, nn.Embedding) and layer.max_norm is None and self.key == "weight"
 
+    @property
+    def weight(self) -> nn.Parameter:
+        return self.module.get_parameter(self.key)
+
+    def stacks_experts(self) -> bool:
+        return is_stack_of_experts(self.module, self.weight)
+
     def matches(self, pattern: str) -> bool:
         return bool(rules().berth_name_matches(pattern.encode(), self.name.encode()))
 
 
 @checks_keywords
 def quantize(model: _Model, format: _codes.Format, *, skip: Iterable[str] = ()) -> _Model:
-    """Replaces the frozen weights of linear layers by codes and scales, in place.
+    """Replaces the frozen weights of linear layers and experts by codes and scales, in place.
 
     The model still runs in eager, and may be on `meta`. An embedding that is tied to such a layer
     shares its codes. Returns `model`.
@@ -60,9 +68,12 @@ def quantize(model: _Model, format: _codes.Format, *, skip: Iterable[str] = ()) 
             "smaller; freeze the weights first, with requires_grad_(False)"
         )
     for first, *_ in ties:
-        require_finite(first.name, first.module.get_parameter("weight"))
+        require_finite(first.name, first.weight)
     for tie in ties:
-        Quantized._encode_weight(list(dict.fromkeys(each.module for each in tie)), format)
+        if tie[0].stacks_experts():
+            QuantizedExperts._encode_stack(tie[0].module, tie[0].key, format)
+        else:
+            Quantized._encode_weight(list(dict.fromkeys(each.module for each in tie)), format)
     return model
 
 
@@ -84,6 +95,9 @@ def dequantize(model: _Model) -> _Model:
             )
             for layer in layers:
                 layer._restore_weight(weight)
+    for module in model.modules():
+        if isinstance(module, QuantizedExperts):
+            module._restore_stacks()
     return model
 
 
@@ -100,14 +114,15 @@ def _holders_by_parameter(model: nn.Module) -> list[list[_Holder]]:
 
 def _gains(tie: list[_Holder], format: _codes.Format) -> bool:
     """Whether the weight is frozen, and all that hold it can share smaller codes instead."""
-    if not (
+    is_stack = tie[0].stacks_experts() and len({(x.module, x.key) for x in tie}) == 1
+    if not is_stack and not (
         any(each.multiplies() for each in tie)
         and all(each.multiplies() or each.looks_up() for each in tie)
         and len({is_transposed(each.module) for each in tie}) == 1
     ):
         return False
-    weight = tie[0].module.get_parameter("weight")
+    weight = tie[0].weight
     if weight.requires_grad or nn.parameter.is_lazy(weight) or not weight.is_floating_point():
         return False
-    outline = (weight.t() if is_transposed(tie[0].module) else weight).to("meta")
+    outline = (weight.t() if is_transposed(tie[0].module) else weight).to("meta").flatten(0, -2)
     return sum(part.nbytes for part in _codes.encode(outline, format)) < weight.nbytes

@@ -1,6 +1,6 @@
 """Layers whose weight is held as codes and scales, and is expanded each time that it is read."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Collection, Sequence
 from functools import cache
 from typing import Any, ClassVar, Self
 
@@ -11,7 +11,7 @@ from torch.utils._pytree import tree_leaves, tree_map_only
 from . import _codes
 from ._errors import BerthError
 
-_CANNOT_CHANGE = "a quantized weight cannot be changed; call berth.dequantize(model) first"
+CANNOT_CHANGE = "a quantized weight cannot be changed; call berth.dequantize(model) first"
 _WRITING = {"__set__", "__setitem__"} | {
     f"__i{name}__" for name in ("add", "sub", "mul", "truediv", "floordiv", "mod", "pow")
 }
@@ -30,7 +30,7 @@ class _Expanded(Tensor):
         if name in _WRITING or (name.endswith("_") and not name.endswith("__")):
             written.append(args[0] if args else kwargs.get("tensor"))
         if any(isinstance(each, cls) for each in tree_leaves(written)):
-            raise BerthError(_CANNOT_CHANGE)
+            raise BerthError(CANNOT_CHANGE)
 
         with torch._C.DisableTorchFunctionSubclass():
             copies = [x.untyped_storage() for x in tree_leaves(args) if isinstance(x, cls)]
@@ -40,6 +40,20 @@ class _Expanded(Tensor):
                 return result.as_subclass(cls) if is_view else result
 
             return tree_map_only(Tensor, guarded, func(*args, **kwargs))
+
+
+def read_only(weight: Tensor) -> Tensor:
+    return weight if torch.compiler.is_compiling() else weight.as_subclass(_Expanded)
+
+
+def sparing(scales: Collection[Tensor], fn: Callable[[Tensor], Tensor]) -> Callable[..., Tensor]:
+    """`fn`, which may move the scales, and yet leaves them in float32."""
+
+    def apply(x: Tensor) -> Tensor:
+        is_scales = any(x is each for each in scales)
+        return fn(x.view(torch.int32)).view(torch.float32) if is_scales else fn(x)
+
+    return apply
 
 
 def is_transposed(layer: nn.Module) -> bool:
@@ -98,12 +112,11 @@ class Quantized(nn.Module):
 
     @property
     def weight(self) -> Tensor:
-        weight = self._decode_weight()
-        return weight if torch.compiler.is_compiling() else weight.as_subclass(_Expanded)
+        return read_only(self._decode_weight())
 
     def __setattr__(self, name: str, value: Any) -> None:
         if name == "weight":
-            raise BerthError(_CANNOT_CHANGE)
+            raise BerthError(CANNOT_CHANGE)
         super().__setattr__(name, value)
 
     def __reduce_ex__(self, protocol: Any) -> Any:
@@ -113,11 +126,7 @@ class Quantized(nn.Module):
         """`to(dtype)` changes what the weight expands to, and leaves the scales in float32."""
         scales = self.weight_scales
         self._weight_dtype = fn(scales.new_empty(0, dtype=self._weight_dtype)).dtype
-
-        def sparing_scales(x: Tensor) -> Tensor:
-            return fn(x.view(torch.int32)).view(torch.float32) if x is scales else fn(x)
-
-        super()._apply(sparing_scales, recurse)  # type: ignore[no-untyped-call]
+        super()._apply(sparing([scales], fn), recurse)  # type: ignore[no-untyped-call]
         self._tie_again()
         return self
 

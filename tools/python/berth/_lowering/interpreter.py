@@ -161,7 +161,8 @@ class Interpreter:
     def _run_op(self, event: Op) -> None:
         op, name, results = event.op, str(event.op), leaves(Result, event.results)
         operands = leaves(Handle, (event.args, event.kwargs))
-        if is_assertion(op):
+        # To register a parametrization sets a weight to itself.
+        if is_assertion(op) or (op is _aten.set_.source_Tensor and len(set(operands)) == 1):
             return
         follows_unknown = self._unknown_in((event.args, event.kwargs)) or any(
             each not in self._tensors and each not in self._earlier for each in operands

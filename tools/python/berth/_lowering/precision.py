@@ -21,7 +21,7 @@ _AS_THEY_ARE = {
     *(windows.convolution, elementwise.where, elementwise.masked_fill, elementwise.relu),
 }
 _ONE_STEP = {"add", "sub", "mul", "neg"}
-_PRODUCTS = ("matmul", "convolution", "transposed_convolution", "attention")
+_PRODUCTS = ("matmul", "grouped_matmul", "convolution", "transposed_convolution", "attention")
 
 
 def lower(lowering: Callable[..., Any], op: OpOverload, call: Call, args: Any, kwargs: Any) -> Any:

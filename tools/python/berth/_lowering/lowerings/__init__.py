@@ -4,11 +4,22 @@ An op belongs here only if PyTorch has no decomposition of it, or if that would 
 or change a gradient (at ties, say).
 """
 
-from . import creation, elementwise, indexing, layers, losses, movement, reductions, windows
+from . import (
+    creation,
+    elementwise,
+    grouped,
+    indexing,
+    layers,
+    losses,
+    movement,
+    reductions,
+    windows,
+)
 
 __all__ = [
     "creation",
     "elementwise",
+    "grouped",
     "indexing",
     "layers",
     "losses",

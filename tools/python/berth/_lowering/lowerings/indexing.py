@@ -251,5 +251,10 @@ def _put(x: Value, indices: Indices, new: Value, accumulate: bool, never_repeats
         hits = ops.compare("eq", ops.positions((base.shape[axis], count), 0), targets)
         writer = ops.reduce("max", ops.select(hits, turns, 0), [1])
     writer = _along(writer, axis, base.rank)
-    written = ops.gather(ops.pad(new, axis, 1, 0), writer, axis)
-    return selection.restore(ops.select(ops.compare("gt", writer, 0), written, base), x.shape)
+    is_written = ops.compare("gt", writer, 0)
+    result = ops.select(is_written, ops.gather(ops.pad(new, axis, 1, 0), writer, axis), base)
+    if new.differentiable and new.shape == base.shape:
+        # As when a sort is undone. This way the gradient is a gather too, and is never stored.
+        sums = ops.scatter_add(ops.select(is_written, 0, base), selection.indices, new, axis)
+        result = ops.straight_through(ops.detach(result), sums)
+    return selection.restore(result, x.shape)

@@ -11,6 +11,7 @@ from .. import ops
 from ..ir import PRODUCT_TYPES, Scalar, UnsupportedError, Value, literal
 from ..registry import LOWERINGS, Call, lowers
 from .elementwise import scaled
+from .grouped import with_chosen_matrices
 from .reductions import unbiasing
 
 
@@ -18,7 +19,7 @@ from .reductions import unbiasing
 def matmul(call: Call, x: Value, y: Value) -> Value:
     x = ops.reshape(x, (1, *x.shape)) if x.rank == 1 else x
     y = ops.reshape(y, (*y.shape, 1)) if y.rank == 1 else y
-    return ops.reshape(ops.matmul(x, y), call.shape)
+    return ops.reshape(with_chosen_matrices(x, y) or ops.matmul(x, y), call.shape)
 
 
 @lowers("linear")
