@@ -95,6 +95,7 @@ struct Value {
   StringRef name; ///< Empty for a switch.
   std::string expected;
   std::function<bool(StringRef)> store;
+  bool repeats = false;
 };
 
 Value sets(bool &out, bool value = true) {
@@ -109,6 +110,11 @@ Value text(StringRef name, std::string &out, StringRef expected = "a path",
   return {name, expected.str(), [&out, isValid](StringRef word) {
             return !(out = word).empty() && (!isValid || isValid(word));
           }};
+}
+
+Value paths(std::vector<std::string> &out) {
+  return {"PATH", "a path", [&out](StringRef word) { return !out.emplace_back(word).empty(); },
+          /*repeats=*/true};
 }
 
 template <typename T>
@@ -198,6 +204,17 @@ std::vector<Option> modelOptions(Arguments &a) {
   };
 }
 
+std::vector<Option> weightOptions(WeightOptions &w) {
+  return {
+      {"--weights", paths(w.paths),
+       "Weights: safetensors, or Hugging Face's shards; of several, a later wins"},
+      {"--map-weights", sets(w.maps), "Map the frozen weights from their files, without a copy",
+       "--weights"},
+      {"--ignore-extra", sets(w.ignoresExtra), "Let --weights hold tensors that the model lacks",
+       "--weights"},
+  };
+}
+
 std::vector<Option> trainOptions(TrainOptions &t) {
   auto rate = [&](StringRef word) {
     double &out = t.learningRate.emplace();
@@ -212,18 +229,13 @@ std::vector<Option> trainOptions(TrainOptions &t) {
        "Seeds initializers, shuffling and dropout (default: 0)"},
       {"--eval-data", text("PATH", t.evalData), "Held-out samples, to evaluate on at the end"},
       {"--eval-every", count(t.evalEvery), "Also evaluate after every N steps", "--eval-data"},
-      {"--weights", text("PATH", t.weights),
-       "The first weights: safetensors, or Hugging Face's shards"},
-      {"--map-weights", sets(t.mapsWeights),
-       "Map the frozen weights from their files, without a copy", "--weights"},
-      {"--ignore-extra", sets(t.ignoresExtra), "Let --weights hold tensors that the model lacks",
-       "--weights"},
       {"--save", text("FILE", t.save), "Write a checkpoint: at the end, on Ctrl-C, and between"},
       {"--save-every", count(t.saveEvery), "Save after every N steps (default: every 10 minutes)",
        "--save"},
       {"--save-frozen", sets(t.savesFrozen), "Put the frozen weights in it too", "--save"},
       {"--overwrite", sets(t.overwrites), "Let --save replace a file that the run did not resume",
        "--save"},
+      {"--save-adapter", text("DIR", t.saveAdapter), "Write the adapter, as a folder for PEFT"},
       {"--resume", text("FILE", t.resume), "Go on from this checkpoint"},
       {"--lr",
        {"RATE", "a number that is not negative", rate},
@@ -248,6 +260,8 @@ std::vector<Option> optionsOf(Command command, Arguments &a) {
 
   std::vector<Option> all = command == runTrain ? trainOptions(a.train) : std::vector<Option>();
   auto add = [&](std::initializer_list<Option> more) { llvm::append_range(all, more); };
+  if (command == runTrain)
+    llvm::append_range(all, weightOptions(a.weights));
   if (command == runCompile)
     add({{"-o", text("DIR", a.output), "The folder to write"},
          {"--name",
@@ -321,7 +335,7 @@ parseCommand(const CommandInfo &info, llvm::ArrayRef<const char *> words, Argume
 
   std::map<StringRef, std::string> given;
   for (const auto &[option, word] : found) {
-    if (!given.emplace(option.name, word).second)
+    if (!given.emplace(option.name, word).second && !option.value.repeats)
       return makeError("{0} is given twice", option.name);
     if (word.starts_with("--"))
       return makeError("{0} needs a value: {1}", option.name, option.value.expected);
@@ -380,7 +394,7 @@ llvm::Expected<Arguments> parseArguments(std::vector<const char *> words) {
       return makeError("{0} needs an optimizer, but --optimizer is none", option);
   if (a.train.steps && a.train.epochs)
     return makeError("--steps and --epochs both say how long to train; give one");
-  if (a.train.mapsWeights && a.plan.target.kind != TargetKind::Cpu)
+  if (a.weights.maps && a.plan.target.kind != TargetKind::Cpu)
     return makeError("--map-weights needs --target cpu");
   if (a.questions.largestBatch && !a.plan.budget)
     return makeError("--largest-batch needs a size as --budget");

@@ -17,13 +17,20 @@ enum class RateSchedule : uint8_t { Constant, Linear, Cosine };
 /// Bounds counts of steps and batches, so that sums of them cannot overflow.
 inline constexpr int64_t maxSteps = int64_t{1} << 60;
 
+struct WeightOptions {
+  /// In the order in which they load.
+  std::vector<std::string> paths;
+  bool maps = false;
+  bool ignoresExtra = false;
+};
+
 /// A path that is not given is empty, and a count 0.
 struct TrainOptions {
   std::string data;
   std::string evalData;
-  std::string weights;
   std::string resume;
   std::string save;
+  std::string saveAdapter;
   std::string profile;
   int64_t steps = 0;
   int64_t epochs = 0;
@@ -34,8 +41,6 @@ struct TrainOptions {
   uint64_t seed = 0;
   std::optional<double> learningRate;
   bool shuffles = true;
-  bool mapsWeights = false;
-  bool ignoresExtra = false;
   bool savesFrozen = false;
   bool overwrites = false;
 };
@@ -62,6 +67,7 @@ struct Arguments {
   std::string planKey;
   /// What -o names.
   std::string output;
+  WeightOptions weights;
   TrainOptions train;
   std::optional<int64_t> capacity;
 };

@@ -39,8 +39,10 @@ std::vector<NamedFile> listInputs(const Arguments &arguments) {
       if (entry.path().extension() == ".safetensors")
         files.push_back({data.option, entry.path()});
   }
-  for (const NamedFile &given :
-       {NamedFile{"--resume", train.resume}, {"--weights", train.weights}}) {
+  std::vector<NamedFile> loaded = {{"--resume", train.resume}};
+  for (const std::string &path : arguments.weights.paths)
+    loaded.push_back({"--weights", path});
+  for (const NamedFile &given : loaded) {
     runtime::Shards shards;
     if (given.path.empty() || !shards.open(given.path.c_str()).ok())
       continue;

@@ -7,10 +7,9 @@
 #include "compiler/Sizes.h"
 #include "compiler/build/Library.h"
 #include "compiler/build/PlannedProject.h"
-#include "compiler/report/Wording.h"
 #include "runtime/files/Shards.h"
-#include "runtime/files/TensorInfo.h"
 #include "tools/berth/Commands.h"
+#include "tools/berth/Weights.h"
 #include "tools/berth/train/DataSet.h"
 #include "tools/berth/train/Interrupts.h"
 #include "tools/berth/train/LoadedModel.h"
@@ -49,26 +48,17 @@ double scheduleFactor(const TrainOptions &options, int64_t done, int64_t steps) 
   return 1;
 }
 
-/// Under any of its names. Codes are also made from the weight that they stand for.
-bool holds(const runtime::Shards &files, const berth_tensor_info &tensor) {
-  auto isStored = [&](StringRef name) {
-    return files.find(name) || (name.consume_back("_codes") && files.find(name));
-  };
-  return isStored(tensor.name) ||
-         llvm::any_of(llvm::ArrayRef(tensor.aliases, tensor.alias_count), isStored);
-}
-
 class Trainer {
 public:
-  explicit Trainer(const Arguments &arguments) : options(arguments.train), plan(arguments.plan) {}
+  explicit Trainer(const Arguments &arguments)
+      : options(arguments.train), plan(arguments.plan), weights(arguments.weights) {}
 
   /// What can be refused before the time goes into a build, or into the whole run.
   Error openFiles() {
     BERTH_CHECK(data.open(options.data));
     if (!options.evalData.empty())
       BERTH_CHECK(heldOut.open(options.evalData));
-    if (!options.weights.empty())
-      BERTH_CHECK(toError(weights.open(options.weights.c_str())));
+    BERTH_CHECK(weights.open());
     if (!options.resume.empty())
       BERTH_CHECK(toError(runtime::Shards().open(options.resume.c_str())));
     return Error::success();
@@ -80,7 +70,7 @@ public:
     BERTH_CHECK(data.cutFor(BERTH_ENTRY_TRAIN));
     if (!options.evalData.empty())
       BERTH_CHECK(heldOut.cutFor(BERTH_ENTRY_EVALUATE));
-    BERTH_CHECK(options.weights.empty() ? requireInitializers() : loadWeights());
+    BERTH_CHECK(weights.loadInto(model, /*resumes=*/!options.resume.empty()));
     if (!options.resume.empty())
       BERTH_CHECK(resume());
     BERTH_CHECK(setHyperparameters());
@@ -133,46 +123,8 @@ private:
   Error createModel() {
     berth_options settings = berth_default_options();
     settings.seed = options.seed;
-    settings.external_roles = options.mapsWeights ? BERTH_ROLE_FROZEN : 0;
+    settings.external_roles = weights.externalRoles();
     return model.create(settings);
-  }
-
-  Error requireInitializers() const {
-    for (const berth_tensor_info *tensor : model.tensors())
-      if (options.resume.empty() && tensor->role & BERTH_ROLES_WEIGHTS && tensor->bytes &&
-          !tensor->has_initializer)
-        return makeError("{0} '{1}' ({2}) has no initializer; give its value with --weights",
-                         runtime::roleName(tensor->role), tensor->name, runtime::typeText(*tensor));
-    return Error::success();
-  }
-
-  /// The file may hold nothing beside what is mapped, or what a checkpoint will replace.
-  Error loadWeights() {
-    const char *path = options.weights.c_str();
-    berth_roles roles = options.resume.empty() ? BERTH_ROLES_WEIGHTS : BERTH_ROLE_FROZEN;
-    berth_load_mode mode = BERTH_LOAD_PARTIAL;
-    if (options.ignoresExtra)
-      mode |= BERTH_LOAD_IGNORE_EXTRA;
-    if (options.mapsWeights) {
-      BERTH_CHECK(BERTH_CALL(model, berth_model_map, path, mode));
-      roles &= ~berth_roles{BERTH_ROLE_FROZEN};
-    }
-    auto isWanted = [&](const berth_tensor_info *tensor) {
-      return tensor->role & roles && holds(weights, *tensor);
-    };
-    if (roles != BERTH_ROLES_WEIGHTS && llvm::none_of(model.tensors(), isWanted))
-      roles = 0;
-    BERTH_CHECK(BERTH_CALL(model, berth_model_load, path, roles, mode));
-
-    auto lacked = llvm::filter_to_vector(model.tensors(), [&](const berth_tensor_info *tensor) {
-      return tensor->role & roles & ~BERTH_ROLE_BUFFER && !holds(weights, *tensor);
-    });
-    if (!lacked.empty())
-      llvm::outs() << llvm::formatv(
-          "'{0}' lacks {1}, such as '{2}', so initializers stand in\n", path,
-          report::countText(std::ssize(lacked), "parameter", "parameters"),
-          printable(lacked.front()->name));
-    return Error::success();
   }
 
   /// What the count of batches means.
@@ -382,7 +334,7 @@ private:
   const TrainOptions &options;
   const PlanOptions &plan;
   training::LoadedModel model;
-  runtime::Shards weights;
+  Weights weights;
   training::DataSet data{model};
   training::DataSet heldOut{model};
   /// Before the schedule scales them, by the names of their tensors.
