@@ -31,6 +31,12 @@ struct PlanOptions {
   bool dataParallel = false;
   /// Whether the model must have an entry that evaluates.
   bool evaluate = false;
+  /// If given, the only entry to plan, and then for its results: it updates nothing.
+  std::string entry = {};
+  /// Whether a batch of fixed size may be shorter.
+  bool variesBatch = false;
+  /// Whether to record how results join across batches (passes/model/Joining.h).
+  bool tracesSamples = false;
   /// The format for the frozen weights of matmuls, if any, and patterns for those to leave alone.
   std::string quantize = {};
   std::vector<std::string> quantizeSkip = {};

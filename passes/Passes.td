@@ -23,6 +23,10 @@ defvar capabilityOption = Option<"capability", "capability", "int64_t", "90",
 defvar roomOption = Option<"room", "room", "int64_t", "::berth::Target::ampleRoom",
     "The bytes that a routine on a GPU may take only to run faster">;
 
+def InlineCalls : ModulePass<"inline-calls", "Any"> {
+  let summary = "Replaces each call by its callee's body, and leaves only the entries";
+}
+
 def CheckModel : ModulePass<"check-model", "Any"> {
   let summary = "Rejects IR that is well formed, but is not a model";
 }
@@ -42,6 +46,23 @@ def ResizeBatch : ModulePass<"resize-batch", "Model"> {
 
 def AddEvaluation : ModulePass<"add-evaluation", "Model"> {
   let summary = "Derives an entry that evaluates from one that trains";
+  let options = [Option<"byName", "by-name", "bool", "false",
+                        "Only a function named `evaluate` makes that needless">];
+}
+
+def ChooseEntry : ModulePass<"choose-entry", "Model"> {
+  let summary = "Keeps one entry, in all its shapes, to run for its results alone";
+  let options = [Option<"entry", "entry", "std::string", "", "Its name">];
+}
+
+def VaryBatch : ModulePass<"vary-batch", "Model"> {
+  let summary = "Lets a fixed batch be shorter, with the results that a model of that size gives";
+}
+
+def TraceSamples : ModulePass<"trace-samples", "Model"> {
+  let summary = "Finds how the results of several batches join into those of all their samples";
+  let options = [Option<"counts", "counts", "bool", "false",
+                        "Also return what each mean divides by">];
 }
 
 def TraceGradients : ModulePass<"trace-gradients", "Model"> {

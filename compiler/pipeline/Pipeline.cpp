@@ -29,14 +29,22 @@ void buildPipeline(mlir::OpPassManager &passes, const PlanOptions &options,
       passes.addPass(journal->watch(moment));
   };
   TargetKind kind = options.target.kind;
+  passes.addPass(createInlineCalls());
   passes.addPass(createCheckModel());
   if (options.choosesTraining())
     passes.addPass(
         createChooseTraining({llvm::to_vector(options.train), llvm::to_vector(options.freeze)}));
   if (options.batch)
     passes.addPass(createResizeBatch({*options.batch}));
-  if (options.evaluate)
-    passes.addPass(createAddEvaluation());
+  if (options.evaluate || options.entry == "evaluate")
+    passes.addPass(createAddEvaluation({.byName = !options.evaluate}));
+  if (!options.entry.empty())
+    passes.addPass(createChooseEntry({options.entry}));
+  if (options.variesBatch)
+    passes.addPass(createVaryBatch());
+  // Counts would make a training step larger than `berth plan` says.
+  if (options.tracesSamples)
+    passes.addPass(createTraceSamples({.counts = !options.entry.empty()}));
   passes.addPass(createTraceGradients());
   watch(report::Moment::Written);
   if (!options.quantize.empty())

@@ -37,7 +37,7 @@ bool isComputed(Operation *op) {
 
 /// An op without a location of its own is located at its name, which its result's name precedes.
 std::string nameInText(Operation *op, const llvm::SourceMgr &text) {
-  auto place = dyn_cast<FileLineColLoc>(op->getLoc());
+  auto place = op->getLoc()->findInstanceOf<FileLineColLoc>();
   const auto &file = text.getBufferInfo(text.getMainFileID());
   if (!place || place.getFilename() != file.Buffer->getBufferIdentifier())
     return "";

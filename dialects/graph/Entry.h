@@ -7,6 +7,7 @@
 namespace berth::graph {
 
 inline constexpr int64_t formatVersion = 1;
+inline constexpr int64_t maxOps = 1'000'000;
 
 inline constexpr llvm::StringLiteral versionAttribute = "graph.version";
 inline constexpr llvm::StringLiteral entryAttribute = "graph.entry";

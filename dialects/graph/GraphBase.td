@@ -56,6 +56,18 @@ def Graph_Dialect : Dialect {
 
     A location of the form `loc("h.0.attn"("model.py":41:1))` gives an op a module path and a
     source line, for errors and reports.
+
+    A function may `call` another, but not itself, however indirectly. The callee's body takes the
+    call's place, as if it were pasted there. A function that is `private` or is called is no entry,
+    unless it has `graph.entry`, or is public and names its inputs. If all are private, those that
+    nothing calls are the entries.
+
+    ```mlir
+    %h = call @block(%x, %w) : (!hidden, !weight) -> !hidden loc("h.0")
+    ```
+
+    The name in a call's location starts the module path of the callee's ops. By default it is the
+    callee's own, with a number if the caller calls it more than once: `block.0`, `block.1`, ...
   }];
   let dependentDialects = ["::berth::bounded::BoundedDialect"];
   let useDefaultAttributePrinterParser = 1;

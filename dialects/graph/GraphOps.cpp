@@ -31,6 +31,34 @@ static void printTypePair(OpAsmPrinter &printer, Operation *, Type lhs, Type rhs
     printer << ", " << rhs;
 }
 
+// The value after a keyword of an `oilist`, which would else let it be missing.
+static ParseResult parseClause(OpAsmParser &parser,
+                               std::optional<OpAsmParser::UnresolvedOperand> &operand) {
+  return parser.parseOperand(operand.emplace());
+}
+
+static ParseResult parseClause(OpAsmParser &parser, DenseI64ArrayAttr &numbers) {
+  return parser.parseCustomAttributeWithFallback(numbers, Type());
+}
+
+static ParseResult parseClause(OpAsmParser &parser, IntegerAttr &number) {
+  return parser.parseAttribute(number, parser.getBuilder().getI64Type());
+}
+
+static ParseResult parseClause(OpAsmParser &parser, FloatAttr &number) {
+  return parser.parseAttribute(number, parser.getBuilder().getF64Type());
+}
+
+static void printClause(OpAsmPrinter &printer, Operation *, Value operand) { printer << operand; }
+
+static void printClause(OpAsmPrinter &printer, Operation *, DenseI64ArrayAttr numbers) {
+  printer.printStrippedAttrOrType(numbers);
+}
+
+static void printClause(OpAsmPrinter &printer, Operation *, Attribute number) {
+  printer.printAttributeWithoutType(number);
+}
+
 // `TYPE = INITIALIZER`, where a dense initializer does not repeat the type.
 static ParseResult parseStateType(OpAsmParser &parser, TypeAttr &typeAttr, Attribute &initializer) {
   Type type;

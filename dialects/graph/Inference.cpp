@@ -67,6 +67,9 @@ static bool hasAxes(MaybeLoc loc, Value input, ArrayRef<int64_t> axes) {
   if (!areTensors(loc, input))
     return false;
   for (auto [i, axis] : llvm::enumerate(axes)) {
+    if (axis < 0 && axis >= -rankOf(input))
+      return succeeded(emitOptionalError(loc, input.getType(), " has no axis ", axis,
+                                         "; axes count from 0, so write ", rankOf(input) + axis));
     if (axis < 0 || axis >= rankOf(input))
       return succeeded(emitOptionalError(loc, input.getType(), " has no axis ", axis));
     if (i > 0 && axis <= axes[i - 1])

@@ -116,8 +116,11 @@ def Graph_AttentionOp : Graph_InferredOp<"attention",
                        OptionalAttr<F64Attr>:$dropout);
   let results = (outs Graph_Factors:$result);
   let assemblyFormat = [{
-    $query `,` $key `,` $value (`mask` $mask^)? (`scale` $scale^)? (`causal` $causal^)?
-    (`window` $window^)? (`dropout` $dropout^)? (`seeds` $seeds^)? attr-dict `:` type(operands)
+    $query `,` $key `,` $value
+    oilist(`mask` custom<Clause>($mask) | `scale` custom<Clause>($scale) | `causal` $causal |
+           `window` custom<Clause>($window) | `dropout` custom<Clause>($dropout) |
+           `seeds` custom<Clause>($seeds))
+    attr-dict `:` type(operands)
   }];
 }
 

@@ -6,7 +6,8 @@ defvar Graph_Sliding = (ins OptionalAttr<DenseI64ArrayAttr>:$stride,
                             OptionalAttr<DenseI64ArrayAttr>:$after,
                             OptionalAttr<DenseI64ArrayAttr>:$dilation);
 defvar Graph_SlidingFormat = [{
-  (`stride` $stride^)? (`before` $before^)? (`after` $after^)? (`dilation` $dilation^)?
+  `stride` custom<Clause>($stride) | `before` custom<Clause>($before) |
+  `after` custom<Clause>($after) | `dilation` custom<Clause>($dilation)
 }];
 
 class Graph_ConvolutionLikeOp<string mnemonic>
@@ -14,8 +15,9 @@ class Graph_ConvolutionLikeOp<string mnemonic>
   let arguments = !con((ins Graph_Factors:$input, Graph_Factors:$weight), Graph_Sliding,
                        (ins DefaultValuedOptionalAttr<Berth_Int, "1">:$groups));
   let results = (outs Graph_Factors:$result);
-  let assemblyFormat = !strconcat("$input `,` $weight", Graph_SlidingFormat,
-                                  "(`groups` $groups^)? attr-dict `:` type(operands)");
+  let assemblyFormat = !strconcat("$input `,` $weight oilist(", Graph_SlidingFormat,
+                                  "| `groups` custom<Clause>($groups)) ",
+                                  "attr-dict `:` type(operands)");
 }
 
 def Graph_ConvolutionOp : Graph_ConvolutionLikeOp<"convolution"> {
@@ -50,8 +52,8 @@ def Graph_TransposedConvolutionOp : Graph_ConvolutionLikeOp<"transposed_convolut
 class Graph_PoolOp<string mnemonic> : Graph_InferredOp<mnemonic, Graph_LayerTraits> {
   let arguments = !con((ins Graph_Factors:$input, DenseI64ArrayAttr:$window), Graph_Sliding);
   let results = (outs Graph_Factors:$result);
-  let assemblyFormat = !strconcat("$input `window` $window", Graph_SlidingFormat,
-                                  "attr-dict `:` type($input)");
+  let assemblyFormat = !strconcat("$input `window` $window oilist(", Graph_SlidingFormat,
+                                  ") attr-dict `:` type($input)");
 }
 
 def Graph_MaxPoolOp : Graph_PoolOp<"max_pool"> {

@@ -68,8 +68,6 @@ LogicalResult derive(func::FuncOp train, const std::string &name) {
 }
 
 LogicalResult addEvaluation(ModuleOp model) {
-  if (firstWithLoss(model, graph::EntryKind::Evaluate))
-    return success();
   func::FuncOp first = firstWithLoss(model, graph::EntryKind::Train);
   if (!first)
     return refuse(model.getLoc(), "no entry trains");
@@ -84,8 +82,13 @@ LogicalResult addEvaluation(ModuleOp model) {
 }
 
 struct AddEvaluation : impl::AddEvaluationBase<AddEvaluation> {
+  using AddEvaluationBase::AddEvaluationBase;
+
   void transform() override {
-    if (failed(addEvaluation(getOperation())))
+    ModuleOp model = getOperation();
+    bool isPresent = byName ? model.lookupSymbol<func::FuncOp>("evaluate")
+                            : firstWithLoss(model, graph::EntryKind::Evaluate);
+    if (!isPresent && failed(addEvaluation(model)))
       signalPassFailure();
   }
 };

@@ -23,12 +23,6 @@ bool hasRows(const BatchDependence &x) { return x.kind == Kind::Rows || x.kind =
 
 BatchDependence other(Operation *cause) { return {.kind = Kind::Other, .cause = cause}; }
 
-std::optional<double> constantIn(Value value) {
-  while (isa_and_present<graph::ViewLike, graph::CastOp>(value.getDefiningOp()))
-    value = value.getDefiningOp()->getOperand(0);
-  return graph::splatValue(value);
-}
-
 std::optional<int64_t> axisAt(Value tensor, Size stride) {
   for (auto [axis, own] : llvm::enumerate(stridesOf(shapeOf(tensor))))
     if (own != 0 && stride != 0 && stride.isMultipleOf(own) &&
@@ -71,6 +65,12 @@ Value guarded(Operation *op) {
 
 } // namespace
 
+std::optional<double> constantIn(Value value) {
+  while (isa_and_present<graph::ViewLike, graph::CastOp>(value.getDefiningOp()))
+    value = value.getDefiningOp()->getOperand(0);
+  return graph::splatValue(value);
+}
+
 BatchDependences::BatchDependences(func::FuncOp entry, const autodiff::GradientFlow &flow,
                                    const autodiff::GradientSources &sources) {
   auto inputs = llvm::filter_to_vector(entry.getArguments(), [](Value x) { return rankOf(x) > 0; });
@@ -107,6 +107,22 @@ std::optional<Count> BatchDependences::countIn(Value divisor) const {
   if (elementsOf(divisor) != 1 || hasGradient(divisor) || (x.kind != Kind::Sum && !isPlainMean))
     return std::nullopt;
   return Count{divisor, isPlainMean ? x.counts.front().full : x.terms};
+}
+
+graph::Expr BatchDependences::valueOf(Count count, graph::ExprBuilder &b) const {
+  graph::Expr one = b.filled(TensorType::get({}, b.getF64Type()), 1);
+  if (!count.value)
+    return one.number(count.full);
+  graph::Expr value = b.of(count.value).reshape({}).cast(b.getF64Type());
+  return of(count.value).kind == Kind::Mean ? value * one.number(count.full) : value;
+}
+
+std::optional<int64_t> BatchDependences::batchAxisOf(Value value) const {
+  if (!hasRows(of(value)) || rankOf(value) == 0)
+    return std::nullopt;
+  if (std::optional<int64_t> axis = axisAt(value, of(value).stride))
+    return axis;
+  return shapeOf(value).front().isMultipleOf(batch) ? std::optional<int64_t>(0) : std::nullopt;
 }
 
 BatchDependence BatchDependences::follow(Operation *op) const {

@@ -38,6 +38,9 @@ struct BatchDependence {
   mlir::Operation *cause = nullptr;
 };
 
+/// The number in a constant, seen through views and casts.
+std::optional<double> constantIn(mlir::Value value);
+
 class BatchDependences {
 public:
   /// The batch is the first axis of the first input that has one.
@@ -47,6 +50,10 @@ public:
   BatchDependence of(mlir::Value value) const { return known.lookup(value); }
   /// The count that a divisor stands for, without a guard against zero. It need not be a sum.
   std::optional<Count> countIn(mlir::Value divisor) const;
+  /// Builds it as an f64 scalar.
+  graph::Expr valueOf(Count count, graph::ExprBuilder &b) const;
+  /// The axis of a value with rows along which they lie, if that is known.
+  std::optional<int64_t> batchAxisOf(mlir::Value value) const;
 
 private:
   BatchDependence follow(mlir::Operation *op) const;

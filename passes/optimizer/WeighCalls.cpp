@@ -83,16 +83,6 @@ private:
             "the loss has several means, whose sizes do not keep their ratio between shapes"};
   }
 
-  Expr valueOf(Count count) {
-    Expr one = b.filled(scalar(), 1);
-    if (!count.value)
-      return one.number(count.full);
-    Expr value = b.of(count.value).reshape({}).cast(b.getF64Type());
-    return dependences.of(count.value).kind == BatchDependence::Mean
-               ? value * one.number(count.full)
-               : value;
-  }
-
   Expr weighByCounts(Expr given) {
     Operation *latest = Value(given).getDefiningOp();
     for (Count count : loss.counts)
@@ -102,13 +92,13 @@ private:
       latest = latest->isBeforeInBlock(set) ? set : latest;
     b.setInsertionPointAfter(latest);
     Count first = loss.counts.empty() ? Count{Value(), 1} : loss.counts.front();
-    Expr own = valueOf(first);
+    Expr own = dependences.valueOf(first, b);
     Expr differs;
     for (Count count : llvm::drop_begin(loss.counts, !loss.counts.empty())) {
       if (count.value == first.value &&
           (count.value || count.full * first.full.highest() == first.full * count.full.highest()))
         continue;
-      Expr gap = graph::apply<graph::AbsOp>(valueOf(count) * ratio(first, count) - own);
+      Expr gap = graph::apply<graph::AbsOp>(dependences.valueOf(count, b) * ratio(first, count) - own);
       differs = differs.isNull() ? gap > own * 1e-6 : differs | (gap > own * 1e-6);
     }
     if (!differs.isNull())

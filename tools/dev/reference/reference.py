@@ -16,8 +16,9 @@ ROOT = Path(__file__).resolve().parents[3]
 NOTICE = "<!-- Generated from {} by `cmake --build build --target reference`. -->"
 
 NOTATION = """In the tables, `%name` is a value, `NAME` is a literal, and a part in `[ ]` may be
-left out. After the colon come the types of the values named there. Unless the last column says
-otherwise, an operand may have any element type."""
+left out. Such parts that follow each other may come in any order. After the colon come the types
+of the values named there. Unless the last column says otherwise, an operand may have any element
+type."""
 
 # The graph dialect's ops, by the file that defines them.
 GRAPH_SECTIONS = {
@@ -84,7 +85,8 @@ def make_table(headings: list[str], rows: Iterable[Iterable[str]]) -> str:
 
 def spell_syntax(op: Record, arguments: dict[str, Record]) -> str:
     """Turns an assembly format into what a user types."""
-    text = re.sub(r"custom<Sizes?>\((\$\w+)\)", r"\1", op["assemblyFormat"])
+    text = re.sub(r"custom<(?:Sizes?|Clause)>\((\$\w+)\)", r"\1", op["assemblyFormat"])
+    text = re.sub(r"oilist\(([^)]*)\)", lambda found: f"({found[1].replace('|', ')? (')})?", text)
     for directive, plain in CUSTOM_SYNTAX.items():
         text = text.replace(directive, plain)
     values = [name for name, argument in arguments.items() if is_value(argument)]
