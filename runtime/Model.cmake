@@ -1,5 +1,7 @@
 # Builds a generated model, from the variables berth_* that its folder's CMakeLists.txt sets. The
 # first folder that an application adds defines the runtime's libraries, which all its models share.
+# With BUILD_SHARED_LIBS, each model is a shared library that holds them, since its kernels call
+# routines that are no part of the C API.
 
 if(berth_target STREQUAL "cuda")
   enable_language(CUDA)
@@ -16,13 +18,14 @@ else()
 endif()
 
 # The application's own flags come before these, and must not change the numbers.
-function(berth_add_library name cpp_flags)
-  add_library(${name} STATIC ${ARGN})
+function(berth_add_library name type cpp_flags)
+  add_library(${name} ${type} ${ARGN})
   target_include_directories(${name} PUBLIC "${CMAKE_CURRENT_SOURCE_DIR}")
   target_compile_options(${name} PRIVATE "$<$<COMPILE_LANGUAGE:CXX>:-fno-fast-math;${cpp_flags}>"
     "$<$<COMPILE_LANGUAGE:CUDA>:${berth_cuda_flags}>")
   set_target_properties(${name} PROPERTIES CXX_STANDARD 20 CXX_STANDARD_REQUIRED ON
-    CUDA_STANDARD 20 CUDA_ARCHITECTURES OFF POSITION_INDEPENDENT_CODE ON)
+    CUDA_STANDARD 20 CUDA_ARCHITECTURES OFF POSITION_INDEPENDENT_CODE ON
+    CXX_VISIBILITY_PRESET hidden CUDA_VISIBILITY_PRESET hidden VISIBILITY_INLINES_HIDDEN ON)
 endfunction()
 
 # Fails unless the library was defined by a folder that agrees with this one.
@@ -37,14 +40,14 @@ function(berth_require library property value remedy)
 endfunction()
 
 if(NOT TARGET berth_runtime)
-  berth_add_library(berth_runtime "${berth_portable_flags}" ${berth_portable_sources})
+  berth_add_library(berth_runtime STATIC "${berth_portable_flags}" ${berth_portable_sources})
 endif()
 berth_require(berth_runtime BERTH_RUNTIME "runtime ${berth_release}"
   "compile all with one release of Berth")
 
 set(routines berth_runtime_${berth_target})
 if(NOT TARGET ${routines})
-  berth_add_library(${routines} "${berth_cpp_flags}" ${berth_target_sources})
+  berth_add_library(${routines} STATIC "${berth_cpp_flags}" ${berth_target_sources})
   target_link_libraries(${routines} PUBLIC berth_runtime ${dependencies})
   # The linker keeps the first copy of an inline function. This puts the portable library first, so
   # that it can tell of an old CPU without running an instruction that the CPU lacks.
@@ -55,12 +58,9 @@ if(NOT TARGET ${routines})
 endif()
 berth_require(${routines} BERTH_ARCH "${berth_arch}" "give all the same --arch")
 
-berth_add_library(${berth_name} "${berth_cpp_flags}" ${berth_model_sources})
-target_link_libraries(${berth_name} PUBLIC berth_runtime ${routines})
-
 # Attention and convolutions use cuDNN 9 if it is found, and Berth's own kernels otherwise.
 if(berth_cudnn_sources AND NOT TARGET berth_runtime_cudnn)
-  berth_add_library(berth_runtime_cudnn -O0 ${berth_cudnn_sources})
+  berth_add_library(berth_runtime_cudnn STATIC -O0 ${berth_cudnn_sources})
   target_link_libraries(berth_runtime_cudnn PUBLIC ${routines})
   find_path(BERTH_CUDNN_HEADERS cudnn_graph.h
     HINTS "$ENV{CUDNN_ROOT}/include" ${CUDAToolkit_INCLUDE_DIRS})
@@ -78,6 +78,22 @@ if(berth_cudnn_sources AND NOT TARGET berth_runtime_cudnn)
       "slower; set CUDNN_ROOT and CUDNN_FRONTEND_ROOT")
   endif()
 endif()
+
+set(runtime berth_runtime ${routines})
 if(berth_cudnn_sources)
-  target_link_libraries(${berth_name} PUBLIC berth_runtime_cudnn)
+  list(APPEND runtime berth_runtime_cudnn)
+endif()
+if(BUILD_SHARED_LIBS)
+  # The model calls none of the C API, which a linker would so leave in its archive.
+  berth_add_library(${berth_name} SHARED "${berth_cpp_flags}" ${berth_model_sources}
+    $<TARGET_OBJECTS:berth_runtime>)
+  target_link_libraries(${berth_name} PRIVATE ${runtime})
+  # Hidden visibility leaves the standard library's templates exported.
+  set(exports "${CMAKE_CURRENT_BINARY_DIR}/${berth_name}.exports")
+  file(GENERATE OUTPUT "${exports}"
+    CONTENT "{ global: berth_*; ${berth_name}_program; local: *; };\n")
+  target_link_options(${berth_name} PRIVATE -Xlinker "--version-script=${exports}")
+else()
+  berth_add_library(${berth_name} STATIC "${berth_cpp_flags}" ${berth_model_sources})
+  target_link_libraries(${berth_name} PUBLIC ${runtime})
 endif()

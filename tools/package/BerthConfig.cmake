@@ -2,8 +2,9 @@
 #
 #   berth_add_model(NAME MODEL.mlir [OPTION...])
 #
-# which adds the static library NAME, with the header NAME.h and the function NAME_program(). The
-# options are those of `berth compile`.
+# which adds the library NAME, with the header NAME.h and the function NAME_program(). It is static,
+# unless BUILD_SHARED_LIBS is set. The model may be an exported folder, and the options are those of
+# `berth compile`.
 
 if(CMAKE_VERSION VERSION_LESS 3.20)
   set(Berth_FOUND FALSE)
@@ -31,6 +32,9 @@ cmake_policy(VERSION 3.20)
 function(berth_add_model name model)
   get_property(driver GLOBAL PROPERTY BERTH_EXECUTABLE)
   cmake_path(ABSOLUTE_PATH model NORMALIZE)
+  if(IS_DIRECTORY "${model}")
+    cmake_path(APPEND model model.mlir)
+  endif()
   if(NOT EXISTS "${model}" OR IS_DIRECTORY "${model}")
     message(FATAL_ERROR "berth_add_model: there is no model file '${model}'")
   endif()
