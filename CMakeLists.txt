@@ -90,15 +90,15 @@ include_directories(${PROJECT_SOURCE_DIR} ${PROJECT_BINARY_DIR})
 include_directories(SYSTEM ${MLIR_INCLUDE_DIRS} ${LLVM_INCLUDE_DIRS})
 
 set(mlir_libraries
-  MLIRArithDialect MLIRDialect MLIRDialectUtils MLIRFuncDialect MLIRMathDialect MLIRParser
-  MLIRSupportIndentedOstream MLIRTransforms LLVMSupport LLVMTargetParser)
+  MLIRArithDialect MLIRDialect MLIRDialectUtils MLIRFuncDialect MLIRMathDialect MLIROptLib
+  MLIRParser MLIRSupportIndentedOstream MLIRTransforms LLVMRemarks LLVMSupport LLVMTargetParser)
 
 # The shared libraries link in a fraction of the time.
 add_library(BerthMlirShared INTERFACE)
 if(TARGET MLIR AND TARGET LLVM)
   target_link_libraries(BerthMlirShared INTERFACE MLIR LLVM)
 else()
-  target_link_libraries(BerthMlirShared INTERFACE ${mlir_libraries} MLIROptLib)
+  target_link_libraries(BerthMlirShared INTERFACE ${mlir_libraries})
 endif()
 
 # The archives are named as files, since their targets would bring the shared LLVM along.

@@ -22,6 +22,7 @@ berth_embed(runtimeSources ${runtime})
 
 set(page ${CMAKE_CURRENT_SOURCE_DIR}/report/page/page)
 berth_embed(pageFiles markup=${page}.html style=${page}.css script=${page}.js)
+berth_embed(irReference page=${PROJECT_SOURCE_DIR}/docs/reference/ir.md)
 
 get_property(cpu_libraries GLOBAL PROPERTY BERTH_CPU_LIBRARIES)
 foreach(library BerthRuntime ${cpu_libraries})
@@ -33,7 +34,7 @@ berth_embed(runtimeArchives ${built})
 add_dependencies(runtimeArchives BerthRuntime ${cpu_libraries})
 
 file(GLOB sources CONFIGURE_DEPENDS *.cpp emit/*.cpp pipeline/*.cpp report/*.cpp source/*.cpp)
-berth_library(BerthCompiler ${sources} LINK BerthPasses pageFiles runtimeSources)
+berth_library(BerthCompiler ${sources} LINK BerthPasses irReference pageFiles runtimeSources)
 list(JOIN BERTH_KERNEL_FLAGS [[","]] flags)
 set_property(SOURCE emit/Project.cpp PROPERTY COMPILE_DEFINITIONS BERTH_KERNEL_FLAGS="${flags}")
 

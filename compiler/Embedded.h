@@ -20,5 +20,7 @@ std::span<const EmbeddedFile> runtimeSources();
 std::span<const EmbeddedFile> runtimeArchives();
 /// The markup, style and script of the page that `berth plan --html` fills in.
 std::span<const EmbeddedFile> pageFiles();
+/// docs/reference/ir.md, whose tables give the form of each op.
+std::span<const EmbeddedFile> irReference();
 
 } // namespace berth

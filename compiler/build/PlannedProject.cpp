@@ -22,7 +22,7 @@ llvm::Expected<PlannedProject> planAfresh(const source::ModelText &text, const P
   const report::EntryReport &main = model->report.mainEntry();
   return PlannedProject{emit::emitProject(*model->module, model->report, options),
                         report::toJSON(model->report), report::unicode(main.name),
-                        stringifyEntryKind(main.kind).str(), model->report.totalBytes()};
+                        stringifyEntryKind(main.kind).str(), model->report.totalBytes(), signaturesOf(*model->module)};
 }
 
 /// Another build of Berth may plan otherwise.
@@ -41,7 +41,7 @@ llvm::Error store(const PlannedProject &planned, llvm::StringRef path) {
   return llvm::writeToOutput(path, [&](llvm::raw_ostream &out) {
     out << json::Object{{"files", std::move(files)}, {"cudnn", planned.project.mayUseCudnn},
                         {"report", planned.report},  {"entry", planned.entry},
-                        {"kind", planned.kind},      {"bytes", planned.totalBytes}};
+                        {"kind", planned.kind},      {"bytes", planned.totalBytes}, {"entries", planned.entries}};
     return llvm::Error::success();
   });
 }
@@ -58,7 +58,7 @@ llvm::Error load(const std::string &path, PlannedProject &planned) {
   std::vector<std::vector<std::string>> files;
   if (!fields || !fields.map("files", files) || !fields.map("cudnn", planned.project.mayUseCudnn) ||
       !fields.map("entry", planned.entry) || !fields.map("kind", planned.kind) ||
-      !fields.map("bytes", planned.totalBytes))
+      !fields.map("bytes", planned.totalBytes) || !fields.map("entries", planned.entries))
     return root.getError();
   planned.report = std::move((*stored->getAsObject())["report"]);
   for (std::vector<std::string> &parts : files)
@@ -68,21 +68,18 @@ llvm::Error load(const std::string &path, PlannedProject &planned) {
 
 } // namespace
 
-llvm::Expected<PlannedProject> planProject(llvm::StringRef path, const PlanOptions &plan,
+llvm::Expected<PlannedProject> planProject(const source::ModelText &text, const PlanOptions &plan,
                                            const emit::ProjectOptions &options,
                                            const std::optional<std::string> &key) {
-  llvm::Expected<source::ModelText> text = source::readModel(path);
-  if (!text)
-    return text.takeError();
   if (!key)
-    return planAfresh(*text, plan, options);
+    return planAfresh(text, plan, options);
 
   llvm::Expected<BuildCache> cache = BuildCache::open();
   if (!cache)
     return cache.takeError();
-  std::string name = hashTexts({describeThisProgram(), *key, text->text}) + ".json";
+  std::string name = hashTexts({describeThisProgram(), *key, text.text}) + ".json";
   BERTH_CHECK(cache->ensure(name, [&](llvm::StringRef draft) {
-    llvm::Expected<PlannedProject> planned = planAfresh(*text, plan, options);
+    llvm::Expected<PlannedProject> planned = planAfresh(text, plan, options);
     return planned ? store(*planned, draft) : planned.takeError();
   }));
   PlannedProject planned = {{.target = plan.target.kind, .options = options}};

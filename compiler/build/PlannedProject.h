@@ -1,8 +1,10 @@
-// Takes a model's file to its sources, or finds those in the build cache.
+// Takes a model's text to its sources, or finds those in the build cache.
 
 #pragma once
 
+#include "compiler/build/Signature.h"
 #include "compiler/emit/Project.h"
+#include "compiler/source/ModelText.h"
 
 namespace berth::build {
 
@@ -14,10 +16,11 @@ struct PlannedProject {
   std::string entry = {};
   std::string kind = {};
   int64_t totalBytes = 0;
+  std::vector<Signature> entries = {};
 };
 
 /// With a `key`, which stands for the options, the result is cached.
-llvm::Expected<PlannedProject> planProject(llvm::StringRef path, const PlanOptions &plan,
+llvm::Expected<PlannedProject> planProject(const source::ModelText &text, const PlanOptions &plan,
                                            const emit::ProjectOptions &options,
                                            const std::optional<std::string> &key = {});
 

@@ -35,6 +35,8 @@ struct ProjectOptions {
   std::string name = "model";
   /// For `-march`, or for nvcc's `-arch`.
   std::string arch = "native";
+  /// Whether the source is for other machines, and so names files without their absolute folders.
+  bool hidesFolders = false;
   /// For tests: fills each range of the arena with NaNs as soon as the plan says that it is dead.
   bool poisonsArena = false;
 };

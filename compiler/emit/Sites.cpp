@@ -1,9 +1,10 @@
 #include "compiler/emit/Sites.h"
 
 #include "compiler/emit/Literals.h"
-#include "dialects/Origin.h"
 #include "dialects/plan/PlanQueries.h"
 #include "passes/schedule/CostModel.h"
+
+#include "llvm/Support/Path.h"
 
 using namespace mlir;
 using llvm::formatv;
@@ -47,6 +48,13 @@ SmallVector<size_t> Sites::add(plan::EntryOp entry) {
   return found;
 }
 
+Origin Sites::originOf(plan::LaunchOp launch) const {
+  Origin origin = describe(launch.getLoc());
+  if (hidesFolders && llvm::sys::path::is_absolute(origin.source))
+    origin.source = llvm::sys::path::filename(origin.source).str();
+  return origin;
+}
+
 size_t Sites::numberOf(plan::LaunchOp launch, bool afterBoundary) {
   std::string &kernelText = kernelTexts[launch.getKernelAttr()];
   if (kernelText.empty()) {
@@ -55,7 +63,7 @@ size_t Sites::numberOf(plan::LaunchOp launch, bool afterBoundary) {
         formatv("{0}, {1}, {2}, {3}", stringLiteral(launch.getKernel()),
                 stringLiteral(shapesOf(kernel)), kernel.getFlops(), schedule::bytesMovedBy(kernel));
   }
-  Origin origin = describe(launch.getLoc());
+  Origin origin = originOf(launch);
   std::string row =
       formatv("{{{0}, {1}, {2}, {3}},", kernelText, stringLiteral(origin.module),
               stringLiteral(origin.source), stringLiteral(phaseOf(launch, afterBoundary)));

@@ -102,7 +102,7 @@ Poisoning poisoningOf(plan::EntryOp entry, TargetKind target) {
 class TableEmitter {
 public:
   TableEmitter(ModuleOp module, const ProjectOptions &options, raw_ostream &out)
-      : module(module), symbols(module), sites(symbols), kernelNames(module), options(options),
+      : module(module), symbols(module), sites(symbols, options.hidesFolders), kernelNames(module), options(options),
         out(out) {
     for (auto [index, binding] : llvm::enumerate(module.getOps<plan::BindingOp>()))
       bindingNumbers[binding.getSymNameAttr()] = index;
@@ -329,7 +329,7 @@ private:
       tensor = read.getBinding();
       shape = read.getType().getShape();
     }
-    Origin origin = describe(launch.getLoc());
+    Origin origin = sites.originOf(launch);
     auto message = launch->getAttrOfType<StringAttr>(plan::messageAttribute);
     return formatv("{{{0}, {1}, {2}, {3}, {4}, {5}, {6}},", index, stringLiteral(origin.source),
                    stringLiteral(origin.module), stringLiteral(tensor), emitShape(boundsOf(shape)),
@@ -377,7 +377,7 @@ private:
     addPoisoning(0);
     for (auto [time, launch] : llvm::enumerate(entry.getOps<plan::LaunchOp>())) {
       size_t index = launches.size();
-      Origin origin = describe(launch.getLoc());
+      Origin origin = sites.originOf(launch);
       // A launch's operands are its inputs, destinations and workspace, as kernels take them.
       auto addresses =
           llvm::map_to_vector(launch.getOperands(), [&](Value x) { return addressOf(x); });

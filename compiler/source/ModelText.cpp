@@ -7,7 +7,12 @@
 
 #include "compiler/Errors.h"
 #include "compiler/Progress.h"
+#include "compiler/source/Bytecode.h"
+#include "compiler/source/Formats.h"
+#include "compiler/source/Slips.h"
 #include "compiler/source/TextFile.h"
+#include "compiler/source/Tokens.h"
+#include "dialects/graph/Entry.h"
 #include "dialects/graph/GraphOps.h"
 
 #include "mlir/IR/Verifier.h"
@@ -19,7 +24,6 @@ using namespace mlir;
 namespace berth::source {
 namespace {
 
-constexpr int64_t maxOps = 1'000'000;
 constexpr int64_t maxNesting = 256;
 constexpr int64_t maxAliasesInOne = 4096;
 constexpr size_t maxIntegerDigits = 64;
@@ -28,11 +32,11 @@ constexpr size_t maxFloatDigits = 1100;
 
 class LimitScanner {
 public:
-  LimitScanner(StringRef text, MLIRContext &context) : rest(text), context(context) {}
+  LimitScanner(StringRef text, MLIRContext &context) : tokens(text), context(context) {}
 
   /// Why the text is refused, or nothing. `place` is then the token that passed a limit.
   std::optional<std::string> run() {
-    for (StringRef previous; takeToken(); previous = token)
+    for (StringRef previous; !(token = tokens.take()).empty(); previous = token)
       if (std::optional<std::string> fault = consider(previous))
         return fault;
     return std::nullopt;
@@ -47,33 +51,6 @@ private:
     int64_t aliases = 1;
   };
 
-  bool takeToken() {
-    while ((rest = rest.ltrim()).starts_with("//"))
-      rest = rest.drop_until([](char c) { return c == '\n' || c == '\r'; });
-    if (rest.empty())
-      return false;
-    auto isInWord = [](char c) { return llvm::isAlnum(c) || c == '_' || c == '.' || c == '$'; };
-    size_t length = rest.starts_with("->") ? 2 : 1;
-    if (rest[0] == '"') {
-      while (length < rest.size() && rest[length] != '"')
-        length += rest[length] == '\\' ? 2 : 1;
-      ++length;
-    } else if (StringRef("#!%@^").contains(rest[0])) {
-      length = rest.find_if_not([&](char c) { return isInWord(c) || c == '-'; }, 1);
-    } else if (isInWord(rest[0])) {
-      length = rest.find_if_not(isInWord);
-    }
-    token = rest.take_front(length);
-    rest = rest.substr(length);
-    return true;
-  }
-
-  /// The names of attributes have dots too, but follow a brace or a comma.
-  bool isOpName(StringRef previous) const {
-    return token.starts_with("\"graph.") ||
-           (llvm::isAlpha(token[0]) && token.contains('.') && previous != "{" && previous != ",");
-  }
-
   /// A shape is one token, with an `x` between its numbers.
   bool isTooLongANumber() const {
     if (!llvm::isDigit(token[0]))
@@ -86,7 +63,7 @@ private:
 
   /// In the generic form, they follow the op's name and operands as `<{name = value, ...}>`.
   std::optional<std::string> checkProperty(StringRef previous) {
-    if (token[0] == '"' && rest.ltrim().starts_with("("))
+    if (token[0] == '"' && tokens.peek() == "(")
       generic = RegisteredOperationName::lookup(token.trim('"'), &context);
     if (token == "{" && previous == "<")
       propertiesAt = nesting + 1;
@@ -108,10 +85,10 @@ private:
       return fault;
     if (token == "affine_map" || token == "affine_set")
       return "a model cannot hold an " + token.str();
-    if (isOpName(previous)) {
+    if (isOpName(token, previous)) {
       defining = nullptr;
-      if (++ops > maxOps)
-        return llvm::formatv("the model has more than the limit of {0:n} ops", maxOps);
+      if (++ops > graph::maxOps)
+        return llvm::formatv("the model has more than the limit of {0:n} ops", graph::maxOps);
     }
     nesting += StringRef("([{<").contains(token[0]);
     nesting -= nesting > 0 && StringRef(")]}>").contains(token[0]);
@@ -135,7 +112,7 @@ private:
     return std::nullopt;
   }
 
-  StringRef rest;
+  Tokens tokens;
   StringRef token;
   MLIRContext &context;
   std::optional<RegisteredOperationName> generic;
@@ -150,11 +127,52 @@ private:
 LogicalResult refuseInternalOps(ModuleOp model) {
   WalkResult walked = model.walk([](Operation *op) -> WalkResult {
     if (isa<ModuleOp>(op) || isa<func::FuncDialect>(op->getDialect()) ||
-        (isa<graph::GraphDialect>(op->getDialect()) && !op->hasTrait<graph::Internal>()))
+        (isa<graph::GraphDialect>(op->getDialect()) && op->isRegistered() && !op->hasTrait<graph::Internal>()))
       return success();
-    return emitError(op->getLoc()) << op->getName() << " may not appear in a model";
+    InFlightDiagnostic error = emitError(op->getLoc())
+                               << op->getName() << " may not appear in a model";
+    if (!op->hasTrait<graph::Internal>())
+      error.attachNote() << mendOpName(op->getName().getStringRef());
+    return error;
   });
   return failure(walked.wasInterrupted());
+}
+
+llvm::Error refuseOtherFormat(const std::optional<Format> &format) {
+  if (!format || format->kind == Format::Mlir)
+    return llvm::Error::success();
+  return makeError("it is {0}; {1}", format->what, format->advice);
+}
+
+llvm::Expected<std::string> readText(StringRef path) {
+  // By its ends first, since another format's file may be larger than the limit.
+  BERTH_CHECK(refuseOtherFormat(identifyFile(path)));
+  std::string bytes;
+  BERTH_CHECK(readBytes(path).moveInto(bytes));
+  BERTH_CHECK(refuseOtherFormat(identify(path, bytes, bytes)));
+  if (!isBytecode(bytes))
+    return asText(std::move(bytes));
+  BERTH_CHECK(textOfBytecode(bytes).moveInto(bytes));
+  BERTH_CHECK(refuseOtherFormat(identify(path, bytes, bytes)));
+  return bytes;
+}
+
+/// Adds to the parser's first error how to mend it.
+OwningOpRef<ModuleOp> parseWithMends(llvm::SourceMgr &sources, MLIRContext &context) {
+  bool isFirst = true;
+  ScopedDiagnosticHandler mender(&context, [&](Diagnostic &error) {
+    auto line = dyn_cast<FileLineColLoc>(error.getLocation());
+    if (!line || !std::exchange(isFirst, false))
+      return failure();
+    unsigned file = sources.getMainFileID();
+    SMLoc place = sources.FindLocForLineAndColumn(file, line.getLine(), line.getColumn());
+    std::string mend =
+        mendSlip(sources.getMemoryBuffer(file)->getBuffer(), place.getPointer(), error.str());
+    if (!mend.empty())
+      error.attachNote() << mend;
+    return failure();
+  });
+  return parseSourceFile<ModuleOp>(sources, {&context, /*verifyAfterParse=*/false});
 }
 
 } // namespace
@@ -165,10 +183,11 @@ llvm::raw_ostream &fileError(StringRef path) {
 }
 
 llvm::Expected<ModelText> readModel(StringRef path) {
-  llvm::Expected<std::string> text = readTextFile(path);
+  llvm::Expected<std::string> text = readText(path);
+  StringRef name = path == standardInput ? "<stdin>" : path;
   if (text)
-    return ModelText{path.str(), std::move(*text)};
-  fileError(path) << "cannot read the model: " << llvm::toString(text.takeError()) << "\n";
+    return ModelText{name.str(), std::move(*text)};
+  fileError(name) << "cannot read the model: " << llvm::toString(text.takeError()) << "\n";
   return diagnosed();
 }
 
@@ -182,7 +201,7 @@ OwningOpRef<ModuleOp> parseModel(llvm::SourceMgr &sources, MLIRContext &context)
     fileError(place) << *fault << "\n";
     return nullptr;
   }
-  auto model = parseSourceFile<ModuleOp>(sources, {&context, /*verifyAfterParse=*/false});
+  OwningOpRef<ModuleOp> model = parseWithMends(sources, context);
   if (!model || failed(refuseInternalOps(*model)) || failed(verify(*model)))
     return nullptr;
   return model;

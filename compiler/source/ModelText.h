@@ -13,6 +13,7 @@ struct ModelText {
   std::string text;
 };
 
+/// From text or from MLIR's bytecode. Any other format is named in the error.
 llvm::Expected<ModelText> readModel(llvm::StringRef path);
 
 /// Starts a message about a fault of the whole file, which has no line.

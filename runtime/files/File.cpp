@@ -173,6 +173,11 @@ Status AtomicFile::append(const void *data, size_t bytes) {
   return {};
 }
 
+Status AtomicFile::seek(uint64_t offset) {
+  return ::lseek(descriptor, static_cast<off_t>(offset), SEEK_SET) < 0 ? systemError("write", name)
+                                                                       : Status();
+}
+
 Status AtomicFile::commit() {
   // The file stays open, and so locked, until it has its name.
   if (::fsync(descriptor) != 0 || ::rename(temporary.c_str(), destination.c_str()) != 0)

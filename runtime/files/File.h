@@ -51,6 +51,8 @@ public:
 
   Status open(const char *filePath);
   Status append(const void *data, size_t bytes);
+  /// Where the next bytes go. Any that are passed over read as zeros.
+  Status seek(uint64_t offset);
   Status commit();
 
 private:

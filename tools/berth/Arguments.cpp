@@ -4,6 +4,8 @@
 
 #include "compiler/Errors.h"
 #include "compiler/Sizes.h"
+#include "compiler/source/Formats.h"
+#include "compiler/source/TextFile.h"
 #include "dialects/Names.h"
 #include "runtime/model/Cores.h"
 #include "tools/berth/Commands.h"
@@ -64,6 +66,13 @@ constexpr CommandInfo commands[] = {
   # The first run, taken further
   berth train model.mlir --data data.safetensors --steps 150 --resume trained.safetensors
 )"},
+    {runRun, "run", "Builds one entry of a model, and runs it over a data set",
+     R"(
+  # The loss and any other scalars, without dropout
+  berth run model.mlir --entry evaluate --data data.safetensors --weights trained.safetensors
+  # Every output, as a file
+  berth run model.mlir --entry evaluate --data data.safetensors -o outputs.safetensors
+)"},
     {nullptr, "import", "Turns an ONNX or .pt2 file into a model that trains", ""}, // See Import.h.
     {runPack, "pack", "Gives offsets to buffers of known size and lifetime",
      R"(
@@ -74,6 +83,7 @@ constexpr CommandInfo commands[] = {
 )",
      "BUFFERS.csv", "table"},
     {runBuild, "build", "", "\n  berth build model.mlir\n"},
+    {runIdentify, "identify", "", "\n  berth identify model.gguf\n", "FILE", "model"},
 };
 
 constexpr const char *overview =
@@ -87,6 +97,7 @@ examples:
   berth plan model.mlir --budget 2GiB
   berth train model.mlir --data data.safetensors --steps 100
 
+A model is a file of text or of MLIR's bytecode, an exported folder, or - for standard input.
 'berth COMMAND --help' lists a command's options, with more examples.
 )";
 
@@ -155,20 +166,11 @@ struct Option {
   StringRef needs = {};
 };
 
-std::vector<Option> modelOptions(Arguments &a) {
-  PlanOptions &plan = a.plan;
-  auto budget = [&](StringRef word) {
-    plan.smallest = word == "min";
-    plan.lean = word == "lean";
-    return plan.smallest || plan.lean || (plan.budget = parseSize(word));
-  };
+std::vector<Option> updateOptions(PlanOptions &plan) {
   auto norm = [&](StringRef word) {
     return llvm::to_float(word, plan.clipNorm.emplace()) && plan.clipNorm > 0;
   };
   return {
-      {"--budget",
-       {"SIZE", "a size such as 1073741824, 512MiB or 1.5GB, or lean or min", budget},
-       "The most memory, such as 512MiB or 1.5GB, or min"},
       {"--optimizer",
        choice(plan.optimizer, {{"adamw", Optimizer::AdamW},
                                {"adam", Optimizer::Adam},
@@ -185,6 +187,20 @@ std::vector<Option> modelOptions(Arguments &a) {
        "Skip an update whose gradients are infinite or NaN"},
       {"--train", list("NAMES", plan.train), "Train only these parameters, such as 'lora_*,head'"},
       {"--freeze", list("NAMES", plan.freeze), "Do not train these, such as 'embed,h.0'"},
+  };
+}
+
+std::vector<Option> modelOptions(Arguments &a) {
+  PlanOptions &plan = a.plan;
+  auto budget = [&](StringRef word) {
+    plan.smallest = word == "min";
+    plan.lean = word == "lean";
+    return plan.smallest || plan.lean || (plan.budget = parseSize(word));
+  };
+  return {
+      {"--budget",
+       {"SIZE", "a size such as 1073741824, 512MiB or 1.5GB, or lean or min", budget},
+       "The most memory, such as 512MiB or 1.5GB, or min"},
       {"--target", choice(plan.target.kind, {{"cpu", TargetKind::Cpu}, {"cuda", TargetKind::Cuda}}),
        "cpu (default) or cuda"},
       {"--precision",
@@ -204,8 +220,13 @@ std::vector<Option> modelOptions(Arguments &a) {
   };
 }
 
-std::vector<Option> weightOptions(WeightOptions &w) {
+/// Of the commands that run a model.
+std::vector<Option> runningOptions(Arguments &a) {
+  WeightOptions &w = a.weights;
   return {
+      {"--data", text("PATH", a.data), "The samples: a safetensors file, or a folder of them"},
+      {"--seed", count(a.seed, 0, UINT64_MAX),
+       "Seeds initializers, shuffling and dropout (default: 0)"},
       {"--weights", paths(w.paths),
        "Weights: safetensors, or Hugging Face's shards; of several, a later wins"},
       {"--map-weights", sets(w.maps), "Map the frozen weights from their files, without a copy",
@@ -221,12 +242,9 @@ std::vector<Option> trainOptions(TrainOptions &t) {
     return llvm::to_float(word, out) && !word.empty() && std::isfinite(out) && out >= 0;
   };
   return {
-      {"--data", text("PATH", t.data), "The samples: a safetensors file, or a folder of them"},
       {"--steps", count(t.steps), "Train until this many updates are done"},
       {"--epochs", count(t.epochs), "Or pass over the data this many times (default: 1)"},
       {"--no-shuffle", sets(t.shuffles, false), "Take the samples in order"},
-      {"--seed", count(t.seed, 0, UINT64_MAX),
-       "Seeds initializers, shuffling and dropout (default: 0)"},
       {"--eval-data", text("PATH", t.evalData), "Held-out samples, to evaluate on at the end"},
       {"--eval-every", count(t.evalEvery), "Also evaluate after every N steps", "--eval-data"},
       {"--save", text("FILE", t.save), "Write a checkpoint: at the end, on Ctrl-C, and between"},
@@ -258,10 +276,22 @@ std::vector<Option> optionsOf(Command command, Arguments &a) {
              {"SIZE", "a size such as 1048576, 512MiB or 1.5GB", capacity},
              "Stop at any packing that fits in this (default: seek the lowest)"}};
 
-  std::vector<Option> all = command == runTrain ? trainOptions(a.train) : std::vector<Option>();
-  auto add = [&](std::initializer_list<Option> more) { llvm::append_range(all, more); };
+  if (command == runIdentify)
+    return {};
+
+  std::vector<Option> all;
+  auto add = [&](llvm::ArrayRef<Option> more) { llvm::append_range(all, more); };
+  add(modelOptions(a));
+  if (command == runTrain || command == runRun)
+    add(runningOptions(a));
+  if (command == runRun) {
+    add({{"--entry", text("NAME", a.plan.entry, "a name"), "The entry, such as predict or evaluate"},
+         {"-o", text("FILE", a.output), "Write the outputs for all samples, as safetensors"}});
+    return all;
+  }
+  add(updateOptions(a.plan));
   if (command == runTrain)
-    llvm::append_range(all, weightOptions(a.weights));
+    add(trainOptions(a.train));
   if (command == runCompile)
     add({{"-o", text("DIR", a.output), "The folder to write"},
          {"--name",
@@ -284,7 +314,6 @@ std::vector<Option> optionsOf(Command command, Arguments &a) {
           "Add an entry that only computes the loss, without dropout"},
          {"--data-parallel", sets(a.plan.dataParallel),
           "Average gradients over ranks, through berth_model_set_reducer"}});
-  llvm::append_range(all, modelOptions(a));
   return all;
 }
 
@@ -303,6 +332,33 @@ llvm::Error refuseOption(StringRef name, const CommandInfo &own) {
       else if (&info == &own)
         known.push_back(option.name.str());
   return makeError("unknown option '{0}'{1}", name, suggest(name, known));
+}
+
+/// An exported folder stands for its model. Its weights come before any others, and its example
+/// inputs are the data unless there is other. Returns the options that it has so given.
+std::vector<StringRef> expandFolder(Arguments &a) {
+  auto inside = [folder = StringRef(a.input).rtrim('/').str()](StringRef name) {
+    std::string path = folder + "/" + name.str();
+    return llvm::sys::fs::exists(path) ? path : "";
+  };
+  if (a.command == runPack || a.command == runIdentify || a.input == source::standardInput ||
+      inside(source::exportedModel).empty())
+    return {};
+  a.input = inside(source::exportedModel);
+  if (a.command != runTrain && a.command != runRun)
+    return {};
+  std::vector<StringRef> options;
+  if (std::string weights = inside(source::exportedWeights); !weights.empty()) {
+    a.weights.paths.insert(a.weights.paths.begin(), weights);
+    options.emplace_back("--weights");
+  }
+  if (a.data.empty() && !(a.data = inside(source::exportedInputs)).empty())
+    options.emplace_back("--data");
+  return options;
+}
+
+bool isRequired(StringRef option, Command command) {
+  return option == "--data" || option == "--entry" || (option == "-o" && command != runRun);
 }
 
 /// Stores the command's input and options, and returns the words that were given for those.
@@ -347,8 +403,10 @@ parseCommand(const CommandInfo &info, llvm::ArrayRef<const char *> words, Argume
   if (inputs.size() > 1)
     return makeError("two {0}s are given, '{1}' and '{2}'", info.subject, inputs[0], inputs[1]);
   arguments.input = inputs.front();
+  for (StringRef option : expandFolder(arguments))
+    given.try_emplace(option);
   for (const Option &option : options)
-    if (!given.contains(option.name) && (option.name == "-o" || option.name == "--data"))
+    if (!given.contains(option.name) && isRequired(option.name, info.command))
       return makeError("'berth {0}' needs {1} {2}", info.name, option.name, option.value.name);
     else if (given.contains(option.name) && !option.needs.empty() && !given.contains(option.needs))
       return makeError("{0} needs {1}", option.name, option.needs);
@@ -359,7 +417,7 @@ parseCommand(const CommandInfo &info, llvm::ArrayRef<const char *> words, Argume
 
 llvm::Expected<Arguments> parseArguments(std::vector<const char *> words) {
   if (words.size() < 2)
-    return makeError("no command is given; choose plan, compile, train, import or pack");
+    return makeError("no command is given; choose plan, compile, train, run, import or pack");
   if (StringRef(words[1]) == "help") {
     words.erase(words.begin() + 1);
     words.push_back("--help");
@@ -381,7 +439,7 @@ llvm::Expected<Arguments> parseArguments(std::vector<const char *> words) {
   }
   if (info == std::end(commands))
     return makeError("unknown command '{0}'{1}", name,
-                     suggest(name, {"plan", "compile", "train", "import", "pack", "help", "--help",
+                     suggest(name, {"plan", "compile", "train", "run", "import", "pack", "help", "--help",
                                     "--version"}));
 
   a.command = info->command;
@@ -399,15 +457,19 @@ llvm::Expected<Arguments> parseArguments(std::vector<const char *> words) {
   if (a.questions.largestBatch && !a.plan.budget)
     return makeError("--largest-batch needs a size as --budget");
 
+  if (a.command == runRun)
+    a.plan.optimizer = Optimizer::None;
+  a.plan.tracesSamples = a.command == runTrain || a.command == runRun;
   a.plan.evaluate |= !a.train.evalData.empty();
   if (a.plan.target.kind == TargetKind::Cuda)
     a.plan.target.threads = 1;
   if (StringRef arch = a.project.arch; arch.consume_front("sm_") || arch.consume_front("compute_"))
     arch.consumeInteger(10, a.plan.target.capability);
+  a.project.hidesFolders = a.command == runCompile;
   a.project.poisonsArena = StringRef(std::getenv("BERTH_POISON_ARENA")) == "1";
   a.plan.skipAllRows = StringRef(std::getenv("BERTH_SKIP_ALL_ROWS")) == "1";
-  a.planKey = llvm::formatv("{0} {1} {2} {3}", a.plan.target.threads, a.plan.evaluate,
-                            a.project.poisonsArena, a.plan.skipAllRows);
+  a.planKey = llvm::formatv("{0} {1} {2} {3} {4} {5}", a.plan.target.threads, a.plan.evaluate,
+                            a.project.poisonsArena, a.plan.skipAllRows, a.plan.tracesSamples, a.plan.entry);
   for (const Option &option : optionsOf(runBuild, a))
     if (given->contains(option.name))
       a.planKey += ("\n" + option.name + "=" + given->at(option.name)).str();

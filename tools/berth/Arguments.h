@@ -26,7 +26,6 @@ struct WeightOptions {
 
 /// A path that is not given is empty, and a count 0.
 struct TrainOptions {
-  std::string data;
   std::string evalData;
   std::string resume;
   std::string save;
@@ -38,7 +37,6 @@ struct TrainOptions {
   int64_t saveEvery = 0;
   int64_t warmup = 0;
   RateSchedule schedule = RateSchedule::Constant;
-  uint64_t seed = 0;
   std::optional<double> learningRate;
   bool shuffles = true;
   bool savesFrozen = false;
@@ -67,6 +65,8 @@ struct Arguments {
   std::string planKey;
   /// What -o names.
   std::string output;
+  std::string data;
+  uint64_t seed = 0;
   WeightOptions weights;
   TrainOptions train;
   std::optional<int64_t> capacity;

@@ -8,9 +8,11 @@
 namespace berth::driver {
 
 llvm::Error runBuild(const Arguments &arguments) {
+  source::ModelText text;
+  BERTH_CHECK(source::readModel(arguments.input).moveInto(text));
   // The file is a temporary one, so its name is no part of the key.
   llvm::Expected<build::PlannedProject> planned =
-      build::planProject(arguments.input, arguments.plan, arguments.project, arguments.planKey);
+      build::planProject(text, arguments.plan, arguments.project, arguments.planKey);
   if (!planned)
     return planned.takeError();
   llvm::Expected<std::string> library = build::buildLibrary(planned->project);

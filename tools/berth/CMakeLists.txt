@@ -1,5 +1,5 @@
 file(GLOB_RECURSE sources CONFIGURE_DEPENDS *.cpp)
-berth_executable(berth ${sources} LINK BerthBuild BerthRuntime ${CMAKE_DL_LIBS})
+berth_executable(berth ${sources} LINK BerthBuild BerthOpt BerthRuntime ${CMAKE_DL_LIBS})
 set_property(SOURCE Arguments.cpp PROPERTY COMPILE_DEFINITIONS BERTH_VERSION="${PROJECT_VERSION}")
 
 # The driver is one file, which needs little more than the C library where it is installed.

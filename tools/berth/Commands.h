@@ -10,6 +10,8 @@ namespace berth::driver {
 llvm::Error runPlan(const Arguments &arguments);
 llvm::Error runCompile(const Arguments &arguments);
 llvm::Error runTrain(const Arguments &arguments);
+llvm::Error runRun(const Arguments &arguments);
+llvm::Error runIdentify(const Arguments &arguments);
 llvm::Error runBuild(const Arguments &arguments);
 llvm::Error runPack(const Arguments &arguments);
 

@@ -1,12 +1,14 @@
-// berth: plans, compiles and trains a model, and packs buffers. docs/reference/driver.md is its
-// manual.
+// berth: plans, compiles, trains and runs a model, and packs buffers. docs/reference/driver.md is
+// its manual. Under the name berth-opt it is that tool, which so adds little to an installation.
 
 #include "compiler/Errors.h"
+#include "tools/berth-opt/Opt.h"
 #include "tools/berth/Import.h"
-#include "tools/berth/Outputs.h"
+#include "tools/berth/NamedFiles.h"
 #include "tools/berth/train/Interrupts.h"
 
 #include "llvm/Support/InitLLVM.h"
+#include "llvm/Support/Path.h"
 #include "llvm/Support/WithColor.h"
 
 #include <csignal>
@@ -26,6 +28,7 @@ void printError(llvm::Error error) {
 
 llvm::Error run(const Arguments &arguments) {
   llvm::outs() << arguments.answer;
+  BERTH_CHECK(checkTensorFormats(arguments));
   BERTH_CHECK(checkOutputs(arguments));
   return arguments.command ? arguments.command(arguments) : llvm::Error::success();
 }
@@ -33,6 +36,8 @@ llvm::Error run(const Arguments &arguments) {
 } // namespace
 
 int main(int argc, char **argv) {
+  if (argc > 0 && llvm::sys::path::filename(argv[0]) == "berth-opt")
+    return opt::runPasses(argc, argv);
   llvm::InitLLVM stackTraces(argc, argv);
   llvm::setBugReportMsg("This is a bug in Berth. Please report it, with the model.\n");
   // A write past the limit on a file's size then fails, as on a full disk, and is reported.

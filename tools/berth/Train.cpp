@@ -10,7 +10,8 @@
 #include "runtime/files/Shards.h"
 #include "tools/berth/Commands.h"
 #include "tools/berth/Weights.h"
-#include "tools/berth/train/DataSet.h"
+#include "tools/berth/data/DataSet.h"
+#include "tools/berth/data/Tally.h"
 #include "tools/berth/train/Interrupts.h"
 #include "tools/berth/train/LoadedModel.h"
 #include "tools/berth/train/StepLog.h"
@@ -48,16 +49,34 @@ double scheduleFactor(const TrainOptions &options, int64_t done, int64_t steps) 
   return 1;
 }
 
+/// Of the entries of a kind that give a loss, the first and those with the same inputs' names.
+llvm::SmallVector<const build::Signature *> shapesOf(llvm::ArrayRef<build::Signature> entries,
+                                                     bool build::Signature::*isOfKind) {
+  llvm::SmallVector<const build::Signature *> found;
+  auto isLikeFirst = [&](const build::Signature &entry) {
+    return found.empty() || std::ranges::is_permutation(entry.inputs, found[0]->inputs, {},
+                                                        &build::Port::slot, &build::Port::slot);
+  };
+  for (const build::Signature &entry : entries)
+    if (entry.*isOfKind && !entry.outputs.empty() && entry.outputs[0].bounds.empty() &&
+        isLikeFirst(entry))
+      found.push_back(&entry);
+  return found;
+}
+
 class Trainer {
 public:
   explicit Trainer(const Arguments &arguments)
-      : options(arguments.train), plan(arguments.plan), weights(arguments.weights) {}
+      : options(arguments.train), plan(arguments.plan), seed(arguments.seed), weights(arguments.weights) {}
 
   /// What can be refused before the time goes into a build, or into the whole run.
-  Error openFiles() {
-    BERTH_CHECK(data.open(options.data));
-    if (!options.evalData.empty())
+  Error openFiles(const std::string &dataPath, llvm::ArrayRef<build::Signature> entries) {
+    BERTH_CHECK(data.open(dataPath));
+    BERTH_CHECK(data.check(shapesOf(entries, &build::Signature::trains)));
+    if (!options.evalData.empty()) {
       BERTH_CHECK(heldOut.open(options.evalData));
+      BERTH_CHECK(heldOut.check(shapesOf(entries, &build::Signature::evaluates)));
+    }
     BERTH_CHECK(weights.open());
     if (!options.resume.empty())
       BERTH_CHECK(toError(runtime::Shards().open(options.resume.c_str())));
@@ -67,9 +86,8 @@ public:
   Error start(const std::string &library, const std::string &name) {
     BERTH_CHECK(model.open(library, name));
     BERTH_CHECK(createModel());
-    BERTH_CHECK(data.cutFor(BERTH_ENTRY_TRAIN));
-    if (!options.evalData.empty())
-      BERTH_CHECK(heldOut.cutFor(BERTH_ENTRY_EVALUATE));
+    BERTH_CHECK(data.cut());
+    BERTH_CHECK(heldOut.cut());
     BERTH_CHECK(weights.loadInto(model, /*resumes=*/!options.resume.empty()));
     if (!options.resume.empty())
       BERTH_CHECK(resume());
@@ -122,14 +140,14 @@ public:
 private:
   Error createModel() {
     berth_options settings = berth_default_options();
-    settings.seed = options.seed;
+    settings.seed = seed;
     settings.external_roles = weights.externalRoles();
     return model.create(settings);
   }
 
   /// What the count of batches means.
   std::string orderText() const {
-    return data.summary() + (options.shuffles ? ", shuffled by seed " + std::to_string(options.seed)
+    return data.summary() + (options.shuffles ? ", shuffled by seed " + std::to_string(seed)
                                               : ", not shuffled");
   }
 
@@ -197,11 +215,13 @@ private:
     return Error::success();
   }
 
-  llvm::Expected<double> runOn(training::DataSet &source, const training::DataSet::Batch &batch) {
-    const berth_entry_info &entry = *batch.feed->entry;
-    BERTH_CHECK(source.write(batch));
-    BERTH_CHECK(BERTH_CALL(model, berth_model_run, entry.name));
-    return model.readNumber(*entry.outputs[0]);
+  /// Returns the loss, and adds the other scalars to `metrics`.
+  llvm::Expected<double> runOn(data::DataSet &source, const data::DataSet::Batch &batch,
+                               data::Tally &metrics) {
+    const build::Signature &entry = *batch.feed->entry;
+    BERTH_CHECK(source.run(batch));
+    BERTH_CHECK(metrics.add(model, entry, batch.samples, /*skipped=*/1));
+    return model.readNumber(*model.find(entry.outputs[0].name.c_str()));
   }
 
   /// Takes the next batch, or after the last, updates from those that are pending.
@@ -232,6 +252,7 @@ private:
                        "--skip-nonfinite",
                        step + 1, std::isfinite(report.loss) ? "gradients are" : "loss is");
     report.skipped = skipped += wasSkipped.value_or(0) != 0;
+    report.metrics = std::exchange(stepMetrics, {}).text();
     report.step = ++step;
     report.epoch = (std::max<int64_t>(batches, 1) - 1) / data.batchCount() + 1;
     log.record(report);
@@ -241,15 +262,15 @@ private:
   Error trainOnNextBatch(training::StepLog &log, double &outLoss) {
     int64_t epoch = batches / data.batchCount();
     if (options.shuffles && std::exchange(shuffledEpoch, epoch) != epoch)
-      data.shuffle(options.seed, epoch);
-    const training::DataSet::Batch &batch = data.batches()[batches % data.batchCount()];
-    llvm::Expected<double> loss = runOn(data, batch);
+      data.shuffle(seed, epoch);
+    const data::DataSet::Batch &batch = data.batches()[batches % data.batchCount()];
+    llvm::Expected<double> loss = runOn(data, batch, stepMetrics);
     // In a group, a batch without labels has a loss of NaN, and yet does no harm.
     if (loss && !std::isfinite(*loss) && !plan.skipNonfinite && plan.accumulate == 1)
       loss = makeError("the loss is {0}; check the data, lower --lr, or add --skip-nonfinite",
                        std::isnan(*loss) ? "NaN" : "infinite");
     if (!loss)
-      return makeError("at step {0} ({1}): {2}", step + 1, training::DataSet::describe(batch),
+      return makeError("at step {0} ({1}): {2}", step + 1, data::DataSet::describe(batch),
                        llvm::toString(loss.takeError()));
     outLoss = *loss;
     ++batches;
@@ -272,19 +293,20 @@ private:
       BERTH_CHECK(BERTH_CALL(model, berth_model_read, random->name, state.data(), state.size()));
     double sum = 0;
     double samples = 0;
-    for (const training::DataSet::Batch &batch : heldOut.batches()) {
+    data::Tally metrics;
+    for (const data::DataSet::Batch &batch : heldOut.batches()) {
       if (training::isInterrupted())
         break;
-      llvm::Expected<double> loss = runOn(heldOut, batch);
+      llvm::Expected<double> loss = runOn(heldOut, batch, metrics);
       if (!loss)
         return makeError("evaluating after step {0} ({1}): {2}", step,
-                         training::DataSet::describe(batch), llvm::toString(loss.takeError()));
+                         data::DataSet::describe(batch), llvm::toString(loss.takeError()));
       sum += *loss * static_cast<double>(batch.samples);
       samples += static_cast<double>(batch.samples);
     }
     if (!training::isInterrupted())
       log.line() << "evaluation after step " << step
-                 << llvm::format("  loss %#.6g\n", sum / samples);
+                 << llvm::format("  loss %#.6g", sum / samples) << metrics.text() << "\n";
     llvm::outs().flush();
     return random ? BERTH_CALL(model, berth_model_write, random->name, state.data(), state.size())
                   : Error::success();
@@ -333,10 +355,13 @@ private:
 
   const TrainOptions &options;
   const PlanOptions &plan;
+  uint64_t seed;
   training::LoadedModel model;
   Weights weights;
-  training::DataSet data{model};
-  training::DataSet heldOut{model};
+  data::DataSet data{model};
+  data::DataSet heldOut{model};
+  /// Of the batches since the last update.
+  data::Tally stepMetrics;
   /// Before the schedule scales them, by the names of their tensors.
   std::map<std::string, double> fullRates;
 
@@ -356,15 +381,17 @@ private:
 } // namespace
 
 Error runTrain(const Arguments &arguments) {
-  llvm::Expected<build::PlannedProject> planned = build::planProject(
-      arguments.input, arguments.plan, arguments.project, arguments.planKey + arguments.input);
+  source::ModelText text;
+  BERTH_CHECK(source::readModel(arguments.input).moveInto(text));
+  llvm::Expected<build::PlannedProject> planned =
+      build::planProject(text, arguments.plan, arguments.project, arguments.planKey + text.path);
   if (!planned)
     return planned.takeError();
   if (planned->kind != "train")
-    return makeError("the model has no training entry; '{0}' is of kind '{1}'", planned->entry,
+    return makeError("the model has no training entry; '{0}' is of kind '{1}', and 'berth run' runs it", planned->entry,
                      planned->kind);
   Trainer trainer(arguments);
-  BERTH_CHECK(trainer.openFiles());
+  BERTH_CHECK(trainer.openFiles(arguments.data, planned->entries));
 
   llvm::outs() << llvm::formatv("Building '{0}', to train in {1}\n", planned->entry,
                                 formatSize(planned->totalBytes));

@@ -1,5 +1,5 @@
 #!/usr/bin/env python
-"""The wheel's `berth` command. It runs the driver that lies in the Python package.
+"""The wheel's `berth` and `berth-opt`. Each runs, under its name, the driver in the Python package.
 
 An entry point would import that package, and with it PyTorch, which takes seconds.
 """
@@ -16,6 +16,6 @@ driver = Path(package.origin).with_name("bin") / "berth"
 os.environ.setdefault("BERTH_PYTHON", sys.executable)
 os.environ.setdefault("BERTH_PYTHON_PACKAGES", os.pathsep.join(sys.path))
 try:
-    os.execv(driver, [str(driver), *sys.argv[1:]])
+    os.execv(driver, [str(driver.with_name(Path(sys.argv[0]).name)), *sys.argv[1:]])
 except OSError as error:
     sys.exit(f"berth: error: cannot run '{driver}': {error.strerror}")

@@ -12,17 +12,6 @@
 using llvm::StringRef;
 
 namespace berth::driver::training {
-namespace {
-
-std::vector<StringRef> inputNames(const berth_entry_info &entry) {
-  std::vector<StringRef> names;
-  for (const berth_tensor_info *input : llvm::ArrayRef(entry.inputs, entry.input_count))
-    names.emplace_back(input->slot);
-  llvm::sort(names);
-  return names;
-}
-
-} // namespace
 
 LoadedModel::~LoadedModel() {
   if (model)
@@ -61,19 +50,10 @@ const berth_size_info *LoadedModel::findSize(StringRef name) const {
   return found == sizeList.end() ? nullptr : *found;
 }
 
-llvm::Expected<Extents> LoadedModel::shapeOf(const berth_tensor_info &tensor) {
-  Extents shape(tensor.rank);
-  BERTH_CHECK(BERTH_CALL(*this, berth_model_shape, tensor.name, shape.data(), nullptr));
+llvm::Expected<Extents> LoadedModel::shapeOf(const build::Port &port) {
+  Extents shape(port.bounds.size());
+  BERTH_CHECK(BERTH_CALL(*this, berth_model_shape, port.name.c_str(), shape.data(), nullptr));
   return shape;
-}
-
-std::vector<const berth_entry_info *> LoadedModel::shapesOf(berth_entry_kind kind) const {
-  std::vector<const berth_entry_info *> found;
-  for (size_t i = 0; const auto *entry = BERTH_IMPORT(berth_program_entry)(program, i); ++i)
-    if (entry->kind == kind && entry->output_count > 0 && entry->outputs[0]->rank == 0 &&
-        (found.empty() || inputNames(*entry) == inputNames(*found[0])))
-      found.push_back(entry);
-  return found;
 }
 
 llvm::Expected<double> LoadedModel::readNumber(const berth_tensor_info &tensor) {

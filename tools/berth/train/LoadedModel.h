@@ -3,6 +3,7 @@
 
 #pragma once
 
+#include "compiler/build/Signature.h"
 #include "runtime/berth.h"
 
 #include "llvm/Support/Error.h"
@@ -35,9 +36,7 @@ public:
   /// Null if there is none.
   const berth_size_info *findSize(llvm::StringRef name) const;
   /// At the sizes that are set.
-  llvm::Expected<Extents> shapeOf(const berth_tensor_info &tensor);
-  /// Of the entries of a kind that give a loss, the first and those with the same inputs' names.
-  std::vector<const berth_entry_info *> shapesOf(berth_entry_kind kind) const;
+  llvm::Expected<Extents> shapeOf(const build::Port &port);
 
   /// The value of a tensor of one floating-point or boolean element.
   llvm::Expected<double> readNumber(const berth_tensor_info &tensor);

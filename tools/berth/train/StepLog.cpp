@@ -32,7 +32,7 @@ std::string StepLog::text(const StepReport &report, Clock::time_point now) const
   llvm::raw_string_ostream out(text);
   std::string total = std::to_string(steps);
   out << "step " << llvm::right_justify(std::to_string(report.step), total.size()) << "/" << total
-      << llvm::format("  loss %#.6g", report.loss);
+      << llvm::format("  loss %#.6g", report.loss) << report.metrics;
   if (report.learningRate)
     out << llvm::format("  lr %.3g", *report.learningRate);
   if (report.gradientNorm)

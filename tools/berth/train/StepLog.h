@@ -16,6 +16,8 @@ struct StepReport {
   int64_t step = 0;
   int64_t epoch = 0;
   double loss = 0;
+  /// The other scalars, as they are to be printed.
+  std::string metrics;
   std::optional<double> learningRate;
   std::optional<double> gradientNorm;
   int64_t skipped = 0; ///< So far.

@@ -71,6 +71,12 @@ def build(ir: str, options: Options) -> tuple[Path, Memory]:
     return Path(answer["library"]), Memory._from_report(answer["report"], planner)
 
 
+def identify(path: Path) -> list[str]:
+    """What a file is and what to do with it, if it is known to be of a format that won't import."""
+    command = [find_driver(), "identify", str(path.absolute())]
+    return subprocess.check_output(command, text=True).splitlines()
+
+
 def find_driver() -> str:
     """A wheel brings its own, which must win over one of another version on PATH."""
     driver = shutil.which(Path(__file__).with_name("bin") / "berth") or shutil.which("berth")

@@ -201,6 +201,11 @@ def print_module(declarations: Sequence[str], entries: Sequence[Entry]) -> str:
     )
 
 
+def without_folders(module: str) -> str:
+    """For a model that leaves this machine: its locations keep only the names of their files."""
+    return re.sub(r'^(#loc\d+ = .*\(")/(?:[^"]*/)?(?=[^"]*":\d)', r"\1", module, flags=re.M)
+
+
 def _print_location(location: Location) -> str:
     source = f"{quote(location.file)}:{location.line}:1" if location.file else "unknown"
     return f"loc({quote(location.module)}({source}))" if location.module else f"loc({source})"

@@ -1,9 +1,9 @@
-#include "tools/berth/train/Lengths.h"
+#include "tools/berth/data/Lengths.h"
 
 #include "compiler/Errors.h"
 #include "runtime/files/TensorInfo.h"
 
-namespace berth::driver::training {
+namespace berth::driver::data {
 namespace {
 
 using runtime::SafetensorsReader;
@@ -24,7 +24,7 @@ llvm::Error checkTrimmable(const SafetensorsReader &file, const Feed &feed,
     if (!shape.empty() && shape[0] != input.rows() && !isGivenOnce)
       return makeError("'{0}' gives lengths for '{1}', but that size counts the rows of '{2}' "
                        "({3}), so they cannot be trimmed",
-                       file.path(), size.name, input.info->slot, runtime::typeText(*input.info));
+                       file.path(), size.name, input.info->slot, input.info->typeText());
   }
   return llvm::Error::success();
 }
@@ -63,11 +63,13 @@ llvm::Error Lengths::read(const SafetensorsReader &file, const Feed &feed, Loade
       continue;
     std::string type = runtime::typeText(stored->dtype, stored->shape);
     std::string needed = runtime::typeText(runtime::dtypeName(BERTH_I64), {&feed.samples, 1});
-    if (type != needed)
+    if (!Conversion::knows(stored->dtype) || stored->shape != std::vector{feed.samples})
       return makeError("'{0}' holds '{1}' as {2}, but a length for each sample is {3}", file.path(),
                        size->name, type, needed);
     std::vector<int64_t> lengths(feed.samples);
-    BERTH_CHECK(toError(file.read(*stored, 0, lengths.data(), stored->end - stored->begin)));
+    Conversion conversion = {file, size->name, *stored, BERTH_I64};
+    BERTH_CHECK(conversion.check());
+    BERTH_CHECK(conversion.read(0, lengths.size(), lengths.data()));
     BERTH_CHECK(feed.setShapes(feed.taken, model));
     BERTH_CHECK(checkTrimmable(file, feed, *size, model));
     BERTH_CHECK(checkValues(file, feed, *size, lengths, model));
@@ -86,4 +88,4 @@ llvm::Error Lengths::trimTo(llvm::ArrayRef<int64_t> samples, LoadedModel &model)
   return llvm::Error::success();
 }
 
-} // namespace berth::driver::training
+} // namespace berth::driver::data

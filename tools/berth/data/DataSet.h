@@ -5,12 +5,12 @@
 
 #pragma once
 
-#include "tools/berth/train/Feed.h"
-#include "tools/berth/train/Lengths.h"
+#include "tools/berth/data/Feed.h"
+#include "tools/berth/data/Lengths.h"
 
 #include <list>
 
-namespace berth::driver::training {
+namespace berth::driver::data {
 
 class DataSet {
   struct File;
@@ -24,13 +24,22 @@ public:
     int64_t samples;
   };
 
+  /// The shapes of one entry.
+  using Entries = llvm::ArrayRef<const build::Signature *>;
+
   explicit DataSet(LoadedModel &model) : model(model) {}
 
   /// Takes a file, or a folder of them. Holds only their headers in memory.
   llvm::Error open(const std::string &path);
-  /// Chooses among the entries of a kind, once the model is created. The largest batches come
-  /// first; then shorter ones, or smaller entries, take what they can of the rest.
-  llvm::Error cutFor(berth_entry_kind kind);
+  /// Whether fixed batches would leave the end of a file over.
+  bool endsInShortBatch(Entries entries) const;
+  /// Before the build: each file must suit an entry in its names, types, values and fixed sizes.
+  llvm::Error check(Entries entries);
+  /// Chooses among those, once the model is created. The largest batches come first; then shorter
+  /// ones, or smaller entries, take what they can of the rest.
+  llvm::Error cut();
+  /// Leaves no sample out, or fails. A last batch that is too short borrows from the one before.
+  llvm::Error takeAll();
   /// The order of samples and batches depends on nothing but these two numbers.
   void shuffle(uint64_t seed, int64_t epoch);
 
@@ -41,8 +50,9 @@ public:
   /// "samples 7, 2 of 'data.safetensors'"
   static std::string describe(const Batch &batch);
 
-  /// Gives the model the sizes and the inputs of a batch.
-  llvm::Error write(const Batch &batch);
+  llvm::Error setSizes(const Batch &batch) const;
+  /// Gives the model the sizes and the inputs of a batch, and runs its entry.
+  llvm::Error run(const Batch &batch);
 
 private:
   struct File {
@@ -57,14 +67,16 @@ private:
     }
   };
 
-  llvm::Error findFeeds(File &file, llvm::ArrayRef<const berth_entry_info *> entries);
+  static std::vector<int64_t> samplesOf(const Batch &batch);
+  llvm::Error fitFeeds(File &file);
   llvm::Error cut(File &file);
 
   LoadedModel &model;
+  llvm::SmallVector<const build::Signature *> planned;
   std::list<File> files;
   std::vector<Batch> unshuffled;
   std::vector<Batch> order;
   std::vector<char> buffer;
 };
 
-} // namespace berth::driver::training
+} // namespace berth::driver::data

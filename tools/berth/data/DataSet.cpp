@@ -1,4 +1,4 @@
-#include "tools/berth/train/DataSet.h"
+#include "tools/berth/data/DataSet.h"
 
 #include "compiler/Errors.h"
 #include "runtime/files/TensorInfo.h"
@@ -7,24 +7,28 @@
 
 #include <numeric>
 #include <random>
+#include <set>
 
 using llvm::ArrayRef;
 using llvm::StringRef;
 
-namespace berth::driver::training {
+namespace berth::driver::data {
 namespace {
 
-using Entries = ArrayRef<const berth_entry_info *>;
-
-std::string plannedText(Entries entries) {
+std::string plannedText(DataSet::Entries entries) {
   std::string text = "; the planned shapes are:";
-  for (const berth_entry_info *entry : entries) {
+  for (const build::Signature *entry : entries) {
     std::vector<std::string> inputs;
-    for (const berth_tensor_info *input : ArrayRef(entry->inputs, entry->input_count))
-      inputs.push_back(std::string(input->slot) + " " + runtime::typeText(*input));
+    for (const build::Port &input : entry->inputs)
+      inputs.push_back(input.slot + " " + input.typeText());
     text += "\n  " + llvm::join(inputs, ", ");
   }
   return entries.size() > 1 ? text : "";
+}
+
+void keepFirst(llvm::Error error, std::string &problem) {
+  std::string message = llvm::toString(std::move(error));
+  problem = problem.empty() ? message : problem;
 }
 
 /// Reads the part of a stored tensor that starts at its row `first` and has `shape`, which keeps
@@ -51,7 +55,7 @@ private:
     size_t width = runtime::elementBytes(input.info->dtype);
     size_t end = out.size();
     out.resize(end + count * width);
-    return toError(file.read(*input.stored, first * width, out.data() + end, count * width));
+    return input.from(file).read(first, count, out.data() + end);
   }
 
   const runtime::SafetensorsReader &file;
@@ -88,30 +92,71 @@ llvm::Error DataSet::open(const std::string &path) {
                        : llvm::Error::success();
 }
 
-llvm::Error DataSet::cutFor(berth_entry_kind kind) {
+bool DataSet::endsInShortBatch(Entries entries) const {
+  return llvm::any_of(files, [&](const File &file) {
+    int64_t rest = 0;
+    std::set<int64_t, std::greater<>> batches;
+    for (const build::Signature *entry : entries) {
+      std::optional<Feed> feed =
+          llvm::expectedToOptional(Feed::match(file.reader, *entry, /*mayBeShort=*/true));
+      auto hasAxes = [](const Feed::Input &input) { return !input.info->bounds.empty(); };
+      if (!feed || llvm::none_of(feed->inputs, hasAxes))
+        continue;
+      const Feed::Input &first = *llvm::find_if(feed->inputs, hasAxes);
+      rest = first.storedRows();
+      batches.insert(first.firstAxis().empty() ? std::max<int64_t>(first.info->bounds[0], 1) : 1);
+    }
+    for (int64_t batch : batches)
+      rest %= batch;
+    return rest != 0;
+  });
+}
+
+llvm::Error DataSet::check(Entries entries) {
+  planned.assign(entries.begin(), entries.end());
   for (File &file : files) {
-    BERTH_CHECK(findFeeds(file, model.shapesOf(kind)));
+    std::string problem;
+    for (const build::Signature *entry : entries) {
+      llvm::Expected<Feed> feed = Feed::match(file.reader, *entry);
+      if (feed)
+        file.feeds.push_back(std::move(*feed));
+      keepFirst(feed.takeError(), problem);
+    }
+    if (file.feeds.empty())
+      return makeError("{0}{1}", problem, plannedText(entries));
+    std::set<std::pair<const runtime::StoredTensor *, berth_dtype>> checked;
+    for (const Feed &feed : file.feeds)
+      for (const Feed::Input &input : feed.inputs)
+        if (checked.emplace(input.stored, input.info->dtype).second)
+          BERTH_CHECK(input.from(file.reader).check());
+  }
+  return llvm::Error::success();
+}
+
+llvm::Error DataSet::cut() {
+  for (File &file : files) {
+    BERTH_CHECK(fitFeeds(file));
     BERTH_CHECK(cut(file));
   }
   order = unshuffled;
   return llvm::Error::success();
 }
 
-llvm::Error DataSet::findFeeds(File &file, Entries entries) {
-  std::string firstProblem;
-  for (const berth_entry_info *entry : entries) {
-    if (llvm::Expected<Feed> feed = Feed::of(file.reader, *entry, model)) {
-      auto takesLess = [&](const Feed &other) {
-        return other.taken * feed->samples < feed->taken * other.samples;
-      };
-      auto place = llvm::find_if(file.feeds, takesLess);
-      file.feeds.insert(place, std::move(*feed));
-    } else if (std::string problem = llvm::toString(feed.takeError()); firstProblem.empty()) {
-      firstProblem = problem;
+llvm::Error DataSet::fitFeeds(File &file) {
+  std::string problem;
+  for (Feed &feed : std::exchange(file.feeds, {})) {
+    if (llvm::Error error = feed.fit(file.reader, model)) {
+      keepFirst(std::move(error), problem);
+      continue;
     }
+    auto takesLess = [&](const Feed &other) {
+      return other.taken * feed.samples < feed.taken * other.samples;
+    };
+    auto place = llvm::find_if(file.feeds, takesLess);
+    file.feeds.insert(place, std::move(feed));
   }
   if (file.feeds.empty())
-    return makeError("{0}{1}", firstProblem, plannedText(entries));
+    return makeError("{0}{1}", problem, plannedText(planned));
   file.sampleCount = file.feeds.front().samples;
   std::erase_if(file.feeds, [&](const Feed &feed) { return feed.samples != file.sampleCount; });
   return llvm::Error::success();
@@ -128,6 +173,30 @@ llvm::Error DataSet::cut(File &file) {
       unshuffled.push_back({.file = &file, .feed = &feed, .first = next, .samples = count});
       next += count;
     }
+  }
+  return llvm::Error::success();
+}
+
+llvm::Error DataSet::takeAll() {
+  for (size_t index = 0; index < order.size(); ++index) {
+    Batch &last = order[index];
+    int64_t rest = last.file->sampleCount - last.first - last.samples;
+    if (rest == 0 || (index + 1 < order.size() && order[index + 1].file == last.file))
+      continue;
+    auto takes = [&](int64_t count) {
+      return !llvm::errorToBool(last.feed->setShapes(count, model));
+    };
+    int64_t lent = 1;
+    while (lent < last.samples && !(takes(last.samples - lent) && takes(rest + lent)))
+      ++lent;
+    if (lent == last.samples)
+      return makeError("no batch that was planned takes the last {0} of '{1}'; give whole batches "
+                       "of {2}, or let the batch vary from 1",
+                       counted(rest, "sample", "samples"), last.file->reader.path(),
+                       last.feed->taken);
+    last.samples -= lent;
+    Batch added = {last.file, last.feed, last.first + last.samples, rest + lent};
+    order.insert(std::next(order.begin(), index + 1), added);
   }
   return llvm::Error::success();
 }
@@ -171,14 +240,22 @@ std::string DataSet::describe(const Batch &batch) {
                        llvm::join(numbers, ", "), file.reader.path());
 }
 
-llvm::Error DataSet::write(const Batch &batch) {
-  const File &file = *batch.file;
+llvm::Error DataSet::setSizes(const Batch &batch) const {
+  BERTH_CHECK(batch.feed->setShapes(batch.samples, model));
+  return batch.file->lengths.trimTo(samplesOf(batch), model);
+}
+
+std::vector<int64_t> DataSet::samplesOf(const Batch &batch) {
   std::vector<int64_t> samples(batch.samples);
   for (auto [i, sample] : llvm::enumerate(samples))
-    sample = file.sampleAt(batch.first + static_cast<int64_t>(i));
-  BERTH_CHECK(batch.feed->setShapes(batch.samples, model));
-  BERTH_CHECK(file.lengths.trimTo(samples, model));
+    sample = batch.file->sampleAt(batch.first + static_cast<int64_t>(i));
+  return samples;
+}
 
+llvm::Error DataSet::run(const Batch &batch) {
+  const File &file = *batch.file;
+  std::vector<int64_t> samples = samplesOf(batch);
+  BERTH_CHECK(setSizes(batch));
   for (const Feed::Input &input : batch.feed->inputs) {
     Extents shape;
     BERTH_CHECK(model.shapeOf(*input.info).moveInto(shape));
@@ -192,9 +269,9 @@ llvm::Error DataSet::write(const Batch &batch) {
         BERTH_CHECK(reader.append(sample * shape[0], shape));
     }
     BERTH_CHECK(
-        BERTH_CALL(model, berth_model_write, input.info->name, buffer.data(), buffer.size()));
+        BERTH_CALL(model, berth_model_write, input.info->name.c_str(), buffer.data(), buffer.size()));
   }
-  return llvm::Error::success();
+  return BERTH_CALL(model, berth_model_run, batch.feed->entry->name.c_str());
 }
 
-} // namespace berth::driver::training
+} // namespace berth::driver::data

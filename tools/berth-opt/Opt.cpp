@@ -1,11 +1,11 @@
-// berth-opt: runs any of Berth's passes alone, or all of them, on IR in text.
+#include "tools/berth-opt/Opt.h"
 
 #include "compiler/pipeline/Pipeline.h"
 #include "passes/Passes.h"
 
 #include "mlir/Tools/mlir-opt/MlirOptMain.h"
 
-int main(int argc, char **argv) {
+int berth::opt::runPasses(int argc, char **argv) {
   berth::registerBerthPasses();
   mlir::PassPipelineRegistration<>(
       "plan", "The whole pipeline, for one CPU thread and AdamW",

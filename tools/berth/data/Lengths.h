@@ -1,11 +1,11 @@
-// Lengths: how much of a size each sample of a file uses. The file gives that in an i64 tensor that
-// is named after the size, and a batch is then trimmed to its longest sample.
+// Lengths: how much of a size each sample of a file uses. The file gives that in a tensor that is
+// named after the size, and a batch is then trimmed to its longest sample.
 
 #pragma once
 
-#include "tools/berth/train/Feed.h"
+#include "tools/berth/data/Feed.h"
 
-namespace berth::driver::training {
+namespace berth::driver::data {
 
 class Lengths {
 public:
@@ -18,4 +18,4 @@ private:
   std::vector<std::pair<const berth_size_info *, std::vector<int64_t>>> bySize;
 };
 
-} // namespace berth::driver::training
+} // namespace berth::driver::data

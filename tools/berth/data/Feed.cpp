@@ -1,4 +1,4 @@
-#include "tools/berth/train/Feed.h"
+#include "tools/berth/data/Feed.h"
 
 #include "compiler/Errors.h"
 #include "runtime/files/TensorInfo.h"
@@ -8,7 +8,7 @@
 
 using llvm::ArrayRef;
 
-namespace berth::driver::training {
+namespace berth::driver::data {
 namespace {
 
 using runtime::SafetensorsReader;
@@ -27,39 +27,25 @@ llvm::Error misfit(const SafetensorsReader &file, const Input &input, const std:
   return makeError(
       "'{0}' holds '{1}' as {2}, but the model needs {3}{4}", file.path(), input.info->slot,
       runtime::typeText(input.stored->dtype, input.stored->shape), needed,
-      input.info->rank && input.firstAxis().empty() ? ", or more rows like those" : "");
+      !input.info->bounds.empty() && input.firstAxis().empty() ? ", or more rows like those" : "");
 }
 
 /// As far as that does not depend on the sizes that vary.
-bool canFill(const runtime::StoredTensor &stored, const berth_tensor_info &input) {
-  if (stored.dtype != runtime::dtypeName(input.dtype) || stored.shape.size() != input.rank)
+bool canFill(const runtime::StoredTensor &stored, const build::Port &input, bool mayBeShort) {
+  if (!Conversion::knows(stored.dtype) || stored.shape.size() != input.bounds.size())
     return false;
-  return llvm::all_of(llvm::seq(input.rank), [&](size_t axis) {
-    bool hasMoreRows = axis == 0 && stored.shape[0] > input.shape[0] && input.shape[0] > 0;
-    return (input.axes && input.axes[axis]) || hasMoreRows ||
-           stored.shape[axis] == input.shape[axis];
+  return llvm::all_of(llvm::seq(input.bounds.size()), [&](size_t axis) {
+    bool hasOtherRows =
+        axis == 0 && input.bounds[0] > 0 && stored.shape[0] > (mayBeShort ? 0 : input.bounds[0]);
+    return !input.axes[axis].empty() || hasOtherRows || stored.shape[axis] == input.bounds[axis];
   });
 }
 
-llvm::Error findInputs(const SafetensorsReader &file, Feed &feed) {
-  for (const berth_tensor_info *info : ArrayRef(feed.entry->inputs, feed.entry->input_count)) {
-    const runtime::StoredTensor *stored = file.find(info->name);
-    stored = stored ? stored : file.find(info->slot);
-    if (!stored)
-      return makeError("'{0}' lacks input '{1}' ({2}); it has {3}", file.path(), info->slot,
-                       runtime::typeText(*info), contentsText(file));
-    feed.inputs.push_back({info, stored});
-    if (!canFill(*stored, *info))
-      return misfit(file, feed.inputs.back(), runtime::typeText(*info));
-  }
-  return llvm::Error::success();
-}
-
-llvm::Error applyShapes(const berth_entry_info &entry, ArrayRef<Input> inputs, LoadedModel &model) {
+llvm::Error applyShapes(const build::Signature &entry, ArrayRef<Input> inputs, LoadedModel &model) {
   auto shapes = llvm::map_to_vector(inputs, [](const Input &input) {
-    return berth_input_shape{input.info->slot, input.shape.size(), input.shape.data()};
+    return berth_input_shape{input.info->slot.c_str(), input.shape.size(), input.shape.data()};
   });
-  return BERTH_CALL(model, berth_model_set_shapes, entry.name, shapes.data(), shapes.size());
+  return BERTH_CALL(model, berth_model_set_shapes, entry.name.c_str(), shapes.data(), shapes.size());
 }
 
 /// A full batch has the file's shapes, with no more rows than their bounds. Rows that follow from
@@ -68,10 +54,10 @@ llvm::Error findShapes(const SafetensorsReader &file, Feed &feed, LoadedModel &m
   for (Input &input : feed.inputs) {
     input.shape.assign(input.stored->shape.begin(), input.stored->shape.end());
     if (!input.shape.empty())
-      input.shape[0] = std::min(input.shape[0], input.info->shape[0]);
+      input.shape[0] = std::min(input.shape[0], input.info->bounds[0]);
   }
   auto leading = llvm::filter_to_vector<2>(feed.inputs, [&](const Input &input) {
-    return input.info->axes && (input.firstAxis().empty() || model.findSize(input.firstAxis()));
+    return input.info->varies() && (input.firstAxis().empty() || model.findSize(input.firstAxis()));
   });
   for (const berth_size_info *size : model.sizes())
     BERTH_CHECK(BERTH_CALL(model, berth_model_set_size, size->name, size->highest));
@@ -86,7 +72,7 @@ llvm::Error findShapes(const SafetensorsReader &file, Feed &feed, LoadedModel &m
         (input.rows() == 0 || input.storedRows() < input.rows() ||
          stored.slice(1) != ArrayRef(input.shape).slice(1)))
       return misfit(file, input,
-                    runtime::typeText(*input.info) + ", which the other inputs make " +
+                    input.info->typeText() + ", which the other inputs make " +
                         runtime::shapeText(input.shape));
   }
   return llvm::Error::success();
@@ -108,7 +94,7 @@ llvm::Error countSamples(const SafetensorsReader &file, Feed &feed) {
   feed.taken = least->rows();
   for (const Input &other : feed.inputs) {
     bool looksBatched =
-        other.info->rank && other.rows() == feed.taken && other.firstAxis() == least->firstAxis();
+        !other.shape.empty() && other.rows() == feed.taken && other.firstAxis() == least->firstAxis();
     if ((!other.isWhole() || looksBatched) &&
         (other.rows() % feed.taken != 0 ||
          other.storedRows() != other.rows() / feed.taken * feed.samples))
@@ -122,13 +108,25 @@ llvm::Error countSamples(const SafetensorsReader &file, Feed &feed) {
 
 } // namespace
 
-llvm::Expected<Feed> Feed::of(const SafetensorsReader &file, const berth_entry_info &entry,
-                              LoadedModel &model) {
+llvm::Expected<Feed> Feed::match(const SafetensorsReader &file, const build::Signature &entry,
+                                 bool mayBeShort) {
   Feed feed = {&entry};
-  BERTH_CHECK(findInputs(file, feed));
-  BERTH_CHECK(findShapes(file, feed, model));
-  BERTH_CHECK(countSamples(file, feed));
+  for (const build::Port &input : entry.inputs) {
+    const runtime::StoredTensor *stored = file.find(input.name);
+    stored = stored ? stored : file.find(input.slot);
+    if (!stored)
+      return makeError("'{0}' lacks input '{1}' ({2}); it has {3}", file.path(), input.slot,
+                       input.typeText(), contentsText(file));
+    feed.inputs.push_back({&input, stored});
+    if (!canFill(*stored, input, mayBeShort))
+      return misfit(file, feed.inputs.back(), input.typeText());
+  }
   return feed;
+}
+
+llvm::Error Feed::fit(const SafetensorsReader &file, LoadedModel &model) {
+  BERTH_CHECK(findShapes(file, *this, model));
+  return countSamples(file, *this);
 }
 
 llvm::Error Feed::setShapes(int64_t count, LoadedModel &model) const {
@@ -139,4 +137,4 @@ llvm::Error Feed::setShapes(int64_t count, LoadedModel &model) const {
   return applyShapes(*entry, batch, model);
 }
 
-} // namespace berth::driver::training
+} // namespace berth::driver::data
