@@ -229,7 +229,16 @@ berth_status berth_model_finish_profile(berth_model *model, const char *trace_pa
 berth_status berth_model_load(berth_model *model, const char *path, berth_roles roles,
                               berth_load_mode mode) {
   return guard(model, {BERTH_GIVEN(path)},
-               [&] { return loadCheckpoint(*model, path, roles, mode); });
+               [&] { return loadFiles(*model, {&path, 1}, roles, mode); });
+}
+
+berth_status berth_model_load_files(berth_model *model, const char *const *paths, size_t path_count,
+                                    berth_roles roles, berth_load_mode mode) {
+  return guard(model, {{"paths", paths && path_count > 0}}, [&] {
+    for (const char *path : std::span(paths, path_count))
+      BERTH_TRY(require({BERTH_GIVEN(path)}));
+    return loadFiles(*model, {paths, path_count}, roles, mode);
+  });
 }
 
 berth_status berth_model_save(berth_model *model, const char *path, berth_roles roles) {
@@ -246,12 +255,17 @@ berth_status berth_model_save_with(berth_model *model, const char *path,
   });
 }
 
+berth_status berth_model_save_adapter(berth_model *model, const char *folder,
+                                      berth_save_flags flags) {
+  return guard(model, {BERTH_GIVEN(folder)}, [&] { return saveAdapter(*model, folder, flags); });
+}
+
 berth_status berth_model_resume(berth_model *model, const char *path) {
   return guard(model, {BERTH_GIVEN(path)}, [&] { return resumeCheckpoint(*model, path); });
 }
 
 berth_status berth_model_map(berth_model *model, const char *path, berth_load_mode mode) {
-  return guard(model, {BERTH_GIVEN(path)}, [&] { return mapFrozenWeights(*model, path, mode); });
+  return berth_model_load(model, path, BERTH_ROLE_FROZEN, mode | BERTH_LOAD_MAP);
 }
 
 berth_status berth_model_set_metadata(berth_model *model, const char *key, const char *value) {

@@ -8,7 +8,9 @@ endfunction()
 
 berth_runtime_library(BerthRuntime
   Api.cpp
-  checkpoints/Checkpoint.cpp checkpoints/Checksums.cpp checkpoints/Save.cpp
+  checkpoints/Adapter.cpp checkpoints/Checkpoint.cpp checkpoints/Checksums.cpp
+  checkpoints/Layouts.cpp checkpoints/Save.cpp checkpoints/StoredValue.cpp
+  checkpoints/WeightFile.cpp
   files/File.cpp files/JsonReader.cpp files/Safetensors.cpp files/SafetensorsHeader.cpp
   files/Shards.cpp files/TensorInfo.cpp
   model/CallGroup.cpp model/Cores.cpp model/EntryLookup.cpp model/IndexFaults.cpp

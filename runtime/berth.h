@@ -331,20 +331,29 @@ BERTH_API berth_status berth_model_finish_profile(berth_model *model, const char
 /* Joined with `|`. */
 typedef uint32_t berth_load_mode;
 enum {
-  /* The file must hold every tensor of the roles, and none that the model lacks. */
+  /* The file must hold every tensor of the roles, and none that the model lacks. The files of the
+   * library that the model was exported from need hold only what that library puts there. */
   BERTH_LOAD_ALL = 0,
-  /* It may lack those that have a value already, though not all. */
+  /* It may lack those that have a value already, though not all, nor a part of an adapter. */
   BERTH_LOAD_PARTIAL = 1 << 0,
   /* It may hold tensors that the model lacks. An optimizer's state is ignored even without this. */
-  BERTH_LOAD_IGNORE_EXTRA = 1 << 1
+  BERTH_LOAD_IGNORE_EXTRA = 1 << 1,
+  /* Frozen weights are mapped, as by berth_model_map, and the others copied. */
+  BERTH_LOAD_MAP = 1 << 2
 };
 
 /* Reads the tensors of these roles from a safetensors file, and leaves any others. Names,
- * shapes, types and the file's structure are checked before anything changes. The file may name an
- * input without its "ENTRY." prefix. `path` may also be Hugging Face's index of shards, or a folder
- * that holds one such index, or one safetensors file. */
+ * shapes, types and the file's structure are checked before anything changes. Weights are found
+ * under the model's names or where berth.export saw them lie, and their floats are converted. The
+ * file may name an input without its "ENTRY." prefix. `path` may also be Hugging Face's index of
+ * shards, or a folder that holds one such index, or one safetensors file. */
 BERTH_API berth_status berth_model_load(berth_model *model, const char *path, berth_roles roles,
                                         berth_load_mode mode);
+
+/* The same from several paths, which together must hold what one would. A later one wins. */
+BERTH_API berth_status berth_model_load_files(berth_model *model, const char *const *paths,
+                                              size_t path_count, berth_roles roles,
+                                              berth_load_mode mode);
 
 /* Writes the tensors of these roles as a safetensors file, a tied weight under its first name.
  * Of frozen weights that are left out, it records checksums. The file appears whole or not at all.
@@ -386,6 +395,12 @@ typedef struct berth_save_options {
 BERTH_API berth_status berth_model_save_with(berth_model *model, const char *path,
                                              const berth_save_options *options);
 
+/* Writes the adapter that the model was exported with, and nothing else, as a folder that PEFT
+ * loads. It makes the folder, and refuses trained values that are not finite. It replaces an
+ * adapter there, but without BERTH_SAVE_OVERWRITE only one of the same tensors. */
+BERTH_API berth_status berth_model_save_adapter(berth_model *model, const char *folder,
+                                                berth_save_flags flags);
+
 /* Restores the state and the metadata that were saved with BERTH_ROLES_CHECKPOINT or _STATE. The
  * model must already have the frozen weights that the file left out. A file that is damaged, or of
  * another model, optimizer or frozen weights, or of a newer format, is refused before anything
@@ -393,9 +408,10 @@ BERTH_API berth_status berth_model_save_with(berth_model *model, const char *pat
 BERTH_API berth_status berth_model_resume(berth_model *model, const char *path);
 
 /* CPU: binds the frozen weights that `path` holds to the file's own pages, which processes share
- * and the system can drop. BERTH_ROLE_FROZEN must be external. A tensor at a misaligned offset is
- * copied. The file may be replaced or removed, but not changed in place, while the model lives.
- * With BERTH_LOAD_PARTIAL it may also lack weights that are mapped or bound later. */
+ * and the system can drop. BERTH_ROLE_FROZEN must be external. A tensor that is misaligned, or
+ * must be converted or assembled, is copied. The file may be replaced or removed, but not changed
+ * in place, while the model lives. With BERTH_LOAD_PARTIAL it may also lack weights that are mapped
+ * or bound later. */
 BERTH_API berth_status berth_model_map(berth_model *model, const char *path, berth_load_mode mode);
 
 /* UTF-8 text that each later save stores, such as a position in the data. A NULL value removes the

@@ -11,6 +11,7 @@
 #include "dialects/ElementTypes.h"
 #include "dialects/Names.h"
 #include "dialects/graph/GraphOps.h"
+#include "dialects/graph/Layouts.h"
 #include "dialects/plan/PlanQueries.h"
 #include "passes/kernels/Places.h"
 #include "passes/quantize/WeightView.h"
@@ -37,6 +38,14 @@ std::string elementBytes(DenseElementsAttr dense) {
   return {values.begin(), values.end()};
 }
 
+std::string longLiteral(StringRef bytes) {
+  constexpr size_t bytesPerLine = 256;
+  std::string text = "\"\"";
+  for (size_t start = 0; start < bytes.size(); start += bytesPerLine)
+    text += "\n     " + stringLiteral(bytes.substr(start, bytesPerLine));
+  return text;
+}
+
 std::string initializerText(Attribute initializer) {
   if (!initializer)
     return "{}";
@@ -51,11 +60,13 @@ std::string initializerText(Attribute initializer) {
   std::string bytes = elementBytes(dense);
   if (dense.isSplat())
     return formatv("{{Initializer::Repeat, {0}}", stringLiteral(bytes));
-  constexpr size_t bytesPerLine = 256;
-  std::string text = "{Initializer::Dense, \"\"";
-  for (size_t start = 0; start < bytes.size(); start += bytesPerLine)
-    text += "\n     " + stringLiteral(StringRef(bytes).substr(start, bytesPerLine));
-  return text + "}";
+  return "{Initializer::Dense, " + longLiteral(bytes) + "}";
+}
+
+std::string layoutsField(ModuleOp module) {
+  Attribute layouts = module->getAttr(graph::layoutsAttribute);
+  std::optional<std::string> json = layouts ? graph::layoutsAsJson(layouts) : std::nullopt;
+  return json ? "    .layouts = " + longLiteral(*json) + ",\n" : "";
 }
 
 std::string purposeText(plan::BindingOp binding) {
@@ -153,7 +164,8 @@ public:
         << formatv("    .sites = {0},\n", siteTable) << accumulation
         << formatv("    .quantizedWeights = {0},\n", quantized)
         << formatv("    .optimizer = {0},\n", module->getAttr(plan::optimizerAttribute))
-        << formatv("    .sizes = {0},\n", sizes) << "};\n\n} // namespace\n\n"
+        << formatv("    .sizes = {0},\n", sizes) << layoutsField(module)
+        << "};\n\n} // namespace\n\n"
         << formatv("const berth_program *{0}_program(void) {{ return &program; }\n", name);
   }
 

@@ -2,6 +2,7 @@
 
 #include "dialects/graph/Entry.h"
 #include "dialects/graph/GraphOps.h"
+#include "dialects/graph/Layouts.h"
 
 #include "mlir/IR/DialectImplementation.h"
 #include "llvm/ADT/TypeSwitch.h"
@@ -54,6 +55,12 @@ LogicalResult GraphDialect::verifyOperationAttribute(Operation *op, NamedAttribu
       return success();
     return emitError(op->getLoc()) << "the model has format version " << attribute.getValue()
                                    << ", but this Berth reads versions 1 to " << formatVersion;
+  }
+  if (attribute.getName() == layoutsAttribute && isa<ModuleOp>(op)) {
+    if (layoutsAsJson(attribute.getValue()))
+      return success();
+    return emitError(op->getLoc())
+           << "graph.layouts must be an array, of only arrays, dictionaries, text and integers";
   }
   if (attribute.getName() == exactAttribute && op->getDialect() == this &&
       op->getNumResults() > 0) {

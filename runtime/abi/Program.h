@@ -155,6 +155,7 @@ struct berth_program { // NOLINT(readability-identifier-naming): named by the C 
   berth::runtime::Table<berth::runtime::QuantizedWeight> quantizedWeights = {};
   const char *optimizer = "none"; ///< As `--optimizer` names it.
   berth::runtime::Table<berth_size_info> sizes = {};
+  const char *layouts = "[]"; ///< The model's `graph.layouts`, as JSON.
 
   /// The block is the arena, then each binding that is not external and has no host, all rounded
   /// up.

@@ -2,7 +2,7 @@
 
 #pragma once
 
-#include "runtime/files/Shards.h"
+#include "runtime/checkpoints/Layouts.h"
 #include "runtime/model/Model.h"
 
 #include <functional>
@@ -10,17 +10,16 @@
 namespace berth::runtime {
 
 /// These are the functions of berth.h, which documents them.
-Status loadCheckpoint(Model &model, const char *path, berth_roles roles, berth_load_mode mode);
+Status loadFiles(Model &model, std::span<const char *const> paths, berth_roles roles,
+                 berth_load_mode mode);
 Status resumeCheckpoint(Model &model, const char *path);
-Status mapFrozenWeights(Model &model, const char *path, berth_load_mode mode);
 Status setMetadata(Model &model, const char *key, const char *value);
 Status saveCheckpoint(Model &model, const char *path, const berth_save_options &options);
+Status saveAdapter(Model &model, const char *folder, berth_save_flags flags);
 
-/// Also refuses a checkpoint of a later version, or whose header is damaged.
-Status openChecked(Shards &files, const char *path);
-/// Takes what is `stored`, if anything, under one more name of a weight. All must be the same.
-Status keepFirstOfTie(const Shards &files, const char *weight, const char *name,
-                      const Shards::Tensor *stored, const Shards::Tensor *&first);
+Status checkSaveFlags(berth_save_flags flags);
+/// The layout that `saveAdapter` writes.
+Status findAdapter(std::span<const Layout> layouts, const Layout *&outLayout);
 
 /// Those of the roles that a file can hold.
 std::vector<const Binding *> bindingsOf(const Model &model, berth_roles roles);

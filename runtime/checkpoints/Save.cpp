@@ -4,6 +4,7 @@
 #include "runtime/checkpoints/Checkpoint.h"
 
 #include "runtime/checkpoints/Checksums.h"
+#include "runtime/checkpoints/Flaws.h"
 #include "runtime/files/TensorInfo.h"
 
 #include <algorithm>
@@ -11,35 +12,6 @@
 
 namespace berth::runtime {
 namespace {
-
-struct Flaws {
-  bool hasNan = false;
-  bool hasInfinity = false;
-
-  bool any() const { return hasNan || hasInfinity; }
-
-  /// Without its sign, an infinity is the largest pattern of bits that is not a NaN.
-  template <typename Bits>
-  void scanAs(std::span<const char> chunk, Bits infinity) {
-    Bits largest = 0;
-    for (size_t offset = 0; offset + sizeof(Bits) <= chunk.size(); offset += sizeof(Bits)) {
-      Bits bits;
-      std::memcpy(&bits, &chunk[offset], sizeof bits);
-      largest = std::max(largest, static_cast<Bits>(static_cast<Bits>(bits << 1) >> 1));
-    }
-    hasNan |= largest > infinity;
-    hasInfinity |= largest == infinity;
-  }
-
-  void scan(std::span<const char> chunk, std::string_view dtype) {
-    if (dtype == dtypeName(BERTH_F64))
-      scanAs(chunk, uint64_t{0x7ff} << 52);
-    else if (dtype == dtypeName(BERTH_F32))
-      scanAs(chunk, uint32_t{0xff} << 23);
-    else if (dtype == dtypeName(BERTH_BF16))
-      scanAs(chunk, uint16_t{0xff << 7});
-  }
-};
 
 class Saver {
 public:
@@ -215,12 +187,7 @@ private:
       }));
       isWorse |= !old.any() || (flaws.hasNan && !old.hasNan);
     }
-    if (!isWorse)
-      return {};
-    return Status::error(BERTH_FILE_ERROR,
-                         "'%s' holds %s, so '%s' is left as it was; check the data, lower the "
-                         "learning rate, or skip updates that are not finite",
-                         name.c_str(), flaws.hasNan ? "NaN" : "an infinity", path);
+    return isWorse ? flaws.refusal(name.c_str(), path) : Status();
   }
 
   Status describe() {
@@ -247,10 +214,14 @@ private:
 
 } // namespace
 
+Status checkSaveFlags(berth_save_flags flags) {
+  if (flags <= (BERTH_SAVE_OVERWRITE | BERTH_SAVE_NO_NAN))
+    return {};
+  return Status::error(BERTH_INVALID_ARGUMENT, "%u is not a set of berth_save_flags", flags);
+}
+
 Status saveCheckpoint(Model &model, const char *path, const berth_save_options &options) {
-  if (options.flags > (BERTH_SAVE_OVERWRITE | BERTH_SAVE_NO_NAN))
-    return Status::error(BERTH_INVALID_ARGUMENT, "%u is not a set of berth_save_flags",
-                         options.flags);
+  BERTH_TRY(checkSaveFlags(options.flags));
   if (options.extra_count && !options.extra)
     return Status::error(BERTH_INVALID_ARGUMENT, "'extra' is null");
   return Saver(model, path, options).run();

@@ -61,6 +61,10 @@ bool isFolder(const char *path) {
   return ::stat(path, &facts) == 0 && S_ISDIR(facts.st_mode);
 }
 
+Status makeFolder(const char *path) {
+  return isFolder(path) || ::mkdir(path, 0777) == 0 ? Status() : systemError("make", path);
+}
+
 Status listFolder(const char *path, std::vector<std::string> &outNames) {
   std::unique_ptr<DIR, int (*)(DIR *)> folder(::opendir(path), ::closedir);
   if (!folder)

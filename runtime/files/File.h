@@ -14,6 +14,8 @@ namespace berth::runtime {
 
 bool isFolder(const char *path);
 bool isAbsentOrEmpty(const char *path);
+/// Unless it exists. Its parent must.
+Status makeFolder(const char *path);
 /// The names in a folder, sorted.
 Status listFolder(const char *path, std::vector<std::string> &outNames);
 /// All of `path` up to its last name, with the slash; empty if it is only a name.

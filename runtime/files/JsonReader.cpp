@@ -7,6 +7,8 @@
 namespace berth::runtime {
 namespace {
 
+constexpr std::string_view spaces = " \t\r\n";
+
 void appendUtf8(std::string &text, uint32_t point) {
   constexpr std::array<uint32_t, 4> leads = {0x00, 0xc0, 0xe0, 0xf0};
   size_t tail = (point >= 0x80) + (point >= 0x800) + (point >= 0x10000);
@@ -22,7 +24,7 @@ Status JsonReader::expected(const char *what) const {
 }
 
 void JsonReader::skipSpace() {
-  position = std::min(json.find_first_not_of(" \t\r\n", position), json.size());
+  position = std::min(json.find_first_not_of(spaces, position), json.size());
 }
 
 bool JsonReader::consume(std::string_view token) {
@@ -45,6 +47,19 @@ Status JsonReader::parseSize(int64_t &size) {
   if (error != std::errc() || size < 0)
     return expected("a size from 0 to 2^63 - 1");
   position = static_cast<size_t>(end - json.data());
+  return {};
+}
+
+Status JsonReader::parseSizes(std::vector<int64_t> &sizes) {
+  sizes.clear();
+  return parseArray([&] { return parseSize(sizes.emplace_back()); });
+}
+
+Status JsonReader::takeValue(std::string &text) {
+  size_t start = position;
+  BERTH_TRY(skipValue());
+  text = json.substr(start, position - start);
+  std::erase_if(text, [](char c) { return spaces.find(c) != std::string_view::npos; });
   return {};
 }
 

@@ -8,6 +8,7 @@
 #include <optional>
 #include <string>
 #include <string_view>
+#include <vector>
 
 namespace berth::runtime {
 
@@ -33,10 +34,26 @@ public:
     return consume("}") ? Status() : expected("',' or '}'");
   }
 
+  /// Calls `parseElement()` before each element, which it must consume.
+  template <typename ParseElement>
+  Status parseArray(ParseElement parseElement) {
+    if (!consume("["))
+      return expected("'['");
+    if (consume("]"))
+      return {};
+    do {
+      BERTH_TRY(parseElement());
+    } while (consume(","));
+    return consume("]") ? Status() : expected("',' or ']'");
+  }
+
   Status parseString(std::string &text);
   Status parseSize(int64_t &size);
+  Status parseSizes(std::vector<int64_t> &sizes);
   /// Passes over a value within an object, checking only that its strings and brackets end.
   Status skipValue();
+  /// Likewise, and gives its text without any spaces.
+  Status takeValue(std::string &text);
   bool consume(std::string_view token);
   Status expectEnd();
   Status expected(const char *what) const;

@@ -9,6 +9,15 @@ namespace berth::runtime {
 
 static_assert(std::endian::native == std::endian::little, "files are read without conversion");
 
+Status readJsonFile(const std::string &path, std::string &outText) {
+  InputFile file;
+  BERTH_TRY(file.open(path.c_str()));
+  if (file.size() > maxJsonBytes)
+    return Status::error(BERTH_FILE_ERROR, "'%s' is too large for a file of JSON", path.c_str());
+  outText.resize(file.size());
+  return file.read(0, outText.data(), outText.size());
+}
+
 Status SafetensorsReader::open(const char *path) {
   BERTH_TRY(file.open(path));
   if (Status status = readHeader(); !status.ok())

@@ -10,6 +10,9 @@ namespace berth::runtime {
 /// The format's own limit on a header.
 inline constexpr uint64_t maxJsonBytes = 100'000'000;
 
+/// For the files that go with weights, such as an index of shards.
+Status readJsonFile(const std::string &path, std::string &outText);
+
 /// Holds only the header in memory. Once `open` succeeds, every tensor lies within the file.
 class SafetensorsReader {
 public:

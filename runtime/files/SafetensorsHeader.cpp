@@ -58,18 +58,6 @@ private:
     tensor.end = static_cast<uint64_t>(offsets[1]);
     return {};
   }
-
-  Status parseSizes(std::vector<int64_t> &sizes) {
-    sizes.clear();
-    if (!consume("["))
-      return expected("'['");
-    if (consume("]"))
-      return {};
-    do {
-      BERTH_TRY(parseSize(sizes.emplace_back()));
-    } while (consume(","));
-    return consume("]") ? Status() : expected("',' or ']'");
-  }
 };
 
 Status checkTiling(const SafetensorsHeader &header, uint64_t dataBytes) {
@@ -101,7 +89,11 @@ Status checkTiling(const SafetensorsHeader &header, uint64_t dataBytes) {
 } // namespace
 
 Status checkSize(const std::string &name, const StoredTensor &tensor) {
-  if (const ElementType *type = findElementType(&ElementType::inFiles, tensor.dtype)) {
+  // No model has F16, but it converts as it loads.
+  std::string_view ofSameSize = tensor.dtype;
+  if (ofSameSize == "F16")
+    ofSameSize = dtypeName(BERTH_BF16);
+  if (const ElementType *type = findElementType(&ElementType::inFiles, ofSameSize)) {
     bool isEmpty = std::count(tensor.shape.begin(), tensor.shape.end(), 0) > 0;
     uint64_t bytes = isEmpty ? 0 : type->bytes;
     bool overflows = false;

@@ -23,7 +23,7 @@ struct StoredTensor {
   uint64_t end = 0;
 };
 
-/// Whether its range fits its shape. Types that no model uses, such as F16, go unchecked.
+/// Whether its range fits its shape. Types that no model can load, such as U16, go unchecked.
 Status checkSize(const std::string &name, const StoredTensor &tensor);
 
 struct SafetensorsHeader {

@@ -59,13 +59,8 @@ Status Shards::open(const char *path) {
 }
 
 Status Shards::openIndex(const std::string &path) {
-  InputFile index;
-  BERTH_TRY(index.open(path.c_str()));
-  if (index.size() > maxJsonBytes)
-    return Status::error(BERTH_FILE_ERROR, "'%s' is too large for an index of shards",
-                         path.c_str());
-  std::string json(index.size(), '\0');
-  BERTH_TRY(index.read(0, json.data(), json.size()));
+  std::string json;
+  BERTH_TRY(readJsonFile(path, json));
   ShardNames shards;
   if (Status status = parseIndex(json, shards); !status.ok())
     return Status::error(status.code(), "'%s' is not a valid index of shards: %s", path.c_str(),

@@ -334,6 +334,13 @@ Status Model::read(const char *name, void *outData, size_t bytes) {
   return readPart(*binding, 0, outData, bytes);
 }
 
+Status Model::initialize(const Binding &binding) {
+  Slot &slot = slots[indexOf(binding)];
+  BERTH_TRY(applyInitializer(binding, seed, *device, slot.data));
+  noteChange(slot, true);
+  return {};
+}
+
 Status Model::reset(berth_roles roles) {
   auto chosen = [&](const Binding &binding) {
     bool isSettled = binding.info.role == BERTH_ROLE_CONSTANT && hasValue(binding);
@@ -343,13 +350,9 @@ Status Model::reset(berth_roles roles) {
   for (const Binding &binding : program.bindings)
     if (chosen(binding))
       BERTH_TRY(requireStorage(binding));
-  for (const Binding &binding : program.bindings) {
-    if (!chosen(binding))
-      continue;
-    Slot &slot = slots[indexOf(binding)];
-    BERTH_TRY(applyInitializer(binding, seed, *device, slot.data));
-    noteChange(slot, true);
-  }
+  for (const Binding &binding : program.bindings)
+    if (chosen(binding))
+      BERTH_TRY(initialize(binding));
   for (const QuantizedWeight &weight : program.quantizedWeights) {
     if (!chosen(weight.source))
       continue;

@@ -36,6 +36,7 @@ public:
   Status startProfile();
   Status finishProfile(const char *tracePath, const char **outSummary);
 
+  const berth_program &compiled() const { return program; }
   std::span<const Binding> bindings() const { return program.bindings; }
   const Binding *find(std::string_view name) const { return findBinding(program, name); }
   /// The weight that `binding` is, or is the codes or scales of. Null if there is none.
@@ -53,6 +54,8 @@ public:
   Status requireStorage(const Binding &binding) const;
   Status requireValue(const Binding &binding) const;
 
+  /// Applies the initializer of a tensor that has one, and has storage.
+  Status initialize(const Binding &binding);
   /// Copy part of a tensor that has storage. Writing its last byte gives it a value.
   Status writePart(const Binding &binding, size_t offset, const void *data, size_t bytes);
   Status readPart(const Binding &binding, size_t offset, void *outData, size_t bytes);

@@ -61,13 +61,18 @@ def pytest_collection_modifyitems(config, items):
         target = getattr(item, "callspec", None) and item.callspec.params.get("target")
         return "cuda" in item.fixturenames or target == "cuda" or item.get_closest_marker("cuda")
 
-    if config.getoption("--gpu"):
-        config.hook.pytest_deselected(items=[item for item in items if not uses_cuda(item)])
-        items[:] = filter(uses_cuda, items)
+    def is_wanted(item):
+        if item.get_closest_marker("published") and not config.getoption("--published"):
+            return False
+        return uses_cuda(item) or not config.getoption("--gpu")
+
+    config.hook.pytest_deselected(items=[item for item in items if not is_wanted(item)])
+    items[:] = filter(is_wanted, items)
 
 
 def pytest_addoption(parser):
     parser.addoption("--gpu", action="store_true", help="runs the tests of CUDA on the GPU")
+    parser.addoption("--published", action="store_true", help="also tries models of the hub")
     parser.addoption("--samples", default="1", help="OpInfo samples for each function, or all")
     parser.addoption("--sanitize", choices=["all"], help="also sanitizes the workloads")
     parser.addoption("--programs", default="0:12", help="the seeds of random programs, as FROM:TO")

@@ -233,8 +233,7 @@ std::vector<Option> trainOptions(TrainOptions &t) {
       {"--save-every", count(t.saveEvery), "Save after every N steps (default: every 10 minutes)",
        "--save"},
       {"--save-frozen", sets(t.savesFrozen), "Put the frozen weights in it too", "--save"},
-      {"--overwrite", sets(t.overwrites), "Let --save replace a file that the run did not resume",
-       "--save"},
+      {"--overwrite", sets(t.overwrites), "Let a save replace what the run did not resume"},
       {"--save-adapter", text("DIR", t.saveAdapter), "Write the adapter, as a folder for PEFT"},
       {"--resume", text("FILE", t.resume), "Go on from this checkpoint"},
       {"--lr",
@@ -394,6 +393,8 @@ llvm::Expected<Arguments> parseArguments(std::vector<const char *> words) {
       return makeError("{0} needs an optimizer, but --optimizer is none", option);
   if (a.train.steps && a.train.epochs)
     return makeError("--steps and --epochs both say how long to train; give one");
+  if (a.train.overwrites && a.train.save.empty() && a.train.saveAdapter.empty())
+    return makeError("--overwrite needs --save or --save-adapter");
   if (a.weights.maps && a.plan.target.kind != TargetKind::Cpu)
     return makeError("--map-weights needs --target cpu");
   if (a.questions.largestBatch && !a.plan.budget)

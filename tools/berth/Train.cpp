@@ -70,6 +70,8 @@ public:
     BERTH_CHECK(data.cutFor(BERTH_ENTRY_TRAIN));
     if (!options.evalData.empty())
       BERTH_CHECK(heldOut.cutFor(BERTH_ENTRY_EVALUATE));
+    if (!options.saveAdapter.empty())
+      BERTH_CHECK(weights.checkAdapterFolder(model, options));
     BERTH_CHECK(weights.loadInto(model, /*resumes=*/!options.resume.empty()));
     if (!options.resume.empty())
       BERTH_CHECK(resume());
@@ -109,6 +111,11 @@ public:
     if (!options.save.empty()) {
       BERTH_CHECK(save());
       log.line() << llvm::formatv("Saved '{0}' after {1}\n", options.save, positionText());
+    }
+    if (!options.saveAdapter.empty()) {
+      BERTH_CHECK(BERTH_CALL(model, berth_model_save_adapter, options.saveAdapter.c_str(),
+                             options.overwrites ? BERTH_SAVE_OVERWRITE : 0));
+      log.line() << llvm::formatv("Saved the adapter in '{0}'\n", options.saveAdapter);
     }
     BERTH_CHECK(finishProfile(log));
     BERTH_CHECK(evaluate(log));

@@ -1,12 +1,10 @@
-// Weights: gives a model the values of --weights, for the commands that run it.
+// Weights: gives a model the values of --weights, for the commands that run it, and checks where
+// its adapter is to go.
 
 #pragma once
 
-#include "runtime/files/Shards.h"
 #include "tools/berth/Arguments.h"
 #include "tools/berth/train/LoadedModel.h"
-
-#include <list>
 
 namespace berth::driver {
 
@@ -20,10 +18,11 @@ public:
   berth_roles externalRoles() const { return options.maps ? BERTH_ROLE_FROZEN : 0; }
   /// If a run `resumes`, its checkpoint then gives all but the frozen weights.
   llvm::Error loadInto(training::LoadedModel &model, bool resumes) const;
+  /// Refuses a --save-adapter that would fail or lose something, before the time goes into training.
+  llvm::Error checkAdapterFolder(const training::LoadedModel &model, const TrainOptions &train) const;
 
 private:
   const WeightOptions &options;
-  std::list<runtime::Shards> files;
 };
 
 } // namespace berth::driver

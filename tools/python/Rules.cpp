@@ -2,7 +2,8 @@
 
 #include "dialects/Patterns.h"
 #include "runtime/abi/QuantizedFormat.h"
-#include "runtime/checkpoints/Checkpoint.h"
+#include "runtime/checkpoints/WeightFile.h"
+#include "runtime/files/TensorInfo.h"
 #include "runtime/model/Quantizer.h"
 
 using namespace berth::runtime;
@@ -25,22 +26,63 @@ void berth_encode_blocks(const char *format, const void *elements, size_t blocks
                     {static_cast<uint8_t *>(out_codes) + (i * bytes), bytes});
 }
 
-const char *berth_match_weights(const char *path, const berth_weight_search *search) {
-  thread_local Status status;
-  Shards files;
-  status = openChecked(files, path);
-  std::map<const Shards::Tensor *, int64_t> fills;
-  const char *const *names = search->names;
-  for (size_t weight = 0; status.ok() && weight < search->weight_count; ++weight, ++names) {
-    const Shards::Tensor *found = nullptr;
-    for (const char *first = *names; *names && status.ok(); ++names)
-      status = keepFirstOfTie(files, first, *names, files.find(*names), found);
-    fills[found] = static_cast<int64_t>(weight);
+struct berth_weight_file {
+  WeightFile file;
+  std::vector<Layout> layouts;
+  std::vector<std::optional<StoredValue>> values;
+  Status status;
+
+  const char *report(const Status &outcome) {
+    status = outcome;
+    return status.ok() ? nullptr : status.message();
   }
-  for (const auto &[name, tensor] : files.tensors())
-    search->visit(std::string(name).c_str(), tensor.file->path(),
-                  fills.contains(&tensor) ? fills[&tensor] : -1);
-  return status.ok() ? nullptr : status.message();
+
+  Status match(const char *json, std::span<const berth_tensor_info> tensors, berth_load_mode mode) {
+    BERTH_TRY(parseLayouts(json, layouts));
+    std::vector<const berth_tensor_info *> all;
+    for (const berth_tensor_info &tensor : tensors)
+      all.push_back(&tensor);
+    BERTH_TRY(file.recognize(layouts, all));
+    for (const berth_tensor_info &tensor : tensors)
+      if (std::optional<StoredValue> &value = values.emplace_back(); tensor.role)
+        BERTH_TRY(file.find(tensor, shapeOf(tensor), value));
+    if (!(mode & BERTH_LOAD_IGNORE_EXTRA))
+      BERTH_TRY(file.refuseStrangers());
+    for (const SafetensorsReader &shard : file.shards().files())
+      BERTH_TRY(verifyValues(shard));
+    return {};
+  }
+};
+
+berth_weight_file *berth_weights_create() { return new berth_weight_file(); }
+void berth_weights_destroy(berth_weight_file *file) { delete file; }
+
+const char *berth_weights_open(berth_weight_file *file, const char *path) {
+  return file->report(file->file.open(path));
+}
+
+const char *berth_weights_shard(berth_weight_file *file, size_t index) {
+  for (const SafetensorsReader &shard : file->file.shards().files())
+    if (index-- == 0)
+      return shard.path();
+  return nullptr;
+}
+
+const char *berth_weights_match(berth_weight_file *file, const char *layouts,
+                                const berth_tensor_info *tensors, size_t count,
+                                berth_load_mode mode) {
+  return file->report(file->match(layouts, {tensors, count}, mode));
+}
+
+const char *berth_weights_found(berth_weight_file *file, size_t index) {
+  const std::optional<StoredValue> &value = file->values[index];
+  return !value ? nullptr : value->verbatim() ? value->verbatim()->name : "";
+}
+
+const char *berth_weights_read(berth_weight_file *file, size_t index, size_t offset, void *out_data,
+                               size_t bytes) {
+  const std::optional<StoredValue> &value = file->values[index];
+  return value ? file->report(value->read(offset, out_data, bytes)) : "the tensor was not found";
 }
 
 // NOLINTEND(readability-identifier-naming)

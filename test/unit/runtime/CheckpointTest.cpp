@@ -105,7 +105,7 @@ TEST_F(Checkpoint, ATensorThatTheModelLacksIsRefusedUnlessIgnored) {
   EXPECT_EQ(model.read<Table>("table"), Table{});
   ASSERT_EQ(load(BERTH_ROLES_WEIGHTS, BERTH_LOAD_PARTIAL | BERTH_LOAD_IGNORE_EXTRA), BERTH_OK);
   EXPECT_EQ(model.read<Table>("table"), table);
-  EXPECT_EQ(load(BERTH_ROLES_WEIGHTS, 4), BERTH_INVALID_ARGUMENT);
+  EXPECT_EQ(load(BERTH_ROLES_WEIGHTS, 8), BERTH_INVALID_ARGUMENT);
 }
 
 TEST_F(Checkpoint, TheDriversPositionIsReadButNotSavedAgain) {
@@ -372,7 +372,7 @@ TEST_F(Checkpoint, MappingRefusesAnExtraTensorUnlessAllowed) {
   Instance other(options);
   EXPECT_THAT(berth_model_map(other, path.c_str(), BERTH_LOAD_ALL),
               failsWith(BERTH_FILE_ERROR, "holds 'stray', which the model lacks"));
-  EXPECT_THAT(berth_model_map(other, path.c_str(), 4),
+  EXPECT_THAT(berth_model_map(other, path.c_str(), 8),
               failsWith(BERTH_INVALID_ARGUMENT, "not a berth_load_mode"));
   ASSERT_EQ(berth_model_map(other, path.c_str(), BERTH_LOAD_IGNORE_EXTRA), BERTH_OK);
   EXPECT_EQ(other.read<Table>("table"), table);

@@ -28,6 +28,7 @@ public:
   llvm::Error open(const std::string &library, const std::string &name);
   llvm::Error create(const berth_options &options);
 
+  const berth_program &compiled() const { return *program; }
   llvm::ArrayRef<const berth_tensor_info *> tensors() const { return tensorList; }
   /// Null if there is none.
   const berth_tensor_info *find(const char *name) const;

@@ -28,6 +28,7 @@ from ._step.function import Function
 from ._step.ranks import DataParallel, Reducer, copy_from_first_rank, group_of, is_parallel
 from ._step.step import Step
 from ._trainers.wrappers import Wrappers
+from ._weights.exported import ExportedWeights
 
 Target = Literal["cpu", "cuda"]
 Precision = Literal["f32", "tf32", "bf16"]
@@ -230,11 +231,13 @@ def export(
     predict: Inputs | None = None,
     dynamic: bool = False,
     shapes: Iterable[Inputs] | None = None,
+    weights: bool = True,
 ) -> None:
     """Writes model.mlir, weights.safetensors and inputs.safetensors, for the `berth` command.
 
     With `optimizer`, the parameters that it holds train, in its groups. Its rule, hyperparameters
-    and state are not exported.
+    and state are not exported. The program also loads the files of transformers and PEFT, and
+    carries the values that those lack; `weights=False` leaves weights.safetensors out.
     """
     state, signatures = ModelState(model), Signatures(inputs, shapes, dynamic=dynamic)
     if state.device_with(signatures).type == "meta":
@@ -247,14 +250,22 @@ def export(
     if groups:  # Otherwise the driver's --train is to choose them.
         options = _driver.Options("none", None, "cpu", 1, None)
         imported.accept(_driver.plan(ir, options), groups)
-    weights = {entry.name: entry.get() for entry in state.tensors}
-    examples, _ = signatures.first.bind(*split_inputs(inputs))
+    exported = ExportedWeights(state)
     folder = Path(directory)
+    if not weights and (folder / "weights.safetensors").exists():
+        raise BerthError(f"'{folder}' has the weights.safetensors of an earlier export; remove it")
+    if not weights:
+        exported.require_enough()
+    ir = imported.ir(groups, initializers=exported.initializers, attributes=exported.attributes())
+    examples, _ = signatures.first.bind(*split_inputs(inputs))
     try:
         folder.mkdir(parents=True, exist_ok=True)
         with TemporaryDirectory(dir=folder) as staging:  # A failure leaves no partial files.
             Path(staging, "model.mlir").write_text(ir)
-            _save(weights, Path(staging, "weights.safetensors"))
+            if weights:
+                tensors = {entry.name: entry.get() for entry in state.tensors}
+                # The mark says that the names are the model's own, and no library's.
+                _save(tensors, Path(staging, "weights.safetensors"), {"berth.exported": ""})
             _save(examples, Path(staging, "inputs.safetensors"))
             for file in list(Path(staging).iterdir()):
                 file.replace(folder / file.name)
@@ -262,7 +273,7 @@ def export(
         raise BerthError(f"cannot export to {folder}: {error}") from error
 
 
-def _save(tensors: dict[str, Tensor], path: Path) -> None:
+def _save(tensors: dict[str, Tensor], path: Path, metadata: dict[str, str] | None = None) -> None:
     storages: set[int] = set()
     separate = {}
     for name, tensor in tensors.items():
@@ -270,4 +281,4 @@ def _save(tensors: dict[str, Tensor], path: Path) -> None:
         copy = storage in storages or not tensor.is_contiguous()
         separate[name] = tensor.clone(memory_format=torch.contiguous_format) if copy else tensor
         storages.add(storage)
-    save_file(separate, path)
+    save_file(separate, path, metadata)

@@ -110,15 +110,22 @@ class Imported:
                 signatures.add(self._unasked[-1])
         return self
 
-    def ir(self, groups: Mapping[str, int], reserved: Mapping[str, int] | None = None) -> str:
+    def ir(
+        self,
+        groups: Mapping[str, int],
+        reserved: Mapping[str, int] | None = None,
+        *,
+        initializers: Mapping[str, str] | None = None,
+        attributes: Sequence[str] = (),
+    ) -> str:
         """`groups` names the parameters that train, and gives each its group. `reserved` has bytes
-        that others hold, and that the budget is to cover."""
+        that others hold, and that the budget is to cover. `attributes` are the module's."""
         self.state.keep_only(lambda entry: entry.spec.dtype in ELEMENT_TYPES)
-        declarations = [_declare(x, groups) for x in self.state.tensors] + [
+        declarations = [_declare(x, groups, initializers or {}) for x in self.state.tensors] + [
             f"graph.buffer @{quote(name)} : {tensor_type([size], torch.int8)}"
             for name, size in (reserved or {}).items()
         ]
-        return print_module(declarations, self._functions)
+        return print_module(declarations, self._functions, attributes)
 
     def accept(self, memory: Memory, groups: Mapping[str, int]) -> None:
         """Takes note of the finished plan, and compares it with what PyTorch's own autograd did."""
@@ -230,7 +237,7 @@ def _misunderstood(difference: str) -> BerthError:
     return BerthError(f"{difference}, so the model was not understood; please report this")
 
 
-def _declare(entry: StateTensor, groups: Mapping[str, int]) -> str:
+def _declare(entry: StateTensor, groups: Mapping[str, int], initializers: Mapping[str, str]) -> str:
     attributes = []
     if entry.aliases:
         attributes.append(f"aliases = [{', '.join(map(quote, entry.aliases))}]")
@@ -241,7 +248,8 @@ def _declare(entry: StateTensor, groups: Mapping[str, int]) -> str:
         training = "trainable" if entry.name in groups else "frozen"
         head = f"graph.parameter @{quote(entry.name)} {training}"
     tail = f" {{{', '.join(attributes)}}}" if attributes else ""
-    return f"{head} : {tensor_type(entry.spec.shape, entry.spec.dtype)}{tail}"
+    value = f" = {initializers[entry.name]}" if entry.name in initializers else ""
+    return f"{head} : {tensor_type(entry.spec.shape, entry.spec.dtype)}{value}{tail}"
 
 
 class _RefuseWrites(TorchDispatchMode):

@@ -186,13 +186,13 @@ class Entry:
     ranges: Mapping[Symbol, Range]
 
 
-def print_module(declarations: Sequence[str], entries: Sequence[Entry]) -> str:
+def print_module(declarations: Sequence[str], entries: Sequence[Entry], attributes: Sequence[str]) -> str:
     """The entries after the first are variants of it."""
     aliases: dict[Location, str] = {}
     functions = [line for entry in entries for line in _print_entry(entry, entries[0], aliases)]
     return "\n".join(
         [
-            "module attributes {graph.version = 1} {",
+            "module attributes {" + ", ".join(["graph.version = 1", *attributes]) + "} {",
             *(f"  {line}" for line in (*declarations, *functions)),
             "}",
             *(f"{alias} = {_print_location(location)}" for location, alias in aliases.items()),

@@ -165,16 +165,6 @@ class Instance:
             with self._lending(tensors, written=()):
                 self._check(self._api.berth_model_save_with(self._model, path, options))
 
-    def load(
-        self, path: bytes, roles: int, tensors: Mapping[str, Tensor], *, ignore_extra: bool = True
-    ) -> None:
-        """Overwrites those of the tensors that the file holds."""
-        mode = C.BERTH_LOAD_PARTIAL | (C.BERTH_LOAD_IGNORE_EXTRA if ignore_extra else 0)
-        with self._on_device():
-            self._begin_call({})
-            with self._lending(tensors, written=tensors):
-                self._check(self._api.berth_model_load(self._model, path, roles, mode))
-
     def resume(
         self, path: bytes, tensors: Mapping[str, Tensor], numbers: Mapping[str, float]
     ) -> dict[str, float]:

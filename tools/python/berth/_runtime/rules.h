@@ -18,16 +18,28 @@ BERTH_API void berth_encode_blocks(const char *format, const void *elements, siz
 
 BERTH_API int berth_name_matches(const char *pattern, const char *name);
 
-typedef struct berth_weight_search {
-  /* The names of each weight in turn, which for a tied one are several, with NULL after each. */
-  const char *const *names;
-  size_t weight_count;
-  /* Gets every stored tensor, and the number of the weight that it fills, or -1. */
-  void (*visit)(const char *name, const char *file, int64_t weight);
-} berth_weight_search;
+/* The files at a path, as for berth_model_load. The functions that take one return why they
+ * failed, or NULL. */
+typedef struct berth_weight_file berth_weight_file;
 
-/* `path` is as for berth_model_load. Returns why its files are refused, or NULL. */
-BERTH_API const char *berth_match_weights(const char *path, const berth_weight_search *search);
+BERTH_API berth_weight_file *berth_weights_create(void);
+BERTH_API void berth_weights_destroy(berth_weight_file *file);
+BERTH_API const char *berth_weights_open(berth_weight_file *file, const char *path);
+
+/* The path of each shard, counted from 0; NULL past the last. */
+BERTH_API const char *berth_weights_shard(berth_weight_file *file, size_t index);
+
+/* Finds the tensors, which must outlive the file. Those without a role are not sought, but are no
+ * strangers. `layouts` is JSON. Only BERTH_LOAD_IGNORE_EXTRA counts in `mode`. */
+BERTH_API const char *berth_weights_match(berth_weight_file *file, const char *layouts,
+                                          const berth_tensor_info *tensors, size_t count,
+                                          berth_load_mode mode);
+
+/* For the tensor at an index: NULL if it was not found; else the name of the stored tensor that has
+ * its very bytes, or an empty text. */
+BERTH_API const char *berth_weights_found(berth_weight_file *file, size_t index);
+BERTH_API const char *berth_weights_read(berth_weight_file *file, size_t index, size_t offset,
+                                         void *out_data, size_t bytes);
 }
 
 /* NOLINTEND */

@@ -1,28 +1,23 @@
 """Saves and loads a step's state. The runtime reads and writes the files, on PyTorch's tensors."""
 
 import base64
-import os
 import warnings
-from collections.abc import Mapping, Sequence
-from pathlib import Path
+from collections.abc import Collection, Iterable, Mapping, Sequence
 from typing import Any
 
 import torch
-from safetensors import safe_open
 from torch import Tensor
 
 from .._errors import BerthError
 from .._inputs import readable
 from .._runtime.header import C
 from .._runtime.instance import Instance
-from .._runtime.rules import match_weights
+from .._weights.files import FilePath, WeightFile, encode_path
+from .._weights.libraries import LibraryFiles
 from . import extras, origins
 from .model import ModelState, StateTensor
 from .other_state import OtherState
 from .updates import Updates
-
-FilePath = str | os.PathLike[str]
-_Texts = Mapping[str, str]
 
 _RANDOM = "random.state"
 _VERSION = "berth.version"
@@ -65,7 +60,7 @@ class Checkpoints:
             if entry.is_parameter and self._is_altered(weights[entry.name])
         ]
         self._instance.save(
-            _encode(path),
+            encode_path(path),
             C.BERTH_ROLES_STATE if frozen else C.BERTH_ROLES_CHECKPOINT,
             tensors,
             update.numbers | self._settings,
@@ -78,18 +73,14 @@ class Checkpoints:
     ) -> dict[str, str]:
         if mmap and self._instance.device.type != "cpu":
             raise BerthError("weights can be mapped only on the CPU; a GPU's must be copied")
-        names = [(entry.name, *entry.aliases) for entry in self._state.tensors]
-        files, fills = match_weights(_encode(path), names)
-        metadata: dict[str, str] = {}
-        for file in {*files.values()}:
-            with safe_open(file, "pt") as opened:
-                metadata |= opened.metadata() or {}
+        file = WeightFile(path)
+        metadata = file.metadata
         if weights_only or _VERSION not in metadata:
-            self._load_weights(path, files, fills, metadata, mmap=mmap, ignore_extra=ignore_extra)
+            self._load_weights(path, file, mmap=mmap, ignore_extra=ignore_extra)
         elif mmap:
             raise BerthError(f"'{path}' is a checkpoint; to map its weights, add weights_only=True")
         else:
-            self._resume(path, files, fills, metadata)
+            self._resume(path, file)
         return {k: v for k, v in metadata.items() if k != "format" and not k.startswith("berth.")}
 
     def _weights(self) -> dict[str, Tensor]:
@@ -110,12 +101,10 @@ class Checkpoints:
             generators["cuda"] = torch.cuda.default_generators[device.index]
         return generators
 
-    def _resume(
-        self, path: FilePath, files: Mapping[str, Path], fills: _Texts, metadata: _Texts
-    ) -> None:
-        weights = self._weights()
+    def _resume(self, path: FilePath, file: WeightFile) -> None:
+        weights, metadata = self._weights(), file.metadata
         names = (name for name in extras.names_in(metadata) if not self._instance.has(name))
-        extra = extras.unpack(files, names)
+        extra = extras.unpack(file.shards, names)
         of_model = self._other_weights(path, extra, weights)
         extra = {name: value for name, value in extra.items() if name not in of_model}
         other_state = self._other_state(weights)
@@ -125,8 +114,9 @@ class Checkpoints:
         if self._instance.has(_RANDOM):
             tensors[_RANDOM] = torch.zeros(2, dtype=torch.int64, device=self._instance.device)
         numbers = update.numbers | self._settings
-        update.numbers = self._instance.resume(_encode(path), tensors, numbers)
-        self._finish_loading(weights, of_model, fills, is_resumed=True)
+        update.numbers = self._instance.resume(encode_path(path), tensors, numbers)
+        stored = [x for x in self._state.tensors if file.shards.keys() & {x.name, *x.aliases}]
+        self._finish_loading(weights, of_model, stored, is_resumed=True)
         self._settings.update({name: update.numbers[name] for name in self._settings})
         torch.autograd.graph.increment_version(list(update.tensors.values()))
         self._updates.restore(weights, self._instance.bindings, update)
@@ -143,46 +133,28 @@ class Checkpoints:
             generator.manual_seed((seed + count * 0x9E3779B97F4A7C15) % (1 << 64))
 
     def _load_weights(
-        self,
-        path: FilePath,
-        files: Mapping[str, Path],
-        fills: _Texts,
-        metadata: _Texts,
-        *,
-        mmap: bool,
-        ignore_extra: bool,
+        self, path: FilePath, file: WeightFile, *, mmap: bool, ignore_extra: bool
     ) -> None:
         """Takes what `load_state_dict` would, and any other tensor that trains."""
-        weights = self._weights()
-        own = self._state.model.state_dict().keys()
-        if not ignore_extra and not files.keys() <= own:
-            self._instance.load(_encode(path), 0, {}, ignore_extra=False)
-        others = extras.of_model(self._state.model, weights.values()).keys() & files.keys()
-        extra = extras.unpack(files, {*others, *extras.names_in(metadata)})
-        of_model = self._other_weights(path, extra, weights)
+        weights, state = self._weights(), self._state
+        sought = [x for x in state.tensors if x.is_parameter or x.is_persistent]
+        others = extras.of_model(state.model, weights.values()).keys()
+        known = {*others, *self._instance.bindings, *(y for x in state.tensors for y in x.aliases)}
+        layouts = [] if _VERSION in file.metadata else LibraryFiles(state, file.shapes).layouts
+        stored = file.match(layouts, sought, known, ignore_extra=ignore_extra)
+        names = {*(others & file.shards.keys()), *extras.names_in(file.metadata)}
+        of_model = self._other_weights(path, extras.unpack(file.shards, names), weights)
+        if not stored and not of_model:
+            raise BerthError(f"'{path}' holds none of the model's weights")
 
-        def is_mapped(entry: StateTensor) -> bool:
-            return mmap and entry.is_parameter and entry.name not in self._updates.groups
-
-        stored = [x for x in map(self._state.named, fills) if x.is_parameter or x.is_persistent]
-        views: dict[StateTensor, Tensor] = {}
         for entry in stored:
-            if is_mapped(entry) or not entry.is_parameter:
-                views[entry] = extras.read(files[fills[entry.name]], fills[entry.name])
-                extras.require_alike(path, entry.name, views[entry], entry.get())
-        roles = C.BERTH_ROLE_TRAINABLE | (0 if any(map(is_mapped, views)) else C.BERTH_ROLE_FROZEN)
-        if (views or of_model) and len(views) == len(stored):
-            roles = (
-                C.BERTH_ROLE_SAVED
-            )  # A step has no such tensors, so this only checks the file's values.
-        self._instance.load(_encode(path), roles, weights)
-        for entry, view in views.items():
-            if is_mapped(entry):
+            is_frozen = entry.is_parameter and entry.name not in self._updates.groups
+            if mmap and is_frozen and (view := file.view(entry)) is not None:
                 weights[entry.name].data = readable(view)
             else:
-                weights[entry.name].copy_(view)
-        self._finish_loading(weights, of_model, fills, is_resumed=False)
-        _warn_of_unset(path, self._state.tensors, fills)
+                file.copy(entry)
+        self._finish_loading(weights, of_model, stored, is_resumed=False)
+        _warn_of_unset(path, state.tensors, set(stored))
 
     def _other_weights(
         self, path: FilePath, extra: Mapping[str, Any], weights: Mapping[str, Tensor]
@@ -197,11 +169,11 @@ class Checkpoints:
         self,
         weights: Mapping[str, Tensor],
         others: Mapping[str, Any],
-        fills: _Texts,
+        stored: Iterable[StateTensor],
         *,
         is_resumed: bool,
     ) -> None:
-        loaded = [weights[name] for name in fills]
+        loaded = [weights[entry.name] for entry in stored]
         unaltered = [x for x in weights.values() if not origins.is_altered(x)]
         extras.restore(self._state.model, others)
         torch.autograd.graph.increment_version(loaded)
@@ -209,11 +181,11 @@ class Checkpoints:
         origins.note_loaded(loaded, is_resumed=is_resumed)
 
 
-def _warn_of_unset(path: FilePath, entries: Sequence[StateTensor], fills: _Texts) -> None:
+def _warn_of_unset(path: FilePath, entries: Sequence[StateTensor], stored: Collection[StateTensor]) -> None:
     """A base model has none of an adapter's weights, and an adapter none of the base's."""
     for trains in (True, False):
         kind = [x for x in entries if x.is_parameter and x.requires_grad == trains]
-        unset = [entry.name for entry in kind if entry.name not in fills]
+        unset = [entry.name for entry in kind if entry not in stored]
         if 0 < len(unset) < len(kind):
             warnings.warn(
                 f"'{path}' lacks {len(unset)} of the model's {len(kind)} "
@@ -221,12 +193,6 @@ def _warn_of_unset(path: FilePath, entries: Sequence[StateTensor], fills: _Texts
                 "which keep their values",
                 stacklevel=5,
             )
-
-
-def _encode(path: FilePath) -> bytes:
-    if not isinstance(path, str | os.PathLike) or b"\0" in os.fsencode(path):
-        raise BerthError(f"{path!r} is not a path")
-    return os.fsencode(path)
 
 
 def _next_random_state(generator: torch.Generator) -> Tensor:

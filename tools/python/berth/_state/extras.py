@@ -31,7 +31,7 @@ def pack(values: Mapping[str, Any]) -> dict[str, Extra]:
             raise BerthError(f"cannot save the state {list(others)}: {error}") from error
         tensors[_OTHERS] = torch.frombuffer(stream.getbuffer(), dtype=torch.uint8)
     return {
-        name: Extra(_spelling_of(x.dtype), x.detach().cpu().resolve_conj().contiguous())
+        name: Extra(spelling_of(x.dtype), x.detach().cpu().resolve_conj().contiguous())
         for name, x in tensors.items()
     }
 
@@ -87,11 +87,11 @@ def restore(model: nn.Module, values: Mapping[str, Any]) -> None:
 
 def _is_plain(value: Any) -> bool:
     is_dense = type(value) in (Tensor, nn.Parameter) and value.layout == torch.strided
-    return is_dense and not value.is_quantized and bool(_spelling_of(value.dtype))
+    return is_dense and not value.is_quantized and bool(spelling_of(value.dtype))
 
 
 @cache
-def _spelling_of(dtype: torch.dtype) -> str:
+def spelling_of(dtype: torch.dtype) -> str:
     """That of safetensors, or none if it has no such type."""
     try:
         file = safetensors.torch.save({"x": torch.empty(0, dtype=dtype)})

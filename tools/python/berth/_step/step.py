@@ -12,9 +12,10 @@ from .._errors import BerthError
 from .._lowering import Imported
 from .._memory import Memory
 from .._runtime.instance import Instance
-from .._state.checkpoint import Checkpoints, FilePath
+from .._state.checkpoint import Checkpoints
 from .._state.updates import Update, Updates, checked_clip_norm, checked_weight
 from .._trainers.wrappers import Wrappers
+from .._weights.files import FilePath
 from . import calls
 from .compiled import Compiled
 from .ranks import Reducer

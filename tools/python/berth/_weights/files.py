@@ -1,0 +1,112 @@
+"""Reads weights through the runtime's own code, which says what fills what."""
+
+import ctypes
+import json
+import os
+import weakref
+from collections.abc import Iterable, Iterator, Sequence
+from itertools import count, takewhile
+from pathlib import Path
+from typing import Any
+
+import torch
+from safetensors import safe_open
+from torch import Tensor
+
+from .._errors import BerthError
+from .._runtime.header import C
+from .._runtime.rules import rules
+from .._state import extras
+from .._state.model import StateTensor
+from .layout import Layout, Shapes
+
+FilePath = str | os.PathLike[str]
+
+_CHUNK_BYTES = 4 << 20
+
+
+def encode_path(path: FilePath) -> bytes:
+    if not isinstance(path, str | os.PathLike) or b"\0" in os.fsencode(path):
+        raise BerthError(f"{path!r} is not a path")
+    return os.fsencode(path)
+
+
+class WeightFile:
+    """A safetensors file, an index of shards, or a folder with either."""
+
+    def __init__(self, path: FilePath) -> None:
+        self._handle = rules().berth_weights_create()
+        weakref.finalize(self, rules().berth_weights_destroy, self._handle)
+        self._call("open", encode_path(path))
+        self.shards: dict[str, Path] = {}
+        """By the name of each stored tensor."""
+        self.shapes: Shapes = {}
+        self.metadata: dict[str, str] = {}
+        paths = (rules().berth_weights_shard(self._handle, number) for number in count())
+        for shard in map(Path, map(os.fsdecode, takewhile(bool, paths))):
+            with safe_open(shard, "pt") as opened:
+                self.metadata |= opened.metadata() or {}
+                for name in opened.offset_keys():
+                    self.shards[name] = shard
+                    self.shapes[name] = opened.get_slice(name).get_shape()
+        self._numbers: dict[StateTensor, int] = {}
+
+    def match(
+        self,
+        layouts: Sequence[Layout],
+        sought: Sequence[StateTensor],
+        others: Iterable[str],
+        *,
+        ignore_extra: bool,
+    ) -> list[StateTensor]:
+        """Returns those that the file has. `others` name what else the model holds. Call it once."""
+        described = [*map(_describe, sought), *(C.berth_tensor_info(x.encode()) for x in others)]
+        self._described = (C.berth_tensor_info * len(described))(*described)
+        text = json.dumps([each.plain() for each in layouts]).encode()
+        mode = C.BERTH_LOAD_IGNORE_EXTRA if ignore_extra else 0
+        self._call("match", text, self._described, len(described), mode)
+        self._numbers = {entry: number for number, entry in enumerate(sought)}
+        return [entry for entry in sought if self._found(entry) is not None]
+
+    def view(self, entry: StateTensor) -> Tensor | None:
+        """Of the file's pages, unless the weight has to be converted or assembled."""
+        name = self._found(entry)
+        return extras.read(self.shards[name], name) if name else None
+
+    def copy(self, entry: StateTensor) -> None:
+        for own, stored in self._chunks(entry):
+            own.copy_(stored)
+
+    def agrees(self, entry: StateTensor) -> bool:
+        return all(torch.equal(own.cpu(), stored) for own, stored in self._chunks(entry))
+
+    def _chunks(self, entry: StateTensor) -> Iterator[tuple[Tensor, Tensor]]:
+        """Bytes of the model's tensor, and what the file has for them."""
+        whole = entry.get().detach().reshape(-1).view(torch.uint8)
+        buffer = torch.empty(min(len(whole), _CHUNK_BYTES), dtype=torch.uint8, device="cpu")
+        for offset in range(0, len(whole), _CHUNK_BYTES):
+            own = whole[offset : offset + _CHUNK_BYTES]
+            self._call("read", self._numbers[entry], offset, buffer.data_ptr(), len(own))
+            yield own, buffer[: len(own)]
+
+    def _found(self, entry: StateTensor) -> str | None:
+        name = rules().berth_weights_found(self._handle, self._numbers[entry])
+        return None if name is None else str(name.decode())
+
+    def _call(self, verb: str, *arguments: Any) -> None:
+        if error := getattr(rules(), f"berth_weights_{verb}")(self._handle, *arguments):
+            raise BerthError(error.decode(errors="replace"))
+
+
+def _describe(entry: StateTensor) -> Any:
+    role = C.BERTH_ROLE_TRAINABLE if entry.requires_grad else C.BERTH_ROLE_FROZEN
+    shape, aliases = entry.spec.shape, [name.encode() for name in entry.aliases]
+    return C.berth_tensor_info(
+        name=entry.name.encode(),
+        role=role if entry.is_parameter else C.BERTH_ROLE_BUFFER,
+        dtype=getattr(C, f"BERTH_{extras.spelling_of(entry.spec.dtype)}"),
+        rank=len(shape),
+        shape=(ctypes.c_int64 * len(shape))(*shape),
+        alias_count=len(aliases),
+        aliases=(ctypes.c_char_p * len(aliases))(*aliases),
+    )
