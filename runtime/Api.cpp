@@ -58,12 +58,23 @@ Status require(std::initializer_list<Argument> arguments) {
   return {};
 }
 
+const berth_model *asConst(const berth_model *model) { return model; }
+
 /// Runs `body` once the model and the other arguments are found to be given.
 template <typename Body>
 berth_status guard(const berth_model *model, std::initializer_list<Argument> others, Body body) {
   return guard([&] {
     BERTH_TRY(require({BERTH_GIVEN(model)}));
     BERTH_TRY(require(others));
+    return body();
+  });
+}
+
+/// The same for a body that reaches tensors, which must not see half a step.
+template <typename Body>
+berth_status guard(berth_model *model, std::initializer_list<Argument> others, Body body) {
+  return guard(asConst(model), others, [&] {
+    BERTH_TRY(model->finishPaused());
     return body();
   });
 }
@@ -191,7 +202,17 @@ berth_status berth_model_set_stream(berth_model *model, void *stream) {
 }
 
 berth_status berth_model_run(berth_model *model, const char *entry) {
-  return guard(model, {BERTH_GIVEN(entry)}, [&] { return model->run(entry); });
+  return guard(asConst(model), {BERTH_GIVEN(entry)}, [&] { return model->run(entry); });
+}
+
+void berth_model_cancel(berth_model *model) {
+  if (model)
+    model->setCancelled(true);
+}
+
+void berth_model_withdraw_cancel(berth_model *model) {
+  if (model)
+    model->setCancelled(false);
 }
 
 berth_status berth_model_pending(berth_model *model, int64_t *out_calls) {
@@ -269,7 +290,8 @@ berth_status berth_model_map(berth_model *model, const char *path, berth_load_mo
 }
 
 berth_status berth_model_set_metadata(berth_model *model, const char *key, const char *value) {
-  return guard(model, {{"key", key || !value}}, [&] { return setMetadata(*model, key, value); });
+  return guard(asConst(model), {{"key", key || !value}},
+               [&] { return setMetadata(*model, key, value); });
 }
 
 const char *berth_model_metadata(const berth_model *model, const char *key) {

@@ -15,7 +15,7 @@ berth_runtime_library(BerthRuntime
   files/Shards.cpp files/TensorInfo.cpp
   model/CallGroup.cpp model/Cores.cpp model/EntryLookup.cpp model/IndexFaults.cpp
   model/Initializers.cpp model/Model.cpp model/Poison.cpp model/Profile.cpp model/Program.cpp
-  model/Quantizer.cpp model/Sizes.cpp)
+  model/Quantizer.cpp model/Running.cpp model/Schedule.cpp model/Sizes.cpp)
 target_compile_options(BerthRuntime PRIVATE -O2)
 
 # No contraction into FMAs, so that a value which is computed twice has the same bits twice.

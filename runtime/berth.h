@@ -12,11 +12,12 @@
  * berth_last_error.
  *
  * Ownership: a program, and all that it points to, is static. No function keeps a pointer that it
- * is given, except for the options' `memory`, a stream, a reducer's hooks and context, and
+ * is given, except for the options' `memory`, a stream, hooks and their contexts, and
  * what berth_model_bind is given.
  *
- * Threading: programs are immutable. A model takes one call at a time, from any thread. Models
- * share nothing, so any number of them, of any programs, may run at once.
+ * Threading: programs are immutable. A model takes one call at a time, from any thread, and
+ * berth_model_cancel at any time. Models share nothing, so any number of them, of any programs, may
+ * run at once.
  *
  * Compatibility: within a version, structs only gain fields at their end, and enums gain values.
  */
@@ -54,7 +55,9 @@ typedef enum berth_status {
   BERTH_INDEX_OUT_OF_RANGE = 4,
   BERTH_FILE_ERROR = 5,
   BERTH_MISSING_TENSOR = 6, /* A tensor that is needed has no value, or no storage. */
-  BERTH_REDUCTION_FAILED = 7
+  BERTH_REDUCTION_FAILED = 7,
+  BERTH_CANCELLED = 8, /* See berth_model_cancel for these two. */
+  BERTH_PAUSED = 9
 } berth_status;
 
 /* Why the latest call that failed on this thread did so. Valid until the next one fails. */
@@ -142,7 +145,10 @@ typedef enum berth_entry_kind {
    * are the gradients of those outputs, then the inputs and weights that must be as forward read
    * them. Its outputs are the gradients that it sets, of inputs, or adds to, of parameters. */
   BERTH_ENTRY_BACKWARD = 3,
-  BERTH_ENTRY_UPDATE = 4 /* Applies what training entries have accumulated. See below. */
+  BERTH_ENTRY_UPDATE = 4, /* Applies what training entries have accumulated. See below. */
+  /* Forward only, like an evaluation, in a program that trains; but its first output is no scalar.
+   */
+  BERTH_ENTRY_PREDICT = 5
 } berth_entry_kind;
 
 /* Something that a model can run. */
@@ -209,10 +215,15 @@ typedef struct berth_options {
   /* CPU: at most as many as the program was planned for. By default that many, or the usable
    * cores if they are fewer. */
   int32_t threads;
+  /* Called from berth_model_run, on its thread, with the estimated part of the entry that is done,
+   * which rises to 1. It may call berth_model_cancel, and nothing else of the model. On CUDA, runs
+   * then wait for the GPU, a short stretch at a time, so that they can be cancelled throughout. */
+  void (*progress)(void *context, double done);
+  void *progress_context;
 } berth_options;
 
 static inline berth_options berth_default_options(void) {
-  berth_options options = {sizeof(berth_options), NULL, 0, NULL, 0, 0, 0};
+  berth_options options = {sizeof(berth_options), NULL, 0, NULL, 0, 0, 0, NULL, NULL};
   return options;
 }
 
@@ -270,6 +281,21 @@ BERTH_API berth_status berth_model_set_stream(berth_model *model, void *stream);
  * checked. Bound storage must be aligned to 16 bytes, and is in use until the stream gets past the
  * entry. If any has moved, the graph is first captured again, which takes time and may allocate. */
 BERTH_API berth_status berth_model_run(berth_model *model, const char *entry);
+
+/* Stops the run that is under way, or else the next. Any thread, or a signal handler, may call it
+ * at any time. That run soon returns one of:
+ *
+ * BERTH_CANCELLED: it changed nothing, but that its outputs have no value.
+ * BERTH_PAUSED:    it had begun to change the state, and counts as made. The next call that reaches
+ *                  the model's tensors first does the rest, so none sees half a step.
+ * BERTH_OK:        it was too near its end, or had to go on, and the request stands.
+ *
+ * A run goes on instead of pausing if tensors other than frozen weights are external, or other
+ * ranks wait for it. */
+BERTH_API void berth_model_cancel(berth_model *model);
+
+/* Drops a request that no run has met. Unlike the request, it cannot be made during a run. */
+BERTH_API void berth_model_withdraw_cancel(berth_model *model);
 
 /* Accumulation and ranks --------------------------------------------------------------------- */
 

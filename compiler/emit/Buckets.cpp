@@ -5,17 +5,13 @@
 using namespace mlir;
 
 namespace berth::emit {
-namespace {
 
-/// Null for a place in the arena.
 StringAttr bindingOf(Value operand) {
   if (auto launch = operand.getDefiningOp<plan::LaunchOp>())
     operand = launch.getDestinations()[cast<OpResult>(operand).getResultNumber()];
   auto name = operand.getDefiningOp()->getAttrOfType<FlatSymbolRefAttr>("binding");
   return name ? name.getAttr() : StringAttr();
 }
-
-} // namespace
 
 SmallVector<size_t> findBucketsReady(plan::EntryOp entry, const SymbolTable &symbols) {
   plan::EntryOp update = updateEntry(entry->getParentOfType<ModuleOp>());

@@ -75,6 +75,18 @@ std::string purposeText(plan::BindingOp binding) {
                  binding.getGroup().value_or(-1));
 }
 
+std::string kindText(plan::EntryOp entry) {
+  auto model = entry->getParentOfType<ModuleOp>();
+  auto trains = [](plan::EntryOp other) { return other.getKind() == plan::EntryKind::train; };
+  SmallVector<StringAttr> outputs(entry.getOutputNames());
+  bool givesLoss = !outputs.empty() &&
+                   model.lookupSymbol<plan::BindingOp>(outputs.front()).getType().getRank() == 0;
+  if (entry.getKind() == plan::EntryKind::evaluate && !givesLoss &&
+      llvm::any_of(model.getOps<plan::EntryOp>(), trains))
+    return "PREDICT";
+  return plan::stringifyEntryKind(entry.getKind()).upper();
+}
+
 bool setsSize(Operation *kernel) {
   auto routine = dyn_cast<plan::RoutineOp>(kernel);
   return routine && routine.getCallee() == "setSize";
@@ -137,7 +149,7 @@ public:
       out << formatv("void {0}(Device &, void *const *);\n",
                      kernelNames.functionOf(SymbolTable::getSymbolName(kernel)));
     out << formatv("}\n\nnamespace {{\n\nnamespace kernels = {0}_kernels;\n", name)
-        << "[[maybe_unused]] constexpr int32_t arena = Address::arena;\n\n";
+        << "using enum Writes;\n[[maybe_unused]] constexpr int32_t arena = Address::arena;\n\n";
 
     std::string quantized = emitQuantizedWeights();
     std::string bindings = emitBindings();
@@ -330,6 +342,21 @@ private:
     return formatv("{{arena, {0}},", value.getDefiningOp<plan::AllocOp>().getOffsetAttr().getInt());
   }
 
+  /// As an enumerator of `Writes`.
+  StringRef writesOf(plan::LaunchOp launch) {
+    bool overwrites = false;
+    for (Value destination : launch.getDestinations()) {
+      if (StringAttr name = bindingOf(destination);
+          name && !llvm::is_contained({plan::Role::output, plan::Role::saved},
+                                      symbols.lookup<plan::BindingOp>(name).getRole()))
+        return "State";
+      std::string address = addressOf(destination);
+      overwrites |=
+          llvm::any_of(launch.getInputs(), [&](Value x) { return addressOf(x) == address; });
+    }
+    return overwrites ? "Operands" : "Fresh";
+  }
+
   /// A fault's position is within the view that the check reads, so the tensor is named only when
   /// that view is the whole of it, in order.
   std::string checkRow(plan::LaunchOp launch, size_t index, plan::RoutineOp routine) {
@@ -382,7 +409,7 @@ private:
     Poisoning poisoning = options.poisonsArena ? poisoningOf(entry, target) : Poisoning();
     auto addPoisoning = [&](size_t time) {
       for (auto [_, call] : llvm::make_range(poisoning.equal_range(time))) {
-        launches.push_back(formatv("{{{0}, 2},", call.kernel));
+        launches.push_back(formatv("{{{0}, 2, Fresh},", call.kernel));
         arguments.push_back(formatv("{{arena, {0}}, {{arena, {1}},", call.begin, call.end));
       }
     };
@@ -401,11 +428,11 @@ private:
         for (int64_t iteration : iterations.asArrayRef())
           addresses.push_back(formatv("{{Address::number, {0}},", iteration));
       arguments.push_back(formatv("/* {0} */ {1}", index, llvm::join(addresses, " ")));
-      launches.push_back(
-          formatv("/* {0} */ {{kernels::{1}, {2}, {3}{4}}, // {5}", index,
-                  kernelNames.functionOf(kernel), addresses.size(), siteNumbers[time],
-                  varies || setsSize(symbols.lookup(kernel)) ? ", true" : "",
-                  stringLiteral(origin.module.empty() ? origin.source : origin.module)));
+      launches.push_back(formatv(
+          "/* {0} */ {{kernels::{1}, {2}, {6}, {3}{4}}, // {5}", index,
+          kernelNames.functionOf(kernel), addresses.size(), siteNumbers[time],
+          varies || setsSize(symbols.lookup(kernel)) ? ", true" : "",
+          stringLiteral(origin.module.empty() ? origin.source : origin.module), writesOf(launch)));
       auto routine = symbols.lookup<plan::RoutineOp>(launch.getKernel());
       if (routine && routine.canFault())
         checks.push_back(checkRow(launch, index, routine));
@@ -417,8 +444,8 @@ private:
     });
 
     // One statement each, since each prints a table and the order must not vary.
-    std::string row = formatv("{{{{{0}, BERTH_ENTRY_{1}, ", stringLiteral(entry.getName()),
-                              plan::stringifyEntryKind(entry.getKind()).upper());
+    std::string row =
+        formatv("{{{{{0}, BERTH_ENTRY_{1}, ", stringLiteral(entry.getName()), kindText(entry));
     row += emitSignature(entry.getInputNames(), "inputs" + suffix) + ", ";
     row += emitSignature(entry.getOutputNames(), "outputs" + suffix) + "},\n     ";
     row += emitTable("Launch", "launches" + suffix, launches) + ", ";

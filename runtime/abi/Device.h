@@ -5,6 +5,7 @@
 #include "runtime/abi/Program.h"
 #include "runtime/abi/Status.h"
 
+#include <atomic>
 #include <cstddef>
 #include <cstdint>
 #include <memory>
@@ -75,6 +76,12 @@ public:
 
   /// While there is one, `run` times each call by itself.
   Stopwatch *stopwatch = nullptr;
+
+  /// While there is one, a CPU's kernel may return with its work undone once it is set.
+  const std::atomic<bool> *abandonSignal = nullptr;
+  bool isAbandoned() const {
+    return abandonSignal != nullptr && abandonSignal->load(std::memory_order_relaxed);
+  }
 };
 
 /// Each target defines one, as `backend` in its namespace.

@@ -95,9 +95,17 @@ struct Site {
   const char *phase;
 };
 
+/// What a launch writes, and so what it means to stop it halfway.
+enum class Writes : uint8_t {
+  State,    ///< What outlasts a run. It must finish.
+  Operands, ///< The place of something that it reads, so it cannot be made twice.
+  Fresh,
+};
+
 struct Launch {
   Kernel kernel;
   uint32_t argumentCount;
+  Writes writes = Writes::State;
   uint32_t site = UINT32_MAX;
   bool varies = false;
 };

@@ -29,8 +29,9 @@ Status listTensors(const Model &model, const Layout &layout, std::vector<Stored>
     BERTH_TRY(model.requireValue(*binding));
     outTensors.push_back({binding, &parts[0].name});
   }
-  std::ranges::stable_sort(outTensors, std::greater(), [](const Stored &tensor) {
-    return elementBytes(tensor.binding->info.dtype);
+  std::ranges::sort(outTensors, {}, [](const Stored &tensor) {
+    auto bytes = static_cast<int>(elementBytes(tensor.binding->info.dtype));
+    return std::pair(-bytes, std::string_view(*tensor.name));
   });
   return {};
 }
@@ -58,9 +59,10 @@ Status findAdapter(std::span<const Layout> layouts, const Layout *&outLayout) {
   auto hasAdapter = [](const Layout &layout) { return layout.adapter.has_value(); };
   auto found = std::ranges::find_if(layouts, hasAdapter);
   if (found == layouts.end())
-    return Status::error(BERTH_INVALID_ARGUMENT,
-                         "the model has no adapter to save; export a PEFT model that has one, whose "
-                         "file holds its parameters as they are");
+    return Status::error(
+        BERTH_INVALID_ARGUMENT,
+        "the model has no adapter to save; export a PEFT model that has one, whose "
+        "file holds its parameters as they are");
   outLayout = &*found;
   return {};
 }
@@ -80,8 +82,10 @@ Status saveAdapter(Model &model, const char *folder, berth_save_flags flags) {
   uint64_t end = 0;
   for (auto [binding, name] : tensors) {
     std::span<const int64_t> shape = shapeOf(binding->info);
-    header.tensors[*name] = {
-        dtypeName(binding->info.dtype), {shape.begin(), shape.end()}, end, end + binding->info.bytes};
+    header.tensors[*name] = {dtypeName(binding->info.dtype),
+                             {shape.begin(), shape.end()},
+                             end,
+                             end + binding->info.bytes};
     end += binding->info.bytes;
   }
   std::string weightsPath = std::string(folder) + "/" + adapter.weightsFile;

@@ -286,9 +286,8 @@ Status loadFiles(Model &model, std::span<const char *const> paths, berth_roles r
   // What the program carries for want of a file has no pages to map.
   for (const Binding *binding : bindingsOf(model, mapped)) {
     if (model.hasValue(*binding) || binding->initializer.kind == Initializer::None ||
-        std::ranges::none_of(offers, [&](const Offer &offer) {
-          return offer.file.isKnownToLack(binding->info);
-        }))
+        std::ranges::none_of(
+            offers, [&](const Offer &offer) { return offer.file.isKnownToLack(binding->info); }))
       continue;
     std::shared_ptr<char> storage = allocateFor(*binding);
     model.keep(storage);

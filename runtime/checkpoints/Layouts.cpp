@@ -51,11 +51,12 @@ private:
 
   Status parsePart(Layout::Part &part) {
     Region &region = part.region.emplace();
-    BERTH_TRY(parseFields({{"name", [&] { return parseString(part.name); }},
-                           {"shape", [&] { return parseSizes(part.shape); }},
-                           {"from", [&] { return parseSize(region.from); }},
-                           {"to", [&] { return parseSize(region.to); }},
-                           {"axes", [&] { return parseArray([&] { return parseAxis(region); }); }}}));
+    BERTH_TRY(
+        parseFields({{"name", [&] { return parseString(part.name); }},
+                     {"shape", [&] { return parseSizes(part.shape); }},
+                     {"from", [&] { return parseSize(region.from); }},
+                     {"to", [&] { return parseSize(region.to); }},
+                     {"axes", [&] { return parseArray([&] { return parseAxis(region); }); }}}));
     if (region.axes.empty())
       region.axes.push_back({1, 1, 1});
     std::ranges::sort(region.axes, std::greater(), &Region::Axis::toStride);

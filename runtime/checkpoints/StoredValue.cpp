@@ -5,6 +5,7 @@
 
 #include <algorithm>
 #include <bit>
+#include <cmath>
 #include <cstring>
 
 namespace berth::runtime {
@@ -24,6 +25,16 @@ float valueOf(Bf16 half) { return widen(half); }
 float valueOf(float value) { return value; }
 double valueOf(double value) { return value; }
 
+Bf16 nearestBf16(float value) { return toBf16(value); }
+/// By way of the odd one of the two nearest floats, since rounding twice could make a false tie.
+Bf16 nearestBf16(double value) {
+  auto near = static_cast<float>(value);
+  auto bits = std::bit_cast<uint32_t>(near);
+  if (near != value && std::isfinite(near))
+    bits = (bits - (std::abs(near) > std::abs(value) ? 1 : 0)) | 1;
+  return toBf16(std::bit_cast<float>(bits));
+}
+
 /// Neither side need be aligned. Strides are in elements.
 using Copy = void (*)(const char *from, int64_t fromStride, char *to, int64_t toStride,
                       int64_t count);
@@ -37,7 +48,7 @@ void copyAs(const char *from, int64_t fromStride, char *to, int64_t toStride, in
     if constexpr (std::is_same_v<From, To>)
       value = stored;
     else if constexpr (std::is_same_v<To, Bf16>)
-      value = toBf16(static_cast<float>(valueOf(stored)));
+      value = nearestBf16(valueOf(stored));
     else
       value = static_cast<To>(valueOf(stored));
     std::memcpy(to + (i * toStride * sizeof value), &value, sizeof value);

@@ -74,10 +74,11 @@ Status WeightFile::recognize(std::span<const Layout> layouts,
   BERTH_TRY(checkSettings(*layout->adapter));
   // The program has first values for an adapter, which must not stand in for a part of it.
   for (const berth_tensor_info *tensor : tensors) {
+    if (!tensor->role || !shouldHold(*tensor))
+      continue;
     std::optional<StoredValue> value;
-    if (shouldHold(*tensor))
-      BERTH_TRY(find(*tensor, shapeOf(*tensor), value));
-    if (shouldHold(*tensor) && !value)
+    BERTH_TRY(find(*tensor, shapeOf(*tensor), value));
+    if (!value)
       return reportMissing(*tensor, 0);
   }
   return {};

@@ -389,7 +389,8 @@ void runBackward(Device &device, const Problem<Element> &problem, const Gradient
                 .from(share.begin, 0),
             share.end - share.begin, gradient->sizes[3]);
     for (int64_t index = group * blocksPerGroup; index < (group + 1) * blocksPerGroup; ++index)
-      if (share.ofQueries || problem.sightOf(index).reaches(share.begin, share.end))
+      if (!device.isAbandoned() &&
+          (share.ofQueries || problem.sightOf(index).reaches(share.begin, share.end)))
         backward(problem, QueryBlock<Element>(problem, index, buffers.of(thread)), tensors, share);
   };
 

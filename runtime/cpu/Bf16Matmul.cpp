@@ -87,14 +87,14 @@ struct Task {
   Matrix<const Out> addend;
   Matrix<Out> out;
 
-  void run(const Bf16Rhs &rhs, char *buffer) const {
+  void run(const Device &device, const Bf16Rhs &rhs, char *buffer) const {
     auto *rhsBuffer = reinterpret_cast<Bf16 *>(buffer);
     auto *lhsBuffer = reinterpret_cast<Bf16 *>(buffer + blocking.rhsBytes());
     const Matrix<float> sums = {
         reinterpret_cast<float *>(buffer + blocking.rhsBytes() + blocking.lhsBytes()),
         blocking.paddedColumns()};
 
-    for (int64_t k = 0; k < blocking.depth; k += blocking.depthStep) {
+    for (int64_t k = 0; k < blocking.depth && !device.isAbandoned(); k += blocking.depthStep) {
       const Range depth = {k, minsi(blocking.depthStep, blocking.depth - k)};
       const PairPanels right = PairPanels::dense(rhsBuffer, depth.size, columns.size);
       rhs.build(batch, depth, columns, right);
@@ -165,7 +165,7 @@ void multiplyBf16(Device &device, float alpha, const View<const Bf16> &lhs, cons
                             matrixAt(lhs, batch),
                             matrixAt(addend, batch),
                             matrixAt(out, batch)};
-    task.run(rhs, reinterpret_cast<char *>(shares.of(thread)));
+    task.run(device, rhs, reinterpret_cast<char *>(shares.of(thread)));
   });
 }
 

@@ -105,7 +105,7 @@ private:
                     device.threads(), pixels, columns);
     const int64_t tasksPerGroup = pixels.count * columns.count;
     device.forEachTask(patches.groups * tasksPerGroup, [&](int64_t task, int thread) {
-      for (int64_t number = 0; number < chunks.count(); ++number)
+      for (int64_t number = 0; number < chunks.count() && !device.isAbandoned(); ++number)
         multiplyChunk(task / tasksPerGroup, pixels[task % tasksPerGroup / columns.count],
                       columns[task % columns.count], chunks[number], number == 0 ? addend : out,
                       shares.of(thread));

@@ -23,6 +23,8 @@ constexpr size_t hugePageBytes = size_t{2} << 20U;
 
 /// Several ranges for each thread, so that one that starts late or runs slowly holds up little.
 constexpr int64_t rangesPerThread = 8;
+/// A few milliseconds of work, after which a thread sees whether the run was cancelled.
+constexpr int64_t mostGrainsPerRange = 256;
 
 } // namespace
 
@@ -116,14 +118,14 @@ void forEachRange(Device &device, int64_t count, int64_t grain, const void *cont
                   RangeBody body) {
   if (count <= 0)
     return;
-  if (count <= grain || device.threads() == 1) {
+  grain = grain < 1 ? 1 : grain;
+  const int64_t grains = ((count - 1) / grain) + 1;
+  const int64_t shared = device.threads() == 1 ? 1 : rangesPerThread * device.threads();
+  const int64_t ranges = math::maxsi(math::minsi(grains, shared), grains / mostGrainsPerRange);
+  if (ranges == 1) {
     body(context, 0, count);
     return;
   }
-  grain = grain < 1 ? 1 : grain;
-  const int64_t grains = ((count - 1) / grain) + 1;
-  const int64_t maximum = rangesPerThread * device.threads();
-  const int64_t ranges = grains < maximum ? grains : maximum;
   device.forEachTask(ranges, [&](int64_t index, int /*thread*/) {
     const int64_t begin = grains * index / ranges * grain;
     const int64_t end = grains * (index + 1) / ranges * grain;

@@ -33,7 +33,7 @@ public:
     const auto task = [](const void *context, int64_t index, int thread) {
       (*static_cast<const Body *>(context))(index, thread);
     };
-    pool.run(count, task, &body);
+    pool.run(count, task, &body, abandonSignal);
   }
 
   /// Stops the run after the current call. `run` fills in the fault's `call`.

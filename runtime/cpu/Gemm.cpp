@@ -104,13 +104,13 @@ void Gemm::run(Device &device, const Problem &problem, runtime::Workspace worksp
     if (const int64_t next = task + device.threads(); next < tasks)
       afterwards =
           rhsSource(next / tasksPerBatch, {0, minsi(depthStep, problem.depth)}, columnsOf(next));
-    runTask(problem, task / tasksPerBatch, rows[task % rows.count], columnsOf(task), depthStep,
-            shares.of(thread), afterwards);
+    runTask(device, problem, task / tasksPerBatch, rows[task % rows.count], columnsOf(task),
+            depthStep, shares.of(thread), afterwards);
   });
 }
 
-void Gemm::runTask(const Problem &problem, int64_t batch, Range rows, Range columns,
-                   int64_t depthStep, float *buffer, Runs afterwards) const {
+void Gemm::runTask(const Device &device, const Problem &problem, int64_t batch, Range rows,
+                   Range columns, int64_t depthStep, float *buffer, Runs afterwards) const {
   float *rhsBuffer = buffer + (builtLhsRows(problem) * depthStep);
   const int64_t rowStep = problem.lhs == Access::Built ? builtRows : rows.size;
   const int64_t rowSteps = divideUp(rows.size, rowStep);
@@ -120,7 +120,7 @@ void Gemm::runTask(const Problem &problem, int64_t batch, Range rows, Range colu
   const Matrix<float> out = outMatrix(batch);
   Matrix<const float> addend = addendMatrix(batch);
 
-  for (int64_t k = 0; k < problem.depth; k += depthStep, addend = out) {
+  for (int64_t k = 0; k < problem.depth && !device.isAbandoned(); k += depthStep, addend = out) {
     const Range depth = {k, minsi(depthStep, problem.depth - k)};
     const Panels rhs = rhsBlock(batch, depth, columns, rhsBuffer);
     const Range next = {depth.end(), minsi(depthStep, problem.depth - depth.end())};

@@ -79,8 +79,8 @@ protected:
 
 private:
   /// `afterwards` is what this thread will likely read first in its next task.
-  void runTask(const Problem &problem, int64_t batch, Range rows, Range columns, int64_t depthStep,
-               float *buffer, Runs afterwards) const;
+  void runTask(const Device &device, const Problem &problem, int64_t batch, Range rows,
+               Range columns, int64_t depthStep, float *buffer, Runs afterwards) const;
 };
 
 /// Cuts finer, so that the threads finish soonest. Each cut has some operand fetched once more.

@@ -23,6 +23,10 @@ int64_t nanoseconds() {
   return (int64_t{now.tv_sec} * 1'000'000'000) + now.tv_nsec;
 }
 
+bool isSet(const std::atomic<bool> *flag) {
+  return flag != nullptr && flag->load(std::memory_order_relaxed);
+}
+
 void relax() {
 #if defined(__x86_64__)
   __builtin_ia32_pause();
@@ -89,15 +93,16 @@ ThreadPool::~ThreadPool() {
     pthread_join(workers[i].handle, nullptr);
 }
 
-void ThreadPool::run(int64_t count, Task task, const void *context) {
+void ThreadPool::run(int64_t count, Task task, const void *context, const std::atomic<bool> *stop) {
   if (count <= 1 || workerCount == 0) {
-    for (int64_t index = 0; index < count; ++index)
+    for (int64_t index = 0; index < count && !isSet(stop); ++index)
       task(context, index, 0);
     return;
   }
   jobTask = task;
   jobContext = context;
   jobCount = count;
+  jobStop = stop;
   nextTask.store(0, std::memory_order_relaxed);
   state += jobUnit + openBit;
   if (jobPosted.hasSleepers() && getpid() == owner)
@@ -108,7 +113,7 @@ void ThreadPool::run(int64_t count, Task task, const void *context) {
 }
 
 void ThreadPool::drain(int thread) {
-  for (;;) {
+  while (!isSet(jobStop)) {
     const int64_t index = nextTask.fetch_add(1, std::memory_order_relaxed);
     if (index >= jobCount)
       return;

@@ -28,8 +28,9 @@ public:
   /// Call once. `threads` counts the caller of `run`.
   runtime::Status start(int threads);
 
-  /// Returns once tasks 0 to count - 1 are done. They are started in that order.
-  void run(int64_t count, Task task, const void *context);
+  /// Returns once tasks 0 to count - 1 are done. They are started in that order, and no more are
+  /// once `stop` is set, so a task may always wait for an earlier one.
+  void run(int64_t count, Task task, const void *context, const std::atomic<bool> *stop = nullptr);
 
 private:
   struct Worker {
@@ -67,6 +68,7 @@ private:
   Task jobTask = nullptr;
   const void *jobContext = nullptr;
   int64_t jobCount = 0;
+  const std::atomic<bool> *jobStop = nullptr;
   std::unique_ptr<Worker[]> workers;
   int workerCount = 0;
   pid_t owner = 0;

@@ -112,9 +112,16 @@ Status CallGroup::train(const Entry &entry) {
   }
   BERTH_TRY(ran);
   BERTH_TRY(reduced);
-  calls = earlier + 1;
+  return conclude(entry);
+}
+
+Status CallGroup::conclude(const Entry &entry) {
+  if (entry.info.kind == BERTH_ENTRY_UPDATE)
+    return clear();
+  if (!accumulates() || entry.info.kind != BERTH_ENTRY_TRAIN)
+    return {};
   countedAt = model.changedAt(totalsBinding());
-  return isLast ? applyAndClear() : Status();
+  return ++calls >= plan.calls ? applyAndClear() : Status();
 }
 
 Status CallGroup::update(bool &outUpdated) {
@@ -149,7 +156,8 @@ Status CallGroup::prepareUpdate() {
 
 Status CallGroup::applyAndClear() {
   Status applied = model.execute(program.entries[plan.update]);
-  BERTH_TRY(clear());
+  if (applied.code() != BERTH_PAUSED)
+    BERTH_TRY(clear());
   return applied;
 }
 

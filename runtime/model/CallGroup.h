@@ -14,7 +14,7 @@ namespace berth::runtime {
 
 class Model;
 
-/// The public methods, but for the last, are those of berth.h.
+/// The first public methods are those of berth.h.
 class CallGroup {
 public:
   static constexpr std::string_view totalsName = "optimizer.totals";
@@ -32,6 +32,11 @@ public:
 
   /// Tells that the first `launches` of a running entry are queued.
   void noteProgress(const Entry &entry, size_t launches);
+
+  /// Whether a running entry can stop, or with `pauses` be left halfway, without upsetting a rank.
+  bool allowsStop(bool pauses) const { return !isReducing || (!pauses && started == 0); }
+  /// Does what follows an entry that has run to its end.
+  Status conclude(const Entry &entry);
 
   /// Zeroes the accumulators, and the padding between them.
   Status clear();

@@ -5,7 +5,6 @@
 #include "runtime/abi/Instructions.h"
 #include "runtime/files/TensorInfo.h"
 #include "runtime/model/Cores.h"
-#include "runtime/model/IndexFaults.h"
 #include "runtime/model/Initializers.h"
 #include "runtime/model/Quantizer.h"
 
@@ -25,34 +24,6 @@ Status refuseConstant(const Binding &binding) {
 
 bool isAligned(const void *address, size_t alignment) {
   return reinterpret_cast<uintptr_t>(address) % alignment == 0;
-}
-
-/// Always at least one part.
-std::vector<std::span<const Call>> cutIntoParts(std::span<const Call> calls, const Entry &entry,
-                                                bool accumulates) {
-  std::vector<size_t> ends(entry.bucketsReady.begin(), entry.bucketsReady.end());
-  // Routines add straight to the accumulators, and on a GPU a failed check would not stop them.
-  if (accumulates && entry.info.kind == BERTH_ENTRY_TRAIN && !entry.checks.empty())
-    ends.insert(ends.begin(), entry.checks.back().launch + 1);
-  // A long run of calls whose sizes are fixed can still be a graph.
-  constexpr size_t fewestForGraph = 16;
-  for (size_t first = 0, last = 0; first < calls.size(); first = ++last) {
-    while (last < calls.size() && !calls[last].varies)
-      ++last;
-    if (last - first >= fewestForGraph)
-      ends.insert(ends.end(), {first, last});
-  }
-  std::ranges::sort(ends);
-
-  std::vector<std::span<const Call>> parts;
-  size_t begin = 0;
-  for (size_t end : ends)
-    if (begin < end && end < calls.size()) {
-      parts.push_back(calls.subspan(begin, end - begin));
-      begin = end;
-    }
-  parts.push_back(calls.subspan(begin));
-  return parts;
 }
 
 } // namespace
@@ -88,17 +59,11 @@ Status Model::start(const berth_options &options) {
   }
   sharePlaces();
 
+  progress = options.progress;
+  progressContext = options.progress_context;
   schedules.reserve(program.entries.size());
   for (const Entry &entry : program.entries) {
-    Schedule &schedule = schedules.emplace_back();
-    schedule.arguments.resize(entry.arguments.size());
-    schedule.calls.reserve(entry.launches.size());
-    void *const *arguments = schedule.arguments.data();
-    for (const Launch &launch : entry.launches) {
-      schedule.calls.push_back({launch.kernel, arguments, launch.varies});
-      arguments += launch.argumentCount;
-    }
-    schedule.parts = cutIntoParts(schedule.calls, entry, group.accumulates());
+    Schedule &schedule = schedules.emplace_back(program, entry, progress != nullptr);
     // Where nothing can move, even the first run has nothing left to prepare.
     if (!externalRoles)
       BERTH_TRY(resolve(entry, schedule));
@@ -364,37 +329,6 @@ Status Model::reset(berth_roles roles) {
   return {};
 }
 
-/// Preparing may capture a graph, so it is done only if an address of this entry has changed.
-Status Model::resolve(const Entry &entry, Schedule &schedule) {
-  for (size_t i = 0; i < entry.arguments.size(); ++i) {
-    auto [base, offset] = entry.arguments[i];
-    void *address = sizes.data();
-    if (base == Address::number)
-      address = reinterpret_cast<void *>(offset); // NOLINT(performance-no-int-to-ptr)
-    else if (base != Address::sizes)
-      address = (base == Address::arena ? arena : slots[static_cast<size_t>(base)].data) + offset;
-    schedule.prepared &= std::exchange(schedule.arguments[i], address) == address;
-  }
-  for (std::span<const Call> part : schedule.parts) {
-    auto first = static_cast<size_t>(part.data() - schedule.calls.data());
-    size_t checkedCalls = 0;
-    for (const Check &check : entry.checks)
-      if (check.launch >= first && check.launch < first + part.size())
-        checkedCalls = check.launch - first + 1;
-    if (!schedule.prepared)
-      BERTH_TRY(device->prepare(part, checkedCalls));
-  }
-  schedule.prepared = true;
-  schedule.stale = false;
-  return {};
-}
-
-Status Model::run(const char *entryName) {
-  const Entry *entry = nullptr;
-  BERTH_TRY(findEntry(entryName, entry));
-  return run(*entry);
-}
-
 Status Model::findEntry(const char *name, const Entry *&outEntry) const {
   outEntry = std::ranges::find_if(program.entries, [&](const Entry &entry) {
     return std::string_view(name) == entry.info.name;
@@ -408,61 +342,12 @@ Status Model::findEntry(const char *name, const Entry *&outEntry) const {
                        names.c_str());
 }
 
-Status Model::run(const Entry &entry) {
-  if (entry.info.kind == BERTH_ENTRY_UPDATE) {
-    bool updated = false;
-    return group.update(updated);
-  }
-  bool accumulates = entry.info.kind == BERTH_ENTRY_TRAIN && group.accumulates();
-  return accumulates ? group.train(entry) : execute(entry);
-}
-
 Status Model::requireTensors(const Entry &entry) const {
   for (uint32_t index : entry.reads)
     BERTH_TRY(requireValue(program.bindings[index]));
   for (uint32_t index : entry.writes)
     BERTH_TRY(requireStorage(program.bindings[index]));
   return requireUnchangedSinceForward(entry);
-}
-
-Status Model::execute(const Entry &entry) {
-  Schedule &schedule = schedules[static_cast<size_t>(&entry - program.entries.data())];
-  BERTH_TRY(requireTensors(entry));
-  // A forward that fails leaves part of a new block over the old one.
-  for (uint32_t index : entry.writes) {
-    claimPlace(slots[index]);
-    if (program.bindings[index].info.role == BERTH_ROLE_SAVED)
-      slots[index].hasValue = false;
-  }
-
-  if (schedule.stale)
-    BERTH_TRY(resolve(entry, schedule));
-
-  if (profile)
-    profile->startRun(entry, schedule.calls.data());
-  device->forgetCounts();
-  size_t queued = 0;
-  for (std::span<const Call> part : schedule.parts) {
-    BERTH_TRY(runPart(entry, part, queued));
-    queued += part.size();
-    group.noteProgress(entry, queued);
-  }
-  for (uint32_t index : entry.writes)
-    noteChange(slots[index], true, &entry);
-  return {};
-}
-
-Status Model::runPart(const Entry &entry, std::span<const Call> calls, size_t callsBefore) {
-  // Even a run that failed to start may have left work, or a fault, for `finish` to collect.
-  std::optional<IndexFault> fault;
-  Status started = device->run(calls);
-  Status finished = device->finish(fault);
-  BERTH_TRY(started);
-  BERTH_TRY(finished);
-  if (!fault)
-    return {};
-  fault->call += static_cast<int64_t>(callsBefore);
-  return describeFault(*this, entry, *fault);
 }
 
 Status Model::startProfile() {

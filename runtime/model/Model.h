@@ -6,6 +6,7 @@
 #include "runtime/model/CallGroup.h"
 #include "runtime/model/Profile.h"
 #include "runtime/model/Program.h"
+#include "runtime/model/Schedule.h"
 #include "runtime/model/Sizes.h"
 
 #include <map>
@@ -33,6 +34,10 @@ public:
   Status reset(berth_roles roles);
   Status setStream(void *next);
   Status run(const char *entryName);
+  void setCancelled(bool value) { isCancelled = value; }
+  /// Does the rest of a run that was paused. All that reaches tensors must call it first, but
+  /// `run`.
+  Status finishPaused();
   Status startProfile();
   Status finishProfile(const char *tracePath, const char **outSummary);
 
@@ -91,21 +96,14 @@ private:
     Slot *nextInPlace = nullptr;   ///< Those that share a place in the block form a ring.
   };
 
-  /// An entry, ready to run.
-  struct Schedule {
-    std::vector<Call> calls;
-    /// The calls, cut wherever the host has to act. On CUDA, each part of fixed sizes is a graph.
-    std::vector<std::span<const Call>> parts;
-    std::vector<void *> arguments;
-    bool stale = true;     ///< Whether a binding has moved since `arguments` was filled.
-    bool prepared = false; ///< Whether the device has seen them as they are.
-  };
-
   size_t indexOf(const Binding &binding) const {
     return static_cast<size_t>(&binding - program.bindings.data());
   }
   size_t hostOf(const Binding &binding) const {
     return binding.host < 0 ? indexOf(binding) : static_cast<size_t>(binding.host);
+  }
+  Schedule &scheduleOf(const Entry &entry) {
+    return schedules[static_cast<size_t>(&entry - program.entries.data())];
   }
   Status takeBlock(const berth_options &options);
   void sharePlaces();
@@ -116,6 +114,10 @@ private:
   Status findWhole(const char *name, size_t bytes, const Binding *&outBinding) const;
   Status resolve(const Entry &entry, Schedule &schedule);
   Status run(const Entry &entry);
+  /// From the call `next` on.
+  Status proceed(const Entry &entry, size_t next);
+  /// `counts` says whether the run has changed any state.
+  Status stop(const Entry &entry, size_t next, bool counts);
   Status runPart(const Entry &entry, std::span<const Call> calls, size_t callsBefore);
   void noteChange(Slot &slot, bool hasValue, const Entry *madeBy = nullptr);
   Status requireUnchangedSinceForward(const Entry &backward) const;
@@ -133,6 +135,13 @@ private:
   std::vector<Schedule> schedules;
   std::unique_ptr<Profile> profile;
   std::string profileSummary;
+
+  decltype(berth_options::progress) progress = nullptr;
+  void *progressContext = nullptr;
+  std::atomic<bool> isCancelled = false;
+  bool heedsCancel = false; ///< Only within `run`.
+  const Entry *pausedEntry = nullptr;
+  size_t pausedAt = 0;
 };
 
 } // namespace berth::runtime

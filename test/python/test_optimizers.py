@@ -6,6 +6,7 @@ from functools import partial
 
 import pytest
 import torch
+from torch import nn
 from torch.optim import SGD, Adam, AdamW
 
 import berth
@@ -160,6 +161,33 @@ def test_an_interrupt_waits_for_the_end_of_the_step(monkeypatch):
     finally:
         signal.signal(signal.SIGINT, previous)
     assert run.optimizer.state[run.model.head.bias]["step"] == 1
+
+
+def test_an_interrupt_in_forward_leaves_all_as_it_was(monkeypatch):
+    layers = nn.Linear(4, 4), nn.BatchNorm1d(4), nn.Dropout(), nn.Flatten(0), nn.Linear(12, 1)
+    model, x = nn.Sequential(*layers), torch.randn(3, 4)
+    optimizer = AdamW(model.parameters())
+    step = berth.compile(model, (x,), optimizer=optimizer)
+    step(x)
+    before = copy.deepcopy([model.state_dict(), optimizer.state_dict(), torch.get_rng_state()])
+    execute = step._instance._execute
+
+    def interrupted(entry):
+        signal.raise_signal(signal.SIGINT)
+        execute(entry)
+
+    previous = signal.signal(signal.SIGINT, signal.default_int_handler)
+    try:
+        with monkeypatch.context() as patch:
+            patch.setattr(step._instance, "_execute", interrupted)
+            with pytest.raises(KeyboardInterrupt):
+                step(x)
+    finally:
+        signal.signal(signal.SIGINT, previous)
+    after = [model.state_dict(), optimizer.state_dict(), torch.get_rng_state()]
+    torch.testing.assert_close(after, before, rtol=0, atol=0)
+    step(x)
+    assert model[1].num_batches_tracked == 2
 
 
 def test_a_schedule_may_move_momentum_and_tensor_rates():

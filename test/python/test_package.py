@@ -15,6 +15,8 @@ import zipfile
 from pathlib import Path
 
 import pytest
+from huggingface_hub import snapshot_download
+from transformers import ByT5Tokenizer, LlamaConfig, LlamaForCausalLM
 
 import berth
 from manual import ROOT, Reader, blocks_of
@@ -149,7 +151,24 @@ def test_installing_from_a_git_url(clone, tmp_path):
     assert "trainable weights" in reader.shell("berth plan docs/examples/transformer.mlir")
 
 
-def test_embedding_with_the_installed_cmake_package(clone, tmp_path):
+def put_a_tiny_model(folder):
+    """As SmolLM2 is published: in bf16, with a tied head."""
+    sizes = {"hidden_size": 32, "intermediate_size": 48, "num_hidden_layers": 1}
+    heads = {"num_attention_heads": 4, "num_key_value_heads": 2, "tie_word_embeddings": True}
+    config = LlamaConfig(vocab_size=384, initializer_range=0.3, eos_token_id=None, **sizes, **heads)
+    LlamaForCausalLM(config).bfloat16().save_pretrained(folder)
+    ByT5Tokenizer().save_pretrained(folder)
+
+
+def put_smollm(folder):
+    name = "HuggingFaceTB/SmolLM2-135M-Instruct"
+    folder.symlink_to(snapshot_download(name, allow_patterns=["*.json", "model.safetensors"]))
+
+
+@pytest.mark.parametrize(
+    "put_model", [put_a_tiny_model, pytest.param(put_smollm, marks=pytest.mark.published)]
+)
+def test_embedding_with_the_installed_cmake_package(put_model, clone, tmp_path):
     follow_block_with("cmake --install", Reader(clone, os.environ | {"HOME": str(tmp_path)}))
     prefix = (tmp_path / ".local").rename(tmp_path / "moved here")
     assert_needs_no_llvm(prefix / "bin/berth")
@@ -159,19 +178,29 @@ def test_embedding_with_the_installed_cmake_package(clone, tmp_path):
     environment = environment_with(prefix)
     if ccache := shutil.which("ccache"):
         environment |= {"CMAKE_CXX_COMPILER_LAUNCHER": ccache, "CCACHE_BASEDIR": str(folder)}
-    reader = Reader(folder, environment).read("docs/guide/embedding.md")
-    first, *_, last = map(float, re.findall(r"loss (\S+)", reader.shell("build/train")))
-    assert last < first / 2
+    put_model(folder / "smollm")
+    shutil.copy(BUILD / "bin/libberth_rules.so", prefix / "bin")  # For the checkout's Python package.
+    reader = Reader(folder, environment | {"PYTHONPATH": str(ROOT / "tools/python")})
+    *_, application, peft = reader.read("docs/guide/embedding.md").printed
+    print(application[-400:], peft[-200:])
+    ours, theirs = (re.search(r"has loss (\S+)\n(generated.*)", x) for x in (application, peft))
+    assert float(ours[1]) == pytest.approx(float(theirs[1]), rel=1e-4)
+    assert ours[2] == theirs[2]
+    assert float(ours[1]) < float(re.search(r"step 1 +loss (\S+)", application)[1]) - 0.1
+
+    # The run that was cancelled and resumed has the bits of one that was not.
+    stopped, last = re.findall(r"saved after step (\d+)", application)
+    assert int(stopped) + 24 == int(last) < 100_000
+    reader.shell(f"mv adapter resumed && rm run.safetensors && build/lora smollm texts.ids {last}")
+    reader.shell("diff -r adapter resumed")
 
     # A build compiles the model again when it has changed, and only then.
     build = "cmake --build build --parallel 2"
-    assert "Compiling the model" not in reader.shell(f"touch CMakeLists.txt && {build}")
-    model = folder / "transformer.mlir"
+    assert "Compiling the model" not in reader.shell(f"touch program/model.mlir && {build}")
+    model = folder / "program/model.mlir"
     text = model.read_text()
-    model.write_text(text.replace("@mlp.up ", "@mlp.pu ", 1))
-    assert "did you mean @mlp.pu?" in reader.shell(build, fails=True)
-    model.write_text(text.replace(" trainable :", " frozen :", 10))
-    reader.shell(build)
-    frozen = list(map(float, re.findall(r"loss (\S+)", reader.shell("build/train"))))
-    assert frozen[0] == pytest.approx(first, rel=1e-3)
-    assert frozen[-1] > 1.5 * last
+    model.write_text(text.replace("norm.weight\" frozen", "norm.wieght\" frozen", 1))
+    assert "did you mean" in reader.shell(build, fails=True)
+    model.write_text(text.replace("lora_alpha", "lora_gamma"))
+    reader.shell(f"{build} && build/lora smollm texts.ids 0")
+    assert "lora_gamma" in (folder / "adapter/adapter_config.json").read_text()

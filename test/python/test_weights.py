@@ -41,7 +41,9 @@ def in_a_folder(tmp_path, monkeypatch):
 def train(*arguments):
     command = ["berth", "train", "program/model.mlir", "--data=program/inputs.safetensors"]
     command += ["--steps=1", "--threads=1", *map(str, arguments)]
-    return subprocess.run(command, stdout=subprocess.PIPE, stderr=subprocess.STDOUT, text=True).stdout
+    return subprocess.run(
+        command, stdout=subprocess.PIPE, stderr=subprocess.STDOUT, text=True
+    ).stdout
 
 
 def assert_loss(printed, model, batch=BATCH):
@@ -113,7 +115,9 @@ def test_a_base_and_an_adapter_come_in_and_the_adapter_goes_out():
     assert re.search(r"'tuned' lacks frozen parameter '\S+embed_tokens", train("--weights=tuned"))
 
     edit("fresh/adapter_model.safetensors", without("lora_B"))
-    assert re.search(r"'fresh' lacks .*q_proj\.lora_B\.weight", train("--weights=base", "--weights=fresh"))
+    assert re.search(
+        r"'fresh' lacks .*q_proj\.lora_B\.weight", train("--weights=base", "--weights=fresh")
+    )
     settings = Path("tuned/adapter_config.json")
     settings.write_text(json.dumps(json.loads(settings.read_text()) | {"lora_alpha": 32}))
     printed = train("--weights=base", "--weights=tuned")
@@ -134,7 +138,9 @@ def test_experts_are_stacked_as_they_load():
 
 def test_an_old_file_for_another_head_loads_and_the_new_head_is_carried():
     hf.BertForPreTraining(hf.BertConfig(**SIZES)).half().save_pretrained("old")
-    edit("old/model.safetensors", lambda x: {n.replace("Norm.weight", "Norm.gamma"): x[n] for n in x})
+    edit(
+        "old/model.safetensors", lambda x: {n.replace("Norm.weight", "Norm.gamma"): x[n] for n in x}
+    )
     model = hf.BertForSequenceClassification.from_pretrained("old", dtype=torch.float32)
     model.classifier.bias.requires_grad_(False)
     batch = {"input_ids": TOKENS, "labels": torch.tensor([1])}
@@ -213,7 +219,9 @@ def test_floats_convert_as_pytorch_converts_them():
         for dtype in (torch.bfloat16, torch.float32, torch.float64):
             model = nn.ParameterDict({"x": torch.empty(1 << 16, dtype=dtype)})
             load_by_layouts(model, "file")
-            torch.testing.assert_close(model["x"].data, source.to(dtype), rtol=0, atol=0, equal_nan=True)
+            torch.testing.assert_close(
+                model["x"].data, source.to(dtype), rtol=0, atol=0, equal_nan=True
+            )
 
 
 @pytest.mark.parametrize(
@@ -238,7 +246,7 @@ def test_any_strided_move_is_found_and_made_again(move):
 
     def load():
         file, layout = WeightFile("file"), Layout([{"weight": "w", "parts": parts}])
-        file.copy(*file.match([layout], state.tensors, "xy", ignore_extra=True))
+        file.copy(*file.match([layout], state.tensors, (), ignore_extra=True))
 
     load()
     assert_same(state.tensors[0].get().data, expected)

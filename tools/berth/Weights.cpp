@@ -93,7 +93,8 @@ Error Weights::loadInto(training::LoadedModel &model, bool resumes) const {
   return Error::success();
 }
 
-Error Weights::checkAdapterFolder(const training::LoadedModel &model, const TrainOptions &train) const {
+Error Weights::checkAdapterFolder(const training::LoadedModel &model,
+                                  const TrainOptions &train) const {
   std::vector<runtime::Layout> layouts;
   const runtime::Layout *layout = nullptr;
   BERTH_CHECK(toError(parseLayouts(model.compiled().layouts, layouts)));
@@ -111,7 +112,8 @@ Error Weights::checkAdapterFolder(const training::LoadedModel &model, const Trai
   for (const std::string &given : options.paths)
     if (llvm::sys::fs::equivalent(given, folder) || llvm::sys::fs::equivalent(given, path))
       return makeError("--save-adapter would replace '{0}', which is given as --weights; name "
-                       "another folder", given);
+                       "another folder",
+                       given);
   if (!runtime::isAbsentOrEmpty(path.c_str()) && !train.overwrites && train.resume.empty())
     return makeError("--save-adapter would replace '{0}'; name another folder, or add --overwrite",
                      path);

@@ -18,8 +18,10 @@ public:
   berth_roles externalRoles() const { return options.maps ? BERTH_ROLE_FROZEN : 0; }
   /// If a run `resumes`, its checkpoint then gives all but the frozen weights.
   llvm::Error loadInto(training::LoadedModel &model, bool resumes) const;
-  /// Refuses a --save-adapter that would fail or lose something, before the time goes into training.
-  llvm::Error checkAdapterFolder(const training::LoadedModel &model, const TrainOptions &train) const;
+  /// Refuses a --save-adapter that would fail or lose something, before the time goes into
+  /// training.
+  llvm::Error checkAdapterFolder(const training::LoadedModel &model,
+                                 const TrainOptions &train) const;
 
 private:
   const WeightOptions &options;

@@ -6,7 +6,24 @@
 #include "runtime/files/TensorInfo.h"
 #include "runtime/model/Quantizer.h"
 
+#include <csignal>
+#include <utility>
+
 using namespace berth::runtime;
+
+namespace {
+
+/// Only Python's main thread sets these, and not while `onInterrupt` is the handler.
+void (*pythonsHandler)(int);
+void (*cancelRun)(berth_model *);
+berth_model *runningModel;
+
+void onInterrupt(int number) {
+  pythonsHandler(number);
+  cancelRun(runningModel);
+}
+
+} // namespace
 
 // NOLINTBEGIN(readability-identifier-naming): the names are C's.
 
@@ -24,6 +41,19 @@ void berth_encode_blocks(const char *format, const void *elements, size_t blocks
     static_cast<float *>(out_scales)[i] =
         encodeBlock(static_cast<const float *>(elements) + (i * quantizationBlock),
                     {static_cast<uint8_t *>(out_codes) + (i * bytes), bytes});
+}
+
+void berth_cancel_on_interrupt(void *cancel, berth_model *model) {
+  struct sigaction action = {};
+  // Some other library may have put a handler of its own in front of Python's.
+  if (sigaction(SIGINT, nullptr, &action) != 0 || action.sa_flags & SA_SIGINFO ||
+      action.sa_handler == SIG_DFL || action.sa_handler == SIG_IGN ||
+      action.sa_handler == onInterrupt)
+    return;
+  pythonsHandler = std::exchange(action.sa_handler, onInterrupt);
+  cancelRun = reinterpret_cast<void (*)(berth_model *)>(cancel);
+  runningModel = model;
+  sigaction(SIGINT, &action, nullptr);
 }
 
 struct berth_weight_file {

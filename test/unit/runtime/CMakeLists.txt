@@ -1,2 +1,2 @@
-berth_unit_test(RuntimeTests ApiTest.cpp CheckpointTest.cpp SafetensorsTest.cpp SizesTest.cpp
-  TestProgram.cpp LINK BerthRuntime BerthCpu)
+berth_unit_test(RuntimeTests ApiTest.cpp CancelTest.cpp CheckpointTest.cpp SafetensorsTest.cpp
+  SizesTest.cpp TestProgram.cpp LINK BerthRuntime BerthCpu)

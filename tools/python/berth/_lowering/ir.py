@@ -186,7 +186,9 @@ class Entry:
     ranges: Mapping[Symbol, Range]
 
 
-def print_module(declarations: Sequence[str], entries: Sequence[Entry], attributes: Sequence[str]) -> str:
+def print_module(
+    declarations: Sequence[str], entries: Sequence[Entry], attributes: Sequence[str]
+) -> str:
     """The entries after the first are variants of it."""
     aliases: dict[Location, str] = {}
     functions = [line for entry in entries for line in _print_entry(entry, entries[0], aliases)]

@@ -20,6 +20,7 @@ from .._errors import BerthError
 from .bindings import Binding, Bindings
 from .header import C, load
 from .overlaps import Overlaps
+from .rules import rules
 from .slots import FixedSlots
 
 BucketHook = Callable[[int, Tensor], bool]
@@ -113,6 +114,13 @@ class Instance:
             self._begin_call(numbers)
             with self._in_slots(moved, written) as bound:
                 self._run_on(entry, bound, moved)
+
+    def cancel_on_interrupt(self) -> None:
+        """Until SIGINT's handler is next set."""
+        rules().berth_cancel_on_interrupt(self._api.berth_model_cancel, self._model)
+
+    def withdraw_cancel(self) -> None:
+        self._api.berth_model_withdraw_cancel(self._model)
 
     def pending(self) -> int:
         """How many training calls have accumulated since the last update."""

@@ -18,6 +18,10 @@ BERTH_API void berth_encode_blocks(const char *format, const void *elements, siz
 
 BERTH_API int berth_name_matches(const char *pattern, const char *name);
 
+/* Until SIGINT's handler is next set, each such signal also calls `cancel(model)`. Python itself
+ * would handle it only after the run. */
+BERTH_API void berth_cancel_on_interrupt(void *cancel, berth_model *model);
+
 /* The files at a path, as for berth_model_load. The functions that take one return why they
  * failed, or NULL. */
 typedef struct berth_weight_file berth_weight_file;

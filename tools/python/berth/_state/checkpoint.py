@@ -181,7 +181,9 @@ class Checkpoints:
         origins.note_loaded(loaded, is_resumed=is_resumed)
 
 
-def _warn_of_unset(path: FilePath, entries: Sequence[StateTensor], stored: Collection[StateTensor]) -> None:
+def _warn_of_unset(
+    path: FilePath, entries: Sequence[StateTensor], stored: Collection[StateTensor]
+) -> None:
     """A base model has none of an adapter's weights, and an adapter none of the base's."""
     for trains in (True, False):
         kind = [x for x in entries if x.is_parameter and x.requires_grad == trains]

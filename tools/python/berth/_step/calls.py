@@ -1,12 +1,14 @@
 """Runs an entry of a program on a model's own tensors."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
+from contextlib import contextmanager
 from itertools import compress
 
 import torch
 from torch import Tensor
 
 from .._capture.effects import Effects
+from .._errors import BerthError
 from .._inputs import readable
 from .._lowering import Traced
 from .._runtime.instance import Instance
@@ -23,6 +25,19 @@ def apply_effects(effects: Effects, traced: Traced, results: Sequence[Tensor]) -
     returned = len(results) - len(traced.kept)
     effects.apply(dict(zip(traced.kept, results[returned:], strict=True)))
     return list(results[:returned])
+
+
+@contextmanager
+def returning_seed(device: torch.device) -> Iterator[None]:
+    """A call that is cancelled or refused leaves PyTorch's generator as it was."""
+    is_cuda = device.type == "cuda"
+    generator = torch.cuda.default_generators[device.index] if is_cuda else torch.default_generator
+    before = generator.get_state()
+    try:
+        yield
+    except BerthError:
+        generator.set_state(before)
+        raise
 
 
 def gather(

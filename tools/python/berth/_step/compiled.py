@@ -2,6 +2,7 @@
 
 import threading
 from collections.abc import Mapping
+from contextlib import nullcontext
 from typing import Any, NamedTuple
 
 from torch import Tensor
@@ -59,9 +60,10 @@ class Compiled:
         traced = self._entries[entry]
         results = calls.empty_results(self._instance, traced, call.sizes)
         self._state.renew(traced.assigned, state)
-        tensors = calls.gather(self._instance, entry, state, call.inputs, draws=traced.draws)
-        tensors |= dict(zip(traced.result_names, results, strict=True))
         buffers = {name: state[name] for name in traced.written}
         self._instance.set_sizes(traced.named(call.sizes))
-        calls.run(self._instance, entry, tensors, {**buffers, **update}, numbers)
+        with calls.returning_seed(self._instance.device) if traced.draws else nullcontext():
+            tensors = calls.gather(self._instance, entry, state, call.inputs, draws=traced.draws)
+            tensors |= dict(zip(traced.result_names, results, strict=True))
+            calls.run(self._instance, entry, tensors, {**buffers, **update}, numbers)
         return traced.returned.unflatten(calls.apply_effects(effects, traced, results))

@@ -190,7 +190,9 @@ class Step(Compiled):
 
     @contextmanager
     def _updating(self) -> Iterator[None]:
-        with deferring_signals(), self._reducer.attending() if self._reducer else nullcontext():
+        # Ranks finish their calls, so that they stay in step.
+        signals = deferring_signals(None if self._reducer else self._instance)
+        with signals, self._reducer.attending() if self._reducer else nullcontext():
             yield
 
     def _prepare_update(self, state: Mapping[str, Tensor]) -> tuple[Update, dict[str, Tensor]]:
@@ -216,7 +218,7 @@ class Step(Compiled):
             call = self._select(stem, args, kwargs)
             state = self._state.current(allow_hooks=True)
             effects = self._entries[stem + call.suffix].guard.check(call.sizes)
-            with torch.inference_mode(False), torch.no_grad():
+            with torch.inference_mode(False), torch.no_grad(), deferring_signals(self._instance):
                 return self._run(stem + call.suffix, effects, call, state, {}, {})
 
     def _loss_from(self, results: tuple[Tensor, dict[str, Tensor]]) -> Tensor:

@@ -59,13 +59,17 @@ class LibraryFiles:
             yield
         except Exception as error:
             self.obstacle = f"{library} does not say where they lie ({error!r})"
-            warnings.warn(f"weights load only by the model's own names, since {self.obstacle}", stacklevel=2)
+            warnings.warn(
+                f"weights load only by the model's own names, since {self.obstacle}", stacklevel=2
+            )
 
 
 def _outermost(module: nn.Module, library: str, kind: str) -> Iterator[nn.Module]:
     if library not in sys.modules:
         return
-    if any(x.__name__ == kind and x.__module__.startswith(f"{library}.") for x in type(module).__mro__):
+    if any(
+        x.__name__ == kind and x.__module__.startswith(f"{library}.") for x in type(module).__mro__
+    ):
         yield module
         return
     for child in module.children():

@@ -10,7 +10,6 @@ from typing import Any, NamedTuple
 import torch
 from torch import Tensor, nn
 
-from .._errors import BerthError
 from .._quantized import Quantized
 from .._state.model import ModelState
 from .adapters import unwrapped
@@ -46,17 +45,16 @@ class Pretrained:
         from transformers.core_model_loading import revert_weight_conversion
 
         outlines = {name: torch.empty_like(x, device="meta") for name, x in self._tensors.items()}
-        shapes = {n: list(x.shape) for n, x in revert_weight_conversion(self._model, outlines).items()}
+        shapes = {
+            n: list(x.shape) for n, x in revert_weight_conversion(self._model, outlines).items()
+        }
         return self._layout_of(shapes, self._loaded_with)
 
     def source(self) -> tuple[Path, Layout] | None:
         """The files that the model was loaded from, or that its configuration came with."""
         if not (path := _find_files(str(self._model.name_or_path))):
             return None
-        try:
-            layout = self._layout_of(WeightFile(path).shapes, self._loaded_with)
-        except BerthError:
-            return None
+        layout = self._layout_of(WeightFile(path).shapes, self._loaded_with)
         is_whole = layout.names() >= {self._name_of(x) for x in self._tensors} - {None}
         return (path, layout) if self._loaded_with is not None or is_whole else None
 
@@ -136,10 +134,14 @@ class Pretrained:
         if targets and way not in self._regions:
             moved = self._convert(key, group, numbered(shapes))
             self._regions[way] = [regions_in(x, shapes) for x in moved.values()]
-        for (target, outline), regions in zip(targets.items(), self._regions.get(way, []), strict=False):
+        for (target, outline), regions in zip(
+            targets.items(), self._regions.get(way, []), strict=False
+        ):
             weight = self._name_of(target)
             if weight and regions and outline.shape == self._tensors[target].shape:
-                parts = [{"name": group.names[n], "shape": shapes[n], **x} for n, x in regions.items()]
+                parts = [
+                    {"name": group.names[n], "shape": shapes[n], **x} for n, x in regions.items()
+                ]
                 yield {"weight": weight, "parts": parts}
 
     def _convert(self, key: str, group: _Gathered, tensors: Sequence[Tensor]) -> dict[str, Tensor]:

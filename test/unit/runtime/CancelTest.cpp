@@ -1,0 +1,133 @@
+// Cancelling within a launch. test/lit/traps/cancel.test cancels a real program between any two.
+
+#include "runtime/abi/Program.h"
+#include "runtime/cpu/Device.h"
+#include "test/unit/runtime/TestProgram.h"
+
+#include <thread>
+
+namespace berth::testing {
+namespace {
+
+using namespace berth::runtime;
+
+constexpr int64_t tasks = 64;
+using Row = std::array<int64_t, tasks>;
+
+/// The task, counted over all launches, at which another thread cancels.
+struct Trigger {
+  berth_model *model = nullptr;
+  int64_t at = -1;
+  std::atomic<int64_t> started = 0;
+} trigger; // NOLINT(*-non-const-global-variables): kernels have no context.
+
+/// out = in + 1
+void increment(Device &device, void *const *arguments) {
+  static_cast<cpu::Device &>(device).forEachTask(tasks, [&](int64_t task, int) {
+    if (trigger.started++ == trigger.at)
+      std::thread(berth_model_cancel, trigger.model).join();
+    static_cast<int64_t *>(arguments[1])[task] = static_cast<int64_t *>(arguments[0])[task] + 1;
+  });
+}
+
+enum : uint8_t { First, Second };
+constexpr int64_t shape[] = {tasks};
+constexpr Binding counter(const char *name) {
+  return {{name, BERTH_ROLE_BUFFER, BERTH_I64, 1, shape, sizeof(Row), 0, {}, 1, {}, {}, -1, {}},
+          {Initializer::Repeat, "\0\0\0\0\0\0\0\0"}};
+}
+constexpr Binding bindings[] = {counter("first"), counter("second")};
+constexpr Name names[] = {{"first", First}, {"second", Second}};
+
+// Each counter rises by 3 in a run.
+constexpr Launch launches[] = {{increment, 2, Writes::Fresh},    {increment, 2, Writes::Operands},
+                               {increment, 2, Writes::State},    {increment, 2, Writes::Fresh},
+                               {increment, 2, Writes::Operands}, {increment, 2, Writes::State}};
+constexpr Address room = {Address::arena, 0};
+constexpr Address arguments[] = {{First, 0},  room, room, room, room, {First, 0},
+                                 {Second, 0}, room, room, room, room, {Second, 0}};
+constexpr uint32_t both[] = {First, Second};
+constexpr Entry entries[] = {
+    {{"train", BERTH_ENTRY_TRAIN, 0, {}, 0, {}}, launches, arguments, {}, both, both}};
+constexpr berth_program program = {.target = BERTH_TARGET_CPU,
+                                   .backend = &cpu::backend,
+                                   .threads = 2,
+                                   .alignment = 64,
+                                   .arenaBytes = sizeof(Row),
+                                   .bindings = bindings,
+                                   .names = names,
+                                   .entries = entries};
+
+berth_status runUntil(const Instance &model, int64_t launch) {
+  trigger.model = model;
+  trigger.at = launch < 0 ? -1 : (launch * tasks) + 5;
+  trigger.started = 0;
+  return berth_model_run(model, "train");
+}
+
+Instance create(int threads, berth_roles external = 0) {
+  berth_options options = berth_default_options();
+  options.threads = threads;
+  options.external_roles = external;
+  return Instance(options, &program);
+}
+
+void expectRuns(const Instance &model, int64_t runs) {
+  trigger.at = -1;
+  for (const char *name : {"second", "first"})
+    EXPECT_THAT(model.read<Row>(name), ::testing::Each(3 * runs)) << name;
+}
+
+TEST(Cancel, OnlyALaunchThatCanBeDroppedOrMadeAgainIsLeftHalfway) {
+  struct Outcome {
+    berth_status status;
+    bool isLeft;
+  };
+  constexpr Outcome outcomes[] = {{BERTH_CANCELLED, true}, {BERTH_CANCELLED, true},
+                                  {BERTH_PAUSED, false},   {BERTH_PAUSED, true},
+                                  {BERTH_PAUSED, false},   {BERTH_OK, false}};
+  for (int threads : {1, 2})
+    for (int64_t launch = 0; auto [status, isLeft] : outcomes) {
+      Instance model = create(threads);
+      EXPECT_EQ(runUntil(model, launch), status) << launch;
+      if (threads == 1) {
+        EXPECT_EQ(trigger.started, (launch * tasks) + (isLeft ? 6 : tasks)) << launch;
+      }
+      expectRuns(model, status == BERTH_CANCELLED ? 0 : 1);
+      ++launch;
+    }
+}
+
+TEST(Cancel, ARequestStopsOneRunUnlessItIsWithdrawn) {
+  Instance model = create(1);
+  berth_model_cancel(model);
+  EXPECT_THAT(runUntil(model, -1), failsWith(BERTH_CANCELLED, "changed nothing"));
+  EXPECT_EQ(runUntil(model, -1), BERTH_OK);
+  berth_model_cancel(model);
+  berth_model_withdraw_cancel(model);
+  EXPECT_EQ(runUntil(model, -1), BERTH_OK);
+  expectRuns(model, 2);
+}
+
+TEST(Cancel, TheRestOfAPausedRunCanBeCancelledToo) {
+  Instance model = create(1);
+  EXPECT_EQ(runUntil(model, 2), BERTH_PAUSED);
+  EXPECT_EQ(runUntil(model, 0), BERTH_CANCELLED);
+  EXPECT_EQ(runUntil(model, -1), BERTH_OK);
+  expectRuns(model, 2);
+}
+
+TEST(Cancel, TheCallersStorageNeverHoldsHalfAStep) {
+  Instance model = create(1, BERTH_ROLE_BUFFER);
+  Row first = {};
+  Row second = {};
+  ASSERT_EQ(berth_model_bind(model, "first", first.data(), sizeof first), BERTH_OK);
+  ASSERT_EQ(berth_model_bind(model, "second", second.data(), sizeof second), BERTH_OK);
+  EXPECT_EQ(runUntil(model, 1), BERTH_CANCELLED);
+  EXPECT_THAT(first, ::testing::Each(0));
+  EXPECT_EQ(runUntil(model, 3), BERTH_OK);
+  EXPECT_THAT(second, ::testing::Each(3));
+}
+
+} // namespace
+} // namespace berth::testing
