@@ -12,11 +12,12 @@
  * berth_last_error.
  *
  * Ownership: a program, and all that it points to, is static. No function keeps a pointer that it
- * is given, except for the options' `memory`, a stream, a reducer's hooks and context, and
+ * is given, except for the options' `memory`, a stream, hooks and their contexts, and
  * what berth_model_bind is given.
  *
- * Threading: programs are immutable. A model takes one call at a time, from any thread. Models
- * share nothing, so any number of them, of any programs, may run at once.
+ * Threading: programs are immutable. A model takes one call at a time, from any thread, and
+ * berth_model_cancel at any time. Models share nothing, so any number of them, of any programs, may
+ * run at once.
  *
  * Compatibility: within a version, structs only gain fields at their end, and enums gain values.
  */
@@ -54,7 +55,9 @@ typedef enum berth_status {
   BERTH_INDEX_OUT_OF_RANGE = 4,
   BERTH_FILE_ERROR = 5,
   BERTH_MISSING_TENSOR = 6, /* A tensor that is needed has no value, or no storage. */
-  BERTH_REDUCTION_FAILED = 7
+  BERTH_REDUCTION_FAILED = 7,
+  BERTH_CANCELLED = 8, /* See berth_model_cancel for these two. */
+  BERTH_PAUSED = 9
 } berth_status;
 
 /* Why the latest call that failed on this thread did so. Valid until the next one fails. */
@@ -142,7 +145,10 @@ typedef enum berth_entry_kind {
    * are the gradients of those outputs, then the inputs and weights that must be as forward read
    * them. Its outputs are the gradients that it sets, of inputs, or adds to, of parameters. */
   BERTH_ENTRY_BACKWARD = 3,
-  BERTH_ENTRY_UPDATE = 4 /* Applies what training entries have accumulated. See below. */
+  BERTH_ENTRY_UPDATE = 4, /* Applies what training entries have accumulated. See below. */
+  /* Forward only, like an evaluation, in a program that trains; but its first output is no scalar.
+   */
+  BERTH_ENTRY_PREDICT = 5
 } berth_entry_kind;
 
 /* Something that a model can run. */
@@ -209,10 +215,15 @@ typedef struct berth_options {
   /* CPU: at most as many as the program was planned for. By default that many, or the usable
    * cores if they are fewer. */
   int32_t threads;
+  /* Called from berth_model_run, on its thread, with the estimated part of the entry that is done,
+   * which rises to 1. It may call berth_model_cancel, and nothing else of the model. On CUDA, runs
+   * then wait for the GPU, a short stretch at a time, so that they can be cancelled throughout. */
+  void (*progress)(void *context, double done);
+  void *progress_context;
 } berth_options;
 
 static inline berth_options berth_default_options(void) {
-  berth_options options = {sizeof(berth_options), NULL, 0, NULL, 0, 0, 0};
+  berth_options options = {sizeof(berth_options), NULL, 0, NULL, 0, 0, 0, NULL, NULL};
   return options;
 }
 
@@ -270,6 +281,21 @@ BERTH_API berth_status berth_model_set_stream(berth_model *model, void *stream);
  * checked. Bound storage must be aligned to 16 bytes, and is in use until the stream gets past the
  * entry. If any has moved, the graph is first captured again, which takes time and may allocate. */
 BERTH_API berth_status berth_model_run(berth_model *model, const char *entry);
+
+/* Stops the run that is under way, or else the next. Any thread, or a signal handler, may call it
+ * at any time. That run soon returns one of:
+ *
+ * BERTH_CANCELLED: it changed nothing, but that its outputs have no value.
+ * BERTH_PAUSED:    it had begun to change the state, and counts as made. The next call that reaches
+ *                  the model's tensors first does the rest, so none sees half a step.
+ * BERTH_OK:        it was too near its end, or had to go on, and the request stands.
+ *
+ * A run goes on instead of pausing if tensors other than frozen weights are external, or other
+ * ranks wait for it. */
+BERTH_API void berth_model_cancel(berth_model *model);
+
+/* Drops a request that no run has met. Unlike the request, it cannot be made during a run. */
+BERTH_API void berth_model_withdraw_cancel(berth_model *model);
 
 /* Accumulation and ranks --------------------------------------------------------------------- */
 
@@ -331,20 +357,29 @@ BERTH_API berth_status berth_model_finish_profile(berth_model *model, const char
 /* Joined with `|`. */
 typedef uint32_t berth_load_mode;
 enum {
-  /* The file must hold every tensor of the roles, and none that the model lacks. */
+  /* The file must hold every tensor of the roles, and none that the model lacks. The files of the
+   * library that the model was exported from need hold only what that library puts there. */
   BERTH_LOAD_ALL = 0,
-  /* It may lack those that have a value already, though not all. */
+  /* It may lack those that have a value already, though not all, nor a part of an adapter. */
   BERTH_LOAD_PARTIAL = 1 << 0,
   /* It may hold tensors that the model lacks. An optimizer's state is ignored even without this. */
-  BERTH_LOAD_IGNORE_EXTRA = 1 << 1
+  BERTH_LOAD_IGNORE_EXTRA = 1 << 1,
+  /* Frozen weights are mapped, as by berth_model_map, and the others copied. */
+  BERTH_LOAD_MAP = 1 << 2
 };
 
 /* Reads the tensors of these roles from a safetensors file, and leaves any others. Names,
- * shapes, types and the file's structure are checked before anything changes. The file may name an
- * input without its "ENTRY." prefix. `path` may also be Hugging Face's index of shards, or a folder
- * that holds one such index, or one safetensors file. */
+ * shapes, types and the file's structure are checked before anything changes. Weights are found
+ * under the model's names or where berth.export saw them lie, and their floats are converted. The
+ * file may name an input without its "ENTRY." prefix. `path` may also be Hugging Face's index of
+ * shards, or a folder that holds one such index, or one safetensors file. */
 BERTH_API berth_status berth_model_load(berth_model *model, const char *path, berth_roles roles,
                                         berth_load_mode mode);
+
+/* The same from several paths, which together must hold what one would. A later one wins. */
+BERTH_API berth_status berth_model_load_files(berth_model *model, const char *const *paths,
+                                              size_t path_count, berth_roles roles,
+                                              berth_load_mode mode);
 
 /* Writes the tensors of these roles as a safetensors file, a tied weight under its first name.
  * Of frozen weights that are left out, it records checksums. The file appears whole or not at all.
@@ -386,6 +421,12 @@ typedef struct berth_save_options {
 BERTH_API berth_status berth_model_save_with(berth_model *model, const char *path,
                                              const berth_save_options *options);
 
+/* Writes the adapter that the model was exported with, and nothing else, as a folder that PEFT
+ * loads. It makes the folder, and refuses trained values that are not finite. It replaces an
+ * adapter there, but without BERTH_SAVE_OVERWRITE only one of the same tensors. */
+BERTH_API berth_status berth_model_save_adapter(berth_model *model, const char *folder,
+                                                berth_save_flags flags);
+
 /* Restores the state and the metadata that were saved with BERTH_ROLES_CHECKPOINT or _STATE. The
  * model must already have the frozen weights that the file left out. A file that is damaged, or of
  * another model, optimizer or frozen weights, or of a newer format, is refused before anything
@@ -393,9 +434,10 @@ BERTH_API berth_status berth_model_save_with(berth_model *model, const char *pat
 BERTH_API berth_status berth_model_resume(berth_model *model, const char *path);
 
 /* CPU: binds the frozen weights that `path` holds to the file's own pages, which processes share
- * and the system can drop. BERTH_ROLE_FROZEN must be external. A tensor at a misaligned offset is
- * copied. The file may be replaced or removed, but not changed in place, while the model lives.
- * With BERTH_LOAD_PARTIAL it may also lack weights that are mapped or bound later. */
+ * and the system can drop. BERTH_ROLE_FROZEN must be external. A tensor that is misaligned, or
+ * must be converted or assembled, is copied. The file may be replaced or removed, but not changed
+ * in place, while the model lives. With BERTH_LOAD_PARTIAL it may also lack weights that are mapped
+ * or bound later. */
 BERTH_API berth_status berth_model_map(berth_model *model, const char *path, berth_load_mode mode);
 
 /* UTF-8 text that each later save stores, such as a position in the data. A NULL value removes the

@@ -95,9 +95,17 @@ struct Site {
   const char *phase;
 };
 
+/// What a launch writes, and so what it means to stop it halfway.
+enum class Writes : uint8_t {
+  State,    ///< What outlasts a run. It must finish.
+  Operands, ///< The place of something that it reads, so it cannot be made twice.
+  Fresh,
+};
+
 struct Launch {
   Kernel kernel;
   uint32_t argumentCount;
+  Writes writes = Writes::State;
   uint32_t site = UINT32_MAX;
   bool varies = false;
 };
@@ -155,6 +163,7 @@ struct berth_program { // NOLINT(readability-identifier-naming): named by the C 
   berth::runtime::Table<berth::runtime::QuantizedWeight> quantizedWeights = {};
   const char *optimizer = "none"; ///< As `--optimizer` names it.
   berth::runtime::Table<berth_size_info> sizes = {};
+  const char *layouts = "[]"; ///< The model's `graph.layouts`, as JSON.
 
   /// The block is the arena, then each binding that is not external and has no host, all rounded
   /// up.

@@ -88,6 +88,8 @@ public:
     BERTH_CHECK(createModel());
     BERTH_CHECK(data.cut());
     BERTH_CHECK(heldOut.cut());
+    if (!options.saveAdapter.empty())
+      BERTH_CHECK(weights.checkAdapterFolder(model, options));
     BERTH_CHECK(weights.loadInto(model, /*resumes=*/!options.resume.empty()));
     if (!options.resume.empty())
       BERTH_CHECK(resume());
@@ -127,6 +129,11 @@ public:
     if (!options.save.empty()) {
       BERTH_CHECK(save());
       log.line() << llvm::formatv("Saved '{0}' after {1}\n", options.save, positionText());
+    }
+    if (!options.saveAdapter.empty()) {
+      BERTH_CHECK(BERTH_CALL(model, berth_model_save_adapter, options.saveAdapter.c_str(),
+                             options.overwrites ? BERTH_SAVE_OVERWRITE : 0));
+      log.line() << llvm::formatv("Saved the adapter in '{0}'\n", options.saveAdapter);
     }
     BERTH_CHECK(finishProfile(log));
     BERTH_CHECK(evaluate(log));
