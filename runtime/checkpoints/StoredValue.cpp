@@ -2,6 +2,7 @@
 
 #include "runtime/abi/Bf16.h"
 #include "runtime/abi/ElementTypes.h"
+#include "runtime/files/F16.h"
 
 #include <algorithm>
 #include <bit>
@@ -11,16 +12,7 @@
 namespace berth::runtime {
 namespace {
 
-enum class F16 : uint16_t {};
-
-float valueOf(F16 half) {
-  auto bits = static_cast<uint32_t>(half);
-  uint32_t magnitude = (bits & 0x7fffU) << 13;
-  float value = (bits & 0x7c00U) == 0x7c00U ? std::bit_cast<float>(magnitude | 0x7f800000U)
-                : (bits & 0x7c00U) == 0     ? static_cast<float>(bits & 0x3ffU) * 0x1p-24F
-                                            : std::bit_cast<float>(magnitude + (112U << 23));
-  return (bits & 0x8000U) != 0 ? -value : value;
-}
+float valueOf(F16 half) { return toFloat(half); }
 float valueOf(Bf16 half) { return widen(half); }
 float valueOf(float value) { return value; }
 double valueOf(double value) { return value; }

@@ -120,6 +120,8 @@ def test_the_wheel_works_outside_the_checkout_without_being_activated(installed,
     assert gradient == "[[2.0, 2.0, 2.0]]"
 
     assert reader.shell(f"{installed}/bin/berth --version") == f"berth {berth.__version__}\n"
+    passes = f"{installed}/bin/berth-opt docs/examples/transformer.mlir --differentiate"
+    assert "graph.backward" in reader.shell(passes)
     reader.shell(f"{installed}/bin/berth compile docs/examples/transformer.mlir -o generated")
     for name in ("runtime/berth.h", "runtime/cpu/Matmul.cpp"):
         assert (tmp_path / "generated" / name).read_text() == (ROOT / name).read_text()
@@ -149,6 +151,17 @@ def test_installing_from_a_git_url(clone, tmp_path):
     reader = Reader(tmp_path, environment)
     assert reader.shell("command -v berth") == f"{tmp_path}/python/bin/berth\n"
     assert "trainable weights" in reader.shell("berth plan docs/examples/transformer.mlir")
+
+
+def test_writing_a_lit_test_with_the_installed_tools(clone, tmp_path):
+    follow_block_with("cmake --install", Reader(clone, os.environ | {"HOME": str(tmp_path)}))
+    prefix = (tmp_path / ".local").rename(tmp_path / "moved here")
+    environment = environment_with(prefix)
+    tools = Path(re.search(r"BERTH_LIT:\w+=(.*)", (BUILD / "CMakeCache.txt").read_text())[1]).parent
+    # Conda keeps FileCheck in libexec.
+    environment["PATH"] += f"{os.pathsep}{tools}{os.pathsep}{tools}/../libexec/llvm"
+    (tmp_path / "build").symlink_to(BUILD)
+    Reader(tmp_path, environment).read("docs/guide/lit.md")
 
 
 def put_a_tiny_model(folder):

@@ -4,6 +4,7 @@
 
 #include "compiler/Errors.h"
 #include "runtime/abi/Bf16.h"
+#include "runtime/files/F16.h"
 #include "runtime/files/TensorInfo.h"
 
 #include "llvm/Support/Format.h"
@@ -21,21 +22,13 @@ namespace {
 using Number = long double;
 static_assert(std::numeric_limits<Number>::digits >= 64);
 
-enum class F16 : uint16_t {};
+using runtime::F16;
 enum class Bool : uint8_t {};
 
 Number valueOf(auto x) { return x; }
 Number valueOf(Bf16 x) { return widen(x); }
 Number valueOf(Bool x) { return x != Bool{}; }
-Number valueOf(F16 x) {
-  auto bits = static_cast<int>(x);
-  int exponent = bits >> 10 & 31;
-  auto fraction = static_cast<float>(bits & 1023);
-  float magnitude = exponent == 31  ? (fraction == 0 ? INFINITY : NAN)
-                    : exponent == 0 ? std::ldexp(fraction, -24)
-                                    : std::ldexp(1024 + fraction, exponent - 25);
-  return bits >> 15 ? -magnitude : magnitude;
-}
+Number valueOf(F16 x) { return toFloat(x); }
 
 template <typename T>
 Number load(const void *element) {
@@ -119,7 +112,7 @@ llvm::Error Conversion::check() const {
   uint64_t count = 1;
   for (int64_t size : stored.shape)
     count = llvm::SaturatingMultiply<uint64_t>(count, size);
-  // The reader checks this only for the types that a model may have.
+  // The reader checks this only for the types that weights may have.
   if (llvm::SaturatingMultiply<uint64_t>(count, from.bytes) != stored.end - stored.begin)
     return makeError("'{0}' is damaged: '{1}' is {2}, but has {3} bytes", file.path(), name,
                      runtime::typeText(stored.dtype, stored.shape), stored.end - stored.begin);

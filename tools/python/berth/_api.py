@@ -17,6 +17,7 @@ from . import _driver
 from ._errors import BerthError
 from ._inputs import Inputs, split_inputs
 from ._lowering import Imported
+from ._lowering.ir import without_folders
 from ._memory import Memory
 from ._outputs import Outputs
 from ._runtime.instance import Instance
@@ -261,7 +262,7 @@ def export(
     try:
         folder.mkdir(parents=True, exist_ok=True)
         with TemporaryDirectory(dir=folder) as staging:  # A failure leaves no partial files.
-            Path(staging, "model.mlir").write_text(ir)
+            Path(staging, "model.mlir").write_text(without_folders(ir))
             if weights:
                 tensors = {entry.name: entry.get() for entry in state.tensors}
                 # The mark says that the names are the model's own, and no library's.
