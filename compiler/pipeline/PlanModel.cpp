@@ -49,7 +49,7 @@ llvm::Expected<report::PlannedModel> planModel(const source::ModelText &model,
   SourceMgrDiagnosticHandler handler(sources, &context);
   ScopedDiagnosticHandler ofTheFile(&context, [&](Diagnostic &diagnostic) {
     auto place = dyn_cast<FileLineColLoc>(diagnostic.getLocation());
-    bool hasNoLine = place && place.getLine() == 0;
+    bool hasNoLine = place && place.getLine() == 0 && place.getColumn() == 0;
     if (!hasNoLine || !diagnostic.getNotes().empty()) {
       Progress::clear();
       return failure();

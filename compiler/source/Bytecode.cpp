@@ -39,24 +39,40 @@ void confineThisProcess(size_t inputBytes) {
   dup2(open("/dev/null", O_WRONLY), STDERR_FILENO);
 }
 
+/// Without its dialect, what an op has written in a form of its own reads as any attribute at all.
+bool hasSoundProperties(Block &ops) {
+  WalkResult walked = ops.walk([](Operation *op) {
+    Attribute properties = op->isRegistered() ? nullptr : op->getPropertiesAsAttribute();
+    return WalkResult(success(!properties || isa<DictionaryAttr>(properties)));
+  });
+  return !walked.wasInterrupted();
+}
+
 /// Prints the ops, or else why it cannot.
 Outcome translate(StringRef bytes, raw_ostream &out) {
-  MLIRContext context(MLIRContext::Threading::DISABLED);
-  context.loadDialect<graph::GraphDialect, func::FuncDialect>();
-  // The text's parser has more to say about those.
-  context.allowUnregisteredDialects();
-  std::string cause;
-  context.getDiagEngine().registerHandler(
-      [&](Diagnostic &error) { cause = cause.empty() ? error.str() : cause; });
   auto aligned = llvm::MemoryBuffer::getMemBufferCopy(bytes);
-  Block ops;
-  if (failed(readBytecodeFile(*aligned, &ops, {&context, /*verifyAfterParse=*/false}))) {
-    out << cause;
-    return Refused;
+  std::string cause;
+  // An op's properties are read only as they were written: by a tool that knew the op, or by one
+  // that did not, such as mlir-opt.
+  for (bool knowsOps : {false, true}) {
+    MLIRContext context(MLIRContext::Threading::DISABLED);
+    context.allowUnregisteredDialects();
+    context.loadDialect<func::FuncDialect>();
+    if (knowsOps)
+      context.loadDialect<graph::GraphDialect>();
+    cause.clear();
+    context.getDiagEngine().registerHandler(
+        [&](Diagnostic &error) { cause = cause.empty() ? error.str() : cause; });
+    Block ops;
+    if (failed(readBytecodeFile(*aligned, &ops, {&context, /*verifyAfterParse=*/false})) ||
+        !hasSoundProperties(ops))
+      continue;
+    for (Operation &op : ops)
+      op.print(out, OpPrintingFlags().printGenericOpForm().enableDebugInfo());
+    return Printed;
   }
-  for (Operation &op : ops)
-    op.print(out, OpPrintingFlags().printGenericOpForm().enableDebugInfo());
-  return Printed;
+  out << cause;
+  return Refused;
 }
 
 } // namespace

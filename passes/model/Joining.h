@@ -18,7 +18,7 @@ struct Joining {
   int64_t number = -1;
 };
 
-/// What trace-samples found for the results that an entry had then. Empty if it has not run.
+/// What trace-samples found for the results that an entry had then. Empty if it passed it by.
 llvm::SmallVector<Joining> joiningsOf(mlir::ModuleOp module, llvm::StringRef entry);
 
 } // namespace berth::model

@@ -58,6 +58,9 @@ struct TraceSamples : impl::TraceSamplesBase<TraceSamples> {
   void transform() override {
     NamedAttrList byEntry;
     for (auto entry : getOperation().getOps<func::FuncOp>()) {
+      // Training joins its loss by samples, whatever that is.
+      if (!counts && entry.getNumResults() < 2)
+        continue;
       Integers pairs;
       for (Joining joining : trace(entry, counts))
         pairs.append({joining.kind, joining.number});

@@ -111,7 +111,9 @@ void maxPool(Device &device, const runtime::Window &window, const View<const flo
       }
       pooling.forEachTap(sample, y, x, [&](int64_t tap, int64_t source) {
         BERTH_UNROLL
-        for (int j = 0; j < stripVectors && j * lanes < count; ++j) {
+        for (int j = 0; j < stripVectors; ++j) {
+          if (j * lanes >= count)
+            break;
           const Vector value = loadFirst(input.data + (source * channels) + first + (j * lanes),
                                          minsi<int64_t>(lanes, count - (j * lanes)));
           const IntVector wins = (value > best[j]) | (value != value) | (winner[j] < 0);
@@ -153,8 +155,10 @@ void maxPoolBackward(Device &device, const runtime::Window &window, const View<c
           lost |= word ^ -static_cast<uint32_t>((tap >> plane) & 1);
         }
         const float *terms = dOut.data + (source * channels) + first;
+        // GCC drops a loop's annotation if its condition calls a conversion.
+        const int64_t width = count;
         BERTH_SHORT_SIMD
-        for (int c = 0; c < count; ++c)
+        for (int c = 0; c < width; ++c)
           sums[first + c] += ((lost >> c) & 1U) != 0 ? 0.0F : terms[c];
       });
     });
