@@ -21,8 +21,11 @@ llvm::Expected<PlannedProject> planAfresh(const source::ModelText &text, const P
     return model.takeError();
   const report::EntryReport &main = model->report.mainEntry();
   return PlannedProject{emit::emitProject(*model->module, model->report, options),
-                        report::toJSON(model->report), report::unicode(main.name),
-                        stringifyEntryKind(main.kind).str(), model->report.totalBytes(), signaturesOf(*model->module)};
+                        report::toJSON(model->report),
+                        report::unicode(main.name),
+                        stringifyEntryKind(main.kind).str(),
+                        model->report.totalBytes(),
+                        signaturesOf(*model->module)};
 }
 
 /// Another build of Berth may plan otherwise.
@@ -41,7 +44,8 @@ llvm::Error store(const PlannedProject &planned, llvm::StringRef path) {
   return llvm::writeToOutput(path, [&](llvm::raw_ostream &out) {
     out << json::Object{{"files", std::move(files)}, {"cudnn", planned.project.mayUseCudnn},
                         {"report", planned.report},  {"entry", planned.entry},
-                        {"kind", planned.kind},      {"bytes", planned.totalBytes}, {"entries", planned.entries}};
+                        {"kind", planned.kind},      {"bytes", planned.totalBytes},
+                        {"entries", planned.entries}};
     return llvm::Error::success();
   });
 }

@@ -54,7 +54,7 @@ bool Port::varies() const {
 std::string Port::typeText() const {
   auto texts = llvm::map_to_vector(
       axes, [](const std::string &axis) { return axis.empty() ? nullptr : axis.c_str(); });
-  berth_tensor_info info = {};
+  berth_tensor_info info = {}; // NOLINT(bugprone-invalid-enum-default-initialization): no role.
   info.dtype = dtype;
   info.rank = bounds.size();
   info.shape = bounds.data();

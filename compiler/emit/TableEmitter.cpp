@@ -125,8 +125,8 @@ Poisoning poisoningOf(plan::EntryOp entry, TargetKind target) {
 class TableEmitter {
 public:
   TableEmitter(ModuleOp module, const ProjectOptions &options, raw_ostream &out)
-      : module(module), symbols(module), sites(symbols, options.hidesFolders), kernelNames(module), options(options),
-        out(out) {
+      : module(module), symbols(module), sites(symbols, options.hidesFolders), kernelNames(module),
+        options(options), out(out) {
     for (auto [index, binding] : llvm::enumerate(module.getOps<plan::BindingOp>()))
       bindingNumbers[binding.getSymNameAttr()] = index;
     for (auto kernel : module.getOps<plan::KernelOpInterface>())

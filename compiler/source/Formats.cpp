@@ -52,7 +52,8 @@ constexpr Sign magicNumbers[] = {
     {"\x1f\x8b", {Format::Wrapped, "compressed with gzip", "unpack it first"}},
     {"\x80", pickle},
     {"\x08", {Format::Importable, "an ONNX model", toImport}},
-    {"version https://git-lfs", {Format::Wrapped, "a pointer of Git LFS", "fetch the file with 'git lfs pull'"}},
+    {"version https://git-lfs",
+     {Format::Wrapped, "a pointer of Git LFS", "fetch the file with 'git lfs pull'"}},
     {"HloModule", other("XLA's HLO", fromFramework)},
 };
 
@@ -74,7 +75,8 @@ constexpr Sign members[] = {
 };
 
 constexpr Sign nameEnds[] = {
-    {".py", other("Python source", "have it call berth.export, and give the folder that it writes")},
+    {".py",
+     other("Python source", "have it call berth.export, and give the folder that it writes")},
     {".csv", other("a CSV table", hasNoGraph)},
     {".jsonl", other("JSON Lines", hasNoGraph)},
 };

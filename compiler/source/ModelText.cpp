@@ -127,7 +127,8 @@ private:
 LogicalResult refuseInternalOps(ModuleOp model) {
   WalkResult walked = model.walk([](Operation *op) -> WalkResult {
     if (isa<ModuleOp>(op) || isa<func::FuncDialect>(op->getDialect()) ||
-        (isa<graph::GraphDialect>(op->getDialect()) && op->isRegistered() && !op->hasTrait<graph::Internal>()))
+        (isa<graph::GraphDialect>(op->getDialect()) && op->isRegistered() &&
+         !op->hasTrait<graph::Internal>()))
       return success();
     InFlightDiagnostic error = emitError(op->getLoc())
                                << op->getName() << " may not appear in a model";

@@ -115,8 +115,9 @@ std::string mendNumber(const Surroundings &at, StringRef error) {
   if (matches(at.token, "[0-9]+[eE][0-9]*")) {
     StringRef digits = at.token.take_while(llvm::isDigit);
     // The sign of an exponent starts another token.
-    StringRef exponent = StringRef(digits.end()).take_while(
-        [](char c) { return llvm::isDigit(c) || StringRef("eE+-").contains(c); });
+    StringRef exponent = StringRef(digits.end()).take_while([](char c) {
+      return llvm::isDigit(c) || StringRef("eE+-").contains(c);
+    });
     return ("a float needs a point before its exponent: write " + digits + ".0" + exponent).str();
   }
   if (matches(at.token, "\\.[0-9]+"))
@@ -161,7 +162,8 @@ std::string mendAroundOps(const Surroundings &at, StringRef error) {
   if (at.inside == "tensor")
     return "a type reads tensor<8x64xf32>, with elements of bf16, f32, f64, i64, i32, i8 or i1; "
            "one whose sizes vary reads !bounded.tensor<batch[8] x 64 x f32>";
-  if (error.starts_with("@ identifier") || (at.previous.starts_with("@") && at.previous.contains('-')))
+  if (error.starts_with("@ identifier") ||
+      (at.previous.starts_with("@") && at.previous.contains('-')))
     return R"(a name that is no identifier stands in quotes, as in @"0.weight")";
   if (isState && (at.inside.starts_with("#graph.") || error.contains("unknown attribute") ||
                   error.contains("not valid for specified type")))

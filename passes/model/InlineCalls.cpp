@@ -78,9 +78,11 @@ public:
     };
     auto entries = llvm::filter_to_vector(functions, isEntry);
     int64_t ops = 0;
-    for (func::FuncOp entry : entries)
-      if ((ops += extents.at(entry).ops) > graph::maxOps)
+    for (func::FuncOp entry : entries) {
+      ops += extents.at(entry).ops;
+      if (ops > graph::maxOps)
         return refuseSize(entry);
+    }
     for (func::FuncOp entry : entries)
       if (failed(expand(entry)))
         return failure();

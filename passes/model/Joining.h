@@ -1,4 +1,5 @@
-// Joining: how the values that a result has in several batches give its value for all their samples.
+// Joining: how the values that a result has in several batches give its value for all their
+// samples.
 
 #pragma once
 

@@ -25,9 +25,9 @@ using optimizer::BatchDependence;
 using optimizer::BatchDependences;
 
 LogicalResult refuse(Location place, StringRef reason) {
-  InFlightDiagnostic error = emitError(place)
-                             << "the data ends in a short batch, but the model's batch is fixed, and "
-                             << reason;
+  InFlightDiagnostic error =
+      emitError(place) << "the data ends in a short batch, but the model's batch is fixed, and "
+                       << reason;
   error.attachNote() << "give whole batches, or let the batch vary: with a size such as batch[8], "
                         "or with dynamic=True in berth.export";
   return error;

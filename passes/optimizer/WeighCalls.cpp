@@ -98,7 +98,8 @@ private:
       if (count.value == first.value &&
           (count.value || count.full * first.full.highest() == first.full * count.full.highest()))
         continue;
-      Expr gap = graph::apply<graph::AbsOp>(dependences.valueOf(count, b) * ratio(first, count) - own);
+      Expr gap =
+          graph::apply<graph::AbsOp>(dependences.valueOf(count, b) * ratio(first, count) - own);
       differs = differs.isNull() ? gap > own * 1e-6 : differs | (gap > own * 1e-6);
     }
     if (!differs.isNull())

@@ -192,7 +192,9 @@ def test_embedding_with_the_installed_cmake_package(put_model, clone, tmp_path):
     if ccache := shutil.which("ccache"):
         environment |= {"CMAKE_CXX_COMPILER_LAUNCHER": ccache, "CCACHE_BASEDIR": str(folder)}
     put_model(folder / "smollm")
-    shutil.copy(BUILD / "bin/libberth_rules.so", prefix / "bin")  # For the checkout's Python package.
+    shutil.copy(
+        BUILD / "bin/libberth_rules.so", prefix / "bin"
+    )  # For the checkout's Python package.
     reader = Reader(folder, environment | {"PYTHONPATH": str(ROOT / "tools/python")})
     *_, application, peft = reader.read("docs/guide/embedding.md").printed
     print(application[-400:], peft[-200:])
@@ -212,7 +214,7 @@ def test_embedding_with_the_installed_cmake_package(put_model, clone, tmp_path):
     assert "Compiling the model" not in reader.shell(f"touch program/model.mlir && {build}")
     model = folder / "program/model.mlir"
     text = model.read_text()
-    model.write_text(text.replace("norm.weight\" frozen", "norm.wieght\" frozen", 1))
+    model.write_text(text.replace('norm.weight" frozen', 'norm.wieght" frozen', 1))
     assert "did you mean" in reader.shell(build, fails=True)
     model.write_text(text.replace("lora_alpha", "lora_gamma"))
     reader.shell(f"{build} && build/lora smollm texts.ids 0")

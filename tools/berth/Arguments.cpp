@@ -284,7 +284,8 @@ std::vector<Option> optionsOf(Command command, Arguments &a) {
   if (command == runTrain || command == runRun)
     add(runningOptions(a));
   if (command == runRun) {
-    add({{"--entry", text("NAME", a.plan.entry, "a name"), "The entry, such as predict or evaluate"},
+    add({{"--entry", text("NAME", a.plan.entry, "a name"),
+          "The entry, such as predict or evaluate"},
          {"-o", text("FILE", a.output), "Write the outputs for all samples, as safetensors"}});
     return all;
   }
@@ -351,8 +352,10 @@ std::vector<StringRef> expandFolder(Arguments &a) {
     a.weights.paths.insert(a.weights.paths.begin(), weights);
     options.emplace_back("--weights");
   }
-  if (a.data.empty() && !(a.data = inside(source::exportedInputs)).empty())
+  if (std::string inputs = inside(source::exportedInputs); a.data.empty() && !inputs.empty()) {
+    a.data = inputs;
     options.emplace_back("--data");
+  }
   return options;
 }
 
@@ -438,8 +441,8 @@ llvm::Expected<Arguments> parseArguments(std::vector<const char *> words) {
   }
   if (info == std::end(commands))
     return makeError("unknown command '{0}'{1}", name,
-                     suggest(name, {"plan", "compile", "train", "run", "import", "pack", "help", "--help",
-                                    "--version"}));
+                     suggest(name, {"plan", "compile", "train", "run", "import", "pack", "help",
+                                    "--help", "--version"}));
 
   a.command = info->command;
   a.plan.target.threads = std::min<int64_t>(runtime::usableCores(), maxThreads);
@@ -469,8 +472,9 @@ llvm::Expected<Arguments> parseArguments(std::vector<const char *> words) {
   a.project.hidesFolders = a.command == runCompile;
   a.project.poisonsArena = StringRef(std::getenv("BERTH_POISON_ARENA")) == "1";
   a.plan.skipAllRows = StringRef(std::getenv("BERTH_SKIP_ALL_ROWS")) == "1";
-  a.planKey = llvm::formatv("{0} {1} {2} {3} {4} {5}", a.plan.target.threads, a.plan.evaluate,
-                            a.project.poisonsArena, a.plan.skipAllRows, a.plan.tracesSamples, a.plan.entry);
+  a.planKey =
+      llvm::formatv("{0} {1} {2} {3} {4} {5}", a.plan.target.threads, a.plan.evaluate,
+                    a.project.poisonsArena, a.plan.skipAllRows, a.plan.tracesSamples, a.plan.entry);
   for (const Option &option : optionsOf(runBuild, a))
     if (given->contains(option.name))
       a.planKey += ("\n" + option.name + "=" + given->at(option.name)).str();

@@ -66,10 +66,15 @@ std::vector<NamedFile> listInputs(const Arguments &arguments) {
 llvm::Error checkTensorFormats(const Arguments &arguments) {
   for (const NamedFile &input : listTensorPaths(arguments)) {
     std::optional<source::Format> format = source::identifyFile(input.path);
-    if (!format || format->kind == source::Format::Safetensors || runtime::isFolder(input.path.c_str()) || runtime::SafetensorsReader().open(input.path.c_str()).ok())
+    if (!format || format->kind == source::Format::Safetensors ||
+        runtime::isFolder(input.path.c_str()) ||
+        runtime::SafetensorsReader().open(input.path.c_str()).ok())
       continue;
     return makeError("{0} takes safetensors, but '{1}' is {2}; {3}", input.option, input.path,
-                     format->what, format->kind == source::Format::Wrapped ? format->advice : "write its tensors with save_file, of Python's package safetensors");
+                     format->what,
+                     format->kind == source::Format::Wrapped
+                         ? format->advice
+                         : "write its tensors with save_file, of Python's package safetensors");
   }
   return llvm::Error::success();
 }
@@ -83,10 +88,11 @@ llvm::Error checkOutputs(const Arguments &arguments) {
     });
   };
   const std::string &html = arguments.questions.html;
-  for (const NamedFile &output : {NamedFile{"--save", train.save},
-                                  {"--profile", train.profile},
-                                  {"--html", html == "-" ? "" : html},
-                                  {"-o", arguments.command == runCompile ? "" : arguments.output}}) {
+  for (const NamedFile &output :
+       {NamedFile{"--save", train.save},
+        {"--profile", train.profile},
+        {"--html", html == "-" ? "" : html},
+        {"-o", arguments.command == runCompile ? "" : arguments.output}}) {
     bool saves = output.option == "--save";
     bool goesOn = saves && isResumed(output.path);
     if (output.path.empty())

@@ -54,7 +54,8 @@ private:
     options.variesBatch = variesBatch;
     std::string key = llvm::formatv("{0}\n{1} {2}", arguments.planKey, variesBatch, text.path);
     BERTH_CHECK(build::planProject(text, options, arguments.project, key).moveInto(planned));
-    entries = llvm::to_vector_of<const build::Signature *>(llvm::make_pointer_range(planned.entries));
+    entries =
+        llvm::to_vector_of<const build::Signature *>(llvm::make_pointer_range(planned.entries));
     return Error::success();
   }
 
@@ -91,7 +92,8 @@ private:
 
   Error finish() {
     for (const data::Tally::Scalar &scalar : tally.scalars())
-      llvm::outs() << scalar.text() << (scalar.isExact ? "\n" : " (the mean of the batches' own)\n");
+      llvm::outs() << scalar.text()
+                   << (scalar.isExact ? "\n" : " (the mean of the batches' own)\n");
     auto hasAxes = [](const build::Port &port) { return !port.bounds.empty(); };
     if (writes()) {
       BERTH_CHECK(output.commit(tally));

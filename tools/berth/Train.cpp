@@ -67,7 +67,8 @@ llvm::SmallVector<const build::Signature *> shapesOf(llvm::ArrayRef<build::Signa
 class Trainer {
 public:
   explicit Trainer(const Arguments &arguments)
-      : options(arguments.train), plan(arguments.plan), seed(arguments.seed), weights(arguments.weights) {}
+      : options(arguments.train), plan(arguments.plan), seed(arguments.seed),
+        weights(arguments.weights) {}
 
   /// What can be refused before the time goes into a build, or into the whole run.
   Error openFiles(const std::string &dataPath, llvm::ArrayRef<build::Signature> entries) {
@@ -154,8 +155,8 @@ private:
 
   /// What the count of batches means.
   std::string orderText() const {
-    return data.summary() + (options.shuffles ? ", shuffled by seed " + std::to_string(seed)
-                                              : ", not shuffled");
+    return data.summary() +
+           (options.shuffles ? ", shuffled by seed " + std::to_string(seed) : ", not shuffled");
   }
 
   std::string positionText() const {
@@ -312,8 +313,8 @@ private:
       samples += static_cast<double>(batch.samples);
     }
     if (!training::isInterrupted())
-      log.line() << "evaluation after step " << step
-                 << llvm::format("  loss %#.6g", sum / samples) << metrics.text() << "\n";
+      log.line() << "evaluation after step " << step << llvm::format("  loss %#.6g", sum / samples)
+                 << metrics.text() << "\n";
     llvm::outs().flush();
     return random ? BERTH_CALL(model, berth_model_write, random->name, state.data(), state.size())
                   : Error::success();
@@ -395,8 +396,9 @@ Error runTrain(const Arguments &arguments) {
   if (!planned)
     return planned.takeError();
   if (planned->kind != "train")
-    return makeError("the model has no training entry; '{0}' is of kind '{1}', and 'berth run' runs it", planned->entry,
-                     planned->kind);
+    return makeError(
+        "the model has no training entry; '{0}' is of kind '{1}', and 'berth run' runs it",
+        planned->entry, planned->kind);
   Trainer trainer(arguments);
   BERTH_CHECK(trainer.openFiles(arguments.data, planned->entries));
 

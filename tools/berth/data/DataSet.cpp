@@ -18,7 +18,7 @@ namespace {
 std::string plannedText(DataSet::Entries entries) {
   std::string text = "; the planned shapes are:";
   for (const build::Signature *entry : entries) {
-    std::vector<std::string> inputs;
+    llvm::SmallVector<std::string> inputs;
     for (const build::Port &input : entry->inputs)
       inputs.push_back(input.slot + " " + input.typeText());
     text += "\n  " + llvm::join(inputs, ", ");
@@ -268,8 +268,8 @@ llvm::Error DataSet::run(const Batch &batch) {
       for (int64_t sample : samples)
         BERTH_CHECK(reader.append(sample * shape[0], shape));
     }
-    BERTH_CHECK(
-        BERTH_CALL(model, berth_model_write, input.info->name.c_str(), buffer.data(), buffer.size()));
+    BERTH_CHECK(BERTH_CALL(model, berth_model_write, input.info->name.c_str(), buffer.data(),
+                           buffer.size()));
   }
   return BERTH_CALL(model, berth_model_run, batch.feed->entry->name.c_str());
 }

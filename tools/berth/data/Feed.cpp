@@ -45,7 +45,8 @@ llvm::Error applyShapes(const build::Signature &entry, ArrayRef<Input> inputs, L
   auto shapes = llvm::map_to_vector(inputs, [](const Input &input) {
     return berth_input_shape{input.info->slot.c_str(), input.shape.size(), input.shape.data()};
   });
-  return BERTH_CALL(model, berth_model_set_shapes, entry.name.c_str(), shapes.data(), shapes.size());
+  return BERTH_CALL(model, berth_model_set_shapes, entry.name.c_str(), shapes.data(),
+                    shapes.size());
 }
 
 /// A full batch has the file's shapes, with no more rows than their bounds. Rows that follow from
@@ -93,8 +94,8 @@ llvm::Error countSamples(const SafetensorsReader &file, Feed &feed) {
   feed.samples = least->storedRows();
   feed.taken = least->rows();
   for (const Input &other : feed.inputs) {
-    bool looksBatched =
-        !other.shape.empty() && other.rows() == feed.taken && other.firstAxis() == least->firstAxis();
+    bool looksBatched = !other.shape.empty() && other.rows() == feed.taken &&
+                        other.firstAxis() == least->firstAxis();
     if ((!other.isWhole() || looksBatched) &&
         (other.rows() % feed.taken != 0 ||
          other.storedRows() != other.rows() / feed.taken * feed.samples))

@@ -22,7 +22,9 @@ struct Feed {
     /// Whether each batch takes all its rows.
     bool isWhole() const { return storedRows() == rows(); }
     /// Such as "batch"; empty if that axis is fixed.
-    llvm::StringRef firstAxis() const { return info->axes.empty() ? llvm::StringRef() : info->axes[0]; }
+    llvm::StringRef firstAxis() const {
+      return info->axes.empty() ? llvm::StringRef() : info->axes[0];
+    }
     Conversion from(const runtime::SafetensorsReader &file) const {
       return {file, info->slot, *stored, info->dtype};
     }

@@ -76,7 +76,7 @@ llvm::Error OutputFile::layOut(const DataSet &data) {
 }
 
 std::string OutputFile::contents() const {
-  std::vector<std::string> texts;
+  llvm::SmallVector<std::string> texts;
   for (const Tensor &tensor : tensors)
     texts.push_back(printable(tensor.name) + " " +
                     runtime::typeText(runtime::dtypeName(tensor.dtype), tensor.shape));

@@ -1,5 +1,5 @@
-#include "runtime/abi/ElementTypes.h"
 #include "tools/berth/data/Tally.h"
+#include "runtime/abi/ElementTypes.h"
 
 #include "compiler/Errors.h"
 #include "dialects/Names.h"
