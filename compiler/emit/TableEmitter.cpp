@@ -11,6 +11,7 @@
 #include "dialects/ElementTypes.h"
 #include "dialects/Names.h"
 #include "dialects/graph/GraphOps.h"
+#include "dialects/graph/Layouts.h"
 #include "dialects/plan/PlanQueries.h"
 #include "passes/kernels/Places.h"
 #include "passes/quantize/WeightView.h"
@@ -37,6 +38,14 @@ std::string elementBytes(DenseElementsAttr dense) {
   return {values.begin(), values.end()};
 }
 
+std::string longLiteral(StringRef bytes) {
+  constexpr size_t bytesPerLine = 256;
+  std::string text = "\"\"";
+  for (size_t start = 0; start < bytes.size(); start += bytesPerLine)
+    text += "\n     " + stringLiteral(bytes.substr(start, bytesPerLine));
+  return text;
+}
+
 std::string initializerText(Attribute initializer) {
   if (!initializer)
     return "{}";
@@ -51,17 +60,31 @@ std::string initializerText(Attribute initializer) {
   std::string bytes = elementBytes(dense);
   if (dense.isSplat())
     return formatv("{{Initializer::Repeat, {0}}", stringLiteral(bytes));
-  constexpr size_t bytesPerLine = 256;
-  std::string text = "{Initializer::Dense, \"\"";
-  for (size_t start = 0; start < bytes.size(); start += bytesPerLine)
-    text += "\n     " + stringLiteral(StringRef(bytes).substr(start, bytesPerLine));
-  return text + "}";
+  return "{Initializer::Dense, " + longLiteral(bytes) + "}";
+}
+
+std::string layoutsField(ModuleOp module) {
+  Attribute layouts = module->getAttr(graph::layoutsAttribute);
+  std::optional<std::string> json = layouts ? graph::layoutsAsJson(layouts) : std::nullopt;
+  return json ? "    .layouts = " + longLiteral(*json) + ",\n" : "";
 }
 
 std::string purposeText(plan::BindingOp binding) {
   auto text = [](StringAttr name) { return name ? stringLiteral(name) : "nullptr"; };
   return formatv("{0}, {1}, {2}", text(binding.getOwnerAttr()), text(binding.getSlotAttr()),
                  binding.getGroup().value_or(-1));
+}
+
+std::string kindText(plan::EntryOp entry) {
+  auto model = entry->getParentOfType<ModuleOp>();
+  auto trains = [](plan::EntryOp other) { return other.getKind() == plan::EntryKind::train; };
+  SmallVector<StringAttr> outputs(entry.getOutputNames());
+  bool givesLoss = !outputs.empty() &&
+                   model.lookupSymbol<plan::BindingOp>(outputs.front()).getType().getRank() == 0;
+  if (entry.getKind() == plan::EntryKind::evaluate && !givesLoss &&
+      llvm::any_of(model.getOps<plan::EntryOp>(), trains))
+    return "PREDICT";
+  return plan::stringifyEntryKind(entry.getKind()).upper();
 }
 
 /// Whether the host reads what the step has computed, to know how much work to start.
@@ -104,8 +127,8 @@ Poisoning poisoningOf(plan::EntryOp entry, TargetKind target) {
 class TableEmitter {
 public:
   TableEmitter(ModuleOp module, const ProjectOptions &options, raw_ostream &out)
-      : module(module), symbols(module), sites(symbols), kernelNames(module), options(options),
-        out(out) {
+      : module(module), symbols(module), sites(symbols, options.hidesFolders), kernelNames(module),
+        options(options), out(out) {
     for (auto [index, binding] : llvm::enumerate(module.getOps<plan::BindingOp>()))
       bindingNumbers[binding.getSymNameAttr()] = index;
     for (auto kernel : module.getOps<plan::KernelOpInterface>())
@@ -128,7 +151,7 @@ public:
       out << formatv("void {0}(Device &, void *const *);\n",
                      kernelNames.functionOf(SymbolTable::getSymbolName(kernel)));
     out << formatv("}\n\nnamespace {{\n\nnamespace kernels = {0}_kernels;\n", name)
-        << "[[maybe_unused]] constexpr int32_t arena = Address::arena;\n\n";
+        << "using enum Writes;\n[[maybe_unused]] constexpr int32_t arena = Address::arena;\n\n";
 
     std::string quantized = emitQuantizedWeights();
     std::string bindings = emitBindings();
@@ -155,7 +178,8 @@ public:
         << formatv("    .sites = {0},\n", siteTable) << accumulation
         << formatv("    .quantizedWeights = {0},\n", quantized)
         << formatv("    .optimizer = {0},\n", module->getAttr(plan::optimizerAttribute))
-        << formatv("    .sizes = {0},\n", sizes) << "};\n\n} // namespace\n\n"
+        << formatv("    .sizes = {0},\n", sizes) << layoutsField(module)
+        << "};\n\n} // namespace\n\n"
         << formatv("const berth_program *{0}_program(void) {{ return &program; }\n", name);
   }
 
@@ -320,6 +344,21 @@ private:
     return formatv("{{arena, {0}},", value.getDefiningOp<plan::AllocOp>().getOffsetAttr().getInt());
   }
 
+  /// As an enumerator of `Writes`.
+  StringRef writesOf(plan::LaunchOp launch) {
+    bool overwrites = false;
+    for (Value destination : launch.getDestinations()) {
+      if (StringAttr name = bindingOf(destination);
+          name && !llvm::is_contained({plan::Role::output, plan::Role::saved},
+                                      symbols.lookup<plan::BindingOp>(name).getRole()))
+        return "State";
+      std::string address = addressOf(destination);
+      overwrites |=
+          llvm::any_of(launch.getInputs(), [&](Value x) { return addressOf(x) == address; });
+    }
+    return overwrites ? "Operands" : "Fresh";
+  }
+
   /// A fault's position is within the view that the check reads, so the tensor is named only when
   /// that view is the whole of it, in order.
   std::string checkRow(plan::LaunchOp launch, size_t index, plan::RoutineOp routine) {
@@ -331,7 +370,7 @@ private:
       tensor = read.getBinding();
       shape = read.getType().getShape();
     }
-    Origin origin = describe(launch.getLoc());
+    Origin origin = sites.originOf(launch);
     auto message = launch->getAttrOfType<StringAttr>(plan::messageAttribute);
     return formatv("{{{0}, {1}, {2}, {3}, {4}, {5}, {6}},", index, stringLiteral(origin.source),
                    stringLiteral(origin.module), stringLiteral(tensor), emitShape(boundsOf(shape)),
@@ -372,14 +411,14 @@ private:
     Poisoning poisoning = options.poisonsArena ? poisoningOf(entry, target) : Poisoning();
     auto addPoisoning = [&](size_t time) {
       for (auto [_, call] : llvm::make_range(poisoning.equal_range(time))) {
-        launches.push_back(formatv("{{{0}, 2},", call.kernel));
+        launches.push_back(formatv("{{{0}, 2, Fresh},", call.kernel));
         arguments.push_back(formatv("{{arena, {0}}, {{arena, {1}},", call.begin, call.end));
       }
     };
     addPoisoning(0);
     for (auto [time, launch] : llvm::enumerate(entry.getOps<plan::LaunchOp>())) {
       size_t index = launches.size();
-      Origin origin = describe(launch.getLoc());
+      Origin origin = sites.originOf(launch);
       // A launch's operands are its inputs, destinations and workspace, as kernels take them.
       auto addresses =
           llvm::map_to_vector(launch.getOperands(), [&](Value x) { return addressOf(x); });
@@ -391,11 +430,11 @@ private:
         for (int64_t iteration : iterations.asArrayRef())
           addresses.push_back(formatv("{{Address::number, {0}},", iteration));
       arguments.push_back(formatv("/* {0} */ {1}", index, llvm::join(addresses, " ")));
-      launches.push_back(
-          formatv("/* {0} */ {{kernels::{1}, {2}, {3}{4}}, // {5}", index,
-                  kernelNames.functionOf(kernel), addresses.size(), siteNumbers[time],
-                  varies || readsSizes(symbols.lookup(kernel)) ? ", true" : "",
-                  stringLiteral(origin.module.empty() ? origin.source : origin.module)));
+      launches.push_back(formatv(
+          "/* {0} */ {{kernels::{1}, {2}, {6}, {3}{4}}, // {5}", index,
+          kernelNames.functionOf(kernel), addresses.size(), siteNumbers[time],
+          varies || readsSizes(symbols.lookup(kernel)) ? ", true" : "",
+          stringLiteral(origin.module.empty() ? origin.source : origin.module), writesOf(launch)));
       auto routine = symbols.lookup<plan::RoutineOp>(launch.getKernel());
       if (routine && routine.canFault())
         checks.push_back(checkRow(launch, index, routine));
@@ -407,8 +446,8 @@ private:
     });
 
     // One statement each, since each prints a table and the order must not vary.
-    std::string row = formatv("{{{{{0}, BERTH_ENTRY_{1}, ", stringLiteral(entry.getName()),
-                              plan::stringifyEntryKind(entry.getKind()).upper());
+    std::string row =
+        formatv("{{{{{0}, BERTH_ENTRY_{1}, ", stringLiteral(entry.getName()), kindText(entry));
     row += emitSignature(entry.getInputNames(), "inputs" + suffix) + ", ";
     row += emitSignature(entry.getOutputNames(), "outputs" + suffix) + "},\n     ";
     row += emitTable("Launch", "launches" + suffix, launches) + ", ";

@@ -14,6 +14,8 @@ namespace berth::runtime {
 
 bool isFolder(const char *path);
 bool isAbsentOrEmpty(const char *path);
+/// Unless it exists. Its parent must.
+Status makeFolder(const char *path);
 /// The names in a folder, sorted.
 Status listFolder(const char *path, std::vector<std::string> &outNames);
 /// All of `path` up to its last name, with the slash; empty if it is only a name.
@@ -51,6 +53,8 @@ public:
 
   Status open(const char *filePath);
   Status append(const void *data, size_t bytes);
+  /// Where the next bytes go. Any that are passed over read as zeros.
+  Status seek(uint64_t offset);
   Status commit();
 
 private:

@@ -7,11 +7,11 @@
 #include "compiler/Sizes.h"
 #include "compiler/build/Library.h"
 #include "compiler/build/PlannedProject.h"
-#include "compiler/report/Wording.h"
 #include "runtime/files/Shards.h"
-#include "runtime/files/TensorInfo.h"
 #include "tools/berth/Commands.h"
-#include "tools/berth/train/DataSet.h"
+#include "tools/berth/Weights.h"
+#include "tools/berth/data/DataSet.h"
+#include "tools/berth/data/Tally.h"
 #include "tools/berth/train/Interrupts.h"
 #include "tools/berth/train/LoadedModel.h"
 #include "tools/berth/train/StepLog.h"
@@ -49,26 +49,36 @@ double scheduleFactor(const TrainOptions &options, int64_t done, int64_t steps) 
   return 1;
 }
 
-/// Under any of its names. Codes are also made from the weight that they stand for.
-bool holds(const runtime::Shards &files, const berth_tensor_info &tensor) {
-  auto isStored = [&](StringRef name) {
-    return files.find(name) || (name.consume_back("_codes") && files.find(name));
+/// Of the entries of a kind that give a loss, the first and those with the same inputs' names.
+llvm::SmallVector<const build::Signature *> shapesOf(llvm::ArrayRef<build::Signature> entries,
+                                                     bool build::Signature::*isOfKind) {
+  llvm::SmallVector<const build::Signature *> found;
+  auto isLikeFirst = [&](const build::Signature &entry) {
+    return found.empty() || std::ranges::is_permutation(entry.inputs, found[0]->inputs, {},
+                                                        &build::Port::slot, &build::Port::slot);
   };
-  return isStored(tensor.name) ||
-         llvm::any_of(llvm::ArrayRef(tensor.aliases, tensor.alias_count), isStored);
+  for (const build::Signature &entry : entries)
+    if (entry.*isOfKind && !entry.outputs.empty() && entry.outputs[0].bounds.empty() &&
+        isLikeFirst(entry))
+      found.push_back(&entry);
+  return found;
 }
 
 class Trainer {
 public:
-  explicit Trainer(const Arguments &arguments) : options(arguments.train), plan(arguments.plan) {}
+  explicit Trainer(const Arguments &arguments)
+      : options(arguments.train), plan(arguments.plan), seed(arguments.seed),
+        weights(arguments.weights) {}
 
   /// What can be refused before the time goes into a build, or into the whole run.
-  Error openFiles() {
-    BERTH_CHECK(data.open(options.data));
-    if (!options.evalData.empty())
+  Error openFiles(const std::string &dataPath, llvm::ArrayRef<build::Signature> entries) {
+    BERTH_CHECK(data.open(dataPath));
+    BERTH_CHECK(data.check(shapesOf(entries, &build::Signature::trains)));
+    if (!options.evalData.empty()) {
       BERTH_CHECK(heldOut.open(options.evalData));
-    if (!options.weights.empty())
-      BERTH_CHECK(toError(weights.open(options.weights.c_str())));
+      BERTH_CHECK(heldOut.check(shapesOf(entries, &build::Signature::evaluates)));
+    }
+    BERTH_CHECK(weights.open());
     if (!options.resume.empty())
       BERTH_CHECK(toError(runtime::Shards().open(options.resume.c_str())));
     return Error::success();
@@ -77,10 +87,11 @@ public:
   Error start(const std::string &library, const std::string &name) {
     BERTH_CHECK(model.open(library, name));
     BERTH_CHECK(createModel());
-    BERTH_CHECK(data.cutFor(BERTH_ENTRY_TRAIN));
-    if (!options.evalData.empty())
-      BERTH_CHECK(heldOut.cutFor(BERTH_ENTRY_EVALUATE));
-    BERTH_CHECK(options.weights.empty() ? requireInitializers() : loadWeights());
+    BERTH_CHECK(data.cut());
+    BERTH_CHECK(heldOut.cut());
+    if (!options.saveAdapter.empty())
+      BERTH_CHECK(weights.checkAdapterFolder(model, options));
+    BERTH_CHECK(weights.loadInto(model, /*resumes=*/!options.resume.empty()));
     if (!options.resume.empty())
       BERTH_CHECK(resume());
     BERTH_CHECK(setHyperparameters());
@@ -120,6 +131,11 @@ public:
       BERTH_CHECK(save());
       log.line() << llvm::formatv("Saved '{0}' after {1}\n", options.save, positionText());
     }
+    if (!options.saveAdapter.empty()) {
+      BERTH_CHECK(BERTH_CALL(model, berth_model_save_adapter, options.saveAdapter.c_str(),
+                             options.overwrites ? BERTH_SAVE_OVERWRITE : 0));
+      log.line() << llvm::formatv("Saved the adapter in '{0}'\n", options.saveAdapter);
+    }
     BERTH_CHECK(finishProfile(log));
     BERTH_CHECK(evaluate(log));
     if (step < lastStep)
@@ -132,53 +148,15 @@ public:
 private:
   Error createModel() {
     berth_options settings = berth_default_options();
-    settings.seed = options.seed;
-    settings.external_roles = options.mapsWeights ? BERTH_ROLE_FROZEN : 0;
+    settings.seed = seed;
+    settings.external_roles = weights.externalRoles();
     return model.create(settings);
-  }
-
-  Error requireInitializers() const {
-    for (const berth_tensor_info *tensor : model.tensors())
-      if (options.resume.empty() && tensor->role & BERTH_ROLES_WEIGHTS && tensor->bytes &&
-          !tensor->has_initializer)
-        return makeError("{0} '{1}' ({2}) has no initializer; give its value with --weights",
-                         runtime::roleName(tensor->role), tensor->name, runtime::typeText(*tensor));
-    return Error::success();
-  }
-
-  /// The file may hold nothing beside what is mapped, or what a checkpoint will replace.
-  Error loadWeights() {
-    const char *path = options.weights.c_str();
-    berth_roles roles = options.resume.empty() ? BERTH_ROLES_WEIGHTS : BERTH_ROLE_FROZEN;
-    berth_load_mode mode = BERTH_LOAD_PARTIAL;
-    if (options.ignoresExtra)
-      mode |= BERTH_LOAD_IGNORE_EXTRA;
-    if (options.mapsWeights) {
-      BERTH_CHECK(BERTH_CALL(model, berth_model_map, path, mode));
-      roles &= ~berth_roles{BERTH_ROLE_FROZEN};
-    }
-    auto isWanted = [&](const berth_tensor_info *tensor) {
-      return tensor->role & roles && holds(weights, *tensor);
-    };
-    if (roles != BERTH_ROLES_WEIGHTS && llvm::none_of(model.tensors(), isWanted))
-      roles = 0;
-    BERTH_CHECK(BERTH_CALL(model, berth_model_load, path, roles, mode));
-
-    auto lacked = llvm::filter_to_vector(model.tensors(), [&](const berth_tensor_info *tensor) {
-      return tensor->role & roles & ~BERTH_ROLE_BUFFER && !holds(weights, *tensor);
-    });
-    if (!lacked.empty())
-      llvm::outs() << llvm::formatv(
-          "'{0}' lacks {1}, such as '{2}', so initializers stand in\n", path,
-          report::countText(std::ssize(lacked), "parameter", "parameters"),
-          printable(lacked.front()->name));
-    return Error::success();
   }
 
   /// What the count of batches means.
   std::string orderText() const {
-    return data.summary() + (options.shuffles ? ", shuffled by seed " + std::to_string(options.seed)
-                                              : ", not shuffled");
+    return data.summary() +
+           (options.shuffles ? ", shuffled by seed " + std::to_string(seed) : ", not shuffled");
   }
 
   std::string positionText() const {
@@ -245,11 +223,13 @@ private:
     return Error::success();
   }
 
-  llvm::Expected<double> runOn(training::DataSet &source, const training::DataSet::Batch &batch) {
-    const berth_entry_info &entry = *batch.feed->entry;
-    BERTH_CHECK(source.write(batch));
-    BERTH_CHECK(BERTH_CALL(model, berth_model_run, entry.name));
-    return model.readNumber(*entry.outputs[0]);
+  /// Returns the loss, and adds the other scalars to `metrics`.
+  llvm::Expected<double> runOn(data::DataSet &source, const data::DataSet::Batch &batch,
+                               data::Tally &metrics) {
+    const build::Signature &entry = *batch.feed->entry;
+    BERTH_CHECK(source.run(batch));
+    BERTH_CHECK(metrics.add(model, entry, batch.samples, /*skipped=*/1));
+    return model.readNumber(*model.find(entry.outputs[0].name.c_str()));
   }
 
   /// Takes the next batch, or after the last, updates from those that are pending.
@@ -280,6 +260,7 @@ private:
                        "--skip-nonfinite",
                        step + 1, std::isfinite(report.loss) ? "gradients are" : "loss is");
     report.skipped = skipped += wasSkipped.value_or(0) != 0;
+    report.metrics = std::exchange(stepMetrics, {}).text();
     report.step = ++step;
     report.epoch = (std::max<int64_t>(batches, 1) - 1) / data.batchCount() + 1;
     log.record(report);
@@ -289,15 +270,15 @@ private:
   Error trainOnNextBatch(training::StepLog &log, double &outLoss) {
     int64_t epoch = batches / data.batchCount();
     if (options.shuffles && std::exchange(shuffledEpoch, epoch) != epoch)
-      data.shuffle(options.seed, epoch);
-    const training::DataSet::Batch &batch = data.batches()[batches % data.batchCount()];
-    llvm::Expected<double> loss = runOn(data, batch);
+      data.shuffle(seed, epoch);
+    const data::DataSet::Batch &batch = data.batches()[batches % data.batchCount()];
+    llvm::Expected<double> loss = runOn(data, batch, stepMetrics);
     // In a group, a batch without labels has a loss of NaN, and yet does no harm.
     if (loss && !std::isfinite(*loss) && !plan.skipNonfinite && plan.accumulate == 1)
       loss = makeError("the loss is {0}; check the data, lower --lr, or add --skip-nonfinite",
                        std::isnan(*loss) ? "NaN" : "infinite");
     if (!loss)
-      return makeError("at step {0} ({1}): {2}", step + 1, training::DataSet::describe(batch),
+      return makeError("at step {0} ({1}): {2}", step + 1, data::DataSet::describe(batch),
                        llvm::toString(loss.takeError()));
     outLoss = *loss;
     ++batches;
@@ -320,19 +301,20 @@ private:
       BERTH_CHECK(BERTH_CALL(model, berth_model_read, random->name, state.data(), state.size()));
     double sum = 0;
     double samples = 0;
-    for (const training::DataSet::Batch &batch : heldOut.batches()) {
+    data::Tally metrics;
+    for (const data::DataSet::Batch &batch : heldOut.batches()) {
       if (training::isInterrupted())
         break;
-      llvm::Expected<double> loss = runOn(heldOut, batch);
+      llvm::Expected<double> loss = runOn(heldOut, batch, metrics);
       if (!loss)
         return makeError("evaluating after step {0} ({1}): {2}", step,
-                         training::DataSet::describe(batch), llvm::toString(loss.takeError()));
+                         data::DataSet::describe(batch), llvm::toString(loss.takeError()));
       sum += *loss * static_cast<double>(batch.samples);
       samples += static_cast<double>(batch.samples);
     }
     if (!training::isInterrupted())
-      log.line() << "evaluation after step " << step
-                 << llvm::format("  loss %#.6g\n", sum / samples);
+      log.line() << "evaluation after step " << step << llvm::format("  loss %#.6g", sum / samples)
+                 << metrics.text() << "\n";
     llvm::outs().flush();
     return random ? BERTH_CALL(model, berth_model_write, random->name, state.data(), state.size())
                   : Error::success();
@@ -381,10 +363,13 @@ private:
 
   const TrainOptions &options;
   const PlanOptions &plan;
+  uint64_t seed;
   training::LoadedModel model;
-  runtime::Shards weights;
-  training::DataSet data{model};
-  training::DataSet heldOut{model};
+  Weights weights;
+  data::DataSet data{model};
+  data::DataSet heldOut{model};
+  /// Of the batches since the last update.
+  data::Tally stepMetrics;
   /// Before the schedule scales them, by the names of their tensors.
   std::map<std::string, double> fullRates;
 
@@ -404,15 +389,18 @@ private:
 } // namespace
 
 Error runTrain(const Arguments &arguments) {
-  llvm::Expected<build::PlannedProject> planned = build::planProject(
-      arguments.input, arguments.plan, arguments.project, arguments.planKey + arguments.input);
+  source::ModelText text;
+  BERTH_CHECK(source::readModel(arguments.input).moveInto(text));
+  llvm::Expected<build::PlannedProject> planned =
+      build::planProject(text, arguments.plan, arguments.project, arguments.planKey + text.path);
   if (!planned)
     return planned.takeError();
   if (planned->kind != "train")
-    return makeError("the model has no training entry; '{0}' is of kind '{1}'", planned->entry,
-                     planned->kind);
+    return makeError(
+        "the model has no training entry; '{0}' is of kind '{1}', and 'berth run' runs it",
+        planned->entry, planned->kind);
   Trainer trainer(arguments);
-  BERTH_CHECK(trainer.openFiles());
+  BERTH_CHECK(trainer.openFiles(arguments.data, planned->entries));
 
   llvm::outs() << llvm::formatv("Building '{0}', to train in {1}\n", planned->entry,
                                 formatSize(planned->totalBytes));

@@ -3,6 +3,7 @@
 
 #pragma once
 
+#include "compiler/build/Signature.h"
 #include "runtime/berth.h"
 
 #include "llvm/Support/Error.h"
@@ -28,6 +29,7 @@ public:
   llvm::Error open(const std::string &library, const std::string &name);
   llvm::Error create(const berth_options &options);
 
+  const berth_program &compiled() const { return *program; }
   llvm::ArrayRef<const berth_tensor_info *> tensors() const { return tensorList; }
   /// Null if there is none.
   const berth_tensor_info *find(const char *name) const;
@@ -35,9 +37,7 @@ public:
   /// Null if there is none.
   const berth_size_info *findSize(llvm::StringRef name) const;
   /// At the sizes that are set.
-  llvm::Expected<Extents> shapeOf(const berth_tensor_info &tensor);
-  /// Of the entries of a kind that give a loss, the first and those with the same inputs' names.
-  std::vector<const berth_entry_info *> shapesOf(berth_entry_kind kind) const;
+  llvm::Expected<Extents> shapeOf(const build::Port &port);
 
   /// The value of a tensor of one floating-point or boolean element.
   llvm::Expected<double> readNumber(const berth_tensor_info &tensor);

@@ -20,6 +20,7 @@ from .._errors import BerthError
 from .bindings import Binding, Bindings
 from .header import C, load
 from .overlaps import Overlaps
+from .rules import rules
 from .slots import FixedSlots
 
 BucketHook = Callable[[int, Tensor], bool]
@@ -114,6 +115,13 @@ class Instance:
             with self._in_slots(moved, written) as bound:
                 self._run_on(entry, bound, moved)
 
+    def cancel_on_interrupt(self) -> None:
+        """Until SIGINT's handler is next set."""
+        rules().berth_cancel_on_interrupt(self._api.berth_model_cancel, self._model)
+
+    def withdraw_cancel(self) -> None:
+        self._api.berth_model_withdraw_cancel(self._model)
+
     def pending(self) -> int:
         """How many training calls have accumulated since the last update."""
         calls = ctypes.c_int64()
@@ -164,16 +172,6 @@ class Instance:
                 self._call("set_metadata", key, text.encode(errors="replace"))
             with self._lending(tensors, written=()):
                 self._check(self._api.berth_model_save_with(self._model, path, options))
-
-    def load(
-        self, path: bytes, roles: int, tensors: Mapping[str, Tensor], *, ignore_extra: bool = True
-    ) -> None:
-        """Overwrites those of the tensors that the file holds."""
-        mode = C.BERTH_LOAD_PARTIAL | (C.BERTH_LOAD_IGNORE_EXTRA if ignore_extra else 0)
-        with self._on_device():
-            self._begin_call({})
-            with self._lending(tensors, written=tensors):
-                self._check(self._api.berth_model_load(self._model, path, roles, mode))
 
     def resume(
         self, path: bytes, tensors: Mapping[str, Tensor], numbers: Mapping[str, float]
