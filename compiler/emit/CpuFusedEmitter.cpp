@@ -52,11 +52,11 @@ private:
 
   int64_t elements() const { return kernel.rowCount.highest() * kernel.laneCount.highest(); }
 
-  /// Runs `body` for each `task` in [0, count), on the device's threads.
+  /// Runs `body` for each `task` in [0, count), on the device's threads. That is the whole kernel.
   void emitTasks(Size count, Body body) {
     auto operations = static_cast<int64_t>(op.getBody()->getOperations().size());
     int64_t work = std::max<int64_t>(1, elements() / count.highest() * operations);
-    std::string header = formatv("berth::cpu::parallelFor(device, {0}, {1}, "
+    std::string header = formatv("berth::cpu::parallelFor<true>(device, {0}, {1}, "
                                  "[=](int64_t begin, int64_t end)",
                                  printer.size(count), llvm::divideCeilSigned(workPerTask, work));
     auto lambda = [&] {

@@ -44,6 +44,7 @@ def Graph_Dialect : Dialect {
     | attribute | on | meaning |
     |---|---|---|
     | `graph.version = 1` | the module | The format version; 1 when absent. |
+    | `graph.layouts = [...]` | the module | Where `berth.export` found the weights in [other libraries' files](../guide/checkpoints.md#pretrained-weights). |
     | `graph.entry = "train"` | a function | The default: a training step. The first result is the scalar loss, and others are only returned. |
     | `graph.entry = "evaluate"` | a function | Forward only; nothing is saved. |
     | `graph.entry = "split"` | a function | Forward and backward as separate calls, for any results. |

@@ -46,6 +46,13 @@ struct DeviceOptions {
   bool allowsTf32 = false; ///< CUDA: whether products may round their operands to TF32.
 };
 
+/// Lets a CPU's kernel stop between two of its tasks, and go on when it is called again.
+struct Bookmark {
+  const std::atomic<bool> *stop = nullptr; ///< Null if it must finish this time.
+  int64_t tasksDone = 0;
+  bool isUnfinished = false;
+};
+
 /// Only `allocate`, `prepare` and the factory may allocate. No method aborts.
 class Device {
 public:
@@ -79,6 +86,9 @@ public:
 
   /// While there is one, a CPU's kernel may return with its work undone once it is set.
   const std::atomic<bool> *abandonSignal = nullptr;
+  /// For a call that cannot be abandoned. A kernel may ignore it, and finish.
+  Bookmark *bookmark = nullptr;
+
   bool isAbandoned() const {
     return abandonSignal != nullptr && abandonSignal->load(std::memory_order_relaxed);
   }

@@ -97,7 +97,7 @@ struct Site {
 
 /// What a launch writes, and so what it means to stop it halfway.
 enum class Writes : uint8_t {
-  State,    ///< What outlasts a run. It must finish.
+  State,    ///< What outlasts a run.
   Operands, ///< The place of something that it reads, so it cannot be made twice.
   Fresh,
 };

@@ -1,5 +1,12 @@
 // Layout: where a model's weights lie in the files of some library. `berth.export` finds that out,
-// so the runtime has no rules about any library. docs/internals/weights.md defines the JSON.
+// so the runtime has no rules about any library. The JSON is a list of such objects:
+//
+//   {"weights": [{"weight": "transformer.wte.weight", "name": "wte.weight"},
+//                {"weight": "experts", "parts": [{"name": "0.w", "shape": [4, 2],
+//                                                 "from": 0, "to": 0, "axes": [[8, 1, 1]]}, ...]}],
+//    "unused": [{"name": "pooler.bias", "shape": [768]}],
+//    "adapter": {"weights_file": "...", "settings_file": "...", "settings": "the file's text",
+//                "required": [{"key": "lora_alpha", "values": ["8", "8.0"]}]}}
 
 #pragma once
 

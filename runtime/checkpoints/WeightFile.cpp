@@ -104,7 +104,9 @@ Status WeightFile::choose(std::span<const Layout> layouts) {
   Status doubt;
   for (const Layout &candidate : layouts) {
     Claims found = claimsOf(candidate);
-    std::pair<int64_t, int64_t> fit = {std::ssize(found), -std::ssize(candidate.weights)};
+    auto names = candidate.weights | std::views::keys;
+    std::set<std::string_view> distinct(names.begin(), names.end());
+    std::pair<int64_t, int64_t> fit = {std::ssize(found), -std::ssize(distinct)};
     if (fit > best) {
       best = fit;
       layout = &candidate;

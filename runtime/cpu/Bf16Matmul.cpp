@@ -152,10 +152,11 @@ void multiplyBf16(Device &device, float alpha, const View<const Bf16> &lhs, cons
     blocking.batches *= out.sizes[axis];
   const ThreadShares shares(workspace, device.threads());
   blocking.fitIn(minsi<int64_t>(maxBytes, shares.floats() * sizeof(float)));
+  splitForPausing(device, blocking.depth, blocking.rows, blocking.columns);
   blocking.shareAmong(device.threads());
 
   const int64_t tasksPerBatch = blocking.tasks() / blocking.batches;
-  device.forEachTask(blocking.tasks(), [&](int64_t index, int thread) {
+  device.runKernelAsTasks(blocking.tasks(), [&](int64_t index, int thread) {
     const int64_t batch = index / tasksPerBatch;
     const Task<Out> task = {blocking,
                             batch,

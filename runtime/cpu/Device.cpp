@@ -24,7 +24,8 @@ constexpr size_t hugePageBytes = size_t{2} << 20U;
 /// Several ranges for each thread, so that one that starts late or runs slowly holds up little.
 constexpr int64_t rangesPerThread = 8;
 /// A few milliseconds of work, after which a thread sees whether the run was cancelled.
-constexpr int64_t mostGrainsPerRange = 256;
+constexpr int64_t grainsBetweenLooks = 256;
+constexpr int64_t mostLooks = 4096;
 
 } // namespace
 
@@ -114,23 +115,28 @@ Status Device::finish(std::optional<runtime::IndexFault> &outFault) {
 
 Device &deviceOf(runtime::Device &device) { return static_cast<Device &>(device); }
 
-void forEachRange(Device &device, int64_t count, int64_t grain, const void *context,
-                  RangeBody body) {
+void forEachRange(Device &device, int64_t count, int64_t grain, const void *context, RangeBody body,
+                  bool isWholeKernel) {
   if (count <= 0)
     return;
   grain = grain < 1 ? 1 : grain;
   const int64_t grains = ((count - 1) / grain) + 1;
   const int64_t shared = device.threads() == 1 ? 1 : rangesPerThread * device.threads();
-  const int64_t ranges = math::maxsi(math::minsi(grains, shared), grains / mostGrainsPerRange);
+  const int64_t ranges =
+      math::maxsi(math::minsi(grains, shared), math::minsi(grains / grainsBetweenLooks, mostLooks));
   if (ranges == 1) {
     body(context, 0, count);
     return;
   }
-  device.forEachTask(ranges, [&](int64_t index, int /*thread*/) {
+  const auto task = [&](int64_t index, int /*thread*/) {
     const int64_t begin = grains * index / ranges * grain;
     const int64_t end = grains * (index + 1) / ranges * grain;
     body(context, begin, end < count ? end : count);
-  });
+  };
+  if (isWholeKernel)
+    device.runKernelAsTasks(ranges, task);
+  else
+    device.forEachTask(ranges, task);
 }
 
 const runtime::Backend backend = {createDevice};

@@ -30,10 +30,19 @@ public:
   /// overlap in time differ in `thread`, which is less than `threads()`.
   template <typename Body>
   void forEachTask(int64_t count, const Body &body) {
-    const auto task = [](const void *context, int64_t index, int thread) {
-      (*static_cast<const Body *>(context))(index, thread);
-    };
-    pool.run(count, task, &body, abandonSignal);
+    runTasks(count, body, abandonSignal);
+  }
+
+  /// The same where those are all that a kernel does, and the same each time. It can then be
+  /// paused.
+  template <typename Body>
+  void runKernelAsTasks(int64_t count, const Body &body) {
+    if (bookmark == nullptr)
+      return forEachTask(count, body);
+    const int64_t first = bookmark->tasksDone;
+    const auto rest = [&](int64_t index, int thread) { body(first + index, thread); };
+    bookmark->tasksDone += runTasks(count - first, rest, bookmark->stop);
+    bookmark->isUnfinished = bookmark->tasksDone < count;
   }
 
   /// Stops the run after the current call. `run` fills in the fault's `call`.
@@ -50,6 +59,14 @@ private:
   };
 
   explicit Device(int threads) : threadCount(threads) {}
+
+  template <typename Body>
+  int64_t runTasks(int64_t count, const Body &body, const std::atomic<bool> *stop) {
+    const auto task = [](const void *context, int64_t index, int thread) {
+      (*static_cast<const Body *>(context))(index, thread);
+    };
+    return pool.run(count, task, &body, stop);
+  }
 
   int threadCount;
   Mapping *mappings = nullptr;

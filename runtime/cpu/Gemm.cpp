@@ -85,6 +85,16 @@ void splitForThreads(const Gemm::Problem &problem, int threads, Split &rows, Spl
   }
 }
 
+void splitForPausing(const Device &device, int64_t depth, Split &rows, Split columns) {
+  constexpr int64_t mostWork = int64_t{1} << 30;
+  // Each cut has `rhs` packed once more.
+  constexpr int64_t fewestRows = 256;
+  if (device.bookmark == nullptr)
+    return;
+  const int64_t most = maxsi(fewestRows, mostWork / maxsi<int64_t>(1, columns.longest() * depth));
+  rows.count = maxsi(rows.count, Split::atMost(rows.size, rows.unit, most).count);
+}
+
 void Gemm::run(Device &device, const Problem &problem, runtime::Workspace workspace) const {
   const ThreadShares shares(workspace, device.threads());
   const int64_t depthStep = chooseDepthStep(problem, shares.floats());
@@ -94,12 +104,13 @@ void Gemm::run(Device &device, const Problem &problem, runtime::Workspace worksp
 
   Split rows = {problem.rows, tileRows, 1};
   Split columns = {problem.columns, panelWidth, divideUp(problem.columns, panels * panelWidth)};
+  splitForPausing(device, problem.depth, rows, columns);
   splitForThreads(problem, device.threads(), rows, columns);
 
   const int64_t tasksPerBatch = rows.count * columns.count;
   const int64_t tasks = problem.batches * tasksPerBatch;
   const auto columnsOf = [&](int64_t task) { return columns[task % tasksPerBatch / rows.count]; };
-  device.forEachTask(tasks, [&](int64_t task, int thread) {
+  device.runKernelAsTasks(tasks, [&](int64_t task, int thread) {
     Runs afterwards;
     if (const int64_t next = task + device.threads(); next < tasks)
       afterwards =

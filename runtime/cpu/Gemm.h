@@ -58,7 +58,7 @@ public:
   };
 
   /// out = alpha * lhs @ rhs + addend. Each thread needs 64 KiB of the workspace, and uses up to
-  /// 648 KiB.
+  /// 648 KiB. It must be all that its kernel does.
   void run(Device &device, const Problem &problem, runtime::Workspace workspace) const;
 
 protected:
@@ -85,5 +85,8 @@ private:
 
 /// Cuts finer, so that the threads finish soonest. Each cut has some operand fetched once more.
 void splitForThreads(const Gemm::Problem &problem, int threads, Split &rows, Split &columns);
+
+/// If the product may be paused, cuts its rows until a task takes only some tens of milliseconds.
+void splitForPausing(const Device &device, int64_t depth, Split &rows, Split columns);
 
 } // namespace berth::cpu

@@ -93,11 +93,13 @@ ThreadPool::~ThreadPool() {
     pthread_join(workers[i].handle, nullptr);
 }
 
-void ThreadPool::run(int64_t count, Task task, const void *context, const std::atomic<bool> *stop) {
+int64_t ThreadPool::run(int64_t count, Task task, const void *context,
+                        const std::atomic<bool> *stop) {
   if (count <= 1 || workerCount == 0) {
-    for (int64_t index = 0; index < count && !isSet(stop); ++index)
+    int64_t index = 0;
+    for (; index < count && !isSet(stop); ++index)
       task(context, index, 0);
-    return;
+    return index;
   }
   jobTask = task;
   jobContext = context;
@@ -110,6 +112,8 @@ void ThreadPool::run(int64_t count, Task task, const void *context, const std::a
   drain(0);
   state -= openBit;
   helpersLeft.await([&] { return (state.load() & helpersMask) == 0; });
+  const int64_t claimed = nextTask.load(std::memory_order_relaxed);
+  return claimed < count ? claimed : count;
 }
 
 void ThreadPool::drain(int thread) {

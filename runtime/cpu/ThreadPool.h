@@ -28,9 +28,10 @@ public:
   /// Call once. `threads` counts the caller of `run`.
   runtime::Status start(int threads);
 
-  /// Returns once tasks 0 to count - 1 are done. They are started in that order, and no more are
-  /// once `stop` is set, so a task may always wait for an earlier one.
-  void run(int64_t count, Task task, const void *context, const std::atomic<bool> *stop = nullptr);
+  /// Does tasks 0 to count - 1, which are started in that order. No more are once `stop` is set, so
+  /// a task may always wait for an earlier one. Returns how many are done.
+  int64_t run(int64_t count, Task task, const void *context,
+              const std::atomic<bool> *stop = nullptr);
 
 private:
   struct Worker {

@@ -142,6 +142,7 @@ private:
   bool heedsCancel = false; ///< Only within `run`.
   const Entry *pausedEntry = nullptr;
   size_t pausedAt = 0;
+  Bookmark bookmark; ///< Within that call.
 };
 
 } // namespace berth::runtime

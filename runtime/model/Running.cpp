@@ -107,19 +107,27 @@ Status Model::proceed(const Entry &entry, size_t next) {
   for (std::span<const Call> part : schedule.parts) {
     size_t end = static_cast<size_t>(part.data() - schedule.calls.data()) + part.size();
     while (next < end) {
-      bool counts = next > schedule.firstChange || entry.info.kind == BERTH_ENTRY_UPDATE;
-      bool mayStop = heedsCancel && (!counts || mayPause) && group.allowsStop(counts);
-      if (mayStop && isCancelled)
-        return stop(entry, next, counts);
+      auto counts = [&] {
+        return next > schedule.firstChange || bookmark.tasksDone > 0 ||
+               entry.info.kind == BERTH_ENTRY_UPDATE;
+      };
+      auto mayStop = [&](bool pauses) {
+        return heedsCancel && (!pauses || mayPause) && group.allowsStop(pauses);
+      };
+      if (isCancelled && mayStop(counts()))
+        return stop(entry, next, counts());
 
       Writes writes = entry.launches[next].writes;
-      bool mayAbandon =
-          isCpu && mayStop && (writes == Writes::Fresh || (writes == Writes::Operands && !counts));
-      std::span<const Call> calls = isCpu ? std::span(&schedule.calls[next], 1) : part;
+      bool lasts = writes == Writes::State || (writes == Writes::Operands && counts());
+      bool mayAbandon = isCpu && !lasts && mayStop(counts());
       device->abandonSignal = mayAbandon ? &isCancelled : nullptr;
+      device->bookmark = lasts && mayPause ? &bookmark : nullptr;
+      bookmark.stop = mayStop(true) ? &isCancelled : nullptr;
+      std::span<const Call> calls = isCpu ? std::span(&schedule.calls[next], 1) : part;
       Status status = runPart(entry, calls, next);
-      if (mayAbandon && isCancelled)
-        return stop(entry, next, counts);
+      if (std::exchange(bookmark.isUnfinished, false) || (mayAbandon && isCancelled))
+        return stop(entry, next, counts());
+      bookmark.tasksDone = 0;
       BERTH_TRY(status);
 
       next += calls.size();

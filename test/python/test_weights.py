@@ -97,6 +97,8 @@ def test_a_base_and_an_adapter_come_in_and_the_adapter_goes_out():
     assert not Path("program/weights.safetensors").exists()
     assert_loss(train("--weights=base"), model)
     assert_loss(train("--weights=base", "--map-weights"), model)
+    quantized = berth.quantize(copy.deepcopy(model), "int8")
+    assert_loss(train("--weights=base", "--quantize=int8"), quantized)
 
     printed = train("--weights=base", "--lr=0.1", "--save-adapter=tuned", "--save=run")
     tuned = peft.PeftModel.from_pretrained(copy.deepcopy(base), "tuned")

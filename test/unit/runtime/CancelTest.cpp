@@ -2,6 +2,7 @@
 
 #include "runtime/abi/Program.h"
 #include "runtime/cpu/Device.h"
+#include "runtime/model/Schedule.h"
 #include "test/unit/runtime/TestProgram.h"
 
 #include <thread>
@@ -23,7 +24,7 @@ struct Trigger {
 
 /// out = in + 1
 void increment(Device &device, void *const *arguments) {
-  static_cast<cpu::Device &>(device).forEachTask(tasks, [&](int64_t task, int) {
+  static_cast<cpu::Device &>(device).runKernelAsTasks(tasks, [&](int64_t task, int) {
     if (trigger.started++ == trigger.at)
       std::thread(berth_model_cancel, trigger.model).join();
     static_cast<int64_t *>(arguments[1])[task] = static_cast<int64_t *>(arguments[0])[task] + 1;
@@ -78,23 +79,17 @@ void expectRuns(const Instance &model, int64_t runs) {
     EXPECT_THAT(model.read<Row>(name), ::testing::Each(3 * runs)) << name;
 }
 
-TEST(Cancel, OnlyALaunchThatCanBeDroppedOrMadeAgainIsLeftHalfway) {
-  struct Outcome {
-    berth_status status;
-    bool isLeft;
-  };
-  constexpr Outcome outcomes[] = {{BERTH_CANCELLED, true}, {BERTH_CANCELLED, true},
-                                  {BERTH_PAUSED, false},   {BERTH_PAUSED, true},
-                                  {BERTH_PAUSED, false},   {BERTH_OK, false}};
+TEST(Cancel, ALaunchThatIsLeftHalfwayIsDroppedMadeAgainOrFinished) {
   for (int threads : {1, 2})
-    for (int64_t launch = 0; auto [status, isLeft] : outcomes) {
+    for (int64_t launch = 0; launch < std::ssize(launches); ++launch) {
       Instance model = create(threads);
-      EXPECT_EQ(runUntil(model, launch), status) << launch;
+      berth_status status = runUntil(model, launch);
+      // A second thread may do all the other tasks while the first is cancelling.
       if (threads == 1) {
-        EXPECT_EQ(trigger.started, (launch * tasks) + (isLeft ? 6 : tasks)) << launch;
+        EXPECT_EQ(status, launch < 2 ? BERTH_CANCELLED : BERTH_PAUSED) << launch;
+        EXPECT_EQ(trigger.started, trigger.at + 1) << launch;
       }
       expectRuns(model, status == BERTH_CANCELLED ? 0 : 1);
-      ++launch;
     }
 }
 
@@ -113,6 +108,7 @@ TEST(Cancel, TheRestOfAPausedRunCanBeCancelledToo) {
   Instance model = create(1);
   EXPECT_EQ(runUntil(model, 2), BERTH_PAUSED);
   EXPECT_EQ(runUntil(model, 0), BERTH_CANCELLED);
+  EXPECT_EQ(runUntil(model, 1), BERTH_CANCELLED);
   EXPECT_EQ(runUntil(model, -1), BERTH_OK);
   expectRuns(model, 2);
 }
@@ -127,6 +123,25 @@ TEST(Cancel, TheCallersStorageNeverHoldsHalfAStep) {
   EXPECT_THAT(first, ::testing::Each(0));
   EXPECT_EQ(runUntil(model, 3), BERTH_OK);
   EXPECT_THAT(second, ::testing::Each(3));
+}
+
+TEST(Cancel, AWatchedEntryOnAGpuIsCutIntoShortGraphsAndAtItsFirstChange) {
+  constexpr Site sites[] = {{"", "", 40'000'000'000, 0, "", "", ""}};
+  constexpr Launch fresh = {nullptr, 0, Writes::Fresh, 0};
+  constexpr Launch change = {nullptr, 0, Writes::State, 0};
+  constexpr Launch heavy[] = {fresh, fresh, fresh, change, change, change, change};
+  berth_program onGpu = program;
+  onGpu.target = BERTH_TARGET_CUDA;
+  onGpu.sites = sites;
+  auto partsOf = [&](bool isWatched) {
+    std::vector<size_t> sizes;
+    Schedule schedule(onGpu, {entries[0].info, heavy, {}, {}, {}, {}}, isWatched);
+    for (std::span<const Call> part : schedule.parts)
+      sizes.push_back(part.size());
+    return sizes;
+  };
+  EXPECT_THAT(partsOf(true), ::testing::ElementsAre(2, 1, 1, 2, 1));
+  EXPECT_THAT(partsOf(false), ::testing::ElementsAre(7));
 }
 
 } // namespace

@@ -33,6 +33,9 @@ from ._weights.exported import ExportedWeights
 Target = Literal["cpu", "cuda"]
 Precision = Literal["f32", "tf32", "bf16"]
 
+_OWN_NAMES = {"format": "pt", "berth.exported": ""}
+"""Metadata that keeps a file from being read by a library's layout."""
+
 
 @checks_keywords
 def compile(
@@ -264,8 +267,7 @@ def export(
             Path(staging, "model.mlir").write_text(ir)
             if weights:
                 tensors = {entry.name: entry.get() for entry in state.tensors}
-                # The mark says that the names are the model's own, and no library's.
-                _save(tensors, Path(staging, "weights.safetensors"), {"berth.exported": ""})
+                _save(tensors, Path(staging, "weights.safetensors"), _OWN_NAMES)
             _save(examples, Path(staging, "inputs.safetensors"))
             for file in list(Path(staging).iterdir()):
                 file.replace(folder / file.name)

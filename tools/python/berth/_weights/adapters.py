@@ -114,8 +114,8 @@ def _settings_text(model: Any, config: Any) -> str:
         if isinstance(value, set):
             setattr(config, key, sorted(value))
     # A folder of the exporting machine means nothing where the program runs.
-    origin = config.base_model_name_or_path
-    config.base_model_name_or_path = None if not origin or Path(origin).is_absolute() else origin
+    if Path(config.base_model_name_or_path or "").is_absolute():
+        config.base_model_name_or_path = None
     mapping = {"base_model_class": type(base).__name__, "parent_library": type(base).__module__}
     with TemporaryDirectory() as folder:
         config.save_pretrained(folder, auto_mapping_dict=None if config.task_type else mapping)
