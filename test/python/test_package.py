@@ -120,6 +120,8 @@ def test_the_wheel_works_outside_the_checkout_without_being_activated(installed,
     assert gradient == "[[2.0, 2.0, 2.0]]"
 
     assert reader.shell(f"{installed}/bin/berth --version") == f"berth {berth.__version__}\n"
+    passes = f"{installed}/bin/berth-opt docs/examples/transformer.mlir --differentiate"
+    assert "graph.backward" in reader.shell(passes)
     reader.shell(f"{installed}/bin/berth compile docs/examples/transformer.mlir -o generated")
     for name in ("runtime/berth.h", "runtime/cpu/Matmul.cpp"):
         assert (tmp_path / "generated" / name).read_text() == (ROOT / name).read_text()
@@ -151,6 +153,17 @@ def test_installing_from_a_git_url(clone, tmp_path):
     assert "trainable weights" in reader.shell("berth plan docs/examples/transformer.mlir")
 
 
+def test_writing_a_lit_test_with_the_installed_tools(clone, tmp_path):
+    follow_block_with("cmake --install", Reader(clone, os.environ | {"HOME": str(tmp_path)}))
+    prefix = (tmp_path / ".local").rename(tmp_path / "moved here")
+    environment = environment_with(prefix)
+    tools = Path(re.search(r"BERTH_LIT:\w+=(.*)", (BUILD / "CMakeCache.txt").read_text())[1]).parent
+    # Conda keeps FileCheck in libexec.
+    environment["PATH"] += f"{os.pathsep}{tools}{os.pathsep}{tools}/../libexec/llvm"
+    (tmp_path / "build").symlink_to(BUILD)
+    Reader(tmp_path, environment).read("docs/guide/lit.md")
+
+
 def put_a_tiny_model(folder):
     """As SmolLM2 is published: in bf16, with a tied head."""
     sizes = {"hidden_size": 32, "intermediate_size": 48, "num_hidden_layers": 1}
@@ -179,7 +192,9 @@ def test_embedding_with_the_installed_cmake_package(put_model, clone, tmp_path):
     if ccache := shutil.which("ccache"):
         environment |= {"CMAKE_CXX_COMPILER_LAUNCHER": ccache, "CCACHE_BASEDIR": str(folder)}
     put_model(folder / "smollm")
-    shutil.copy(BUILD / "bin/libberth_rules.so", prefix / "bin")  # For the checkout's Python package.
+    shutil.copy(
+        BUILD / "bin/libberth_rules.so", prefix / "bin"
+    )  # For the checkout's Python package.
     reader = Reader(folder, environment | {"PYTHONPATH": str(ROOT / "tools/python")})
     *_, application, peft = reader.read("docs/guide/embedding.md").printed
     print(application[-400:], peft[-200:])
@@ -199,7 +214,7 @@ def test_embedding_with_the_installed_cmake_package(put_model, clone, tmp_path):
     assert "Compiling the model" not in reader.shell(f"touch program/model.mlir && {build}")
     model = folder / "program/model.mlir"
     text = model.read_text()
-    model.write_text(text.replace("norm.weight\" frozen", "norm.wieght\" frozen", 1))
+    model.write_text(text.replace('norm.weight" frozen', 'norm.wieght" frozen', 1))
     assert "did you mean" in reader.shell(build, fails=True)
     model.write_text(text.replace("lora_alpha", "lora_gamma"))
     reader.shell(f"{build} && build/lora smollm texts.ids 0")
