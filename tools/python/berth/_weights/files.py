@@ -59,7 +59,7 @@ class WeightFile:
         *,
         ignore_extra: bool,
     ) -> list[StateTensor]:
-        """Returns those that the file has. `others` name what else the model holds. Call it once."""
+        """Returns those that the file has. `others` name the rest of the model. Call it once."""
         described = [*map(_describe, sought), *(C.berth_tensor_info(x.encode()) for x in others)]
         self._described = (C.berth_tensor_info * len(described))(*described)
         text = json.dumps([each.plain() for each in layouts]).encode()
