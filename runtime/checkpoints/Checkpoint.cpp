@@ -48,13 +48,13 @@ std::vector<const Binding *> wantedFrom(const Model &model, const WeightFile &fi
 }
 
 /// What a file has for a quantized weight, unless it has the codes and scales.
-const Binding &unquantized(const Model &model, const Binding &binding) {
-  const QuantizedWeight *weight = model.quantizedWeightOf(binding);
-  return weight ? weight->source : binding;
+const Binding *unquantized(const Model &model, const Binding *binding) {
+  const QuantizedWeight *weight = model.quantizedWeightOf(*binding);
+  return weight ? &weight->source : binding;
 }
 
 bool isUnquantized(const Model &model, const Binding &binding) {
-  return model.quantizedWeightOf(binding) && &unquantized(model, binding) == &binding;
+  return model.quantizedWeightOf(binding) && unquantized(model, &binding) == &binding;
 }
 
 Status match(const Model &model, berth_roles roles, Offer &offer) {
@@ -62,8 +62,10 @@ Status match(const Model &model, berth_roles roles, Offer &offer) {
     std::optional<StoredValue> value;
     const Binding *sought = binding;
     BERTH_TRY(offer.file.find(sought->info, model.shapeOf(*sought).axes(), value));
-    if (!value && (sought = &unquantized(model, *binding)) != binding)
+    if (!value && model.quantizedWeightOf(*binding)) {
+      sought = unquantized(model, binding);
       BERTH_TRY(offer.file.find(sought->info, shapeOf(sought->info), value));
+    }
     if (!value)
       continue;
     offer.filled.insert(binding);
@@ -80,7 +82,7 @@ Status requireAll(const Model &model, const std::list<Offer> &offers, berth_role
                   MayLack mayLack) {
   auto report = [&](const WeightFile &file, std::vector<const Binding *> missing) {
     for (const Binding *&binding : missing)
-      binding = &unquantized(model, *binding);
+      binding = unquantized(model, binding);
     missing.erase(std::unique(missing.begin(), missing.end()), missing.end());
     return missing.empty() ? Status() : file.reportMissing(missing[0]->info, missing.size() - 1);
   };
@@ -90,7 +92,7 @@ Status requireAll(const Model &model, const std::list<Offer> &offers, berth_role
     return std::ranges::any_of(offers, fills) || mayLack(*binding);
   });
   for (const Offer &offer : offers)
-    if (!missing.empty() && offer.file.shouldHold(unquantized(model, *missing[0]).info))
+    if (!missing.empty() && offer.file.shouldHold(unquantized(model, missing[0])->info))
       return report(offer.file, missing);
   BERTH_TRY(report(offers.front().file, missing));
   for (const Offer &offer : offers)
@@ -263,7 +265,7 @@ Status loadFiles(Model &model, std::span<const char *const> paths, berth_roles r
   berth_roles mapped = mode & BERTH_LOAD_MAP ? roles & BERTH_ROLE_FROZEN : 0;
   auto belongsInNoFile = [&](const Binding &binding) {
     return std::ranges::all_of(offers, [&](const Offer &offer) {
-      return offer.file.isKnownToLack(unquantized(model, binding).info);
+      return offer.file.isKnownToLack(unquantized(model, &binding)->info);
     });
   };
   BERTH_TRY(requireAll(model, offers, roles, [&](const Binding &binding) {

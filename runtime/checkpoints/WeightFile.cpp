@@ -58,9 +58,11 @@ Status WeightFile::open(const char *path) {
 }
 
 Status WeightFile::recognize(std::span<const Layout> layouts,
-                             std::span<const berth_tensor_info *const> tensors) {
+                             std::span<const berth_tensor_info *const> tensors,
+                             std::span<const char *const> otherNames) {
   converts = true;
   ownNames = {randomStateName};
+  ownNames.insert(otherNames.begin(), otherNames.end());
   for (const berth_tensor_info *tensor : tensors) {
     ownNames.insert(tensor->name);
     ownNames.insert(tensor->aliases, tensor->aliases + tensor->alias_count);
@@ -74,7 +76,7 @@ Status WeightFile::recognize(std::span<const Layout> layouts,
   BERTH_TRY(checkSettings(*layout->adapter));
   // The program has first values for an adapter, which must not stand in for a part of it.
   for (const berth_tensor_info *tensor : tensors) {
-    if (!tensor->role || !shouldHold(*tensor))
+    if (!shouldHold(*tensor))
       continue;
     std::optional<StoredValue> value;
     BERTH_TRY(find(*tensor, shapeOf(*tensor), value));

@@ -15,10 +15,11 @@ public:
   /// tensors must have the model's own names and types.
   Status open(const char *path);
   /// Chooses the layout that explains the most of the file, if any beats the model's own names, and
-  /// lets the floats of weights convert. Refuses an adapter that is not whole, or has other
-  /// settings. `tensors` are all that the model has; one without a role is only a name. They and the layouts must outlive this.
+  /// lets floats convert. Refuses an adapter that is not whole, or has other settings. `tensors`
+  /// and `otherNames` are all that the model has. All that is given must outlive this.
   Status recognize(std::span<const Layout> layouts,
-                   std::span<const berth_tensor_info *const> tensors);
+                   std::span<const berth_tensor_info *const> tensors,
+                   std::span<const char *const> otherNames = {});
 
   const Shards &shards() const { return files; }
   const char *path() const { return files.path(); }

@@ -83,10 +83,10 @@ Schedule::Schedule(const berth_program &program, const Entry &entry, bool isWatc
   size_t begin = 0;
   for (size_t end : ends)
     if (begin < end && end < calls.size()) {
-      parts.push_back(std::span(calls).subspan(begin, end - begin));
+      parts.emplace_back(calls.data() + begin, end - begin);
       begin = end;
     }
-  parts.push_back(std::span(calls).subspan(begin));
+  parts.emplace_back(calls.data() + begin, calls.size() - begin);
 }
 
 } // namespace berth::runtime

@@ -67,15 +67,15 @@ struct berth_weight_file {
     return status.ok() ? nullptr : status.message();
   }
 
-  Status match(const char *json, std::span<const berth_tensor_info> tensors, berth_load_mode mode) {
+  Status match(const char *json, std::span<const berth_tensor_info> tensors,
+               std::span<const char *const> others, berth_load_mode mode) {
     BERTH_TRY(parseLayouts(json, layouts));
     std::vector<const berth_tensor_info *> all;
     for (const berth_tensor_info &tensor : tensors)
       all.push_back(&tensor);
-    BERTH_TRY(file.recognize(layouts, all));
+    BERTH_TRY(file.recognize(layouts, all, others));
     for (const berth_tensor_info &tensor : tensors)
-      if (std::optional<StoredValue> &value = values.emplace_back(); tensor.role)
-        BERTH_TRY(file.find(tensor, shapeOf(tensor), value));
+      BERTH_TRY(file.find(tensor, shapeOf(tensor), values.emplace_back()));
     if (!(mode & BERTH_LOAD_IGNORE_EXTRA))
       BERTH_TRY(file.refuseStrangers());
     for (const SafetensorsReader &shard : file.shards().files())
@@ -100,8 +100,9 @@ const char *berth_weights_shard(berth_weight_file *file, size_t index) {
 
 const char *berth_weights_match(berth_weight_file *file, const char *layouts,
                                 const berth_tensor_info *tensors, size_t count,
+                                const char *const *others, size_t other_count,
                                 berth_load_mode mode) {
-  return file->report(file->match(layouts, {tensors, count}, mode));
+  return file->report(file->match(layouts, {tensors, count}, {others, other_count}, mode));
 }
 
 const char *berth_weights_found(berth_weight_file *file, size_t index) {

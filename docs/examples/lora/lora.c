@@ -1,4 +1,4 @@
-/* Trains a LoRA adapter on lines of token ids. Ctrl-C stops it, and the next run goes on from there.
+/* Trains a LoRA adapter on lines of token ids. Ctrl-C stops it, and the next run goes on.
  * At the end it continues the start of the first text, and writes the adapter for PEFT. */
 
 #include "smollm.h"
@@ -9,13 +9,7 @@
 #include <stdlib.h>
 #include <unistd.h>
 
-enum {
-  Longest = SMOLLM_TRAIN_INPUT_IDS_DIM1,
-  Vocabulary = SMOLLM_PREDICT_LOGITS_DIM2,
-  MostTexts = 1000,
-  Prompt = 4,
-  NewTokens = 8
-};
+enum { Longest = 128, MostTexts = 1000, Prompt = 4, NewTokens = 8 };
 
 typedef struct {
   int64_t length;
@@ -40,9 +34,12 @@ static long readTexts(const char *path) {
   for (char line[16 * Longest]; file && count < MostTexts && fgets(line, sizeof line, file);) {
     Text *text = &texts[count];
     text->length = 0;
-    for (char *next = line, *end = NULL; text->length < Longest; next = end, ++text->length)
-      if (text->ids[text->length] = strtol(next, &end, 10), end == next)
+    for (char *next = line, *end = NULL; text->length < Longest; next = end) {
+      long id = strtol(next, &end, 10);
+      if (end == next)
         break;
+      text->ids[text->length++] = id;
+    }
     count += text->length >= Prompt;
   }
   if (file)
@@ -110,17 +107,22 @@ static int train(long textCount, long steps) {
 }
 
 static void generate(Text text) {
-  static float logits[Vocabulary];
+  size_t bytes = 0;
+  check(berth_model_shape(model, "predict.logits", NULL, &bytes));
+  float *logits = malloc(bytes);
+  if (!logits)
+    exit(1);
   fputs("generated", stdout);
   for (text.length = Prompt; text.length < Prompt + NewTokens; ++text.length) {
     check(run(BERTH_ENTRY_PREDICT, &text, logits));
     int best = 0;
-    for (int token = 1; token < Vocabulary; ++token)
+    for (int token = 1; token < (int)(bytes / sizeof *logits); ++token)
       best = logits[token] > logits[best] ? token : best;
     text.ids[text.length] = best;
     printf(" %d", best);
   }
   puts("");
+  free(logits);
 }
 
 int main(int argc, char **argv) {

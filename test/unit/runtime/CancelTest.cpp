@@ -136,6 +136,7 @@ TEST(Cancel, AWatchedEntryOnAGpuIsCutIntoShortGraphsAndAtItsFirstChange) {
   auto partsOf = [&](bool isWatched) {
     std::vector<size_t> sizes;
     Schedule schedule(onGpu, {entries[0].info, heavy, {}, {}, {}, {}}, isWatched);
+    sizes.reserve(schedule.parts.size());
     for (std::span<const Call> part : schedule.parts)
       sizes.push_back(part.size());
     return sizes;

@@ -24,7 +24,7 @@ static void require(int holds, const char *what) {
 static void check(berth_status status) { require(status == BERTH_OK, berth_last_error()); }
 
 static void onProgress(void *context, double done) {
-  require(context == &stopped && done > latest && done <= 1, "progress does not rise to 1");
+  require(context == &reports && done > latest && done <= 1, "progress does not rise to 1");
   latest = done;
   if (++reports == cancelAt)
     berth_model_cancel(stopped);
@@ -57,7 +57,7 @@ int main(void) {
   berth_options options = berth_default_options();
   check(berth_model_create(model_program(), &options, &steady));
   options.progress = onProgress;
-  options.progress_context = (void *)&stopped;
+  options.progress_context = &reports;
   check(berth_model_create(model_program(), &options, &stopped));
   check(step(steady, 0));
   check(step(stopped, 0));

@@ -33,10 +33,11 @@ BERTH_API const char *berth_weights_open(berth_weight_file *file, const char *pa
 /* The path of each shard, counted from 0; NULL past the last. */
 BERTH_API const char *berth_weights_shard(berth_weight_file *file, size_t index);
 
-/* Finds the tensors, which must outlive the file. Those without a role are not sought, but are no
- * strangers. `layouts` is JSON. Only BERTH_LOAD_IGNORE_EXTRA counts in `mode`. */
+/* Finds the tensors. `others` name what else the model holds. Both must outlive the file. `layouts`
+ * is JSON. Only BERTH_LOAD_IGNORE_EXTRA counts in `mode`. */
 BERTH_API const char *berth_weights_match(berth_weight_file *file, const char *layouts,
                                           const berth_tensor_info *tensors, size_t count,
+                                          const char *const *others, size_t other_count,
                                           berth_load_mode mode);
 
 /* For the tensor at an index: NULL if it was not found; else the name of the stored tensor that has

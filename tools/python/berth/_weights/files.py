@@ -60,11 +60,12 @@ class WeightFile:
         ignore_extra: bool,
     ) -> list[StateTensor]:
         """Returns those that the file has. `others` name the rest of the model. Call it once."""
-        described = [*map(_describe, sought), *(C.berth_tensor_info(x.encode()) for x in others)]
-        self._described = (C.berth_tensor_info * len(described))(*described)
+        names = [name.encode() for name in others]
+        self._sought = (C.berth_tensor_info * len(sought))(*map(_describe, sought))
+        self._others = (ctypes.c_char_p * len(names))(*names)
         text = json.dumps([each.plain() for each in layouts]).encode()
         mode = C.BERTH_LOAD_IGNORE_EXTRA if ignore_extra else 0
-        self._call("match", text, self._described, len(described), mode)
+        self._call("match", text, self._sought, len(sought), self._others, len(names), mode)
         self._numbers = {entry: number for number, entry in enumerate(sought)}
         return [entry for entry in sought if self._found(entry) is not None]
 
