@@ -31,38 +31,60 @@ Value reduceLike(graph::Reduction op, graph::Expr input, ArrayRef<int64_t> axes)
       ->getResult(0);
 }
 
+/// Into how many parts `axis` can be cut, up to `wanted`.
+int64_t partsOf(graph::Reduction op, Size axis, int64_t wanted) {
+  int64_t parts = std::clamp<int64_t>(wanted, 1, axis.highest());
+  while (axis.isConstant() && !axis.isMultipleOf(parts))
+    --parts;
+  // Where the axis varies, so does the count of parts, and the last one is filled up with zeros.
+  int64_t length = llvm::divideCeilSigned(axis.highest(), parts);
+  return axis.ceilDiv(length) * length == axis || op.getCombiner() == "sum" ? parts : 1;
+}
+
 void split(graph::Reduction op, int64_t maxParts) {
   graph::ExprBuilder b(op);
   graph::Expr input = b.of(op->getOperand(0));
   Value result = op->getResult(0);
-  int64_t leading =
-      llvm::find_if(input.shape(), [](Size n) { return n.highest() > 1; }) - input.shape().begin();
-  if (!llvm::is_contained(op.getAxes(), leading) || maxElementsOf(input) == 0)
+  auto isLong = [&](int64_t axis) { return input.shape()[axis].highest() > 1; };
+  Integers reduced = llvm::filter_to_vector(op.getAxes(), isLong);
+  if (reduced.empty() || llvm::any_of(llvm::seq(reduced.front()), isLong) ||
+      maxElementsOf(input) == 0)
     return;
-  Size size = input.shape()[leading];
-  int64_t parts = std::min(maxParts, maxElementsOf(input) / maxElementsOf(result) / shortestPart);
-  while (parts > 1 && size.isConstant() && !size.isMultipleOf(parts))
-    --parts;
-  parts = std::min(parts, size.highest());
-  // Where the axis varies, so does the count of parts, and the last one is filled up with zeros.
-  int64_t length = llvm::divideCeilSigned(size.highest(), std::max<int64_t>(parts, 1));
-  Size count = size.ceilDiv(length);
-  if (parts < 4 || (count * length != size && op.getCombiner() != "sum"))
-    return;
-  input = input.make<graph::PadOp>(Value(input), leading, 0, count * length - size);
 
+  // Axes that are too short to give enough parts stay whole, and the next one is cut.
+  int64_t wanted = std::min(maxParts, maxElementsOf(input) / maxElementsOf(result) / shortestPart);
+  size_t whole = 0;
+  int64_t wholeParts = 1;
+  auto bound = [&](size_t place) { return input.shape()[reduced[place]].highest(); };
+  while (whole + 1 < reduced.size() && 4 * wholeParts * bound(whole) <= wanted)
+    wholeParts *= bound(whole++);
+  int64_t axis = reduced[whole];
+  Size size = input.shape()[axis];
+  int64_t parts = partsOf(op, size, wanted / wholeParts);
+  if (wholeParts * parts < 4)
+    return;
+  int64_t length = llvm::divideCeilSigned(size.highest(), parts);
+  Size count = parts == 1 ? Size(1) : size.ceilDiv(length);
   Shape shape(input.shape());
-  shape[leading] = length;
-  shape.insert(shape.begin() + leading, count);
-  int64_t skipped = llvm::find_if(shape, [](Size n) { return n != 1; }) - shape.begin();
-  shape.erase(shape.begin(), shape.begin() + skipped);
-  Integers axes;
-  for (int64_t axis : op.getAxes())
-    if (axis >= skipped)
-      axes.push_back(axis - skipped + (axis < leading ? 0 : 1));
-  graph::Expr partial = b.of(reduceLike(op, input.reshape(shape), axes));
-  result.replaceAllUsesWith(
-      b.of(reduceLike(op, partial, leading - skipped)).reshape(shapeOf(result)));
+  if (parts > 1) {
+    input = input.make<graph::PadOp>(Value(input), axis, 0, count * length - size);
+    shape[axis] = length;
+  }
+  shape.insert(shape.begin() + axis, count);
+
+  // Without axes of size 1, there is room for the new one.
+  Integers first, second;
+  Shape kept;
+  for (auto [place, extent] : llvm::enumerate(shape)) {
+    auto own = static_cast<int64_t>(place);
+    if (extent == 1)
+      continue;
+    if (llvm::is_contained(op.getAxes(), own <= axis ? own : own - 1))
+      (own <= axis ? second : first).push_back(std::ssize(kept));
+    kept.push_back(extent);
+  }
+  graph::Expr partial = b.of(reduceLike(op, input.reshape(kept), first));
+  result.replaceAllUsesWith(b.of(reduceLike(op, partial, second)).reshape(shapeOf(result)));
   op.erase();
 }
 

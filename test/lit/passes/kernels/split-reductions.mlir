@@ -63,3 +63,14 @@ func.func @inner_axes_join_the_first_stage(%x: tensor<1x8x3x64xf32>) -> tensor<1
   %y = graph.sum %x over [1, 3] keep : tensor<1x8x3x64xf32>
   return %y : tensor<1x1x3x1xf32>
 }
+
+// BatchNorm's 16 samples alone would leave most of a GPU idle.
+// CHECK-LABEL: func.func @a_short_axis_leaves_parts_to_the_next
+// CPU-NEXT:    graph.sum %arg0 over [2, 3] keep
+// CUDA-NEXT:   to tensor<16x64x14x4x56xf32>
+// CUDA-NEXT:   graph.sum %{{.*}} over [3, 4] keep
+// CUDA-NEXT:   graph.sum %{{.*}} over [0, 2] keep
+func.func @a_short_axis_leaves_parts_to_the_next(%x: tensor<16x64x56x56xf32>) -> tensor<64xf32> {
+  %y = graph.sum %x over [0, 2, 3] : tensor<16x64x56x56xf32>
+  return %y : tensor<64xf32>
+}
