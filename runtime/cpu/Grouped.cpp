@@ -5,8 +5,8 @@
 namespace berth::cpu {
 
 template <typename Visit>
-static void forEachGroup(Device & /*device*/, const View<const int64_t> &groups, Visit visit) {
-  for (int64_t row = 0; row < groups.sizes[0]; ++row)
+static void forEachGroup(Device &device, const View<const int64_t> &groups, Visit visit) {
+  for (int64_t row = 0; row < groups.sizes[0] && !device.isAbandoned(); ++row)
     visit(groups.data[row]);
 }
 

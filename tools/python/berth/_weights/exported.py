@@ -7,6 +7,7 @@ import torch
 from torch import Tensor
 
 from .._errors import BerthError
+from .._experts import QuantizedExperts
 from .._lowering.ir import literal, quote
 from .._quantized import Quantized
 from .._state.model import ModelState, StateTensor
@@ -23,8 +24,9 @@ class ExportedWeights:
         self._codes = {
             state.name_for(part)
             for layer in state.model.modules()
-            if isinstance(layer, Quantized)
-            for part in (layer.weight_codes, layer.weight_scales)
+            if isinstance(layer, Quantized | QuantizedExperts)
+            for key, part in layer.named_parameters(recurse=False)
+            if key.endswith(("_codes", "_scales"))
         }
         self.initializers: dict[str, str] = {}
         """For the weights that no file holds."""

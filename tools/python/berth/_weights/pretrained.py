@@ -10,6 +10,7 @@ from typing import Any, NamedTuple
 import torch
 from torch import Tensor, nn
 
+from .._experts import QuantizedExperts
 from .._quantized import Quantized
 from .._state.model import ModelState
 from .adapters import unwrapped
@@ -70,6 +71,8 @@ class Pretrained:
         module = unwrapped(module)
         if isinstance(module, Quantized):
             self._quantized.add(f"{prefix}weight")
+        if isinstance(module, QuantizedExperts):
+            self._quantized.update(prefix + key for key in module._stacks)
         for key, tensor in (module._parameters | module._buffers).items():
             if tensor is not None and key not in module._non_persistent_buffers_set:
                 yield prefix + key, tensor
