@@ -56,7 +56,7 @@ private:
   void emitTasks(Size count, Body body) {
     auto operations = static_cast<int64_t>(op.getBody()->getOperations().size());
     int64_t work = std::max<int64_t>(1, elements() / count.highest() * operations);
-    std::string header = formatv("berth::cpu::parallelFor<true>(device, {0}, {1}, "
+    std::string header = formatv("berth::cpu::parallelFor(device, {0}, {1}, "
                                  "[=](int64_t begin, int64_t end)",
                                  printer.size(count), llvm::divideCeilSigned(workPerTask, work));
     auto lambda = [&] {

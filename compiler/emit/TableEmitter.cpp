@@ -94,6 +94,12 @@ bool readsSizes(Operation *kernel) {
          (routine.getCallee() == "setSize" || routine.getCallee().starts_with("grouped"));
 }
 
+/// Other routines have several phases, or call these more than once.
+bool isOneJob(Operation *kernel) {
+  auto routine = dyn_cast<plan::RoutineOp>(kernel);
+  return !routine || llvm::is_contained({"matmul", "quantizedMatmul"}, routine.getCallee());
+}
+
 /// A call of a kernel of runtime/abi/Poison.h.
 struct PoisonCall {
   StringRef kernel;
@@ -430,11 +436,12 @@ private:
         for (int64_t iteration : iterations.asArrayRef())
           addresses.push_back(formatv("{{Address::number, {0}},", iteration));
       arguments.push_back(formatv("/* {0} */ {1}", index, llvm::join(addresses, " ")));
-      launches.push_back(formatv(
-          "/* {0} */ {{kernels::{1}, {2}, {6}, {3}{4}}, // {5}", index,
-          kernelNames.functionOf(kernel), addresses.size(), siteNumbers[time],
-          varies || readsSizes(symbols.lookup(kernel)) ? ", true" : "",
-          stringLiteral(origin.module.empty() ? origin.source : origin.module), writesOf(launch)));
+      launches.push_back(
+          formatv("/* {0} */ {{kernels::{1}, {2}, {6}, {7}, {3}{4}}, // {5}", index,
+                  kernelNames.functionOf(kernel), addresses.size(), siteNumbers[time],
+                  varies || readsSizes(symbols.lookup(kernel)) ? ", true" : "",
+                  stringLiteral(origin.module.empty() ? origin.source : origin.module),
+                  writesOf(launch), isOneJob(symbols.lookup(kernel))));
       auto routine = symbols.lookup<plan::RoutineOp>(launch.getKernel());
       if (routine && routine.canFault())
         checks.push_back(checkRow(launch, index, routine));

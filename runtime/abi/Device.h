@@ -86,7 +86,7 @@ public:
 
   /// While there is one, a CPU's kernel may return with its work undone once it is set.
   const std::atomic<bool> *abandonSignal = nullptr;
-  /// For a call that cannot be abandoned. A kernel may ignore it, and finish.
+  /// Only for a call that cannot be abandoned, and whose launch `isOneJob`.
   Bookmark *bookmark = nullptr;
 
   bool isAbandoned() const {

@@ -106,6 +106,8 @@ struct Launch {
   Kernel kernel;
   uint32_t argumentCount;
   Writes writes = Writes::State;
+  /// Whether all that it does on a CPU is one list of tasks, so that it can pause between two.
+  bool isOneJob = false;
   uint32_t site = UINT32_MAX;
   bool varies = false;
 };

@@ -156,7 +156,7 @@ void multiplyBf16(Device &device, float alpha, const View<const Bf16> &lhs, cons
   blocking.shareAmong(device.threads());
 
   const int64_t tasksPerBatch = blocking.tasks() / blocking.batches;
-  device.runKernelAsTasks(blocking.tasks(), [&](int64_t index, int thread) {
+  device.forEachTask(blocking.tasks(), [&](int64_t index, int thread) {
     const int64_t batch = index / tasksPerBatch;
     const Task<Out> task = {blocking,
                             batch,

@@ -115,8 +115,8 @@ Status Device::finish(std::optional<runtime::IndexFault> &outFault) {
 
 Device &deviceOf(runtime::Device &device) { return static_cast<Device &>(device); }
 
-void forEachRange(Device &device, int64_t count, int64_t grain, const void *context, RangeBody body,
-                  bool isWholeKernel) {
+void forEachRange(Device &device, int64_t count, int64_t grain, const void *context,
+                  RangeBody body) {
   if (count <= 0)
     return;
   grain = grain < 1 ? 1 : grain;
@@ -128,15 +128,11 @@ void forEachRange(Device &device, int64_t count, int64_t grain, const void *cont
     body(context, 0, count);
     return;
   }
-  const auto task = [&](int64_t index, int /*thread*/) {
+  device.forEachTask(ranges, [&](int64_t index, int /*thread*/) {
     const int64_t begin = grains * index / ranges * grain;
     const int64_t end = grains * (index + 1) / ranges * grain;
     body(context, begin, end < count ? end : count);
-  };
-  if (isWholeKernel)
-    device.runKernelAsTasks(ranges, task);
-  else
-    device.forEachTask(ranges, task);
+  });
 }
 
 const runtime::Backend backend = {createDevice};

@@ -30,15 +30,10 @@ public:
   /// overlap in time differ in `thread`, which is less than `threads()`.
   template <typename Body>
   void forEachTask(int64_t count, const Body &body) {
-    runTasks(count, body, abandonSignal);
-  }
-
-  /// The same where those are all that a kernel does, and the same each time. It can then be
-  /// paused.
-  template <typename Body>
-  void runKernelAsTasks(int64_t count, const Body &body) {
-    if (bookmark == nullptr)
-      return forEachTask(count, body);
+    if (bookmark == nullptr) {
+      runTasks(count, body, abandonSignal);
+      return;
+    }
     const int64_t first = bookmark->tasksDone;
     const auto rest = [&](int64_t index, int thread) { body(first + index, thread); };
     bookmark->tasksDone += runTasks(count - first, rest, bookmark->stop);

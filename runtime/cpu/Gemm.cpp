@@ -110,7 +110,7 @@ void Gemm::run(Device &device, const Problem &problem, runtime::Workspace worksp
   const int64_t tasksPerBatch = rows.count * columns.count;
   const int64_t tasks = problem.batches * tasksPerBatch;
   const auto columnsOf = [&](int64_t task) { return columns[task % tasksPerBatch / rows.count]; };
-  device.runKernelAsTasks(tasks, [&](int64_t task, int thread) {
+  device.forEachTask(tasks, [&](int64_t task, int thread) {
     Runs afterwards;
     if (const int64_t next = task + device.threads(); next < tasks)
       afterwards =

@@ -58,7 +58,7 @@ public:
   };
 
   /// out = alpha * lhs @ rhs + addend. Each thread needs 64 KiB of the workspace, and uses up to
-  /// 648 KiB. It must be all that its kernel does.
+  /// 648 KiB.
   void run(Device &device, const Problem &problem, runtime::Workspace workspace) const;
 
 protected:

@@ -121,7 +121,7 @@ Status Model::proceed(const Entry &entry, size_t next) {
       bool lasts = writes == Writes::State || (writes == Writes::Operands && counts());
       bool mayAbandon = isCpu && !lasts && mayStop(counts());
       device->abandonSignal = mayAbandon ? &isCancelled : nullptr;
-      device->bookmark = lasts && mayPause ? &bookmark : nullptr;
+      device->bookmark = lasts && mayPause && entry.launches[next].isOneJob ? &bookmark : nullptr;
       bookmark.stop = mayStop(true) ? &isCancelled : nullptr;
       std::span<const Call> calls = isCpu ? std::span(&schedule.calls[next], 1) : part;
       Status status = runPart(entry, calls, next);

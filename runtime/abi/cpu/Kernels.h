@@ -20,21 +20,18 @@ class Device;
 Device &deviceOf(runtime::Device &device);
 
 using RangeBody = void (*)(const void *context, int64_t begin, int64_t end);
-void forEachRange(Device &device, int64_t count, int64_t grain, const void *context, RangeBody body,
-                  bool isWholeKernel);
+void forEachRange(Device &device, int64_t count, int64_t grain, const void *context,
+                  RangeBody body);
 
 /// Calls `body(begin, end)` on ranges that cover [0, count), each beginning at a multiple of
 /// `grain`. The ranges depend only on the arguments and the count of threads. Bodies may not nest.
-/// A kernel that does nothing else says so, and can then be paused.
-template <bool IsWholeKernel = false, typename Body>
+template <typename Body>
 void parallelFor(runtime::Device &device, int64_t count, int64_t grain, const Body &body) {
   // Going through a pointer even for one range keeps a single copy of the body in the program.
-  forEachRange(
-      deviceOf(device), count, grain, &body,
-      [](const void *context, int64_t begin, int64_t end) {
-        (*static_cast<const Body *>(context))(begin, end);
-      },
-      IsWholeKernel);
+  forEachRange(deviceOf(device), count, grain, &body,
+               [](const void *context, int64_t begin, int64_t end) {
+                 (*static_cast<const Body *>(context))(begin, end);
+               });
 }
 
 using runtime::View;

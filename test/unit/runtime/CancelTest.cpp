@@ -24,7 +24,7 @@ struct Trigger {
 
 /// out = in + 1
 void increment(Device &device, void *const *arguments) {
-  static_cast<cpu::Device &>(device).runKernelAsTasks(tasks, [&](int64_t task, int) {
+  static_cast<cpu::Device &>(device).forEachTask(tasks, [&](int64_t task, int) {
     if (trigger.started++ == trigger.at)
       std::thread(berth_model_cancel, trigger.model).join();
     static_cast<int64_t *>(arguments[1])[task] = static_cast<int64_t *>(arguments[0])[task] + 1;
@@ -41,9 +41,10 @@ constexpr Binding bindings[] = {counter("first"), counter("second")};
 constexpr Name names[] = {{"first", First}, {"second", Second}};
 
 // Each counter rises by 3 in a run.
-constexpr Launch launches[] = {{increment, 2, Writes::Fresh},    {increment, 2, Writes::Operands},
-                               {increment, 2, Writes::State},    {increment, 2, Writes::Fresh},
-                               {increment, 2, Writes::Operands}, {increment, 2, Writes::State}};
+constexpr Launch launches[] = {
+    {increment, 2, Writes::Fresh, true},    {increment, 2, Writes::Operands, true},
+    {increment, 2, Writes::State, true},    {increment, 2, Writes::Fresh, true},
+    {increment, 2, Writes::Operands, true}, {increment, 2, Writes::State, true}};
 constexpr Address room = {Address::arena, 0};
 constexpr Address arguments[] = {{First, 0},  room, room, room, room, {First, 0},
                                  {Second, 0}, room, room, room, room, {Second, 0}};
@@ -93,6 +94,22 @@ TEST(Cancel, ALaunchThatIsLeftHalfwayIsDroppedMadeAgainOrFinished) {
     }
 }
 
+TEST(Cancel, AKernelOfSeveralJobsThatWritesStateFinishesThemAll) {
+  constexpr Kernel thrice = [](Device &device, void *const *addresses) {
+    for (int job = 0; job < 3; ++job)
+      increment(device, addresses);
+  };
+  static constexpr Launch inPlace[] = {{thrice, 2}, {thrice, 2}};
+  static constexpr Address places[] = {{First, 0}, {First, 0}, {Second, 0}, {Second, 0}};
+  static constexpr Entry others[] = {{entries[0].info, inPlace, places, {}, both, both}};
+  berth_program other = program;
+  other.entries = others;
+  Instance model(berth_default_options(), &other);
+  EXPECT_EQ(runUntil(model, -1), BERTH_OK);
+  EXPECT_EQ(runUntil(model, 1), BERTH_PAUSED);
+  expectRuns(model, 2);
+}
+
 TEST(Cancel, ARequestStopsOneRunUnlessItIsWithdrawn) {
   Instance model = create(1);
   berth_model_cancel(model);
@@ -127,8 +144,8 @@ TEST(Cancel, TheCallersStorageNeverHoldsHalfAStep) {
 
 TEST(Cancel, AWatchedEntryOnAGpuIsCutIntoShortGraphsAndAtItsFirstChange) {
   constexpr Site sites[] = {{"", "", 40'000'000'000, 0, "", "", ""}};
-  constexpr Launch fresh = {nullptr, 0, Writes::Fresh, 0};
-  constexpr Launch change = {nullptr, 0, Writes::State, 0};
+  constexpr Launch fresh = {nullptr, 0, Writes::Fresh, false, 0};
+  constexpr Launch change = {nullptr, 0, Writes::State, false, 0};
   constexpr Launch heavy[] = {fresh, fresh, fresh, change, change, change, change};
   berth_program onGpu = program;
   onGpu.target = BERTH_TARGET_CUDA;
