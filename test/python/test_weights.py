@@ -138,6 +138,17 @@ def test_experts_are_stacked_as_they_load():
     assert re.search(r"lacks '\S+10\.w3\.weight', which is a part of", train("--weights=saved"))
 
 
+def test_the_driver_sums_the_gradients_of_every_expert():
+    """Its models can pause within a product, and a grouped one is several."""
+    model = hf.AutoModelForCausalLM.from_config(hf.MixtralConfig(**DECODER)).eval()
+    model.save_pretrained("saved")
+    berth.export(model, BATCH, "program", weights=False)
+    train("--weights=saved", "--optimizer=sgd", "--lr=1", "--accumulate=2", "--save=run")
+    model(**BATCH).loss.backward()
+    expected = {name: x.data - x.grad for name, x in model.named_parameters()}
+    torch.testing.assert_close({name: load_file("run")[name] for name in expected}, expected)
+
+
 def test_an_old_file_for_another_head_loads_and_the_new_head_is_carried():
     hf.BertForPreTraining(hf.BertConfig(**SIZES)).half().save_pretrained("old")
     edit(
