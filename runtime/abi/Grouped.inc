@@ -28,9 +28,6 @@ struct Run {
 /// A GPU runs on after a check has failed, so a group is held to its range here too.
 template <typename Visit>
 void forEachRun(Device &device, const View<const int64_t> &groups, int64_t count, Visit visit) {
-  // A bookmark counts the tasks of one product, and these are many.
-  runtime::Bookmark *bookmark = device.bookmark;
-  device.bookmark = nullptr;
   Run run;
   forEachGroup(device, groups, [&](int64_t group) {
     group = group < 0 || group >= count ? 0 : group;
@@ -43,7 +40,6 @@ void forEachRun(Device &device, const View<const int64_t> &groups, int64_t count
   });
   if (run.count > 0)
     visit(run);
-  device.bookmark = bookmark;
 }
 
 } // namespace
