@@ -9,6 +9,7 @@
 #include "dialects/ElementTypes.h"
 #include "dialects/graph/Entry.h"
 #include "dialects/graph/Inference.h"
+#include "dialects/plan/PlanOps.h"
 #include "passes/Passes.h"
 
 #include "llvm/ADT/StringSet.h"
@@ -25,6 +26,12 @@ constexpr size_t maxSizes = 64;
 bool isTheCompilers(Operation *op, StringRef attribute) {
   return isa<graph::BufferOp>(op) &&
          llvm::is_contained({"role", "owner", "slot", "group"}, attribute);
+}
+
+/// A model's own check may say what its failure means.
+bool isMessage(Operation *op, NamedAttribute attribute) {
+  return isa<graph::CheckIndexOp>(op) && attribute.getName() == plan::messageAttribute &&
+         isa<StringAttr>(attribute.getValue());
 }
 
 struct CheckModel : impl::CheckModelBase<CheckModel> {
@@ -66,7 +73,7 @@ struct CheckModel : impl::CheckModelBase<CheckModel> {
   /// The dialect's verifier checks those that have its prefix.
   void checkAttributes(Operation *op, DictionaryAttr attributes) {
     for (NamedAttribute attribute : attributes ? attributes.getValue() : ArrayRef<NamedAttribute>())
-      if (!attribute.getName().strref().starts_with("graph."))
+      if (!attribute.getName().strref().starts_with("graph.") && !isMessage(op, attribute))
         reportUnknown(op, attribute.getName());
   }
 

@@ -71,6 +71,43 @@ def with_axis_names(example: Tensor, names: Sequence[str | None]) -> Tensor:
     return example
 
 
+def without_values(example: Tensor) -> Tensor:
+    """For one that only has the right shape and type."""
+    vars(example)["_berth_is_blank"] = True
+    return example
+
+
+class Examples:
+    """The values of an example's tensors. Only those that a trace has looked at are kept."""
+
+    def __init__(self, tensors: Mapping[str, Tensor]) -> None:
+        self._lent = {
+            name: x
+            for name, x in tensors.items()
+            if not (x.is_meta or hasattr(x, "_berth_is_blank"))
+        }
+        self._kept: dict[str, Tensor] = {}
+
+    def has(self, name: str) -> bool:
+        return name in self._kept or name in self._lent
+
+    def __getitem__(self, name: str) -> Tensor:
+        if name not in self._kept:
+            self._kept[name] = self._lent[name].detach().clone()
+        return self._kept[name]
+
+    def cropped(self, specs: Sequence[TensorSpec]) -> "Examples":
+        shapes = {spec.name: tuple(map(slice, spec.shape)) for spec in specs}
+        return Examples({name: x[shapes[name]] for name, x in self.tensors().items()})
+
+    def tensors(self) -> dict[str, Tensor]:
+        return self._lent | self._kept
+
+    def release(self) -> None:
+        """The caller may change or free the others."""
+        self._lent = {}
+
+
 def is_aligned(tensor: Tensor) -> bool:
     """One that is mapped from a file may not be, and kernels cannot read it then."""
     return tensor.data_ptr() % (_CUDA_ALIGNMENT if tensor.is_cuda else tensor.element_size()) == 0
@@ -119,7 +156,9 @@ class Signature:
         self._gradients = gradients
         self.wrt = {s.name for s in self.tensors if gradients and leaves[s.name].requires_grad}
         """The inputs that get a gradient: with `gradients`, those whose examples require one."""
-        self.bind(*split_inputs(inputs))
+        self.examples = Examples(self.bind(*split_inputs(inputs))[0])
+        self.repeats: list[Self] = []
+        """Later examples that differ from it only in the values of their tensors."""
         self.key = key_of(*split_inputs(inputs), dynamic=dynamic)
 
     @property
@@ -135,6 +174,7 @@ class Signature:
             replace(x, shape=tuple(sizes.get((x.name, n), size) for n, size in enumerate(x.shape)))
             for x in self.tensors
         ]
+        other.examples, other.repeats = self.examples.cropped(other.tensors), []
         return other
 
     def arguments(

@@ -1,6 +1,6 @@
 """The set of shapes that a model was compiled for."""
 
-from collections.abc import Hashable, Iterable, Iterator, Mapping
+from collections.abc import Callable, Hashable, Iterable, Iterator, Mapping
 from typing import Any
 
 from torch import Tensor
@@ -59,6 +59,23 @@ class Signatures:
         twins = [known for _, known in alike if set(known.tensors) == set(signature.tensors)]
         if any(known.wrt != signature.wrt for known in twins):
             raise BerthError("an earlier example differs from it only in requires_grad")
-        if all(known.numbers != signature.numbers for known in twins):
-            self._all.append((f"_{len(self._all)}", signature))
-            alike.append(self._all[-1])
+        if first := next((known for known in twins if known.numbers == signature.numbers), None):
+            first.repeats.append(signature)
+        else:
+            self._append(signature)
+
+    def set_apart(self, signature: Signature, strays: Callable[[Signature], object]) -> None:
+        """Gives an entry of their own to the repeats that the signature's entry does not serve."""
+        if others := list(filter(strays, signature.repeats)):
+            signature.repeats = [each for each in signature.repeats if each not in others]
+            others[0].repeats = others[1:]
+            self._append(others[0])
+
+    def release_examples(self) -> None:
+        for _, signature in self._all:
+            signature.examples.release()
+            signature.repeats = []
+
+    def _append(self, signature: Signature) -> None:
+        self._all.append((f"_{len(self._all)}", signature))
+        self._by_key[signature.key].append(self._all[-1])

@@ -73,7 +73,8 @@ class Draws:
             if repeated := self._made.get(self._position_of(generator, location)):
                 raise repeated[1].error(
                     "the model restores the random generator after this draw, so that each call "
-                    "repeats the last one's numbers, which a step cannot; pass them in as an input"
+                    "repeats the last one's numbers, which a step cannot",
+                    edit="pass them in as an input",
                 )
 
     @staticmethod
@@ -81,7 +82,7 @@ class Draws:
         position = generator.initial_seed() - _FIRST_SEED
         if not 0 <= position < 1 << 32:
             raise location.error(
-                "the model seeds PyTorch's random generator, but a step draws numbers of its own; "
-                "seed it outside forward, or pass the numbers in as an input"
+                "the model seeds PyTorch's random generator, but a step draws numbers of its own",
+                edit="seed it outside forward, or pass the numbers in as an input",
             )
         return position

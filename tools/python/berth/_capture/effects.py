@@ -35,7 +35,8 @@ class _Template:
         ):
             raise run.reads.location_of(change.slot).error(
                 f"forward keeps a closure over its tensors in '{change.slot}', which a step cannot "
-                "make again; keep the tensors themselves"
+                "make again",
+                edit="keep the tensors themselves",
             )
 
     def fill(self, outputs: Mapping[Hashable, Tensor]) -> Any:

@@ -16,11 +16,13 @@ from .operands import Operands
 from .recorder import Recorder
 from .substitutes import Substitutes
 from .tape import Rebind
+from .values import Values
 
 _GET_DATA, _SET_DATA = Tensor.data.__get__, Tensor.data.__set__  # type: ignore[attr-defined]
 _GRAD = Tensor.grad.__get__, Tensor.grad.__set__  # type: ignore[union-attr]
 _SET_REQUIRES_GRAD = Tensor.requires_grad_, Tensor.requires_grad.__set__  # type: ignore[attr-defined]
 _AUTOGRAD = torch.autograd.backward, torch.autograd.grad, Tensor.backward
+_READING_ALL = Tensor.tolist, Tensor.numpy, Tensor.__array__
 PEEKS = {
     *(Tensor.item, Tensor.tolist, Tensor.numpy, Tensor.__array__, Tensor.__bool__),
     *(Tensor.__int__, Tensor.__float__, Tensor.__index__, Tensor.__format__, Tensor.__repr__),
@@ -28,11 +30,14 @@ PEEKS = {
 
 
 class Methods(TorchFunctionMode):
-    def __init__(self, recorder: Recorder, derivatives: Derivatives, operands: Operands) -> None:
+    def __init__(
+        self, recorder: Recorder, derivatives: Derivatives, operands: Operands, values: Values
+    ) -> None:
         super().__init__()
         self._recorder = recorder
         self._derivatives = derivatives
         self._operands = operands
+        self._values = values
         self._substitutes = Substitutes()
         self._flags: dict[int, tuple[Tensor, bool, Any]] = {}
         derivatives.intercepting_calls = self._entered
@@ -52,8 +57,9 @@ class Methods(TorchFunctionMode):
                 tensor.requires_grad_(before)
         for _, _, location in changed:
             self._recorder.refuse(
-                "forward changes requires_grad of a parameter for good; do that before compiling",
+                "forward changes requires_grad of a parameter for good",
                 location,
+                edit="do that before compiling",
             )
 
     def __torch_function__(
@@ -102,7 +108,11 @@ class Methods(TorchFunctionMode):
         if func is Tensor.__deepcopy__:
             return tensor.detach().clone()
         if func is torch._assert:
-            return None
+            return self._values.check(tensor, *map(str, [*args, *kwargs.values()]))
+        if not is_state and func in _READING_ALL:
+            values = self._values.read(tensor)
+            with recorder.in_earnest():
+                return func(values, *args, **kwargs)
         if is_state and func in PEEKS:
             if func is not Tensor.__repr__:
                 recorder.twin_of(tensor)
@@ -115,8 +125,8 @@ class Methods(TorchFunctionMode):
         recorder = self._recorder
         if tensor.requires_grad or (tensor.shape, tensor.dtype) != (data.shape, data.dtype):
             recorder.refuse(
-                "the model sets .data of a tensor that has a gradient, or to another shape or "
-                "type; keep such state in a buffer"
+                "the model sets .data of a tensor that has a gradient, or to another shape or type",
+                edit="keep such state in a buffer",
             )
         source = recorder.handle_of(data)
         recorder.tape.events.append(

@@ -328,8 +328,9 @@ class Reads:
     def refuse_draw(self, location: Location) -> None:
         self._refuse(
             "the model draws or seeds random numbers of Python or NumPy, which a step would repeat "
-            "in every call; draw them with torch, or pass them in as an input",
+            "in every call",
             location,
+            edit="draw them with torch, or pass them in as an input",
         )
 
     def _forgive_import(self) -> None:
@@ -499,9 +500,9 @@ class Reads:
     def _refuse_iterator(self, slot: Slot | None) -> None:
         if slot and (location := self.location_of(slot)).file:
             self._refuse(
-                f"the model uses the iterator '{slot}', which a step would not advance; pass its "
-                "items in as an input",
+                f"the model uses the iterator '{slot}', which a step would not advance",
                 location,
+                edit="pass its items in as an input",
             )
 
 

@@ -44,6 +44,15 @@ class _PreDispatch(SchemaCheckMode):
         return self._handler(func, args, kwargs or {})
 
 
+class _BelowAutograd(TorchDispatchMode):
+    def __init__(self, handler: Callable[..., Any]) -> None:
+        super().__init__()  # type: ignore[no-untyped-call]
+        self._handler = handler
+
+    def __torch_dispatch__(self, func: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
+        return self._handler(func, args, kwargs or {})
+
+
 class Recorder:
     """One serves several runs, so that a later one knows the tensors that an earlier one left."""
 
@@ -57,6 +66,8 @@ class Recorder:
         self.has_python_in_backward = False
         self._formulas: dict[Hashable, Any] = {}
         self.unwatched: Callable[[], AbstractContextManager[Any]] = nullcontext
+        self.dispatch: Callable[[OpOverload, tuple[Any, ...], dict[str, Any]], Any] = self.perform
+        """Gets each op that the model calls."""
         self._sizes = sizes
         self._is_muted = False
         self._autocasts = Autocasts()
@@ -95,8 +106,8 @@ class Recorder:
         with self.aside(), unset_fake_temporarily():
             yield
 
-    def refuse(self, cause: str, location: Location | None = None) -> NoReturn:
-        error = (location or self.locator.here()).error(cause)
+    def refuse(self, cause: str, location: Location | None = None, *, edit: str = "") -> NoReturn:
+        error = (location or self.locator.here()).error(cause, edit=edit)
         self.refusal = self.refusal or error
         raise error
 
@@ -161,8 +172,8 @@ class Recorder:
             self.refuse(f"the model uses a {kind}, and a step takes only plain dense tensors")
         if tensor.grad_fn is not None:
             self.refuse(
-                "the model uses a tensor that was computed from parameters before this call; "
-                "compute it in forward, or detach it"
+                "the model uses a tensor that was computed from parameters before this call",
+                edit="compute it in forward, or detach it",
             )
 
     def _recognize(self, tensor: Tensor) -> Handle:
@@ -204,6 +215,28 @@ class Recorder:
         if self._is_muted:
             with no_python_dispatcher():
                 return op(*args, **kwargs)
+        if torch._C._functorch.peek_interpreter_stack() is not None:
+            return self._unbatch(op, args, kwargs)
+        return self.dispatch(op, args, kwargs)
+
+    def _unbatch(self, op: OpOverload, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
+        """Under `vmap`, tapes the ops that its rules call. Those are seen only below autograd."""
+
+        def record(inner: OpOverload, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
+            if is_tracked and any(x.requires_grad for x in leaves(Tensor, (args, kwargs))):
+                self.refuse(
+                    "the model applies vmap or another of torch.func's transforms to a tensor that "
+                    "has a gradient",
+                    edit="write it with broadcasting",
+                )
+            return self.perform(inner, args, kwargs)
+
+        is_tracked = torch.is_grad_enabled()
+        with self.aside(), no_python_dispatcher(), _BelowAutograd(record):
+            return op(*args, **kwargs)
+
+    def perform(self, op: OpOverload, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
+        """Runs an op on fake tensors, and tapes it."""
         with self.aside(), no_python_dispatcher(), self._fixing_sizes_on_failure((args, kwargs)):
             caller = self._caller_in_backward() if self.tape.backward_start else None
             if op.namespace in ("prim", "profiler"):

@@ -19,7 +19,7 @@ from .._inputs import Signature
 from .._sizes.domain import DataDependentError, NarrowedError
 from .contents import objects_in, tensors_in
 from .derivatives import Derivatives
-from .frames import Location, Locator, raised_at
+from .frames import Location, Locator
 from .holders import GENERATORS, Change
 from .methods import Methods
 from .numbers import Number, Numbers
@@ -29,6 +29,7 @@ from .recorder import Recorder
 from .sizes import BUILTINS, SYMBOLIC, Environment, hash_of, plain
 from .stage import Stage, Staged
 from .tape import Handle, Tape
+from .values import Values
 
 Select = Callable[[Any], list[Tensor]]
 """Picks the results from what a model returns."""
@@ -111,8 +112,12 @@ class Runner:
         inputs = dict(recorder.make_input(x, x.name in signature.wrt) for x in signature.tensors)
         args, kwargs = signature.arguments(list(inputs.values()), self._numbers.stand_ins())
         derivatives = Derivatives(recorder)
-        methods = Methods(recorder, derivatives, Operands(self._numbers, recorder, self._device))
+        operands = Operands(self._numbers, recorder, self._device)
+        values = Values(recorder, self._sizes, signature.examples, self._device)
+        methods = Methods(recorder, derivatives, operands, values)
         with ExitStack() as stack:
+            stack.enter_context(mock.patch.object(recorder, "dispatch", values.dispatch))
+            stack.enter_context(mock.patch.object(self._sizes, "oracle", values))
             stack.enter_context(self._explaining("cannot trace the model"))
             for context in (methods.keeping_flags(), derivatives.intercepting(), methods):
                 stack.enter_context(context)
@@ -136,6 +141,7 @@ class Runner:
                     derivatives.backward(results)
             except BerthError as error:
                 tape.failure, recorder.refusal = error, None
+            values.finish()
             self._sort_changes(run)
 
         fakes = inputs | dict(recorder.twins.values())
@@ -158,13 +164,15 @@ class Runner:
         except NarrowedError:
             raise
         except (GuardOnDataDependentSymNode, DataDependentError) as error:
-            raise raised_at(error).error(
+            raise self._recorder.locator.raised_at(error).error(
                 "control flow or a shape depends on a tensor's values, which a plan made ahead of "
-                "time cannot know; compute both sides and use torch.where"
+                "time cannot know",
+                edit="compute both sides and use torch.where",
             ) from error
         except Exception as error:
             cause = f"{failure}: {type(error).__name__}: {error}"
-            raise self._recorder.refusal or raised_at(error).error(cause) from error
+            location = self._recorder.locator.raised_at(error)
+            raise self._recorder.refusal or location.error(cause) from error
 
     def _sort_changes(self, run: Run) -> None:
         recorder, reads = self._recorder, run.reads
@@ -188,8 +196,9 @@ class Runner:
                     if tensor.retains_grad:
                         recorder.refuse(
                             f"forward keeps '{change.slot}' for its .grad, which a step does not "
-                            "fill; keep the gradient from a hook instead",
+                            "fill",
                             reads.location_of(change.slot),
+                            edit="keep the gradient from a hook instead",
                         )
 
     def _is_assignment(self, change: Change) -> bool:
@@ -201,6 +210,12 @@ class Runner:
 
     def _fix_sizes_in(self, change: Change, reads: Reads) -> None:
         kept = [each for each, _ in objects_in(change.new, reads.reached)]
+        if any(self._sizes.unknown_in(x.node._expr) for x in kept if isinstance(x, SYMBOLIC)):
+            self._recorder.refuse(
+                f"forward keeps a number in '{change.slot}' that depends on a tensor's values",
+                reads.location_of(change.slot),
+                edit="keep the tensor instead",
+            )
         self._sizes.domain.locate = partial(reads.location_of, change.slot)
         self._sizes.give_up_on(kept)
         self._sizes.domain.locate = self._recorder.locator.here

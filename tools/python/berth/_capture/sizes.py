@@ -9,7 +9,7 @@ from collections.abc import Callable, Iterable
 from contextlib import nullcontext
 from enum import Enum, auto
 from itertools import takewhile
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, Protocol
 
 import sympy
 import torch
@@ -18,7 +18,11 @@ from torch import Tensor
 from torch._dispatch.python import enable_python_dispatcher
 from torch._dynamo.source import ConstantSource
 from torch._subclasses.fake_tensor import FakeTensorMode
-from torch.fx.experimental.symbolic_shapes import DimDynamic, ShapeEnv
+from torch.fx.experimental.symbolic_shapes import (
+    DimDynamic,
+    GuardOnDataDependentSymNode,
+    ShapeEnv,
+)
 from torch.utils._sympy.functions import IsNonOverlappingAndDenseIndicator
 from torch.utils._sympy.value_ranges import ValueRanges
 
@@ -50,6 +54,16 @@ class Branch(NamedTuple):
     location: Location
 
 
+class Oracle(Protocol):
+    """Answers for the symbols that stand for data."""
+
+    def has_items(self, expr: Expr) -> bool: ...
+
+    def decide(self, expr: Expr) -> Any: ...
+
+    def require(self, condition: Expr) -> None: ...
+
+
 class _FakeMode(FakeTensorMode):
     def dispatch(self, *args: Any, **kwargs: Any) -> Any:
         """Some ops infer sizes that vary only in their kernels in Python."""
@@ -65,6 +79,8 @@ class Environment(ShapeEnv):
         self.domain = domain
         self.fake_mode = _FakeMode(shape_env=self, allow_non_fake_inputs=True)
         self.asker: Callable[[], Asker] = lambda: Asker.OP
+        self.oracle: Oracle | None = None
+        """While the model runs."""
         self.counts: dict[Symbol, Symbol] = {}
         """The domain's names for PyTorch's symbols of computed sizes."""
         self._path_for = path_for
@@ -130,6 +146,19 @@ class Environment(ShapeEnv):
             self._require(claim, with_order=asker is Asker.DEFINITION)
         return outcome
 
+    def guard_or_defer_runtime_assert(self, orig_expr: Expr, *args: Any, **kwargs: Any) -> Any:
+        """PyTorch takes a `torch._check` on trust, so the step must make it."""
+        oracle = self.oracle
+        if oracle and self.unknown_in(orig_expr) and self.asker() in (Asker.MODEL, Asker.DEFINITION):
+            if self._maybe_evaluate_static(orig_expr) is None:
+                oracle.require(orig_expr)
+                if oracle.has_items(orig_expr):
+                    return True
+        return super().guard_or_defer_runtime_assert(orig_expr, *args, **kwargs)
+
+    def assume(self, condition: Expr) -> None:
+        super().guard_or_defer_runtime_assert(condition, "as in the example")
+
     def _is_branch(self, expr: Expr) -> bool:
         """Whether a definition's question has an answer that no range can stand for."""
         if not is_about_integers(expr):
@@ -162,8 +191,15 @@ class Environment(ShapeEnv):
             for symbol, value in self.domain.replacements.items()
             if symbol in theirs and value.free_symbols <= theirs.keys()
         }
-        before = len(self.guards)
-        outcome = super().evaluate_expr(expr.xreplace(known), *args, **kwargs)
+        before, expr, oracle = len(self.guards), expr.xreplace(known), self.oracle
+        if oracle and oracle.has_items(expr) and kwargs["fallback_value"] is None:
+            return oracle.decide(expr)
+        try:
+            outcome = super().evaluate_expr(expr, *args, **kwargs)
+        except GuardOnDataDependentSymNode:
+            if oracle is None:
+                raise
+            return oracle.decide(expr)
         for guard in self.guards[before:]:
             self.domain.require(self.in_domain(guard.expr))
         return outcome

@@ -4,10 +4,15 @@ import math
 from collections.abc import Callable, Sequence
 from functools import partial
 from typing import Any
+from unittest import mock
 
 import torch
 import torch.nn.functional as F
 from torch import Tensor
+from torch._functorch.autograd_function import custom_function_call
+from torch._subclasses.fake_tensor import FakeTensor
+
+from .tape import leaves
 
 _LOG_ZERO = -1e30  # With an infinity, the gradient of an impossible path would be NaN.
 
@@ -37,10 +42,13 @@ def gaussian_nll_loss(
 
 def _labels(targets: Tensor, lengths: Tensor, frames: int, blank: int) -> Tensor:
     """A row for each sample, padded with blanks. `targets` is padded too, or concatenated."""
-    positions = torch.arange(min(targets.shape[-1], frames), device=targets.device)
+    is_counted = targets.ndim == 1 and isinstance(targets.shape[0], torch.SymInt)
+    longest = frames if is_counted else min(targets.shape[-1], frames)
+    positions = torch.arange(longest, device=targets.device)
     used = positions < lengths.unsqueeze(1)
     if targets.ndim == 1:
-        targets = targets[torch.where(used, (lengths.cumsum(0) - lengths)[:, None] + positions, 0)]
+        places = (lengths.cumsum(0) - lengths)[:, None] + positions
+        targets = F.pad(targets, (1, 0))[torch.where(used, places + 1, 0)]  # There may be none.
     return torch.where(used, targets[:, : len(positions)].long(), blank)
 
 
@@ -102,19 +110,55 @@ def uniform_(x: Tensor, *ends: Any, **options: Any) -> Tensor:
     return x.uniform_(**options).mul_(high - low).add_(low)
 
 
+def _stacked(data: Any, device: Any) -> Tensor:
+    """What `torch.tensor` makes of lists that hold tensors of one element."""
+    if isinstance(data, list | tuple):
+        return torch.stack([_stacked(each, device) for each in data])
+    if isinstance(data, Tensor):
+        return data.detach().reshape(()).to(device)
+    return _tensor(torch.tensor, data, device=device)
+
+
+def _truth(x: Tensor) -> bool:
+    return bool((x != 0).item()) if x.numel() == 1 else torch.is_nonzero(x)
+
+
+def _equal(x: Tensor, other: Tensor) -> Any:
+    return x.shape == other.shape and (x == other).all().item()
+
+
+def _allclose(*args: Any, **kwargs: Any) -> Any:
+    return torch.isclose(*args, **kwargs).all().item()
+
+
+def _transformed_function(*args: Any, **kwargs: Any) -> Any:
+    """A `Function` under `vmap`. PyTorch would look for a rule of the recorder's mode, and has none."""
+    keys = custom_function_call.non_fallthrough_keys.remove(torch._C.DispatchKey.PreDispatch)
+    with mock.patch.object(custom_function_call, "non_fallthrough_keys", keys):
+        return custom_function_call(*args, **kwargs)
+
+
 def _tensor(make: Callable[..., Tensor], /, data: Any, *args: Any, **kwargs: Any) -> Tensor:
     """PyTorch would take a size that varies for the example's."""
+    if isinstance(data, list | tuple) and leaves(FakeTensor, data):
+        return _stacked(data, kwargs.get("device")).to(kwargs.get("dtype", [*args, None][0]))
     if not isinstance(data, torch.SymInt | torch.SymFloat):
         return make(data, *args, **kwargs)
     return make(0 if isinstance(data, torch.SymInt) else 0.0, *args, **kwargs) + data
 
 
-_SUBSTITUTES: dict[Any, Callable[..., Tensor]] = {
+_SUBSTITUTES: dict[Any, Callable[..., Any]] = {
     F.gaussian_nll_loss: gaussian_nll_loss,
     F.ctc_loss: ctc_loss,
     torch.masked_select: masked_select,
     Tensor.masked_select: masked_select,
     Tensor.uniform_: uniform_,
+    Tensor.__bool__: _truth,
+    custom_function_call: _transformed_function,
+    torch.equal: _equal,
+    Tensor.equal: _equal,
+    torch.allclose: _allclose,
+    Tensor.allclose: _allclose,
     torch.tensor: partial(_tensor, torch.tensor),
     torch.as_tensor: partial(_tensor, torch.as_tensor),
 }

@@ -162,7 +162,39 @@ class RoundTrip:
     location: Location
 
 
-Event = Op | Source | Rebind | Mark | Tap | Cotangents | Backpropagate | Grad | RoundTrip
+@dataclass(eq=False)
+class Check:
+    """The run went on as if a tensor of one element had this truth value."""
+
+    tensor: Handle
+    outcome: bool
+    location: Location
+    cause: str
+    """What it means if a call has the other."""
+    is_choice: bool
+    """Whether the example decided. Otherwise eager raises on the other side."""
+
+    def holds_for(self, real: Tensor) -> bool:
+        return bool(real) == self.outcome
+
+
+@dataclass(eq=False)
+class Count:
+    """The run went on with the example's number for a size that an op computes."""
+
+    tensor: Handle
+    axis: int
+    size: int
+    location: Location
+    cause: str
+
+    def holds_for(self, real: Tensor) -> bool:
+        return real.shape[self.axis] == self.size
+
+
+Event = (
+    Op | Source | Rebind | Mark | Tap | Cotangents | Backpropagate | Grad | RoundTrip | Check | Count
+)
 
 
 @dataclass(eq=False)
@@ -178,6 +210,8 @@ class Tape:
     """Those whose version eager advanced."""
     peeked: list[tuple[Tensor, Location]] = field(default_factory=list)
     """Real tensors whose values Python looked at."""
+    deciding: list[tuple[Tensor, Location]] = field(default_factory=list)
+    """Real tensors that went into values which Python looked at."""
     failure: BerthError | None = None
     """Of backward. It matters only if forward can be imported."""
 
@@ -186,37 +220,3 @@ class Tape:
             yield from self.backdated.get(position, ())
             yield event
         yield from self.backdated.get(len(self.events), ())
-
-    def recipe_for(
-        self, handle: Handle, present: Callable[[Tensor], Tensor]
-    ) -> Callable[[], Tensor]:
-        """Computes the real values of a tensor that depends on no input.
-
-        `present` gives the tensor that is in the place of one that the run found.
-        """
-        storages = {handle.storage}
-        steps: list[tuple[Any, Any, Any, list[Handle]]] = []
-        for event in reversed(self.events):
-            if isinstance(event, Source) and event.result.handle.storage in storages:
-                steps.append((event.real, (), {}, [event.result.handle]))
-            elif isinstance(event, Rebind) and event.target.storage in storages:
-                steps.append((torch.detach, (event.source,), {}, [event.target]))
-                storages.add(event.source.storage)
-            elif isinstance(event, Op):
-                made = [result.handle for result in leaves(Result, event.results)]
-                if any(each.storage in storages for each in made):
-                    steps.append((event.op, event.args, event.kwargs, made))
-                    storages.update(x.storage for x in leaves(Handle, (event.args, event.kwargs)))
-
-        @torch.no_grad()
-        def compute() -> Tensor:
-            real: dict[Handle, Tensor] = {}
-            for step, args, kwargs, made in reversed(steps):
-                args, kwargs = map_leaves(Handle, real.__getitem__, (args, kwargs))
-                results = (
-                    present(step).clone() if isinstance(step, Tensor) else step(*args, **kwargs)
-                )
-                real.update(zip(made, leaves(Tensor, results), strict=True))
-            return real[handle]
-
-        return compute

@@ -105,6 +105,7 @@ class Imported:
                 if signature in self._unasked:
                     continue
                 raise BerthError(f"for the inputs {signature.text}: {error}") from error.__cause__
+            signatures.set_apart(signature, self.entries[stem + suffix].guard.strays)
             for sizes in domain.left_out if stem != "evaluate" else ():
                 self._unasked.append(signature.resized(sizes))
                 signatures.add(self._unasked[-1])
@@ -129,6 +130,8 @@ class Imported:
 
     def accept(self, memory: Memory, groups: Mapping[str, int]) -> None:
         """Takes note of the finished plan, and compares it with what PyTorch's own autograd did."""
+        for signatures in self.signatures.values():
+            signatures.release_examples()
         for traced in self.entries.values() if memory.precision == "bf16" else ():
             traced.guard.allow_autocast()
         unheld = {x.name for x in self.state.tensors if x.name not in groups or 0 in x.spec.shape}

@@ -13,6 +13,7 @@ from torch import Tensor
 
 from .._capture.contents import tensors_in
 from .._capture.holders import Change
+from .._capture.replay import Replay, events_behind
 from .._capture.tape import Handle
 from .._capture.watch import Test, has_outline_of
 from .._errors import COMPILE_AGAIN, BerthError
@@ -47,12 +48,8 @@ class Ingredient:
 
 def recipe_for(first: Lowered, handle: Handle) -> Callable[[], Tensor]:
     """Computes a constant of `first` in eager, from the tensors that the model holds by then."""
-    entries = {id(source.real): entry for source, entry in first.state.items()}
-
-    def present(tensor: Tensor) -> Tensor:
-        return entries[id(tensor)].get() if id(tensor) in entries else tensor
-
-    return first.run.tape.recipe_for(handle, present)
+    replay, state = Replay(events_behind(first.run.tape.events, [handle])), first.state
+    return lambda: replay.run(lambda source: state[source].get()).tensors[handle]
 
 
 def holds_cached(first: Lowered, change: Change, used: Container[Handle]) -> Test:

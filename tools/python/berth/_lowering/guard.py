@@ -22,8 +22,10 @@ from .._capture.operands import dtype_for
 from .._capture.sizes import Branch
 from .._capture.watch import UNKNOWN
 from .._errors import COMPILE_AGAIN, BerthError
+from .._inputs import Signature
 from .._sizes.ranges import Sizes
 from .caches import Ingredient
+from .choices import Choices
 from .trace import Case, Trace, Tracing, UnknownTensorError
 
 _MAX_CASES = 8
@@ -52,6 +54,7 @@ class Guard:
         self._mode = mode
         self._cases = trace.cases
         self._ingredients = list(map(Ingredient, trace.ingredients))
+        self.choices = Choices(trace.lowered)
         self._locate = trace.lowered.run.reads.location_of
         self._digest, self._values_digest, self._prints = (
             trace.digest,
@@ -97,6 +100,13 @@ class Guard:
                 f"{shapes}; add such an example to shapes="
             )
         return sizes
+
+    def strays(self, repeat: Signature) -> bool:
+        """Whether the values of another example of the same shapes choose something else."""
+        if not self.choices:
+            return False
+        inputs = repeat.examples.tensors() | self.operands(repeat.numbers)
+        return self.choices.refusal(inputs) is not None
 
     def check(self, sizes: Sizes) -> Effects:
         """Returns what the call is to do to Python's state."""
@@ -195,12 +205,10 @@ class Guard:
         first = changes[0]
         more = f", and so did {len(changes) - 1} more" if len(changes) > 1 else ""
         message = f"{_describe(first)} {COMPILE_AGAIN}"
-        if isinstance(first, Change) and type(first.new) in (int, float):
+        location = self._locate(first.slot if isinstance(first, Change) else first.split(".")[-1])
+        if isinstance(first, Change) and type(first.new) in (int, float) and not location.library:
             message += ", or keep the value in a buffer"
-        message = message.replace(";", f"{more};", 1) if more else message
-        return self._locate(
-            first.slot if isinstance(first, Change) else first.split(".")[-1]
-        ).error(message)
+        return location.error(message.replace(";", f"{more};", 1) if more else message)
 
 
 def _changes_since(case: Case) -> Iterator[Change | str]:

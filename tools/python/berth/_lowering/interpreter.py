@@ -13,6 +13,7 @@ from .._capture.frames import Location
 from .._capture.sizes import SYMBOLIC, Environment, plain
 from .._capture.tape import (
     Backpropagate,
+    Check,
     Cotangents,
     Event,
     Grad,
@@ -28,6 +29,7 @@ from .._capture.tape import (
     leaves,
     map_leaves,
 )
+from .._capture.values import CHECK_FAILS
 from .._sizes.domain import DataDependentError, NarrowedError
 from . import ops
 from .aliasing import Storage
@@ -51,6 +53,8 @@ class Interpreter:
         self._sizes = sizes
         self.counts: list[Value] = []
         """The ops that give computed sizes their values."""
+        self.checks: list[Value] = []
+        """The ops that stop a call which would not take the path of the tape."""
         self.problems: list[tuple[Location, str]] = []
         """Those that are errors whether or not the loss depends on them."""
         self.backward: list[Value] = []
@@ -76,6 +80,7 @@ class Interpreter:
         self._earlier |= self._tensors
         self.problems, self.backward, self.inherited, self._tensors = [], [], {}, {}
         self._forward, self._first_computed, self.counts, self._counted = [], set(), [], 0
+        self.checks = []
         self._takes_grads = any(isinstance(event, Grad) for event in tape)
         gone = len(self._sizes.domain.replacements)
         for event in tape:
@@ -138,6 +143,9 @@ class Interpreter:
                 self._run_op(event)
             case Rebind():
                 self._tensors[event.target] = self.tracer.detached(self._tensor(event.source))
+            case Check():
+                self.checks.append(ops.check(self._value(event.tensor), event.outcome, event.cause))
+                self.checks[-1].locate(event.location)
             case Mark():
                 self._marked[event] = self._value(event.tensor)
             case Tap():
@@ -161,6 +169,8 @@ class Interpreter:
     def _run_op(self, event: Op) -> None:
         op, name, results = event.op, str(event.op), leaves(Result, event.results)
         operands = leaves(Handle, (event.args, event.kwargs))
+        if op.overloadpacket is _aten._assert_async:
+            self._follow(Check(operands[0], True, event.location, CHECK_FAILS, is_choice=False))
         if is_assertion(op):
             return
         follows_unknown = self._unknown_in((event.args, event.kwargs)) or any(

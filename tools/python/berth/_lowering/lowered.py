@@ -38,7 +38,8 @@ class Lowered:
             self._find_writes()
         self.problems = interpreter.problems
         self.backward = interpreter.backward
-        self.effects = interpreter.counts + self.backward
+        self._checks = interpreter.checks
+        self.effects = interpreter.counts + self._checks + self.backward
         """The ops that are needed though no result may use them."""
         self.inherited = interpreter.inherited
         self.results = [value for value in results if value]
@@ -65,7 +66,7 @@ class Lowered:
         """Of all that the run computes, but for what it keeps."""
         writes = frozenset((entry.name, digests(value)) for entry, value in self.writes.items())
         backward = self.backward if with_backward else []
-        return hash((tuple(map(digests, self.results + backward)), writes))
+        return hash((tuple(map(digests, self.results + self._checks + backward)), writes))
 
     def is_constant(self, value: Value) -> bool:
         """Whether every call would give it the same elements."""
@@ -139,11 +140,12 @@ class Lowered:
 
     def _require_peeks_hold(self) -> None:
         entries = {id(source.real): entry for source, entry in self.state.items()}
-        for tensor, location in self.run.tape.peeked:
+        for tensor, location in self.run.tape.peeked + self.run.tape.deciding:
             if (entry := entries[id(tensor)]).requires_grad or entry in self.writes:
                 raise location.error(
                     f"Python reads the values of '{entry.name}', which change with each step, and "
-                    "a plan made ahead of time cannot know them; compute with the tensor instead"
+                    "a plan made ahead of time cannot know them",
+                    edit="compute with the tensor instead",
                 )
 
 

@@ -151,6 +151,13 @@ def check_index(indices: Value, lower: Size, upper: Size) -> Value:
     return _effect(f"check_index $0 from {lower} to {upper}", indices)
 
 
+def check(x: Value, outcome: bool, cause: str) -> Value:
+    """Stops the step unless `x` has this truth value."""
+    truth, lower = cast(cast(detach(x), torch.bool), torch.int64), int(outcome)
+    message = f"{{plan.message = {quote(cause)}}}"
+    return _effect(f"check_index $0 from {lower} to {lower + 1} {message}", truth)
+
+
 # Elementwise ops. A Python number takes the type of the other operand.
 
 

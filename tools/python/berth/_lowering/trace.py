@@ -328,16 +328,16 @@ class _Attempt:
         slot = self._slot_that_keeps(first, handle)
         name = f"'{slot}'" if slot else "a cache"
         raise self._place_that_keeps(first, handle).error(
-            f"forward keeps a tensor in {name} for its next call; register it as a buffer of that "
-            "shape and type before compiling"
+            f"forward keeps a tensor in {name} for its next call",
+            edit="register it as a buffer of that shape and type before compiling",
         )
 
     def _refuse_difference(self, first: Lowered) -> NoReturn:
         run = first.run
         if not run.changes:
             raise run.reads.location_of("time").error(
-                "a second call of the model computes something else than the first; pass what it "
-                "takes from a clock or a file in as an input"
+                "a second call of the model computes something else than the first",
+                edit="pass what it takes from a clock or a file in as an input",
             )
         plain = (change for change in run.changes if not run.kept_in(change))
         self._refuse_advancing(run, next(plain, run.changes[0]).slot)
@@ -346,7 +346,8 @@ class _Attempt:
     def _refuse_advancing(run: Run, slot: Slot) -> NoReturn:
         raise run.reads.location_of(slot).error(
             f"forward changes '{slot}' and depends on it, so its calls differ, and a step would "
-            "repeat the first; keep that state in a buffer, or pass it in as a tensor"
+            "repeat the first",
+            edit="keep that state in a buffer, or pass it in as a tensor",
         )
 
 

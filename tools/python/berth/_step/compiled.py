@@ -42,7 +42,10 @@ class Compiled:
             guard = self._entries[stem + suffix].guard
             try:
                 tensors, numbers = signature.bind(args, kwargs)
-                return Selection(suffix, tensors | guard.operands(numbers), guard.sizes(tensors))
+                call = Selection(suffix, tensors | guard.operands(numbers), guard.sizes(tensors))
+                if refusal := guard.choices.refusal(call.inputs):
+                    raise refusal
+                return call
             except BerthError as error:
                 refusals.append(error)
         raise refusals[0]

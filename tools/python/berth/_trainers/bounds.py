@@ -13,6 +13,8 @@ import torch
 from torch import Tensor
 from torch.utils.data import IterableDataset
 
+from .._inputs import without_values
+
 Shapes = dict[str, tuple[int, ...]]
 
 _MOST_SAMPLES = 20_000
@@ -115,4 +117,5 @@ def _shapes_of(batch: Any) -> Shapes:
 
 
 def _resized(like: Mapping[str, Any], shapes: Shapes) -> dict[str, Any]:
-    return {**like, **{name: like[name].new_empty(()).expand(x) for name, x in shapes.items()}}
+    blanks = {name: like[name].new_empty(()).expand(x) for name, x in shapes.items()}
+    return {**like, **{name: without_values(x) for name, x in blanks.items()}}

@@ -187,3 +187,7 @@ def normal(mean: Any, std: Any = 1.0, generator: object = None) -> Tensor:
 @decomposes("normal_")
 def normal_in_place(x: Tensor, *args: Any, **kwargs: Any) -> Tensor:
     return x.copy_(normal_like(x, *args, **kwargs))
+
+
+decomposes("_is_all_true")(torch.all)
+decomposes("_is_any_true")(torch.any)

@@ -1,0 +1,167 @@
+"""Makes a tiny model of a type that transformers registers, and a batch that eager trains it on.
+
+Only sizes and the numbers of special tokens change. All other settings keep their defaults.
+"""
+
+import inspect
+import re
+from collections.abc import Iterator
+from typing import Any
+
+import torch
+import transformers as hf
+from torch import nn
+
+Batch = dict[str, Any]
+
+_MOST_PARAMETERS = 20_000_000
+_VOCABULARY, _TEXT_TOKENS, _WIDTH, _HEADS, _IMAGE, _PATCH = 256, 200, 64, 4, 32, 8
+_HEAD = _WIDTH // _HEADS
+_LAYERS = r"(num|n)_(\w+_)?(layers?|blocks)|(en|de)coder_layers|depth|layers"
+_SIZES = {
+    r"(\w+_)?vocab_size(_per_layer_input)?": _VOCABULARY,
+    r"(num|n)_(\w+_)?(key_value|kv)_heads?|num_query_groups": _HEADS,
+    r"mamba_(n|num)_heads": 2 * _HEADS,
+    r"(num|n)_(\w+_)?heads?|(\w+_)?attention_heads": _HEADS,
+    r"qk_(rope|nope)_head_dim|rotary_dim": _HEAD // 2,
+    r"(\w+_)?head_(dim|size)|d_kv|(mamba_)?d_head|dim_head|kv_channels|\w+_lora_rank": _HEAD,
+    r"(\w+_)?(intermediate|ffn|ffn_hidden|mlp|ff)_(size|dim)(_mlp)?|d_ff|dff|[nd]_inner": 2 * _WIDTH,
+    r"mamba_d_ssm": 2 * _WIDTH,
+    r"(\w+_)?(hidden|embed|embedding|emb|proj|projection|output)_(size|dim)": _WIDTH,
+    r"[dn]_(model|embd|embed)|dim|(lru_)?width|hidden_size_\w+": _WIDTH,
+    r"(\w+_)?(state_size|d_state)|(mamba_)?chunk_size": 8,
+    r"(mamba_)?n_groups": 1,
+    r"max_position_embeddings|n_positions": 512,
+    r"image_size": _IMAGE,
+    r"patch_size": _PATCH,
+    r"num_position_embeddings|image_seq_length|num_query_tokens": (_IMAGE // _PATCH) ** 2,
+    r"mm_tokens_per_image": 4,
+    _LAYERS: 2,
+}
+_EXPERTS = r"(moe_)?(num|n)_(local_|routed_)?experts"
+
+
+class UnbuiltError(Exception):
+    """No tiny model, or no batch, was found that eager trains."""
+
+
+def has_experts(settings: dict[str, Any]) -> bool:
+    return any(
+        has_experts(value)
+        if isinstance(value, dict)
+        else bool(re.fullmatch(_EXPERTS, str(name))) and value not in (None, 0, 1)
+        for name, value in settings.items()
+    )
+
+
+def _shrunk(settings: dict[str, Any], tokens: dict[int, int]) -> dict[str, Any]:
+    """`tokens` gives each special token a number within the small vocabulary."""
+    small = {}
+    depths = [x for name, x in settings.items() if re.fullmatch(_LAYERS, str(name))]
+    for name, value in settings.items():
+        size = next((n for each, n in _SIZES.items() if re.fullmatch(each, str(name))), None)
+        if isinstance(value, dict):
+            small[name] = _shrunk(value, tokens)
+        elif re.search(r"token_(id|index)$", str(name)) and type(value) is int:
+            is_large = value >= _TEXT_TOKENS
+            small[name] = tokens.setdefault(value, _TEXT_TOKENS + len(tokens)) if is_large else value
+        elif type(value) is int and size:
+            small[name] = min(value, size)
+        elif re.fullmatch(_EXPERTS + "(_per_tok)?", str(name)) and type(value) is int:
+            small[name] = min(value, 2 if name.endswith("_per_tok") else 8)
+        elif name == "mrope_section" and value:
+            small[name] = [_HEAD // 2 - 2 * (len(value) - 1), *[2] * (len(value) - 1)]
+        elif isinstance(value, list) and len(value) > 2 and len(value) in depths:
+            small[name] = [value[0], next((x for x in value if x != value[0]), value[0])]
+        elif re.search(r"_indexes$", str(name)) and value:
+            small[name] = [0]
+        else:
+            small[name] = value
+    return small
+
+
+def _complete(settings: dict[str, Any]) -> dict[str, Any]:
+    """Some defaults are left to a checkpoint, or are written into the model for its full size."""
+    text = settings.get("text_config") or {}
+    if "vl" in settings["model_type"] and isinstance(text.get("rope_parameters"), dict):
+        text["rope_parameters"].setdefault("mrope_section", [_HEAD // 2 - 4, 2, 2])
+    if settings.get("is_decoder") is False:
+        settings["is_decoder"] = True
+    return settings
+
+
+def build(kind: type, model_type: str) -> nn.Module:
+    try:
+        default = hf.AutoConfig.for_model(model_type)
+        config = type(default).from_dict(_complete(_shrunk(default.to_dict(), {})))
+        with torch.device("meta"):
+            count = kind.from_config(config).num_parameters()
+        if count > _MOST_PARAMETERS:
+            raise ValueError(f"it still has {count} parameters")
+        model: nn.Module = kind.from_config(config, dtype=torch.float32)
+    except Exception as error:
+        raise UnbuiltError(f"{type(error).__name__}: {error}") from error
+    return model.train()
+
+
+def text_batch(model: nn.Module) -> Batch:
+    tokens = torch.randint(3, 100, (2, 12))
+    mask = (torch.arange(12) < torch.tensor([[12], [9]])).long()
+    batch = {"input_ids": tokens, "attention_mask": mask, "labels": tokens.where(mask > 0, -100)}
+    if problem := _problem_with(model, batch):
+        raise UnbuiltError(problem)
+    return batch
+
+
+def image_batch(model: Any) -> Batch:
+    """Without a processor, the layout of images and the count of their tokens are found by trial."""
+    config, problems = model.config, []
+    names = "image_token_id", "image_token_index"
+    token = next((x for name in names if (x := getattr(config, name, None)) is not None), None)
+    for images in _images(model):
+        counts = [0] if token is None else [16, 4, 1, 0]
+        for count in counts:
+            problem = _problem_with(model, batch := _with_text(model, images, token, count))
+            if not problem:
+                return batch
+            problems.append(problem)
+            if (found := re.search(r"features:? (\d+)", problem)) and len(counts) < 8:
+                counts += {int(found[1]) // n for n in (1, 2) if int(found[1]) < 900} - {*counts}
+    raise UnbuiltError(problems[0])
+
+
+def _images(model: Any) -> Iterator[Batch]:
+    accepted = inspect.signature(model.forward).parameters
+    vision = getattr(model.config, "vision_config", None)
+    if "image_grid_thw" in accepted:
+        for frames in (getattr(vision, "temporal_patch_size", 1), 1):
+            grid = torch.tensor([[1, 4, 4]] * 2)
+            yield {"pixel_values": torch.randn(32, 3 * frames * _PATCH**2), "image_grid_thw": grid}
+    sizes = {"image_sizes": torch.full((2, 2), _IMAGE)} if "image_sizes" in accepted else {}
+    for tiles in ((), (1,), (2,)):
+        yield {"pixel_values": torch.randn(2, *tiles, 3, _IMAGE, _IMAGE), **sizes}
+
+
+def _with_text(model: nn.Module, images: Batch, token: int | None, count: int) -> Batch:
+    tokens = torch.randint(3, 100, (2, count + 8))
+    is_image = torch.zeros_like(tokens, dtype=torch.bool)
+    is_image[:, 2 : 2 + count] = True
+    tokens = tokens.masked_fill(tokens == token, 2).masked_fill(is_image, token) if count else tokens
+    accepted = inspect.signature(model.forward).parameters
+    types = {x: is_image.long() for x in ("mm_token_type_ids", "token_type_ids") if x in accepted}
+    text = {"input_ids": tokens, "attention_mask": torch.ones_like(tokens)}
+    return text | {"labels": tokens.masked_fill(is_image, -100)} | types | images
+
+
+def _problem_with(model: nn.Module, batch: Batch) -> str | None:
+    images = {x: batch[x].clone().requires_grad_() for x in batch if x == "pixel_values"}
+    try:
+        loss = model(**batch | images).loss
+        loss.backward()
+    except Exception as error:
+        return f"{type(error).__name__}: {error}"
+    finally:
+        model.zero_grad()
+    if any(x.grad is None for x in images.values()):
+        return "the loss does not depend on the images"
+    return None if loss.isfinite() else "the loss is not finite"
