@@ -63,6 +63,7 @@ def steered(m, x, grid, labels):
     total = y.view(height, width).softmax(1).square().sum() + y[: grid[0]].sum()
     total = total + y[:2].repeat_interleave(grid).cumsum(0).sum()
     total = total + y[torch.unique(grid)].prod() + y[torch.tensor([grid[0], 1])].sum()
+    total = total + y[torch.tensor([0, grid[1].item()])].sum()
     places = (labels >= 0).nonzero()
     if len(labels) and places.size(0) > 0 and labels.max() < 4:
         total = total + y[places].square().sum()

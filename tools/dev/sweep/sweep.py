@@ -67,6 +67,12 @@ def cause_of(message: str) -> str:
     return re.sub(r"\b\d+\b", "N", re.split(r";|, and in \d", line)[0])[:160]
 
 
+def note(path: Path, kind: str, model_type: str, outcome: str, message: str) -> None:
+    result = {"kind": kind, "type": model_type, "outcome": outcome, "message": message}
+    with path.open("a") as file:
+        print(json.dumps(result), file=file)
+
+
 def read(path: Path) -> Results:
     """A later line replaces an earlier one."""
     lines = map(json.loads, path.read_text().splitlines() if path.exists() else ())
@@ -92,7 +98,7 @@ def main() -> None:
     parser.add_argument("--plan", action="store_true", help="trace and plan, but compare nothing")
     parser.add_argument("--dense", action="store_true", help="skip mixtures of experts")
     parser.add_argument("--again", nargs="+", default=[], metavar="OUTCOME", help="redo these")
-    options = parser.parse_args()
+    options = parser.parse_intermixed_args()
     if unknown := set(options.types).difference(*(names for _, names, _ in KINDS.values())):
         parser.error(f"transformers registers no {', '.join(sorted(unknown))}")
     torch.set_num_threads(1)
@@ -108,12 +114,11 @@ def main() -> None:
             if known and known["outcome"] not in redone and not options.types:
                 continue
             start = time.process_time()
+            note(options.results, kind, name, "stopped", "the process ended")
             outcome, message = attempt(kind, name, options)
-            results[kind, name] = {"kind": kind, "type": name, "outcome": outcome, "message": message}
-            with options.results.open("a") as file:
-                print(json.dumps(results[kind, name]), file=file)
+            note(options.results, kind, name, outcome, message)
             print(f"{name}: {outcome} in {time.process_time() - start:.1f} s", flush=True)
-    summarize(results)
+    summarize(read(options.results))
 
 
 if __name__ == "__main__":

@@ -137,9 +137,11 @@ def _images(model: Any) -> Iterator[Batch]:
         for frames in (getattr(vision, "temporal_patch_size", 1), 1):
             grid = torch.tensor([[1, 4, 4]] * 2)
             yield {"pixel_values": torch.randn(32, 3 * frames * _PATCH**2), "image_grid_thw": grid}
-    sizes = {"image_sizes": torch.full((2, 2), _IMAGE)} if "image_sizes" in accepted else {}
     for tiles in ((), (1,), (2,)):
-        yield {"pixel_values": torch.randn(2, *tiles, 3, _IMAGE, _IMAGE), **sizes}
+        images = {"pixel_values": torch.randn(2, *tiles, 3, _IMAGE, _IMAGE)}
+        yield images
+        if "image_sizes" in accepted:
+            yield images | {"image_sizes": torch.full((2, 2), _IMAGE)}
 
 
 def _with_text(model: nn.Module, images: Batch, token: int | None, count: int) -> Batch:

@@ -64,6 +64,7 @@ class Values:
     ) -> None:
         self._recorder, self._sizes, self._examples = recorder, sizes, examples
         self._device = device
+        self._excluded_keys = torch._C._dispatch_tls_local_exclude_set()
         self._items: dict[Symbol, Tensor] = {}
         """Each tensor as it was when Python took its number."""
         self._unused: dict[Symbol, Location] = {}
@@ -266,7 +267,9 @@ class Values:
     # The tape
 
     def _run(self, op: OpOverload, *args: Any, **kwargs: Any) -> Tensor:
-        with self._recorder.unwatched(), torch.no_grad():
+        # The question may come from C++ that has turned modes off, as `torch.tensor` does.
+        keys = torch._C._dispatch_tls_local_include_set(), self._excluded_keys
+        with self._recorder.unwatched(), torch.no_grad(), torch._C._ForceDispatchKeyGuard(*keys):
             result: Tensor = self._recorder.perform(op, args, kwargs)
         return result
 
