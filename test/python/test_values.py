@@ -64,6 +64,8 @@ def steered(m, x, grid, labels):
     total = total + y[:2].repeat_interleave(grid).cumsum(0).sum()
     total = total + y[torch.unique(grid)].prod() + y[torch.tensor([grid[0], 1])].sum()
     total = total + y[torch.tensor([0, grid[1].item()])].sum()
+    rows = torch.cat([torch.arange(6)[torch.arange(6) < size] for size in grid])
+    total = total + y[rows].view(5, 1).cumsum(0).sum()
     places = (labels >= 0).nonzero()
     if len(labels) and places.size(0) > 0 and labels.max() < 4:
         total = total + y[places].square().sum()

@@ -41,9 +41,9 @@ def attempt(kind: str, model_type: str, options: argparse.Namespace) -> tuple[st
     auto, _, batch_for = KINDS[kind]
     torch.manual_seed(0)
     try:
-        model = tiny.build(auto, model_type)
-        if options.dense and tiny.has_experts(model.config.to_dict()):
+        if options.dense and tiny.has_experts(model_type):
             return "skipped", "a mixture of experts"
+        model = tiny.build(auto, model_type)
         batch = batch_for(model)
     except tiny.UnbuiltError as error:
         return "unbuilt", str(error)

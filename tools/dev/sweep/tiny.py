@@ -18,9 +18,11 @@ _MOST_PARAMETERS = 20_000_000
 _VOCABULARY, _TEXT_TOKENS, _WIDTH, _HEADS, _IMAGE, _PATCH = 256, 200, 64, 4, 32, 8
 _HEAD = _WIDTH // _HEADS
 _LAYERS = r"(num|n)_(\w+_)?(layers?|blocks)|(en|de)coder_layers|depth|layers"
+_SHARED_HEADS = r"(num|n)_(\w+_)?(key_value|kv)_heads?|num_query_groups"
 _SIZES = {
     r"(\w+_)?vocab_size(_per_layer_input)?": _VOCABULARY,
-    r"(num|n)_(\w+_)?(key_value|kv)_heads?|num_query_groups": _HEADS,
+    _SHARED_HEADS: _HEADS,
+    r"num_kv_shared_layers": 0,
     r"mamba_(n|num)_heads": 2 * _HEADS,
     r"(num|n)_(\w+_)?heads?|(\w+_)?attention_heads": _HEADS,
     r"qk_(rope|nope)_head_dim|rotary_dim": _HEAD // 2,
@@ -39,15 +41,30 @@ _SIZES = {
     _LAYERS: 2,
 }
 _EXPERTS = r"(moe_)?(num|n)_(local_|routed_)?experts"
+_BESIDE_IMAGES = {
+    "image_sizes": torch.full((2, 2), _IMAGE),
+    "qformer_input_ids": torch.arange(3, 11).view(2, 4),
+}
 
 
 class UnbuiltError(Exception):
     """No tiny model, or no batch, was found that eager trains."""
 
 
-def has_experts(settings: dict[str, Any]) -> bool:
+def _default_for(model_type: str) -> Any:
+    try:
+        return hf.AutoConfig.for_model(model_type)
+    except Exception as error:
+        raise UnbuiltError(f"{type(error).__name__}: {error}") from error
+
+
+def has_experts(model_type: str) -> bool:
+    return _names_experts(_default_for(model_type).to_dict())
+
+
+def _names_experts(settings: dict[str, Any]) -> bool:
     return any(
-        has_experts(value)
+        _names_experts(value)
         if isinstance(value, dict)
         else bool(re.fullmatch(_EXPERTS, str(name))) and value not in (None, 0, 1)
         for name, value in settings.items()
@@ -60,17 +77,25 @@ def _shrunk(settings: dict[str, Any], tokens: dict[int, int]) -> dict[str, Any]:
     depths = [x for name, x in settings.items() if re.fullmatch(_LAYERS, str(name))]
     for name, value in settings.items():
         size = next((n for each, n in _SIZES.items() if re.fullmatch(each, str(name))), None)
-        if isinstance(value, dict):
+        if re.fullmatch(_SHARED_HEADS, str(name)) and type(value) is int:
+            size = _HEADS // 2 if value < settings.get("num_attention_heads", 0) else _HEADS
+        if name == "per_layer_config" and value:
+            small[name] = {1: _shrunk(next(iter(value.values())), tokens)}
+        elif name in ("head_dim", "num_key_value_heads") and not value:
+            small[name] = size
+        elif isinstance(value, dict):
             small[name] = _shrunk(value, tokens)
         elif re.search(r"token_(id|index)$", str(name)) and type(value) is int:
             is_large = value >= _TEXT_TOKENS
             small[name] = tokens.setdefault(value, _TEXT_TOKENS + len(tokens)) if is_large else value
-        elif type(value) is int and size:
-            small[name] = min(value, size)
+        elif type(value) is int and size is not None:
+            small[name] = size if name == "mamba_d_head" else min(value, size)
         elif re.fullmatch(_EXPERTS + "(_per_tok)?", str(name)) and type(value) is int:
             small[name] = min(value, 2 if name.endswith("_per_tok") else 8)
-        elif name == "mrope_section" and value:
-            small[name] = [_HEAD // 2 - 2 * (len(value) - 1), *[2] * (len(value) - 1)]
+        elif name == "image_grid_pinpoints":
+            small[name] = [[_IMAGE, _IMAGE]]
+        elif re.fullmatch(r"vision_feature_layers?", str(name)) and isinstance(value, list):
+            small[name] = [-1] * len(value)
         elif isinstance(value, list) and len(value) > 2 and len(value) in depths:
             small[name] = [value[0], next((x for x in value if x != value[0]), value[0])]
         elif re.search(r"_indexes$", str(name)) and value:
@@ -82,17 +107,23 @@ def _shrunk(settings: dict[str, Any], tokens: dict[int, int]) -> dict[str, Any]:
 
 def _complete(settings: dict[str, Any]) -> dict[str, Any]:
     """Some defaults are left to a checkpoint, or are written into the model for its full size."""
-    text = settings.get("text_config") or {}
-    if "vl" in settings["model_type"] and isinstance(text.get("rope_parameters"), dict):
-        text["rope_parameters"].setdefault("mrope_section", [_HEAD // 2 - 4, 2, 2])
+    text, vision = (settings.get(name) or {} for name in ("text_config", "vision_config"))
+    if "spatial_merge_size" in vision and "rope_type" in (rope := text.get("rope_parameters") or {}):
+        angles = int(_HEAD * rope.get("partial_rotary_factor", 1)) // 2
+        rope["mrope_section"] = [angles - 2 * (angles // 3), angles // 3, angles // 3]
+    for name in ("image_token_id", "image_token_index", "decoder_start_token_id"):
+        if name in settings and settings[name] is None:
+            settings[name] = _VOCABULARY - 1
+    if "expand" in settings and "num_heads" in settings:
+        settings["num_heads"] = settings["expand"] * _HEADS
     if settings.get("is_decoder") is False:
         settings["is_decoder"] = True
     return settings
 
 
 def build(kind: type, model_type: str) -> nn.Module:
+    default = _default_for(model_type)
     try:
-        default = hf.AutoConfig.for_model(model_type)
         config = type(default).from_dict(_complete(_shrunk(default.to_dict(), {})))
         with torch.device("meta"):
             count = kind.from_config(config).num_parameters()
@@ -127,7 +158,7 @@ def image_batch(model: Any) -> Batch:
             problems.append(problem)
             if (found := re.search(r"features:? (\d+)", problem)) and len(counts) < 8:
                 counts += {int(found[1]) // n for n in (1, 2) if int(found[1]) < 900} - {*counts}
-    raise UnbuiltError(problems[0])
+    raise UnbuiltError(next((x for x in problems if "tokens" not in x), problems[0]))
 
 
 def _images(model: Any) -> Iterator[Batch]:
@@ -140,8 +171,8 @@ def _images(model: Any) -> Iterator[Batch]:
     for tiles in ((), (1,), (2,)):
         images = {"pixel_values": torch.randn(2, *tiles, 3, _IMAGE, _IMAGE)}
         yield images
-        if "image_sizes" in accepted:
-            yield images | {"image_sizes": torch.full((2, 2), _IMAGE)}
+        if extras := {name: x for name, x in _BESIDE_IMAGES.items() if name in accepted}:
+            yield images | extras
 
 
 def _with_text(model: nn.Module, images: Batch, token: int | None, count: int) -> Batch:

@@ -5,7 +5,7 @@ paths, and would leave out the size 1. Here an answer binds only as far as it ma
 """
 
 import sys
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Sequence
 from contextlib import nullcontext
 from enum import Enum, auto
 from itertools import takewhile
@@ -62,6 +62,8 @@ class Oracle(Protocol):
     def decide(self, expr: Expr) -> Any: ...
 
     def require(self, condition: Expr) -> None: ...
+
+    def fix_counts(self, expr: Expr) -> None: ...
 
 
 class _FakeMode(FakeTensorMode):
@@ -154,6 +156,9 @@ class Environment(ShapeEnv):
                 oracle.require(orig_expr)
                 if oracle.has_items(orig_expr):
                     return True
+        if oracle and _adds_up(orig_expr, self.unknown_in(orig_expr)):
+            oracle.fix_counts(orig_expr)
+            orig_expr = self.replace(orig_expr)
         return super().guard_or_defer_runtime_assert(orig_expr, *args, **kwargs)
 
     def assume(self, condition: Expr) -> None:
@@ -214,6 +219,15 @@ class Environment(ShapeEnv):
             self._ours[theirs] = symbol
             self._sizes[symbol] = self.create_symintnode(theirs, hint=example)  # type: ignore[assignment]
         return self._sizes[symbol]
+
+
+def _adds_up(condition: Expr, counts: Sequence[Symbol]) -> bool:
+    """Whether it gives a total of counts. The domain could not bound what that leaves for each."""
+    if not isinstance(condition, sympy.Eq) or len(counts) < 2:
+        return False
+    terms = sympy.expand(condition.lhs - condition.rhs).as_coefficients_dict().items()
+    signs = [factor > 0 for term, factor in terms if term.has(*counts)]
+    return len(signs) > len(set(signs))
 
 
 def is_python_asking() -> bool:

@@ -114,6 +114,13 @@ class Values:
         """For `torch._check`."""
         self.check(self._tensor_for(condition))
 
+    def fix_counts(self, expr: Expr) -> None:
+        """At the example's, if it can decide them."""
+        counts = sorted(self._sizes.unknown_in(expr), key=str)
+        if not obstacle_in(events_behind(self._recorder.tape.events, counts)):
+            for count in counts:
+                self._fix(count)
+
     def decide(self, expr: Expr) -> Any:
         if expr not in self._answers:
             is_test = not isinstance(expr, Expr) and self._sizes.asker() is Asker.MODEL
