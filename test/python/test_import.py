@@ -91,7 +91,7 @@ def write_weight(m, x):
         (lambda m, x: {"logits": m.w}, "dict without a loss"),
         (lambda m, x: m.w @ x[:2], r"test_import\.py:\d+: cannot trace the model"),
         (lambda m, x: m.w @ x.add_(1), r"aten\.add_\.Tensor in place on an input"),
-        (lambda m, x: m.w.sum() ** x.sum().item(), "a number in Python depends on a tensor"),
+        (lambda m, x: m.w.sum() ** x.sum().item(), "a number depends on a tensor"),
         (write_weight, "in place"),
     ],
 )

@@ -5,6 +5,7 @@ import subprocess
 import pytest
 import torch
 import torch.nn.functional as F
+import transformers as hf
 from safetensors.torch import save_file
 from torch import nn
 from torch._dynamo._trace_wrapped_higher_order_op import TransformGetItemToIndex
@@ -15,6 +16,9 @@ from berth._driver import find_driver
 from support import Formula, assert_step_matches_eager
 
 X = torch.arange(6.0) / 3
+IMAGE = 41
+TEXT = {"vocab_size": 42, "hidden_size": 16, "intermediate_size": 8}
+TEXT |= {"num_hidden_layers": 1, "num_attention_heads": 2}
 
 
 def weighted(function, **members):
@@ -44,7 +48,7 @@ def test_a_check_is_made_in_each_call():
     for inputs in [(X / 0, good), (X, good * 3), *((X, n) for n in wrong)]:
         with pytest.raises((ValueError, RuntimeError, AssertionError)):
             model(*inputs)
-        with pytest.raises(BerthError, match=r"test_values\.py:\d+: a check of the model") as error:
+        with pytest.raises(BerthError, match=r"\.py:\d+:1: a check of the model") as error:
             step(*inputs)
         lines.add(str(error.value))
     assert len(lines) == 7
@@ -80,7 +84,11 @@ def test_integer_inputs_decide_and_are_guarded():
     first = layout()
     step = assert_step_matches_eager(weighted(steered), first, layout(labels=(1, *[-1] * 5)))
     first[1][0] = 3
-    for inputs, name in [(layout((3, 2)), 1), (layout(labels=[-1] * 6), 2), (layout(labels=[4] * 6), 2)]:
+    for inputs, name in [
+        (layout((3, 2)), 1),
+        (layout(labels=[-1] * 6), 2),
+        (layout(labels=[4] * 6), 2),
+    ]:
         with pytest.raises(BerthError, match=rf"test_values\.py:\d+: the values of 'input{name}'"):
             step(*inputs)
 
@@ -99,6 +107,14 @@ def test_a_new_trace_has_the_examples_values():
     model.note = "b"
     inputs = layout()
     torch.testing.assert_close(step(*inputs), model(*inputs))
+
+
+def test_a_new_trace_must_count_the_same_mask():
+    model = weighted(lambda m, n: m.w.sum() * int((n > m.least).nonzero().size(0)), least=1)
+    step = berth.compile(model, (torch.tensor([0, 5]),))
+    model.least = 2
+    with pytest.raises(BerthError, match="'least' changed"):
+        step(torch.tensor([0, 2]))
 
 
 def test_an_exported_model_keeps_its_guards(tmp_path):
@@ -122,7 +138,9 @@ def padded(m, images, lengths):
 
 def test_padding_decides_where_sizes_vary():
     def batch(*real):
-        return torch.randn(len(real), 3) * torch.tensor(real)[:, None], torch.arange(4)[-len(real) :]
+        return torch.randn(len(real), 3) * torch.tensor(real)[:, None], torch.arange(4)[
+            -len(real) :
+        ]
 
     batches = batch(1, 0, 1, 0), batch(0, 1, 1), batch(1, 1)
     step = assert_step_matches_eager(weighted(padded), *batches, dynamic=True)
@@ -143,10 +161,11 @@ def keeping(m, x, n):
 @pytest.mark.parametrize(
     "function, message",
     [
-        (lambda m, x, n: m.w[: (x > 0).sum()].sum(), "those on the floats of 'input0'"),
-        (lambda m, x, n: m.w[: m.w.argmax()].sum(), "those on the model's weights"),
-        (lambda m, x, n: m.w[: torch.randint(3, ()) + n[0]].sum(), "those on random numbers"),
-        (lambda m, x, n: m.w.sum() * len([m.w.sum().item()]), "those on the model's weights"),
+        (lambda m, x, n: m.w[: (x > 0).sum()].sum(), "come from the floats of 'input0'"),
+        (lambda m, x, n: m.w[: m.w.argmax()].sum(), "come from the model's weights"),
+        (lambda m, x, n: m.w[: torch.randint(3, ()) + n[0]].sum(), "come from random numbers"),
+        (lambda m, x, n: m.w.sum() * len([m.w.sum().item()]), "come from the model's weights"),
+        (lambda m, x, n: m.w[n.numpy().__iadd__(1)].sum(), "read-only"),
         (counting, "'calls', which change with each step"),
         (keeping, "keeps a number in 'longest'"),
         (lambda m, x, n: torch.vmap(torch.sin)(m.w).sum(), "applies vmap"),
@@ -188,6 +207,50 @@ def test_ctc_takes_any_count_of_labels():
     labels = [[[1, 2], [3, -1]], [[4, -1], [5, -1]], [[-1, -1], [-1, -1]]]
     batches = [(torch.randn(3, 2, 6), torch.tensor(each)) for each in labels]
     assert_step_matches_eager(weighted(transcribed), *batches)
+
+
+def classifier():
+    config = hf.DebertaV2Config(num_labels=3, pooler_hidden_size=16, **TEXT)
+    batches = [
+        {"input_ids": torch.randint(3, 40, (3, 5)), "labels": torch.tensor(labels)}
+        for labels in ([0, 1, 2], [-100, 2, -100])
+    ]
+    return hf.DebertaV2ForSequenceClassification(config).eval(), batches
+
+
+def with_image(**images):
+    tokens = torch.randint(3, 40, (1, 8))
+    tokens[:, 2:6] = IMAGE
+    return {"input_ids": tokens, "labels": tokens, **images}
+
+
+def qwen_vl():
+    rope = {"rope_type": "default", "mrope_section": [2, 1, 1], "rope_theta": 1e4}
+    text = TEXT | {"num_key_value_heads": 1, "rope_parameters": rope}
+    vision = {"depth": 1, "hidden_size": 16, "out_hidden_size": 16, "intermediate_size": 8}
+    vision |= {"num_heads": 2, "patch_size": 2, "window_size": 8}
+    config = hf.Qwen2_5_VLConfig(text_config=text, vision_config=vision, image_token_id=IMAGE)
+    images = {"image_grid_thw": torch.tensor([[1, 2, 8]])}
+    images["mm_token_type_ids"] = (with_image()["input_ids"] == IMAGE).long()
+    batches = [with_image(pixel_values=torch.randn(16, 24), **images) for _ in range(2)]
+    return hf.Qwen2_5_VLForConditionalGeneration(config), batches
+
+
+@pytest.mark.parametrize("make", [classifier, qwen_vl])
+def test_models_of_transformers(make):
+    model, batches = make()
+    assert_step_matches_eager(model, *batches)
+
+
+def test_llava_checks_its_image_tokens():
+    vision = hf.CLIPVisionConfig(image_size=4, patch_size=2, **TEXT)
+    text = hf.LlamaConfig(**TEXT)
+    config = hf.LlavaConfig(text_config=text, vision_config=vision, image_token_index=IMAGE)
+    batch = with_image(pixel_values=torch.randn(1, 3, 4, 4))
+    step = assert_step_matches_eager(hf.LlavaForConditionalGeneration(config), batch)
+    batch["input_ids"][0, 2] = 3
+    with pytest.raises(BerthError, match=r"modeling_llava\.py:\d+.*a check of the model"):
+        step(**batch)
 
 
 LIBRARY = """

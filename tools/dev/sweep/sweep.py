@@ -12,12 +12,12 @@ from collections import defaultdict
 from pathlib import Path
 from typing import Any
 
+import tiny
 import torch
 import transformers as hf
 from transformers.models.auto import modeling_auto
 
 import berth
-import tiny
 
 KINDS = {
     "language": (
@@ -87,7 +87,9 @@ def summarize(results: Results) -> None:
             types[each["outcome"], cause].append(each["type"])
         print(f"{kind}: {sum(map(len, types.values()))} of {len(registered)} types")
         for (outcome, cause), names in sorted(types.items(), key=lambda x: -len(x[1])):
-            print(f"{len(names):5} {outcome}" + (f": {cause} ({', '.join(names)})" if cause else ""))
+            print(
+                f"{len(names):5} {outcome}" + (f": {cause} ({', '.join(names)})" if cause else "")
+            )
 
 
 def main() -> None:

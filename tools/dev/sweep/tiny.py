@@ -27,7 +27,8 @@ _SIZES = {
     r"(num|n)_(\w+_)?heads?|(\w+_)?attention_heads": _HEADS,
     r"qk_(rope|nope)_head_dim|rotary_dim": _HEAD // 2,
     r"(\w+_)?head_(dim|size)|d_kv|(mamba_)?d_head|dim_head|kv_channels|\w+_lora_rank": _HEAD,
-    r"(\w+_)?(intermediate|ffn|ffn_hidden|mlp|ff)_(size|dim)(_mlp)?|d_ff|dff|[nd]_inner": 2 * _WIDTH,
+    r"(\w+_)?(intermediate|ffn|ffn_hidden|mlp|ff)_(size|dim)(_mlp)?|d_ff|dff|[nd]_inner": 2
+    * _WIDTH,
     r"mamba_d_ssm": 2 * _WIDTH,
     r"(\w+_)?(hidden|embed|embedding|emb|proj|projection|output)_(size|dim)": _WIDTH,
     r"[dn]_(model|embd|embed)|dim|(lru_)?width|hidden_size_\w+": _WIDTH,
@@ -87,7 +88,9 @@ def _shrunk(settings: dict[str, Any], tokens: dict[int, int]) -> dict[str, Any]:
             small[name] = _shrunk(value, tokens)
         elif re.search(r"token_(id|index)$", str(name)) and type(value) is int:
             is_large = value >= _TEXT_TOKENS
-            small[name] = tokens.setdefault(value, _TEXT_TOKENS + len(tokens)) if is_large else value
+            small[name] = (
+                tokens.setdefault(value, _TEXT_TOKENS + len(tokens)) if is_large else value
+            )
         elif type(value) is int and size is not None:
             small[name] = size if name == "mamba_d_head" else min(value, size)
         elif re.fullmatch(_EXPERTS + "(_per_tok)?", str(name)) and type(value) is int:
@@ -108,7 +111,9 @@ def _shrunk(settings: dict[str, Any], tokens: dict[int, int]) -> dict[str, Any]:
 def _complete(settings: dict[str, Any]) -> dict[str, Any]:
     """Some defaults are left to a checkpoint, or are written into the model for its full size."""
     text, vision = (settings.get(name) or {} for name in ("text_config", "vision_config"))
-    if "spatial_merge_size" in vision and "rope_type" in (rope := text.get("rope_parameters") or {}):
+    if "spatial_merge_size" in vision and "rope_type" in (
+        rope := text.get("rope_parameters") or {}
+    ):
         angles = int(_HEAD * rope.get("partial_rotary_factor", 1)) // 2
         rope["mrope_section"] = [angles - 2 * (angles // 3), angles // 3, angles // 3]
     for name in ("image_token_id", "image_token_index", "decoder_start_token_id"):
@@ -179,7 +184,9 @@ def _with_text(model: nn.Module, images: Batch, token: int | None, count: int) -
     tokens = torch.randint(3, 100, (2, count + 8))
     is_image = torch.zeros_like(tokens, dtype=torch.bool)
     is_image[:, 2 : 2 + count] = True
-    tokens = tokens.masked_fill(tokens == token, 2).masked_fill(is_image, token) if count else tokens
+    tokens = (
+        tokens.masked_fill(tokens == token, 2).masked_fill(is_image, token) if count else tokens
+    )
     accepted = inspect.signature(model.forward).parameters
     types = {x: is_image.long() for x in ("mm_token_type_ids", "token_type_ids") if x in accepted}
     text = {"input_ids": tokens, "attention_mask": torch.ones_like(tokens)}

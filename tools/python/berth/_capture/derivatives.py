@@ -242,7 +242,9 @@ class Derivatives:
         if not self._tape.backward_start:
             recorder.refuse("forward itself runs autograd, which a step can do only in a backward")
         if options["accumulate_grad"] and inputs:
-            recorder.refuse("a step cannot run backward(inputs=...)", edit="use torch.autograd.grad")
+            recorder.refuse(
+                "a step cannot run backward(inputs=...)", edit="use torch.autograd.grad"
+            )
         location, handle_of = recorder.locator.here(), recorder.handle_of
         outputs, inputs = (tuple(map(recorder.twin_of, each)) for each in (outputs, inputs))
         seeds = tuple(x if x is None else recorder.twin_of(x) for x in seeds)

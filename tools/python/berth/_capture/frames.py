@@ -112,7 +112,9 @@ class Locator:
     def raised_at(self, error: BaseException) -> Location:
         lines = list(walk_tb(error.__traceback__))[::-1]
         location, (frame, line) = self._locate(lines), lines[0]
-        return location if location.file else Location(location.module, frame.f_code.co_filename, line)
+        return (
+            location if location.file else Location(location.module, frame.f_code.co_filename, line)
+        )
 
     def _locate(self, lines: Iterable[_Line], *, in_forward: bool = False) -> Location:
         """`lines` go from the innermost outwards."""

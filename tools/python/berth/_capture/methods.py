@@ -5,6 +5,7 @@ from contextlib import contextmanager, nullcontext
 from functools import partial
 from typing import Any
 
+import numpy as np
 import torch
 from torch import Tensor
 from torch._subclasses.fake_tensor import FakeTensor
@@ -112,7 +113,10 @@ class Methods(TorchFunctionMode):
         if not is_state and func in _READING_ALL:
             values = self._values.read(tensor)
             with recorder.in_earnest():
-                return func(values, *args, **kwargs)
+                result = func(values, *args, **kwargs)
+            if isinstance(result, np.ndarray):
+                result.setflags(write=False)  # A write would not reach the tensor.
+            return result
         if is_state and func in PEEKS:
             if func is not Tensor.__repr__:
                 recorder.twin_of(tensor)

@@ -151,7 +151,11 @@ class Environment(ShapeEnv):
     def guard_or_defer_runtime_assert(self, orig_expr: Expr, *args: Any, **kwargs: Any) -> Any:
         """PyTorch takes a `torch._check` on trust, so the step must make it."""
         oracle = self.oracle
-        if oracle and self.unknown_in(orig_expr) and self.asker() in (Asker.MODEL, Asker.DEFINITION):
+        if (
+            oracle
+            and self.unknown_in(orig_expr)
+            and self.asker() in (Asker.MODEL, Asker.DEFINITION)
+        ):
             if self._maybe_evaluate_static(orig_expr) is None:
                 oracle.require(orig_expr)
                 if oracle.has_items(orig_expr):

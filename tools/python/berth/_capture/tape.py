@@ -193,7 +193,17 @@ class Count:
 
 
 Event = (
-    Op | Source | Rebind | Mark | Tap | Cotangents | Backpropagate | Grad | RoundTrip | Check | Count
+    Op
+    | Source
+    | Rebind
+    | Mark
+    | Tap
+    | Cotangents
+    | Backpropagate
+    | Grad
+    | RoundTrip
+    | Check
+    | Count
 )
 
 

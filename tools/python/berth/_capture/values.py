@@ -18,6 +18,7 @@ from torch import Tensor
 from torch._ops import OpOverload
 from torch.fx.experimental.sym_node import SymNode
 
+from .._errors import COMPILE_AGAIN
 from .._inputs import Examples
 from .frames import Location
 from .raising import outcome_that_goes_on
@@ -80,7 +81,7 @@ class Values:
                 args = args[0], number, *args[2:]
             args, kwargs = map_leaves(SYMBOLIC, self._settled, (args, kwargs))
         if kwargs.get("output_size") is None:
-            if op is _aten.repeat_interleave.self_Tensor and args[1].numel() > 1:
+            if op is _aten.repeat_interleave.self_Tensor:
                 return self._repeat_interleave(*args, **kwargs)
             if str(op) in _SIZED_BY_VALUES and not any(map(self._obstacle, leaves(Tensor, args))):
                 real = map_leaves(Tensor, self.read, args)
@@ -92,8 +93,9 @@ class Values:
         for size in tensor.shape:
             int(size)  # Fixes it.
         values, cause = self._example_of(tensor)
-        same = self._run(_aten.eq.Tensor, tensor, self._literal(values))
-        self._tape(self._run(_aten.all.default, same), True, cause, is_choice=True)
+        if cause:
+            same = self._run(_aten.eq.Tensor, tensor, self._literal(values))
+            self._tape(self._run(_aten.all.default, same), True, cause, is_choice=True)
         return values
 
     def check(self, condition: Tensor, message: str = "") -> None:
@@ -139,7 +141,8 @@ class Values:
             return outcome
         values, cause = self._example_of(condition)
         outcome = bool(self._in_eager(bool, values))
-        self._tape(condition, outcome, cause, is_choice=True)
+        if cause:
+            self._tape(condition, outcome, cause, is_choice=True)
         return outcome
 
     def _fix(self, symbol: Symbol) -> Expr:
@@ -157,10 +160,13 @@ class Values:
         events = events_behind(self._recorder.tape.events, [symbol])
         outcome, cause = self._replay(events, [])
         count = outcome.sizes[symbol]
-        result = next(x for x in leaves(Result, events[-1].results) if symbol in map(plain, x.shape))
+        result = next(
+            x for x in leaves(Result, events[-1].results) if symbol in map(plain, x.shape)
+        )
         axis = list(map(plain, result.shape)).index(symbol)
         location = self._recorder.locator.here()
-        self._recorder.tape.events.append(Count(result.handle, axis, count, location, cause))
+        if cause:
+            self._recorder.tape.events.append(Count(result.handle, axis, count, location, cause))
         self._sizes.assume(sympy.Eq(symbol, count))
         return count
 
@@ -196,7 +202,9 @@ class Values:
         dtype = torch.int64 if getattr(expr, "is_integer", True) else torch.float64
         if expr in self._items:
             self._unused.pop(expr, None)
-            return self._run(_aten.to.dtype, self._run(_aten.view.default, self._items[expr], []), dtype)
+            return self._run(
+                _aten.to.dtype, self._run(_aten.view.default, self._items[expr], []), dtype
+            )
         if op := _OF_TWO.get(type(expr).__name__):
             return reduce(lambda x, y: self._run(op, x, y), map(self._tensor_for, expr.args))
         if isinstance(expr, sympy.Not):
@@ -216,7 +224,11 @@ class Values:
     ) -> Any:
         """Only the repeats need be the example's."""
         perform = self._recorder.perform
-        indices = self._literal(self._in_eager(torch.repeat_interleave, self.read(repeats)))
+        repeats = self.read(repeats)
+        if repeats.numel() == 1:
+            count = self._in_eager(int, repeats)
+            return perform(_aten.repeat_interleave.self_int, (x, count, dim), {})
+        indices = self._literal(self._in_eager(torch.repeat_interleave, repeats))
         x = perform(_aten.flatten.using_ints, (x,), {}) if dim is None else x
         if x.shape[dim or 0] != repeats.numel():
             raise RuntimeError(f"{repeats.numel()} repeats for {x.shape[dim or 0]} elements")
@@ -234,25 +246,25 @@ class Values:
         return outcome.tensors[handle], cause
 
     def _replay(self, events: Sequence[Any], wanted: Sequence[Handle]) -> tuple[Outcome, str]:
-        """Also says what it means if a call gives something else."""
+        """Also says what it means if a call gives something else, unless none can."""
         if obstacle := obstacle_in(events, wanted):
             self._refuse(obstacle)
         sources = [each for each in events if isinstance(each, Source)]
         names = [each.input_name for each in sources if each.input_name]
-        for name in names:
-            if not self._examples.has(name):
-                self._refuse(f"input '{name}', whose example has no values")
-        if self._device.type == "meta":
-            self._refuse("tensors on the meta device, which have no values")
+        if self._device.type == "meta" or not all(map(self._examples.has, names)):
+            self._recorder.refuse(
+                "the example's values would decide what is computed here, but it has none; give "
+                "one that is not on the meta device"
+            )
         location = self._recorder.locator.here()
-        self._recorder.tape.deciding += [
-            (x.real, location) for x in sources if x.real is not None and not x.is_literal
-        ]
+        state = [x.real for x in sources if x.real is not None and not x.is_literal]
+        self._recorder.tape.deciding += [(tensor, location) for tensor in state]
         outcome = self._in_eager(
             Replay(events).run, lambda x: self._examples[x.input_name] if x.input_name else x.real
         )
         if not names:
-            return outcome, "a buffer that decides what is computed has changed; compile again"
+            changed = f"a buffer that decides what is computed here changed {COMPILE_AGAIN}"
+            return outcome, changed if state else ""
         return outcome, (
             f"the values of {' and '.join(map(repr, names))} decide what is computed here, and "
             "decide otherwise than in the example; add such an example to shapes="
@@ -260,8 +272,8 @@ class Values:
 
     def _refuse(self, obstacle: str, location: Location | None = None) -> NoReturn:
         self._recorder.refuse(
-            f"control flow, a shape or a number in Python depends on a tensor's values, and those "
-            f"on {obstacle}, which a plan made ahead of time cannot know",
+            f"control flow or a number depends on a tensor's values, which come from {obstacle}, "
+            "so a plan made ahead of time cannot know them",
             location,
             edit="compute with the tensor, and choose with torch.where",
         )
@@ -285,7 +297,10 @@ class Values:
 
     def _tape(self, tensor: Tensor, outcome: bool, cause: str, *, is_choice: bool = False) -> None:
         recorder = self._recorder
-        check = Check(recorder.handle_of(tensor), outcome, recorder.locator.here(), cause, is_choice)
+        location = recorder.locator.here()
+        if location.library and not is_choice:  # One helper may make all of its checks.
+            location = recorder.locator.here(in_forward=True)
+        check = Check(recorder.handle_of(tensor), outcome, location, cause, is_choice)
         recorder.tape.events.append(check)
 
 

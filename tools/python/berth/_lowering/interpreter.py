@@ -15,6 +15,7 @@ from .._capture.tape import (
     Backpropagate,
     Check,
     Cotangents,
+    Count,
     Event,
     Grad,
     Handle,
@@ -146,6 +147,9 @@ class Interpreter:
             case Check():
                 self.checks.append(ops.check(self._value(event.tensor), event.outcome, event.cause))
                 self.checks[-1].locate(event.location)
+            case Count():
+                behind = reachable([self._value(event.tensor)])
+                self.checks += [value for value in behind if value.name == "nonzero"]
             case Mark():
                 self._marked[event] = self._value(event.tensor)
             case Tap():
