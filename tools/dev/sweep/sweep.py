@@ -5,6 +5,7 @@ Each result is a line of RESULTS, so a sweep that is stopped goes on where it wa
 
 import argparse
 import json
+import logging
 import re
 import time
 import warnings
@@ -105,7 +106,7 @@ def main() -> None:
         parser.error(f"transformers registers no {', '.join(sorted(unknown))}")
     torch.set_num_threads(1)
     warnings.simplefilter("ignore")
-    hf.logging.set_verbosity(hf.logging.CRITICAL)
+    logging.disable(logging.ERROR)
 
     results = read(options.results)
     redone = {*options.again, *([] if options.plan else ["plans"])}

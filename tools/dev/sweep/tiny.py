@@ -74,7 +74,7 @@ def _names_experts(settings: dict[str, Any]) -> bool:
 
 def _shrunk(settings: dict[str, Any], tokens: dict[int, int]) -> dict[str, Any]:
     """`tokens` gives each special token a number within the small vocabulary."""
-    small = {}
+    small: dict[str, Any] = {}
     depths = [x for name, x in settings.items() if re.fullmatch(_LAYERS, str(name))]
     for name, value in settings.items():
         size = next((n for each, n in _SIZES.items() if re.fullmatch(each, str(name))), None)
@@ -126,7 +126,7 @@ def _complete(settings: dict[str, Any]) -> dict[str, Any]:
     return settings
 
 
-def build(kind: type, model_type: str) -> nn.Module:
+def build(kind: Any, model_type: str) -> nn.Module:
     default = _default_for(model_type)
     try:
         config = type(default).from_dict(_complete(_shrunk(default.to_dict(), {})))
@@ -150,7 +150,7 @@ def text_batch(model: nn.Module) -> Batch:
 
 
 def image_batch(model: Any) -> Batch:
-    """Without a processor, the layout of images and the count of their tokens are found by trial."""
+    """Without a processor, the layout of images and the count of tokens are found by trial."""
     config, problems = model.config, []
     names = "image_token_id", "image_token_index"
     token = next((x for name in names if (x := getattr(config, name, None)) is not None), None)
@@ -184,9 +184,8 @@ def _with_text(model: nn.Module, images: Batch, token: int | None, count: int) -
     tokens = torch.randint(3, 100, (2, count + 8))
     is_image = torch.zeros_like(tokens, dtype=torch.bool)
     is_image[:, 2 : 2 + count] = True
-    tokens = (
-        tokens.masked_fill(tokens == token, 2).masked_fill(is_image, token) if count else tokens
-    )
+    if token is not None:
+        tokens = tokens.masked_fill(tokens == token, 2).masked_fill(is_image, token)
     accepted = inspect.signature(model.forward).parameters
     types = {x: is_image.long() for x in ("mm_token_type_ids", "token_type_ids") if x in accepted}
     text = {"input_ids": tokens, "attention_mask": torch.ones_like(tokens)}

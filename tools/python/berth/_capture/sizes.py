@@ -148,21 +148,19 @@ class Environment(ShapeEnv):
             self._require(claim, with_order=asker is Asker.DEFINITION)
         return outcome
 
-    def guard_or_defer_runtime_assert(self, orig_expr: Expr, *args: Any, **kwargs: Any) -> Any:
+    def guard_or_defer_runtime_assert(  # type: ignore[override]
+        self, orig_expr: Expr, *args: Any, **kwargs: Any
+    ) -> Any:
         """PyTorch takes a `torch._check` on trust, so the step must make it."""
-        oracle = self.oracle
-        if (
-            oracle
-            and self.unknown_in(orig_expr)
-            and self.asker() in (Asker.MODEL, Asker.DEFINITION)
-        ):
-            if self._maybe_evaluate_static(orig_expr) is None:
+        if (oracle := self.oracle) and (unknown := self.unknown_in(orig_expr)):
+            is_the_models_own = self.asker() in (Asker.MODEL, Asker.DEFINITION)
+            if is_the_models_own and self._maybe_evaluate_static(orig_expr) is None:
                 oracle.require(orig_expr)
                 if oracle.has_items(orig_expr):
                     return True
-        if oracle and _adds_up(orig_expr, self.unknown_in(orig_expr)):
-            oracle.fix_counts(orig_expr)
-            orig_expr = self.replace(orig_expr)
+            if _adds_up(orig_expr, unknown):
+                oracle.fix_counts(orig_expr)
+                orig_expr = self.replace(orig_expr)
         return super().guard_or_defer_runtime_assert(orig_expr, *args, **kwargs)
 
     def assume(self, condition: Expr) -> None:

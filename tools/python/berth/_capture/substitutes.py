@@ -132,7 +132,7 @@ def _allclose(*args: Any, **kwargs: Any) -> Any:
 
 
 def _transformed_function(*args: Any, **kwargs: Any) -> Any:
-    """A `Function` under `vmap`. PyTorch would look for a rule of the recorder's mode, and has none."""
+    """A `Function` under `vmap`. PyTorch would look for a rule for the recorder's mode."""
     keys = custom_function_call.non_fallthrough_keys.remove(torch._C.DispatchKey.PreDispatch)
     with mock.patch.object(custom_function_call, "non_fallthrough_keys", keys):
         return custom_function_call(*args, **kwargs)
