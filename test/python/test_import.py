@@ -93,6 +93,8 @@ def write_weight(m, x):
         (lambda m, x: m.w @ x.add_(1), r"aten\.add_\.Tensor in place on an input"),
         (lambda m, x: m.w.sum() ** x.sum().item(), "a number depends on a tensor"),
         (write_weight, "in place"),
+        (lambda m, x: m.w.data.clamp_(0, 1) @ m.w, "in place on a parameter"),
+        (lambda m, x: m.w.sum() * (m.w.grad is None), r"a parameter's \.grad"),
     ],
 )
 def test_models_that_cannot_be_imported(function, message):

@@ -23,6 +23,7 @@ _GET_DATA, _SET_DATA = Tensor.data.__get__, Tensor.data.__set__  # type: ignore[
 _GRAD = Tensor.grad.__get__, Tensor.grad.__set__  # type: ignore[union-attr]
 _SET_REQUIRES_GRAD = Tensor.requires_grad_, Tensor.requires_grad.__set__  # type: ignore[attr-defined]
 _AUTOGRAD = torch.autograd.backward, torch.autograd.grad, Tensor.backward
+_PLAIN_TYPES = {Tensor, FakeTensor, torch.nn.Parameter}
 _READING_ALL = Tensor.tolist, Tensor.numpy, Tensor.__array__
 PEEKS = {
     *(Tensor.item, Tensor.tolist, Tensor.numpy, Tensor.__array__, Tensor.__bool__),
@@ -74,9 +75,7 @@ class Methods(TorchFunctionMode):
 
     def _call(self, types: Any, func: Any, args: Sequence[Any], kwargs: dict[str, Any]) -> Any:
         recorder = self._recorder
-        if func in _AUTOGRAD or any(
-            each is not FakeTensor and each is not Tensor for each in types
-        ):
+        if func in _AUTOGRAD or not _PLAIN_TYPES.issuperset(types):
             return func(*args, **kwargs)  # These may run more of the model.
         with recorder.unwatched():
             if args and isinstance(args[0], Tensor):
