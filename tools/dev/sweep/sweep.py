@@ -54,7 +54,7 @@ def attempt(kind: str, model_type: str, options: argparse.Namespace) -> tuple[st
             return "plans", ""
         comparison = berth.check(model, batch, threads=1)
     except berth.BerthError as error:
-        return "refused", str(error)
+        return "unchecked" if "fails in eager" in str(error) else "refused", str(error)
     except Exception as error:
         return "crashes", f"{type(error).__name__}: {error}"
     return ("matches", "") if comparison else ("differs", str(comparison))
