@@ -140,6 +140,9 @@ class Interpreter:
 
     def _follow(self, event: Event) -> None:
         match event:
+            case Op() if event.op.overloadpacket is _aten._assert_async:
+                condition = event.args[0]
+                self._follow(Check(condition, True, event.location, CHECK_FAILS, is_choice=False))
             case Op():
                 self._run_op(event)
             case Rebind():
@@ -173,8 +176,6 @@ class Interpreter:
     def _run_op(self, event: Op) -> None:
         op, name, results = event.op, str(event.op), leaves(Result, event.results)
         operands = leaves(Handle, (event.args, event.kwargs))
-        if op.overloadpacket is _aten._assert_async:
-            self._follow(Check(operands[0], True, event.location, CHECK_FAILS, is_choice=False))
         if is_assertion(op):
             return
         follows_unknown = self._unknown_in((event.args, event.kwargs)) or any(
