@@ -5,11 +5,11 @@ paths, and would leave out the size 1. Here an answer binds only as far as it ma
 """
 
 import sys
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Sequence
 from contextlib import nullcontext
 from enum import Enum, auto
 from itertools import takewhile
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, Protocol
 
 import sympy
 import torch
@@ -18,7 +18,11 @@ from torch import Tensor
 from torch._dispatch.python import enable_python_dispatcher
 from torch._dynamo.source import ConstantSource
 from torch._subclasses.fake_tensor import FakeTensorMode
-from torch.fx.experimental.symbolic_shapes import DimDynamic, ShapeEnv
+from torch.fx.experimental.symbolic_shapes import (
+    DimDynamic,
+    GuardOnDataDependentSymNode,
+    ShapeEnv,
+)
 from torch.utils._sympy.functions import IsNonOverlappingAndDenseIndicator
 from torch.utils._sympy.value_ranges import ValueRanges
 
@@ -50,6 +54,18 @@ class Branch(NamedTuple):
     location: Location
 
 
+class Oracle(Protocol):
+    """Answers for the symbols that stand for data."""
+
+    def has_items(self, expr: Expr) -> bool: ...
+
+    def decide(self, expr: Expr) -> Any: ...
+
+    def require(self, condition: Expr) -> None: ...
+
+    def fix_counts(self, expr: Expr) -> None: ...
+
+
 class _FakeMode(FakeTensorMode):
     def dispatch(self, *args: Any, **kwargs: Any) -> Any:
         """Some ops infer sizes that vary only in their kernels in Python."""
@@ -65,6 +81,8 @@ class Environment(ShapeEnv):
         self.domain = domain
         self.fake_mode = _FakeMode(shape_env=self, allow_non_fake_inputs=True)
         self.asker: Callable[[], Asker] = lambda: Asker.OP
+        self.oracle: Oracle | None = None
+        """While the model runs."""
         self.counts: dict[Symbol, Symbol] = {}
         """The domain's names for PyTorch's symbols of computed sizes."""
         self._path_for = path_for
@@ -130,6 +148,24 @@ class Environment(ShapeEnv):
             self._require(claim, with_order=asker is Asker.DEFINITION)
         return outcome
 
+    def guard_or_defer_runtime_assert(  # type: ignore[override]
+        self, orig_expr: Expr, *args: Any, **kwargs: Any
+    ) -> Any:
+        """PyTorch takes a `torch._check` on trust, so the step must make it."""
+        if (oracle := self.oracle) and (unknown := self.unknown_in(orig_expr)):
+            is_the_models_own = self.asker() in (Asker.MODEL, Asker.DEFINITION)
+            if is_the_models_own and self._maybe_evaluate_static(orig_expr) is None:
+                oracle.require(orig_expr)
+                if oracle.has_items(orig_expr):
+                    return True
+            if _adds_up(orig_expr, unknown):
+                oracle.fix_counts(orig_expr)
+                orig_expr = self.replace(orig_expr)
+        return super().guard_or_defer_runtime_assert(orig_expr, *args, **kwargs)
+
+    def assume(self, condition: Expr) -> None:
+        super().guard_or_defer_runtime_assert(condition, "as in the example")
+
     def _is_branch(self, expr: Expr) -> bool:
         """Whether a definition's question has an answer that no range can stand for."""
         if not is_about_integers(expr):
@@ -162,8 +198,15 @@ class Environment(ShapeEnv):
             for symbol, value in self.domain.replacements.items()
             if symbol in theirs and value.free_symbols <= theirs.keys()
         }
-        before = len(self.guards)
-        outcome = super().evaluate_expr(expr.xreplace(known), *args, **kwargs)
+        before, expr, oracle = len(self.guards), expr.xreplace(known), self.oracle
+        if oracle and oracle.has_items(expr) and kwargs["fallback_value"] is None:
+            return oracle.decide(expr)
+        try:
+            outcome = super().evaluate_expr(expr, *args, **kwargs)
+        except GuardOnDataDependentSymNode:
+            if oracle is None:
+                raise
+            return oracle.decide(expr)
         for guard in self.guards[before:]:
             self.domain.require(self.in_domain(guard.expr))
         return outcome
@@ -178,6 +221,15 @@ class Environment(ShapeEnv):
             self._ours[theirs] = symbol
             self._sizes[symbol] = self.create_symintnode(theirs, hint=example)  # type: ignore[assignment]
         return self._sizes[symbol]
+
+
+def _adds_up(condition: Expr, counts: Sequence[Symbol]) -> bool:
+    """Whether it gives a total of counts. The domain could not bound what that leaves for each."""
+    if not isinstance(condition, sympy.Eq) or len(counts) < 2:
+        return False
+    terms = sympy.expand(condition.lhs - condition.rhs).as_coefficients_dict().items()
+    signs = [factor > 0 for term, factor in terms if term.has(*counts)]
+    return len(signs) > len(set(signs))
 
 
 def is_python_asking() -> bool:

@@ -13,7 +13,9 @@ from .._capture.frames import Location
 from .._capture.sizes import SYMBOLIC, Environment, plain
 from .._capture.tape import (
     Backpropagate,
+    Check,
     Cotangents,
+    Count,
     Event,
     Grad,
     Handle,
@@ -28,6 +30,7 @@ from .._capture.tape import (
     leaves,
     map_leaves,
 )
+from .._capture.values import CHECK_FAILS
 from .._sizes.domain import DataDependentError, NarrowedError
 from . import ops
 from .aliasing import Storage
@@ -51,6 +54,8 @@ class Interpreter:
         self._sizes = sizes
         self.counts: list[Value] = []
         """The ops that give computed sizes their values."""
+        self.checks: list[Value] = []
+        """The ops that stop a call which would not take the path of the tape."""
         self.problems: list[tuple[Location, str]] = []
         """Those that are errors whether or not the loss depends on them."""
         self.backward: list[Value] = []
@@ -76,6 +81,7 @@ class Interpreter:
         self._earlier |= self._tensors
         self.problems, self.backward, self.inherited, self._tensors = [], [], {}, {}
         self._forward, self._first_computed, self.counts, self._counted = [], set(), [], 0
+        self.checks = []
         self._takes_grads = any(isinstance(event, Grad) for event in tape)
         gone = len(self._sizes.domain.replacements)
         for event in tape:
@@ -134,10 +140,19 @@ class Interpreter:
 
     def _follow(self, event: Event) -> None:
         match event:
+            case Op() if event.op.overloadpacket is _aten._assert_async:
+                condition = event.args[0]
+                self._follow(Check(condition, True, event.location, CHECK_FAILS, is_choice=False))
             case Op():
                 self._run_op(event)
             case Rebind():
                 self._tensors[event.target] = self.tracer.detached(self._tensor(event.source))
+            case Check():
+                self.checks.append(ops.check(self._value(event.tensor), event.outcome, event.cause))
+                self.checks[-1].locate(event.location)
+            case Count():
+                behind = reachable([self._value(event.tensor)])
+                self.checks += [value for value in behind if value.name == "nonzero"]
             case Mark():
                 self._marked[event] = self._value(event.tensor)
             case Tap():
