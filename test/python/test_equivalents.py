@@ -172,7 +172,7 @@ def test_encoders_in_pieces_match_eager(target):
 
 def with_new_rows(words):
     def loss(self, tokens):
-        table = self.table.index_copy(0, torch.tensor([words - 2, 0, 5]), self.rows)
+        table = self.table.index_copy(0, tokens.new_tensor([words - 2, 0, 5]), self.rows)
         hidden = F.embedding(tokens, table, padding_idx=0).cumsum(1).tanh()
         return F.cross_entropy(F.linear(hidden, table).flatten(0, 1), tokens.flatten())
 
