@@ -1,7 +1,6 @@
 """Mixtures of experts whose stacked weights are held as codes and scales."""
 
-from collections.abc import Callable, Iterator
-from functools import cache
+from collections.abc import Callable
 from typing import Any, ClassVar, Self
 
 import torch
@@ -9,7 +8,7 @@ from torch import Tensor, nn
 
 from . import _codes
 from ._errors import BerthError
-from ._quantized import CANNOT_CHANGE, read_only, require_finite, sparing
+from ._quantized import CANNOT_CHANGE, _blank, class_with, read_only, require_finite, sparing
 
 
 def is_stack_of_experts(module: nn.Module, weight: Tensor) -> bool:
@@ -30,7 +29,7 @@ class QuantizedExperts(nn.Module):
         delattr(module, key)
         if not isinstance(module, QuantizedExperts):
             plain: type = type(module)
-            module.__class__ = _quantized_class(plain)
+            module.__class__ = class_with(QuantizedExperts, plain)
             vars(module)["_stacks"] = {}
         vars(module)["_stacks"][key] = stack.shape, stack.dtype
         for name, part in zip(_parts_of(key), parts, strict=True):
@@ -61,7 +60,8 @@ class QuantizedExperts(nn.Module):
         super().__setattr__(name, value)
 
     def __reduce_ex__(self, protocol: Any) -> Any:
-        return _blank, (self._plain_class,), self.__getstate__()  # type: ignore[no-untyped-call]
+        classes = self._plain_class, QuantizedExperts
+        return _blank, classes, self.__getstate__()  # type: ignore[no-untyped-call]
 
     def _apply(self, fn: Callable[[Tensor], Tensor], recurse: bool = True) -> Self:
         scales = {key: self.get_parameter(f"{key}_scales") for key in self._stacks}
@@ -86,16 +86,5 @@ class QuantizedExperts(nn.Module):
         super()._load_from_state_dict(state_dict, prefix, *rest)
 
 
-def _parts_of(name: str) -> Iterator[str]:
-    yield from (f"{name}_codes", f"{name}_scales")
-
-
-@cache
-def _quantized_class(plain: type) -> type[nn.Module]:
-    members = {"_plain_class": plain, "__module__": __name__}
-    return type(f"Quantized{plain.__name__}", (QuantizedExperts, plain), members)
-
-
-def _blank(plain: type) -> nn.Module:
-    """Pickled models refer to this by its name."""
-    return object.__new__(_quantized_class(plain))
+def _parts_of(name: str) -> tuple[str, str]:
+    return f"{name}_codes", f"{name}_scales"

@@ -90,7 +90,7 @@ class Quantized(nn.Module):
         for layer in layers:
             del layer.weight
             plain: type = type(layer)
-            layer.__class__ = _quantized_class(plain)
+            layer.__class__ = class_with(Quantized, plain)
             assert isinstance(layer, Quantized)
             layer._weight_dtype, layer._weight_columns = matrix.dtype, matrix.shape[1]
             layer._tied_layers = [other for other in layers if other is not layer]
@@ -155,11 +155,11 @@ class Quantized(nn.Module):
 
 
 @cache
-def _quantized_class(plain: type) -> type[nn.Module]:
+def class_with(front: type, plain: type) -> type[nn.Module]:
     members = {"_plain_class": plain, "__module__": __name__}
-    return type(f"Quantized{plain.__name__}", (Quantized, plain), members)
+    return type(f"Quantized{plain.__name__}", (front, plain), members)
 
 
-def _blank(plain: type) -> nn.Module:
+def _blank(plain: type, front: type = Quantized) -> nn.Module:
     """Pickled models refer to this by its name."""
-    return object.__new__(_quantized_class(plain))
+    return object.__new__(class_with(front, plain))
