@@ -73,11 +73,14 @@ inline bool isFloat(mlir::Value value) {
   return llvm::isa<mlir::FloatType>(mlir::getElementTypeOrSelf(value));
 }
 
-inline bool isBf16(mlir::Value value) { return mlir::getElementTypeOrSelf(value).isBF16(); }
+/// Whether its elements are bf16 or f16.
+inline bool isHalf(mlir::Value value) {
+  return llvm::isa<mlir::BFloat16Type, mlir::Float16Type>(mlir::getElementTypeOrSelf(value));
+}
 
 /// The element type in which to add up many of a tensor's elements.
 inline mlir::Type accumulatorOf(mlir::Value value) {
-  return isBf16(value) ? mlir::Float32Type::get(value.getContext())
+  return isHalf(value) ? mlir::Float32Type::get(value.getContext())
                        : mlir::getElementTypeOrSelf(value);
 }
 

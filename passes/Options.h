@@ -11,7 +11,7 @@
 namespace berth {
 
 /// With `None`, gradients are added to `NAME.grad` and parameters stay as they are.
-enum class Optimizer : uint8_t { None, Sgd, Momentum, Adam, AdamW };
+enum class Optimizer : uint8_t { None, Sgd, Momentum, Adam, AdamW, AdamW8bit };
 
 struct PlanOptions {
   Target target;
@@ -28,6 +28,8 @@ struct PlanOptions {
   /// How many training calls make an update.
   int64_t accumulate = 1;
   bool skipNonfinite = false;
+  /// The first value of a factor on the loss, which keeps f16 gradients from vanishing.
+  std::optional<double> lossScale;
   bool dataParallel = false;
   /// Whether the model must have an entry that evaluates.
   bool evaluate = false;
@@ -51,7 +53,8 @@ struct PlanOptions {
 
   bool choosesTraining() const { return !train.empty() || !freeze.empty(); }
   /// Whether gradients are summed in accumulators, for an entry of its own to apply.
-  bool accumulates() const { return accumulate > 1 || dataParallel; }
+  bool accumulates() const { return accumulate > 1 || hasRanks(); }
+  bool hasRanks() const { return dataParallel || target.shards > 1; }
 };
 
 } // namespace berth

@@ -23,6 +23,12 @@ defvar capabilityOption = Option<"capability", "capability", "int64_t", "90",
 defvar roomOption = Option<"room", "room", "int64_t", "::berth::Target::ampleRoom",
     "The bytes that a routine on a GPU may take only to run faster">;
 
+defvar offloadOption = Option<"offload", "offload", "::berth::Offload", "::berth::Offload::None",
+    "Where tensors may wait", [{::llvm::cl::values(
+      clEnumValN(::berth::Offload::None, "none", "nowhere"),
+      clEnumValN(::berth::Offload::Host, "host", "in the host's memory"),
+      clEnumValN(::berth::Offload::File, "file", "in files"))}]>;
+
 def InlineCalls : ModulePass<"inline-calls", "Any"> {
   let summary = "Replaces each call by its callee's body, and leaves only the entries";
 }
@@ -69,6 +75,10 @@ def TraceGradients : ModulePass<"trace-gradients", "Model"> {
   let summary = "Finds which parameters get a gradient, and refuses a path that lacks a derivative";
 }
 
+def LowerUnsigned : ModulePass<"lower-unsigned", "Model"> {
+  let summary = "Replaces ui8 by i8 with the same bits";
+}
+
 def QuantizeWeights : ModulePass<"quantize-weights", "Model"> {
   let summary = "Replaces the frozen weights of matmuls by codes and scales";
   let options = [
@@ -86,11 +96,12 @@ def WeighCalls : ModulePass<"weigh-calls", "Model"> {
 }
 
 def MixPrecision : ModulePass<"mix-precision", "Model"> {
-  let summary = "Rounds the factors of f32 products to bf16, as autocast does";
+  let summary = "Rounds the factors of f32 products to 16 bits, as autocast does";
+  let options = [Option<"f16", "f16", "bool", "false", "To f16, and not bf16">];
 }
 
-def WidenBf16 : ModulePass<"widen-bf16", "Unbound"> {
-  let summary = "Moves sums, norms and functions of bf16 tensors to f32, and rounds their results";
+def WidenHalves : ModulePass<"widen-halves", "Unbound"> {
+  let summary = "Moves sums, norms and functions of 16-bit floats to f32, and rounds their results";
   let options = [targetOption];
 }
 
@@ -155,6 +166,11 @@ def PruneSaved : ModulePass<"prune-saved", "Differentiated"> {
   let summary = "Saves the fewest bytes from which backward can cheaply redo what it reads";
 }
 
+def ScaleLoss : ModulePass<"scale-loss", "Differentiated"> {
+  let summary = "Multiplies the loss's cotangent by a scale, so that f16 gradients do not vanish";
+  let options = [Option<"initial", "initial", "double", "65536", "The scale's first value">];
+}
+
 def AccumulateGradients : ModulePass<"accumulate-gradients", "Differentiated"> {
   let summary = "Sums weighted gradients over calls and ranks, for an entry that applies their mean";
   let options = [
@@ -169,6 +185,7 @@ def ClipGradients : ModulePass<"clip-gradients", "Differentiated"> {
     Option<"maxNorm", "max-norm", "double", "0", "The threshold's first value; 0 only measures">,
     Option<"flagNonfinite", "flag-nonfinite", "bool", "false",
            "Also say whether the norm is infinite or NaN">,
+    Option<"unscale", "unscale", "bool", "false", "First divide them by the loss's scale">,
   ];
 }
 
@@ -181,12 +198,18 @@ def AttachOptimizer : ModulePass<"attach-optimizer", "Differentiated"> {
           clEnumValN(::berth::Optimizer::Sgd, "sgd", "SGD"),
           clEnumValN(::berth::Optimizer::Momentum, "momentum", "SGD with momentum"),
           clEnumValN(::berth::Optimizer::Adam, "adam", "Adam"),
-          clEnumValN(::berth::Optimizer::AdamW, "adamw", "AdamW"))}]>,
+          clEnumValN(::berth::Optimizer::AdamW, "adamw", "AdamW"),
+          clEnumValN(::berth::Optimizer::AdamW8bit, "adamw8bit", "AdamW with 8-bit state"))}]>,
   ];
 }
 
 def SkipNonfinite : ModulePass<"skip-nonfinite", "Updated"> {
   let summary = "Leaves the state as it was when the gradients are not finite";
+  let options = [Option<"buffers", "buffers", "bool", "true", "The model's own buffers too">];
+}
+
+def AdaptScale : ModulePass<"adapt-scale", "Updated"> {
+  let summary = "Lowers the loss's scale after a skipped update, and raises it after many others";
 }
 
 def SetHyperparameters : ModulePass<"set-hyperparameters", "Updated"> {
@@ -195,7 +218,7 @@ def SetHyperparameters : ModulePass<"set-hyperparameters", "Updated"> {
 }
 
 def AllowTf32 : ModulePass<"allow-tf32", "Unbound"> {
-  let summary = "Lets f32 products of what bf16 products have rounded use a GPU's tensor cores";
+  let summary = "Lets f32 products of what 16-bit products have rounded use a GPU's tensor cores";
 }
 
 def SplitFactors : ModulePass<"split-factors", "Unbound"> {
@@ -204,6 +227,14 @@ def SplitFactors : ModulePass<"split-factors", "Unbound"> {
 
 def BindEntries : ModulePass<"bind-entries", "Updated"> {
   let summary = "Turns state, arguments, results and constants into bindings";
+}
+
+def SendAway : ModulePass<"send-away", "Bound"> {
+  let summary = "Gives the state that may wait outside the device its home there";
+  let options = [
+    offloadOption,
+    Option<"shards", "shards", "int64_t", "1", "How many ranks divide the state">,
+  ];
 }
 
 def Stream : ModulePass<"stream", "Bound"> {
@@ -217,6 +248,11 @@ def Stream : ModulePass<"stream", "Bound"> {
 
 def SkipRows : ModulePass<"skip-rows", "Bound"> {
   let summary = "Runs fenced work on its live rows alone";
+}
+
+def CutState : ModulePass<"cut-state", "Bound"> {
+  let summary = "Lets large tensors that wait outside the device pass through it in pieces";
+  let options = [Option<"limit", "limit", "int64_t", "0", "The most bytes of a piece">];
 }
 
 def PackBooleans : ModulePass<"pack-booleans", "Graph"> {
@@ -233,6 +269,7 @@ def PadProducts : ModulePass<"pad-products", "Graph"> {
   let options = [
     roomOption,
     Option<"tf32", "tf32", "bool", "false", "Whether every f32 product uses tensor cores">,
+    capabilityOption,
   ];
 }
 
@@ -250,10 +287,15 @@ def HoistUpdates : ModulePass<"hoist-updates", "Kernels"> {
   let summary = "Moves each update of state up into backward, so that its gradient dies early";
 }
 
+def InsertTransfers : ModulePass<"insert-transfers", "Kernels"> {
+  let summary = "Fetches what launches read of state that is away, and stores what they write";
+}
+
 def Rematerialize : ModulePass<"rematerialize", "Kernels"> {
   let summary = "Drops tensors and computes them again, until at most `limit` bytes are live";
   let options = [
     targetOption,
+    offloadOption,
     Option<"limit", "limit", "int64_t", "0", "The most bytes live at once; 0 for the fewest found">,
   ];
 }
@@ -273,6 +315,16 @@ def AssignBuffers : ModulePass<"assign-buffers", "Unrolled"> {
 
 def ComputeLiveness : ModulePass<"compute-liveness", "Buffers"> {
   let summary = "Finds the launches during which each buffer is in use";
+}
+
+def OverlapTransfers : ModulePass<"overlap-transfers", "Buffers"> {
+  let summary = "Starts transfers early and waits for them late, as far as memory allows";
+  let options = [
+    targetOption,
+    Option<"threads", "threads", "int64_t", "1", "The most CPU threads">,
+    capabilityOption,
+    Option<"limit", "limit", "int64_t", "0", "The most bytes that this may make live at once">,
+  ];
 }
 
 def PackArena : ModulePass<"pack-arena", "Buffers"> {

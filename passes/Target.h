@@ -14,7 +14,10 @@ enum class TargetKind : uint8_t { Cpu, Cuda };
 inline const char *nameOf(TargetKind kind) { return kind == TargetKind::Cuda ? "cuda" : "cpu"; }
 
 /// To what the factors of f32 products may be rounded.
-enum class Precision : uint8_t { F32, Tf32, Bf16 };
+enum class Precision : uint8_t { F32, Tf32, Bf16, F16 };
+
+/// Where tensors may wait, outside the memory of the device that computes.
+enum class Offload : uint8_t { None, Host, File };
 
 /// A server core with AVX-512.
 struct Cpu {
@@ -40,8 +43,10 @@ struct Gpu {
   const char *name;
   double multiprocessors;
   /// FLOPs a second, without sparsity. A type that the tensor cores lack has the rate of f32.
-  double f32, tf32, bf16;
+  double f32, tf32, bf16, f16;
   double bytesPerSecond;
+  /// To pinned memory of the host, and to other GPUs.
+  double hostBytesPerSecond, peerBytesPerSecond;
 
   /// For each node of a graph.
   static constexpr double launchSeconds = 3e-6;
@@ -70,22 +75,27 @@ struct Target {
   int64_t capability = 90;
   /// On a GPU, the bytes that one routine may take only to run faster. The search tries less, too.
   int64_t room = ampleRoom;
+  Offload offload = Offload::None;
+  /// How many ranks divide the state between them; 1 if each holds all.
+  int64_t shards = 1;
 
   static constexpr int64_t ampleRoom = int64_t{512} << 20;
 
+  /// Whether they take every type. Older ones take only f16.
   bool hasTensorCores() const { return kind == TargetKind::Cuda && capability >= 80; }
+  bool movesTensors() const { return offload != Offload::None || shards > 1; }
   /// Of every tensor and workspace, in bytes.
   int64_t alignment() const { return kind == TargetKind::Cuda ? 256 : 64; }
 
   /// The one that stands for its compute capability.
   Gpu gpu() const {
     if (capability < 80)
-      return {"T4", 40, 8.1e12, 8.1e12, 8.1e12, 320e9};
+      return {"T4", 40, 8.1e12, 8.1e12, 8.1e12, 65e12, 320e9, 12e9, 8e9};
     if (capability == 80)
-      return {"A100", 108, 19.5e12, 156e12, 312e12, 2039e9};
+      return {"A100", 108, 19.5e12, 156e12, 312e12, 312e12, 2039e9, 24e9, 230e9};
     if (capability < 90 || capability >= 120)
-      return {"L4", 58, 30.3e12, 60e12, 121e12, 300e9};
-    return {"H100", 132, 67e12, 494e12, 989e12, 3350e9};
+      return {"L4", 58, 30.3e12, 60e12, 121e12, 121e12, 300e9, 24e9, 16e9};
+    return {"H100", 132, 67e12, 494e12, 989e12, 989e12, 3350e9, 50e9, 350e9};
   }
 };
 

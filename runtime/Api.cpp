@@ -182,6 +182,13 @@ berth_status berth_model_bind(berth_model *model, const char *name, void *data, 
   return guard(model, {BERTH_GIVEN(name)}, [&] { return model->bind(name, data, bytes); });
 }
 
+berth_status berth_model_bind_file(berth_model *model, const char *name, int descriptor,
+                                   uint64_t offset) {
+  return guard(model, {BERTH_GIVEN(name)}, [&] {
+    return model->bindFile(name, descriptor, offset, std::string("the file of '") + name + "'");
+  });
+}
+
 berth_status berth_model_write(berth_model *model, const char *name, const void *data,
                                size_t bytes) {
   return guard(model, {BERTH_GIVEN(name), {"data", data || bytes == 0}},
@@ -272,13 +279,15 @@ berth_status berth_model_save_with(berth_model *model, const char *path,
   return guard(model, {BERTH_GIVEN(path), BERTH_GIVEN(options)}, [&] {
     berth_save_options chosen = {};
     BERTH_TRY(readGrowing("berth_save_options", options, firstSaveOptionsBytes, chosen));
-    return saveCheckpoint(*model, path, chosen);
+    return model->group.leadOrServe([&] { return saveCheckpoint(*model, path, chosen); });
   });
 }
 
 berth_status berth_model_save_adapter(berth_model *model, const char *folder,
                                       berth_save_flags flags) {
-  return guard(model, {BERTH_GIVEN(folder)}, [&] { return saveAdapter(*model, folder, flags); });
+  return guard(model, {BERTH_GIVEN(folder)}, [&] {
+    return model->group.leadOrServe([&] { return saveAdapter(*model, folder, flags); });
+  });
 }
 
 berth_status berth_model_resume(berth_model *model, const char *path) {

@@ -11,11 +11,12 @@ berth_runtime_library(BerthRuntime
   checkpoints/Adapter.cpp checkpoints/Checkpoint.cpp checkpoints/Checksums.cpp
   checkpoints/Layouts.cpp checkpoints/Save.cpp checkpoints/StoredValue.cpp
   checkpoints/WeightFile.cpp
-  files/File.cpp files/JsonReader.cpp files/Safetensors.cpp files/SafetensorsHeader.cpp
-  files/Shards.cpp files/TensorInfo.cpp
-  model/CallGroup.cpp model/Cores.cpp model/EntryLookup.cpp model/IndexFaults.cpp
-  model/Initializers.cpp model/Model.cpp model/Poison.cpp model/Profile.cpp model/Program.cpp
-  model/Quantizer.cpp model/Running.cpp model/Schedule.cpp model/Sizes.cpp)
+  files/File.cpp files/HomeFile.cpp files/JsonReader.cpp files/Safetensors.cpp
+  files/SafetensorsHeader.cpp files/Shards.cpp files/TensorInfo.cpp
+  model/CallGroup.cpp model/Cores.cpp model/EntryLookup.cpp model/Homes.cpp model/IndexFaults.cpp
+  model/Initializers.cpp model/Lockstep.cpp model/Model.cpp model/Mover.cpp model/Poison.cpp
+  model/Profile.cpp model/Program.cpp model/Quantizer.cpp model/Running.cpp model/Schedule.cpp
+  model/Sizes.cpp model/Values.cpp)
 target_compile_options(BerthRuntime PRIVATE -O2)
 
 # No contraction into FMAs, so that a value which is computed twice has the same bits twice.

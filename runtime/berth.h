@@ -77,7 +77,9 @@ typedef enum berth_dtype {
   BERTH_I32 = 3,
   BERTH_I8 = 4,
   BERTH_BOOL = 5, /* A byte that is 0 or 1. */
-  BERTH_BF16 = 6  /* The upper 16 bits of an F32. */
+  BERTH_BF16 = 6, /* The upper 16 bits of an F32. */
+  BERTH_F16 = 7,  /* IEEE's half precision. */
+  BERTH_U8 = 8
 } berth_dtype;
 
 typedef enum berth_role {
@@ -105,6 +107,14 @@ typedef uint32_t berth_roles;
 /* All that it takes to resume training, with no other file. */
 #define BERTH_ROLES_STATE (BERTH_ROLES_CHECKPOINT | BERTH_ROLE_FROZEN)
 
+/* Where a tensor lies between its uses. All but the first come of --offload and --shard. */
+typedef enum berth_space {
+  BERTH_SPACE_DEVICE = 0, /* In the memory of what computes. */
+  BERTH_SPACE_HOST = 1,
+  BERTH_SPACE_FILE = 2,
+  BERTH_SPACE_RANKS = 3 /* Each rank holds a part, in its block. Never external. */
+} berth_space;
+
 /* A named tensor. Its elements are dense and row-major. */
 typedef struct berth_tensor_info {
   const char *name; /* An entry's inputs and outputs are named "ENTRY.NAME". */
@@ -127,6 +137,7 @@ typedef struct berth_tensor_info {
   /* NULL unless its sizes vary. Then `shape` and `bytes` are its bounds, and each axis has NULL or
    * a text such as "length" or "length - 1". See berth_model_set_size. */
   const char *const *axes;
+  berth_space space;
 } berth_tensor_info;
 
 /* A size that may differ from run to run. */
@@ -220,15 +231,20 @@ typedef struct berth_options {
    * then wait for the GPU, a short stretch at a time, so that they can be cancelled throughout. */
   void (*progress)(void *context, double done);
   void *progress_context;
+  /* For a program that offloads to files: where the scratch file goes, if not in the folder that
+   * it was compiled with. */
+  const char *offload_folder;
+  int32_t rank; /* For a program compiled with --shard: whose part of the state this model holds. */
 } berth_options;
 
 static inline berth_options berth_default_options(void) {
-  berth_options options = {sizeof(berth_options), NULL, 0, NULL, 0, 0, 0, NULL, NULL};
+  berth_options options = {sizeof(berth_options), NULL, 0, NULL, 0, 0, 0, NULL, NULL, NULL, 0};
   return options;
 }
 
-/* Takes the block, starts the threads and applies the initializers, which give the same values
- * for the same seed on every target. `options` may be NULL. On failure, `*out_model` is NULL. */
+/* Takes the block and the room for what is offloaded, starts the threads and applies the
+ * initializers, which give the same values for the same seed on every target.
+ * `options` may be NULL. On failure, `*out_model` is NULL. */
 BERTH_API berth_status berth_model_create(const berth_program *program,
                                           const berth_options *options, berth_model **out_model);
 
@@ -252,9 +268,16 @@ BERTH_API berth_status berth_model_shape(const berth_model *model, const char *n
 /* Makes `data` the storage of a tensor of an external role, and what it holds the tensor's value.
  * It lies on the program's target, is aligned for one element (a saved block to 16 bytes),
  * overlaps no other tensor that an entry writes, and stays valid until it is replaced. `bytes` must
- * be the tensor's size. NULL unbinds. Binding is cheap, and may be done between any two calls. */
+ * be the tensor's size. NULL unbinds. Binding is cheap, and may be done between any two calls.
+ * A tensor that is offloaded takes host memory, which for a GPU should be pinned. */
 BERTH_API berth_status berth_model_bind(berth_model *model, const char *name, void *data,
                                         size_t bytes);
+
+/* Likewise makes an open file, from `offset` on, the storage of a tensor that is offloaded. The
+ * model keeps a descriptor of its own. If that only reads, the tensor must be frozen; its role then
+ * need not be external, and a run fails if the file has changed. */
+BERTH_API berth_status berth_model_bind_file(berth_model *model, const char *name, int descriptor,
+                                             uint64_t offset);
 
 /* Copy a whole tensor from or to host memory. `bytes` must be its size. On CUDA they also take
  * device memory; then the copy is queued on the stream, and they do not wait for it. */
@@ -275,7 +298,8 @@ BERTH_API berth_status berth_model_set_stream(berth_model *model, void *stream);
  * variants of an entry, for other shapes or for evaluation, share the room for inputs, outputs and
  * saved blocks of one name: only the latest to be written has a value.
  * After BERTH_INVALID_ARGUMENT, BERTH_MISSING_TENSOR or BERTH_INDEX_OUT_OF_RANGE, weights,
- * optimizer state and gradients are as they were, and the model can be used again.
+ * optimizer state and gradients are as they were, and the model can be used again. If a transfer
+ * fails in the middle of an update, they have no value until a checkpoint is resumed.
  *
  * On CUDA, it launches the entry's graph on the stream, and waits only until the indices are
  * checked. Bound storage must be aligned to 16 bytes, and is in use until the stream gets past the
@@ -309,13 +333,16 @@ BERTH_API berth_status berth_model_pending(berth_model *model, int64_t *out_call
  * `out_updated` may be NULL. */
 BERTH_API berth_status berth_model_update(berth_model *model, int *out_updated);
 
-/* Numbers that every rank must replace by their sum over all ranks. */
+/* Numbers that every rank must replace by their sum over all ranks, or else bytes to gather. */
 typedef struct berth_bucket {
   size_t index; /* Below NAME_BUCKET_COUNT. No two buckets in flight have the same. */
   void *data;   /* On the program's target, in the model's block. */
   size_t count;
-  berth_dtype dtype; /* BERTH_F32 or BERTH_F64. */
+  berth_dtype dtype; /* BERTH_F32 or BERTH_F64; BERTH_U8 to gather. */
   void *stream;      /* CUDA: the cudaStream_t on which the work that fills it is queued. */
+  /* NULL for a sum. Only a program compiled with --shard gathers: rank r then has the bytes from
+   * starts[r] up to starts[r + 1], and every rank must get them all. */
+  const size_t *starts;
 } berth_bucket;
 
 /* How a model reaches the other ranks. The hooks are called from berth_model_run and
@@ -326,7 +353,7 @@ typedef struct berth_reducer {
   int32_t rank;
   int32_t rank_count;
   void *context;
-  /* Begins the sum. Backward goes on when it returns. */
+  /* Begins the sum or the gathering. The step goes on when it returns. */
   int (*start)(void *context, const berth_bucket *bucket);
   /* Ends it; on CUDA, it is enough that the stream waits. Called once for each start that
    * succeeded. Even if it fails, nothing may write the bucket later. NULL if start does it all. */
@@ -337,7 +364,10 @@ typedef struct berth_reducer {
  * the ranks check that their weights, optimizer state and hyperparameters are equal.
  *
  * After BERTH_REDUCTION_FAILED, the pending calls are dropped, and weights and optimizer state are
- * as the last update left them. The model can evaluate and save; to train, it must join again. */
+ * as the last update left them. The model can evaluate and save; to train, it must join again.
+ *
+ * With --shard, every rank must make the same calls that run, read, save or resume, in the same
+ * order and after this one. Only rank 0 writes a file. */
 BERTH_API berth_status berth_model_set_reducer(berth_model *model, const berth_reducer *reducer);
 
 /* Profiling ---------------------------------------------------------------------------------- */
@@ -372,7 +402,8 @@ enum {
  * shapes, types and the file's structure are checked before anything changes. Weights are found
  * under the model's names or where berth.export saw them lie, and their floats are converted. The
  * file may name an input without its "ENTRY." prefix. `path` may also be Hugging Face's index of
- * shards, or a folder that holds one such index, or one safetensors file. */
+ * shards, or a folder that holds one such index, or one safetensors file. A frozen weight that is
+ * offloaded to files, and needs no conversion, is not copied: each step reads it from this file. */
 BERTH_API berth_status berth_model_load(berth_model *model, const char *path, berth_roles roles,
                                         berth_load_mode mode);
 

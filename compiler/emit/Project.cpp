@@ -7,6 +7,7 @@
 #include "compiler/emit/KernelNames.h"
 #include "compiler/emit/RoutineEmitter.h"
 #include "compiler/emit/TableEmitter.h"
+#include "compiler/emit/TransferCalls.h"
 #include "dialects/plan/PlanQueries.h"
 #include "runtime/abi/Program.h"
 
@@ -73,8 +74,11 @@ BERTH_API const berth_program *{1}_program(void);
 )";
   std::string prefix = name.upper();
   std::string constants = tensorConstants(module, prefix);
+  // Each transfer between ranks is a bucket too, and so is a read between steps.
+  size_t collectives = report.target.shards > 1 ? TransferCalls(module).slotCount() + 1 : 0;
   if (report.accumulation && report.accumulation->isDataParallel)
-    constants += formatv("\n#define {0}_BUCKET_COUNT {1}\n", prefix, report.accumulation->buckets);
+    constants += formatv("\n#define {0}_BUCKET_COUNT {1}\n", prefix,
+                         report.accumulation->buckets + collectives);
   return {(name + ".h").str(),
           formatv(layout, generatedMark, name, prefix, BERTH_API_VERSION, report.totalBytes(),
                   report.persistentBytes, report.stepBytes(), report.target.alignment(),
@@ -89,6 +93,8 @@ std::vector<SourceFile> emitKernels(ModuleOp module, TargetKind target, StringRe
   KernelNames names(module);
   std::vector<std::string> bodies;
   for (auto kernel : module.getOps<plan::KernelOpInterface>()) {
+    if (isa<plan::TransferOp>(kernel))
+      continue;
     if (bodies.empty() || bodies.back().size() > fileBytes)
       bodies.emplace_back();
     llvm::raw_string_ostream out(bodies.back());

@@ -37,6 +37,8 @@ struct ProjectOptions {
   std::string arch = "native";
   /// Whether the source is for other machines, and so names files without their absolute folders.
   bool hidesFolders = false;
+  /// Where a program that offloads to files puts its scratch file, unless it is told otherwise.
+  std::string offloadFolder = {};
   /// For tests: fills each range of the arena with NaNs as soon as the plan says that it is dead.
   bool poisonsArena = false;
 };

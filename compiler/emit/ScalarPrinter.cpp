@@ -27,7 +27,7 @@ ScalarPrinter::ScalarPrinter(plan::FusedOp kernel, raw_ostream &out)
 }
 
 StringRef ScalarPrinter::typeName(Type scalar) {
-  return scalar.isBF16() ? "float" : findElementType(scalar)->inCpp;
+  return scalar.isBF16() || scalar.isF16() ? "float" : findElementType(scalar)->inCpp;
 }
 
 SmallVector<ScalarPrinter::Pointer> ScalarPrinter::pointers() {
@@ -133,14 +133,16 @@ std::string ScalarPrinter::address(ArrayRef<Size> strides, Size offset) const {
 }
 
 std::string ScalarPrinter::fromMemory(Type scalar, StringRef element) {
-  if (scalar.isBF16())
+  if (scalar.isBF16() || scalar.isF16())
     return formatv("berth::widen({0})", element);
   return scalar.isInteger(1) ? formatv("({0} != 0)", element).str() : element.str();
 }
 
 std::string ScalarPrinter::toMemory(Value value) {
   std::string held = print(value);
-  return isBf16(value) ? formatv("berth::upperHalf({0})", held).str() : held;
+  if (!isHalf(value))
+    return held;
+  return formatv("berth::{0}({1})", value.getType().isF16() ? "toF16" : "upperHalf", held);
 }
 
 std::string ScalarPrinter::loadExpression(plan::LoadOp load) {
@@ -175,7 +177,7 @@ std::string ScalarPrinter::expression(Operation *op) {
 }
 
 bool ScalarPrinter::rounds(Operation *op) {
-  return llvm::any_of(op->getResults(), isBf16) &&
+  return llvm::any_of(op->getResults(), isHalf) &&
          !isa<plan::LoadOp, arith::ConstantOp, arith::SelectOp, arith::NegFOp, arith::MaximumFOp,
               arith::MinimumFOp>(op);
 }
@@ -192,7 +194,8 @@ std::string ScalarPrinter::print(Value value) {
   std::string definition = expression(value.getDefiningOp());
   // Rounding each result, stored or not, keeps its bits the same however the work is fused.
   if (rounds(value.getDefiningOp()))
-    definition = "berth::roundedToBf16(" + definition + ")";
+    definition =
+        formatv("berth::roundedTo{0}({1})", value.getType().isF16() ? "F16" : "Bf16", definition);
   std::string name = formatv("v{0}", nextName++);
   line("const {0} {1} = {2};", typeName(value.getType()), name, definition);
   bind(value, name);

@@ -27,10 +27,10 @@ public:
   };
   llvm::SmallVector<Pointer> pointers();
 
-  /// The type that holds a scalar while a kernel works on it: `float` for a bf16.
+  /// The type that holds a scalar while a kernel works on it: `float` for a half.
   static llvm::StringRef typeName(mlir::Type scalar);
   static std::string fromMemory(mlir::Type scalar, llvm::StringRef element);
-  /// Whether the op's result is a bf16 that a float must be rounded to.
+  /// Whether the op's result is a half that a float must be rounded to.
   static bool rounds(mlir::Operation *op);
   /// What a reduction starts from, and one step of it.
   static std::string identity(plan::ReduceOp reduction);

@@ -18,6 +18,8 @@ std::string shapeText(ArrayRef<Size> sizes) {
 
 /// The first two operands of a routine, or the loops of a fused kernel.
 std::string shapesOf(Operation *kernel) {
+  if (auto transfer = dyn_cast<plan::TransferOp>(kernel))
+    return shapeText(cast<TensorType>(transfer.getSignature().getInput(0)).getShape());
   if (auto fused = dyn_cast<plan::FusedOp>(kernel))
     return shapeText(fused.getRows()) +
            (fused.getLanes().empty() ? "" : " along " + shapeText(fused.getLanes()));
@@ -64,9 +66,10 @@ size_t Sites::numberOf(plan::LaunchOp launch, bool afterBoundary) {
                 stringLiteral(shapesOf(kernel)), kernel.getFlops(), schedule::bytesMovedBy(kernel));
   }
   Origin origin = originOf(launch);
-  std::string row =
-      formatv("{{{0}, {1}, {2}, {3}},", kernelText, stringLiteral(origin.module),
-              stringLiteral(origin.source), stringLiteral(phaseOf(launch, afterBoundary)));
+  std::string row = formatv(
+      "{{{0}, {1}, {2}, {3}},", kernelText, stringLiteral(origin.module),
+      stringLiteral(origin.source),
+      stringLiteral(transferOf(launch, symbols) ? "transfers" : phaseOf(launch, afterBoundary)));
   auto [found, isNew] = numbers.try_emplace(row, table.size());
   if (isNew)
     table.push_back(row);

@@ -8,6 +8,7 @@
 #include "compiler/emit/Literals.h"
 #include "compiler/emit/Sites.h"
 #include "compiler/emit/SizePrinter.h"
+#include "compiler/emit/TransferCalls.h"
 #include "dialects/ElementTypes.h"
 #include "dialects/Names.h"
 #include "dialects/graph/GraphOps.h"
@@ -87,24 +88,19 @@ std::string kindText(plan::EntryOp entry) {
   return plan::stringifyEntryKind(entry.getKind()).upper();
 }
 
-/// Whether the host reads what the step has computed, to know how much work to start.
-bool readsSizes(Operation *kernel) {
+plan::Pacing pacingOf(Operation *kernel) {
   auto routine = dyn_cast<plan::RoutineOp>(kernel);
-  return routine &&
-         (routine.getCallee() == "setSize" || routine.getCallee().starts_with("grouped"));
+  return routine ? routine.getPacing() : plan::Pacing::one_job;
 }
 
-/// Other routines have several phases, or call these more than once.
-bool isOneJob(Operation *kernel) {
-  auto routine = dyn_cast<plan::RoutineOp>(kernel);
-  return !routine || llvm::is_contained({"matmul", "quantizedMatmul"}, routine.getCallee());
-}
+std::string spaceText(plan::Space space) { return "BERTH_SPACE_" + stringifySpace(space).upper(); }
 
 /// A call of a kernel of runtime/abi/Poison.h.
 struct PoisonCall {
   StringRef kernel;
   int64_t begin;
   int64_t end;
+  bool isAway = false;
 };
 /// By the count of launches before them.
 using Poisoning = std::multimap<size_t, PoisonCall>;
@@ -117,8 +113,10 @@ Poisoning poisoningOf(plan::EntryOp entry, TargetKind target) {
   auto addForEachBuffer = [&](StringRef kernel, size_t end) {
     for (auto alloc : entry.getOps<plan::AllocOp>()) {
       int64_t offset = alloc.getOffsetAttr().getInt();
-      calls.emplace(alloc.getLiveAttr()[end],
-                    PoisonCall{kernel, offset, offset + alloc.getBytes()});
+      if (end == 1 || !alloc.getAway())
+        calls.emplace(alloc.getLiveAttr()[end],
+                      PoisonCall{alloc.getAway() ? "poisonSpill" : kernel, offset,
+                                 offset + alloc.getBytes(), alloc.getAway()});
     }
   };
   addForEachBuffer(kill, 1);
@@ -134,11 +132,11 @@ class TableEmitter {
 public:
   TableEmitter(ModuleOp module, const ProjectOptions &options, raw_ostream &out)
       : module(module), symbols(module), sites(symbols, options.hidesFolders), kernelNames(module),
-        options(options), out(out) {
+        transfers(module), options(options), out(out) {
     for (auto [index, binding] : llvm::enumerate(module.getOps<plan::BindingOp>()))
       bindingNumbers[binding.getSymNameAttr()] = index;
     for (auto kernel : module.getOps<plan::KernelOpInterface>())
-      if (SizePrinter(kernel).varies())
+      if (!isa<plan::TransferOp>(kernel) && SizePrinter(kernel).varies())
         varyingKernels.insert(SymbolTable::getSymbolName(kernel));
   }
 
@@ -148,14 +146,16 @@ public:
     StringRef backend = mayUseCudnn(module, report.target.kind) ? "backendWithCudnn" : "backend";
     out << formatv("#include \"{0}.h\"\n\n", name) << "#include \"runtime/abi/Instructions.h\"\n"
         << (options.poisonsArena ? "#include \"runtime/abi/Poison.h\"\n" : "")
-        << "#include \"runtime/abi/Program.h\"\n\n"
+        << "#include \"runtime/abi/Program.h\"\n"
+        << (transfers.slotCount() > 0 ? "#include \"runtime/abi/Transfers.h\"\n\n" : "\n")
         << "#include <limits>\n\n"
         << "using namespace berth::runtime;\n\n"
         << formatv("namespace {0} {{\nextern const Backend {1};\n}\n\n", space, backend)
         << formatv("namespace {0}_kernels {{\n", name);
     for (auto kernel : module.getOps<plan::KernelOpInterface>())
-      out << formatv("void {0}(Device &, void *const *);\n",
-                     kernelNames.functionOf(SymbolTable::getSymbolName(kernel)));
+      if (!isa<plan::TransferOp>(kernel))
+        out << formatv("void {0}(Device &, void *const *);\n",
+                       kernelNames.functionOf(SymbolTable::getSymbolName(kernel)));
     out << formatv("}\n\nnamespace {{\n\nnamespace kernels = {0}_kernels;\n", name)
         << "using enum Writes;\n[[maybe_unused]] constexpr int32_t arena = Address::arena;\n\n";
 
@@ -184,12 +184,21 @@ public:
         << formatv("    .sites = {0},\n", siteTable) << accumulation
         << formatv("    .quantizedWeights = {0},\n", quantized)
         << formatv("    .optimizer = {0},\n", module->getAttr(plan::optimizerAttribute))
-        << formatv("    .sizes = {0},\n", sizes) << layoutsField(module)
+        << formatv("    .sizes = {0},\n", sizes) << layoutsField(module) << spacesFields(report)
         << "};\n\n} // namespace\n\n"
         << formatv("const berth_program *{0}_program(void) {{ return &program; }\n", name);
   }
 
 private:
+  std::string spacesFields(const report::MemoryReport &report) const {
+    if (report.offloadedBytes() == 0 && report.target.shards == 1)
+      return "";
+    return formatv("    .offload = {0},\n    .offloadFolder = {1},\n    .spillBytes = {2},\n"
+                   "    .transferSlots = {3},\n    .shards = {4},\n",
+                   spaceText(report.offloadSpace()), stringLiteral(options.offloadFolder),
+                   report.spillBytes(), transfers.slotCount(), report.target.shards);
+  }
+
   /// Each row ends with its own comma. Returns an expression for the table, since C++ has no
   /// empty arrays.
   std::string emitTable(StringRef type, const Twine &name, ArrayRef<std::string> rows) {
@@ -246,15 +255,17 @@ private:
   /// A binding's description and initializer. `label` makes the names of its tables unique.
   std::string bindingText(const Twine &label, StringRef name, plan::Role role, TensorType type,
                           ArrayRef<StringRef> otherNames, Attribute initializer, bool isInitialized,
-                          StringRef purpose = "nullptr, nullptr, -1") {
+                          StringRef purpose = "nullptr, nullptr, -1",
+                          plan::Space space = plan::Space::device) {
     auto aliases =
         llvm::map_to_vector(otherNames, [](StringRef alias) { return stringLiteral(alias) + ","; });
     std::string aliasTable = emitTable("const char *", "aliases" + label, aliases);
     return formatv(
-        "{{{0}, BERTH_ROLE_{1}, BERTH_{2}, {3}, {4}, {5}, {6}, {7}, {8}, {10}, {11}}, {9}",
+        "{{{0}, BERTH_ROLE_{1}, BERTH_{2}, {3}, {4}, {5}, {6}, {7}, {8}, {10}, {11}, {12}}, {9}",
         stringLiteral(name), plan::stringifyRole(role).upper(), findElementType(type)->inFiles,
         type.getRank(), emitShape(type.getBounds()), bytesOf(type), aliases.size(), aliasTable,
-        isInitialized ? 1 : 0, initializerText(initializer), purpose, emitAxes(label, type));
+        isInitialized ? 1 : 0, initializerText(initializer), purpose, emitAxes(label, type),
+        spaceText(space));
   }
 
   /// Also finds the codes and scales that their weight's initializer gives values.
@@ -293,9 +304,10 @@ private:
       if (binding.getType().varies())
         host += emitMeasure(rows.size(), binding.getType());
       bool isInitialized = initializer || initializedParts.contains(binding.getSymNameAttr());
-      std::string text = bindingText(Twine(rows.size()), binding.getSymName(), binding.getRole(),
-                                     binding.getType(), ArrayRef(namesOf(binding)).drop_front(),
-                                     initializer, isInitialized, purposeText(binding));
+      std::string text =
+          bindingText(Twine(rows.size()), binding.getSymName(), binding.getRole(),
+                      binding.getType(), ArrayRef(namesOf(binding)).drop_front(), initializer,
+                      isInitialized, purposeText(binding), binding.getSpace());
       rows.push_back(formatv("/* {0} */ {{{1}{2}},", rows.size(), text, host));
     }
     out << "\n// berth_tensor_info, initializer, host\n";
@@ -359,8 +371,9 @@ private:
                                       symbols.lookup<plan::BindingOp>(name).getRole()))
         return "State";
       std::string address = addressOf(destination);
-      overwrites |=
-          llvm::any_of(launch.getInputs(), [&](Value x) { return addressOf(x) == address; });
+      overwrites |= !transferOf(launch, symbols) && llvm::any_of(launch.getInputs(), [&](Value x) {
+        return addressOf(x) == address;
+      });
     }
     return overwrites ? "Operands" : "Fresh";
   }
@@ -407,6 +420,34 @@ private:
     return name.str();
   }
 
+  struct Call {
+    std::string function;
+    SmallVector<std::string> arguments;
+    bool isOneJob = false;
+    /// Whether the host has a part in it, so that a GPU cannot record it once for all runs.
+    bool varies = true;
+  };
+
+  Call callOf(plan::LaunchOp launch) {
+    auto address = [&](Value x) { return addressOf(x); };
+    if (transferOf(launch, symbols))
+      return {transfers.kernelOf(launch).str(),
+              transfers.argumentsOf(launch, address, bindingNumbers)};
+    StringAttr kernel = launch.getKernelAttr().getAttr();
+    plan::Pacing pacing = pacingOf(symbols.lookup(kernel));
+    // A launch's operands are its inputs, destinations and workspace, as kernels take them.
+    Call call = {"kernels::" + kernelNames.functionOf(kernel),
+                 llvm::map_to_vector(launch.getOperands(), address),
+                 pacing == plan::Pacing::one_job,
+                 varyingKernels.contains(kernel) || pacing == plan::Pacing::by_counts};
+    if (varyingKernels.contains(kernel))
+      call.arguments.emplace_back("{Address::sizes, 0},");
+    if (auto iterations = launch->getAttrOfType<DenseI64ArrayAttr>(plan::iterationsAttribute))
+      for (int64_t iteration : iterations.asArrayRef())
+        call.arguments.push_back(formatv("{{Address::number, {0}},", iteration));
+    return call;
+  }
+
   std::string emitEntry(plan::EntryOp entry, const std::string &suffix, TargetKind target) {
     out << "// Entry " << stringLiteral(entry.getName()) << "\n\n";
     SmallVector<std::string> launches;
@@ -417,31 +458,25 @@ private:
     Poisoning poisoning = options.poisonsArena ? poisoningOf(entry, target) : Poisoning();
     auto addPoisoning = [&](size_t time) {
       for (auto [_, call] : llvm::make_range(poisoning.equal_range(time))) {
-        launches.push_back(formatv("{{{0}, 2, Fresh},", call.kernel));
-        arguments.push_back(formatv("{{arena, {0}}, {{arena, {1}},", call.begin, call.end));
+        launches.push_back(formatv(call.isAway ? "{{{0}, 3, Fresh, false, UINT32_MAX, true},"
+                                               : "{{{0}, 2, Fresh},",
+                                   call.kernel));
+        arguments.push_back(
+            formatv("{0}{{{1}, {2}}, {{{1}, {3}},", call.isAway ? "{Address::mover, 0}, " : "",
+                    call.isAway ? "Address::number" : "arena", call.begin, call.end));
       }
     };
     addPoisoning(0);
     for (auto [time, launch] : llvm::enumerate(entry.getOps<plan::LaunchOp>())) {
       size_t index = launches.size();
       Origin origin = sites.originOf(launch);
-      // A launch's operands are its inputs, destinations and workspace, as kernels take them.
-      auto addresses =
-          llvm::map_to_vector(launch.getOperands(), [&](Value x) { return addressOf(x); });
-      StringAttr kernel = launch.getKernelAttr().getAttr();
-      bool varies = varyingKernels.contains(kernel);
-      if (varies)
-        addresses.emplace_back("{Address::sizes, 0},");
-      if (auto iterations = launch->getAttrOfType<DenseI64ArrayAttr>(plan::iterationsAttribute))
-        for (int64_t iteration : iterations.asArrayRef())
-          addresses.push_back(formatv("{{Address::number, {0}},", iteration));
-      arguments.push_back(formatv("/* {0} */ {1}", index, llvm::join(addresses, " ")));
+      Call call = callOf(launch);
+      arguments.push_back(formatv("/* {0} */ {1}", index, llvm::join(call.arguments, " ")));
       launches.push_back(
-          formatv("/* {0} */ {{kernels::{1}, {2}, {6}, {7}, {3}{4}}, // {5}", index,
-                  kernelNames.functionOf(kernel), addresses.size(), siteNumbers[time],
-                  varies || readsSizes(symbols.lookup(kernel)) ? ", true" : "",
-                  stringLiteral(origin.module.empty() ? origin.source : origin.module),
-                  writesOf(launch), isOneJob(symbols.lookup(kernel))));
+          formatv("/* {0} */ {{{1}, {2}, {3}, {4}, {5}{6}}, // {7}", index, call.function,
+                  call.arguments.size(), writesOf(launch), call.isOneJob, siteNumbers[time],
+                  call.varies ? ", true" : "",
+                  stringLiteral(origin.module.empty() ? origin.source : origin.module)));
       auto routine = symbols.lookup<plan::RoutineOp>(launch.getKernel());
       if (routine && routine.canFault())
         checks.push_back(checkRow(launch, index, routine));
@@ -469,6 +504,7 @@ private:
   SymbolTable symbols;
   Sites sites;
   KernelNames kernelNames;
+  TransferCalls transfers;
   const ProjectOptions &options;
   raw_ostream &out;
   DenseMap<StringAttr, size_t> bindingNumbers;

@@ -12,13 +12,19 @@ void registerDialects(mlir::DialectRegistry &registry) {
 }
 
 static void addUpdate(mlir::OpPassManager &passes, const PlanOptions &options) {
+  if (options.lossScale)
+    passes.addPass(createScaleLoss({*options.lossScale}));
   if (options.accumulates())
-    passes.addPass(createAccumulateGradients({options.accumulate, options.dataParallel}));
-  if (options.clipNorm || options.skipNonfinite)
-    passes.addPass(createClipGradients({options.clipNorm.value_or(0), options.skipNonfinite}));
+    passes.addPass(createAccumulateGradients({options.accumulate, options.hasRanks()}));
+  bool unscales = options.lossScale && options.optimizer != Optimizer::None;
+  bool skips = options.skipNonfinite || unscales;
+  if (options.clipNorm || skips)
+    passes.addPass(createClipGradients({options.clipNorm.value_or(0), skips, unscales}));
   passes.addPass(createAttachOptimizer({options.optimizer}));
-  if (options.skipNonfinite)
-    passes.addPass(createSkipNonfinite());
+  if (skips)
+    passes.addPass(createSkipNonfinite({.buffers = options.skipNonfinite}));
+  if (unscales)
+    passes.addPass(createAdaptScale());
   passes.addPass(createSetHyperparameters({llvm::to_vector(options.hyperparameters)}));
 }
 
@@ -46,6 +52,7 @@ void buildPipeline(mlir::OpPassManager &passes, const PlanOptions &options,
   if (options.tracesSamples)
     passes.addPass(createTraceSamples({.counts = !options.entry.empty()}));
   passes.addPass(createTraceGradients());
+  passes.addPass(createLowerUnsigned());
   watch(report::Moment::Written);
   if (!options.quantize.empty())
     passes.addPass(createQuantizeWeights(
@@ -54,9 +61,9 @@ void buildPipeline(mlir::OpPassManager &passes, const PlanOptions &options,
   passes.addPass(createPushEdits());
   if (options.accumulates())
     passes.addPass(createWeighCalls());
-  if (options.target.precision == Precision::Bf16)
-    passes.addPass(createMixPrecision());
-  passes.addPass(createWidenBf16({kind}));
+  if (options.target.precision >= Precision::Bf16)
+    passes.addPass(createMixPrecision({.f16 = options.target.precision == Precision::F16}));
+  passes.addPass(createWidenHalves({kind}));
   passes.addPass(createFoldDequantize());
   passes.addPass(createSimplify());
   passes.addPass(createFoldIndices());
@@ -71,7 +78,7 @@ void buildPipeline(mlir::OpPassManager &passes, const PlanOptions &options,
   watch(report::Moment::Differentiated);
   passes.addPass(createPruneFrozen());
   watch(report::Moment::FrozenPruned);
-  passes.addPass(createWidenBf16({kind}));
+  passes.addPass(createWidenHalves({kind}));
   passes.addPass(createSimplify({.expandLayers = true}));
   passes.addPass(createCheckTotals());
   passes.addPass(createFoldIntoRoutines({kind}));
@@ -88,7 +95,14 @@ void buildPipeline(mlir::OpPassManager &passes, const PlanOptions &options,
 
   passes.addPass(createBindEntries());
   watch(report::Moment::Bound);
-  passes.addPass(createPlanEntries(options, journal));
+  // Without a bound to keep, nothing needs to be offloaded.
+  PlanOptions bounded = options;
+  if (!options.budget && !options.smallest)
+    bounded.target.offload = Offload::None;
+  bounded.lean |= options.target.shards > 1;
+  if (bounded.target.movesTensors())
+    passes.addPass(createSendAway({bounded.target.offload, bounded.target.shards}));
+  passes.addPass(createPlanEntries(bounded, journal));
   passes.addPass(createVerifyPlan());
 }
 
@@ -104,20 +118,30 @@ void addSkipping(mlir::OpPassManager &passes, TargetKind kind) {
   passes.addPass(createFoldIntoRoutines({kind}));
 }
 
-void addLowering(mlir::OpPassManager &passes, const Target &target) {
+void addLowering(mlir::OpPassManager &passes, const Target &target, int64_t pieceBytes) {
+  if (pieceBytes > 0)
+    passes.addPass(createCutState({pieceBytes}));
   passes.addPass(createPackBooleans());
   passes.addPass(createSplitReductions({target.kind}));
-  if (target.hasTensorCores())
-    passes.addPass(createPadProducts({target.room, target.precision == Precision::Tf32}));
+  if (target.kind == TargetKind::Cuda)
+    passes.addPass(
+        createPadProducts({target.room, target.precision == Precision::Tf32, target.capability}));
   passes.addPass(createFormKernels({target.kind, target.threads, target.capability, target.room}));
   passes.addPass(createHoistUpdates());
+  if (target.movesTensors())
+    passes.addPass(createInsertTransfers());
 }
 
-void addPlacement(mlir::OpPassManager &passes, const Target &target) {
+void addPlacement(mlir::OpPassManager &passes, const Target &target, int64_t overlapLimit) {
   passes.addPass(createUnrollLoops());
   passes.addPass(createSplitEntries({target.kind}));
   passes.addPass(createAssignBuffers());
   passes.addPass(createComputeLiveness());
+  if (target.movesTensors()) {
+    passes.addPass(
+        createOverlapTransfers({target.kind, target.threads, target.capability, overlapLimit}));
+    passes.addPass(createComputeLiveness());
+  }
   passes.addPass(createPackArena({target.kind}));
 }
 

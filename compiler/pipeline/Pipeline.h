@@ -22,7 +22,9 @@ void buildPipeline(mlir::OpPassManager &passes, const PlanOptions &options,
 
 void addStreaming(mlir::OpPassManager &passes, TargetKind kind, int64_t pieces, int64_t limit);
 void addSkipping(mlir::OpPassManager &passes, TargetKind kind);
-void addLowering(mlir::OpPassManager &passes, const Target &target);
-void addPlacement(mlir::OpPassManager &passes, const Target &target);
+/// State that is away moves in pieces of at most `pieceBytes`, or whole if that is 0.
+void addLowering(mlir::OpPassManager &passes, const Target &target, int64_t pieceBytes);
+/// Transfers overlap other work wherever at most `overlapLimit` bytes are then live.
+void addPlacement(mlir::OpPassManager &passes, const Target &target, int64_t overlapLimit);
 
 } // namespace berth::pipeline

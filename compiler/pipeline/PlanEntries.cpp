@@ -1,9 +1,12 @@
 // Entries are searched one at a time, each in a module of its own, and the largest first. That one
 // usually sets the size of the arena, and those that fit in it as they are need no search at all.
+// State that was sent away comes back afterwards, as far as the arena leaves room.
 
 #include "compiler/pipeline/PlanEntries.h"
 
 #include "compiler/pipeline/Search.h"
+#include "compiler/pipeline/SettleState.h"
+#include "dialects/plan/PlanQueries.h"
 #include "passes/kernels/KernelTable.h"
 #include "passes/kernels/Places.h"
 
@@ -38,7 +41,8 @@ Module isolate(plan::EntryOp entry) {
 }
 
 /// Moves the entries of `plans` into the first, with each distinct kernel once.
-Module merge(MutableArrayRef<Module> plans) {
+Module merge(MutableArrayRef<Scheduled> entries) {
+  auto plans = llvm::map_to_vector(entries, [](Scheduled &x) { return std::move(x.packed); });
   if (plans.size() == 1)
     return std::move(plans.front());
   Module merged = plans.front()->cloneWithoutRegions();
@@ -73,15 +77,26 @@ public:
     kernels::Places places(model);
     for (auto binding : model.getOps<plan::BindingOp>())
       if (places.isHost(binding))
-        bindingBytes += static_cast<int64_t>(
-            llvm::alignTo(bytesOf(binding.getType()), options.target.alignment()));
+        bindingBytes += deviceBytesOf(binding, options.target.shards, options.target.alignment());
     auto sizes = llvm::map_to_vector(entries, computedBytes);
     std::iota(order.begin(), order.end(), 0);
-    std::ranges::sort(order, {}, [&](size_t entry) { return std::pair(-sizes[entry], entry); });
+    std::ranges::sort(order, {}, [&](size_t entry) {
+      // How memory divides between the arena and state is for a training step to say.
+      bool yields =
+          options.target.movesTensors() && entries[entry].getKind() != plan::EntryKind::train;
+      return std::tuple(yields, -sizes[entry], entry);
+    });
   }
 
   /// Null if a pass failed, which has then said why.
-  Module run() { return succeeded(choose()) ? merge(plans) : Module(); }
+  Module run() {
+    if (failed(choose()))
+      return {};
+    int64_t limit = options.budget ? *options.budget - bindingBytes : taken.bytes();
+    if (options.target.movesTensors() && failed(settleState(plans, options.target, taken, limit)))
+      return {};
+    return merge(plans);
+  }
 
 private:
   LogicalResult choose() {
@@ -122,16 +137,16 @@ private:
     if (limit)
       limit = std::max(*limit, taken.bytes());
     plans[entry] = searchEntry(*isolate(entries[entry]), options, taken, limit, journal);
-    if (!plans[entry])
+    if (!plans[entry].packed)
       return failure();
-    taken.include(*plans[entry], options.target);
+    taken.include(*plans[entry].packed, options.target);
     return success();
   }
 
   const PlanOptions &options;
   report::Journal *journal;
   SmallVector<plan::EntryOp> entries;
-  std::vector<Module> plans;
+  std::vector<Scheduled> plans;
   std::vector<size_t> order;
   int64_t bindingBytes = 0;
   Footprint taken;

@@ -18,6 +18,7 @@ namespace berth::pipeline {
 namespace {
 
 void reportOverBudget(StringRef path, const report::MemoryReport &report, int64_t budget) {
+  bool couldOffload = report.target.offload == Offload::None;
   source::fileError(path) << llvm::formatv(
       "no plan found within {0} ({1:n} bytes); the best needs {2} ({3:n} bytes)\n",
       formatSize(budget), budget, formatSize(report.totalBytes()), report.totalBytes());
@@ -26,8 +27,8 @@ void reportOverBudget(StringRef path, const report::MemoryReport &report, int64_
   std::string enough = formatSize(report.totalBytes());
   llvm::erase(enough, ' ');
   llvm::WithColor::note() << "raise the budget to " << enough << ", or "
-                          << (report.persistentBytes > budget
-                                  ? "use a smaller model: the persistent bytes alone exceed it\n"
+                          << (report.persistentBytes > budget && couldOffload
+                                  ? "offload: the persistent bytes alone exceed it\n"
                                   : "compile for a smaller batch\n");
 }
 

@@ -1,6 +1,9 @@
 // Each way of streaming is lowered to kernels, on a GPU with more or less room for its routines,
 // and gives a frontier of schedules. What is explored never depends on the size of the budget,
 // which only picks from the merged frontiers: so a larger budget cannot give a slower plan.
+//
+// With offloading, the budget also sets the size of the pieces in which state moves, and how much
+// of it a schedule leaves room to keep.
 
 #include "compiler/pipeline/Search.h"
 
@@ -12,10 +15,12 @@
 #include "passes/Passes.h"
 #include "passes/kernels/Places.h"
 #include "passes/kernels/Workspace.h"
+#include "passes/offload/Residence.h"
 #include "passes/schedule/CostModel.h"
 #include "passes/schedule/Rematerialize.h"
 #include "passes/stream/Cut.h"
 
+#include <bit>
 #include <deque>
 
 using namespace mlir;
@@ -42,6 +47,8 @@ constexpr double redoMargin = 1.03;
 constexpr double allRowsMargin = 1.25;
 /// A slower plan is a candidate only if its peak is at most this share of the last one's.
 constexpr double distinctShare = 0.995;
+/// A piece of state takes at most this part of the memory.
+constexpr int64_t piecesInLimit = 16;
 /// The most plans that are finished only to show the frontier.
 constexpr int curvePoints = 12;
 
@@ -75,6 +82,30 @@ bool isWorthwhile(int64_t peak, int64_t before) {
   return static_cast<double>(peak) <= worthwhileShare * static_cast<double>(before);
 }
 
+/// The sizes of pieces of state that are worth trying, where 0 is for moving tensors whole.
+SmallVector<int64_t, 2> pieceSizes(ModuleOp model, std::optional<int64_t> limit) {
+  int64_t total = 0;
+  int64_t largest = 0;
+  for (auto binding : model.getOps<plan::BindingOp>())
+    if (binding.isAway()) {
+      total += bytesOf(binding.getType());
+      largest = std::max(largest, bytesOf(binding.getType()));
+    }
+  int64_t room = limit && *limit > 0 ? *limit : largest;
+  auto piece = static_cast<int64_t>(std::bit_floor(static_cast<uint64_t>(room / piecesInLimit)));
+  if (largest <= piece || 2 * total <= room)
+    return {0};
+  return total <= room ? SmallVector<int64_t, 2>{0, piece} : SmallVector<int64_t, 2>{piece};
+}
+
+bool runPasses(ModuleOp module, function_ref<void(OpPassManager &)> addPasses) {
+  PassManager passes(module.getContext());
+  // The plan that is chosen is verified afterwards.
+  passes.enableVerifier(false);
+  addPasses(passes);
+  return succeeded(passes.run(module));
+}
+
 /// One way of streaming, lowered to kernels.
 struct Variant {
   Module module;
@@ -99,8 +130,7 @@ struct Candidate {
   auto size() const { return std::tuple(peakBytes, seconds); }
 };
 
-struct Finished {
-  Module module;
+struct Finished : Scheduled {
   /// Its footprint, joined with that of the other entries.
   int64_t bytes = 0;
   /// Null for the plainest plan, when there was no search.
@@ -111,30 +141,37 @@ class Searcher {
 public:
   Searcher(ModuleOp model, const PlanOptions &options, const Footprint &taken,
            std::optional<int64_t> limit, report::Journal *journal)
-      : model(model), options(options), taken(taken), limit(limit), journal(journal) {}
+      : model(model), options(options), taken(taken), limit(limit), journal(journal),
+        residence(model, options.target) {}
 
-  Module run() {
+  Scheduled run() {
     Finished plan = choose();
-    if (journal && plan.module)
+    if (journal && plan.packed)
       tellJournal(plan.variant);
-    return broken ? Module() : std::move(plan.module);
+    return broken ? Scheduled() : std::move(plan);
   }
 
 private:
   Finished choose() {
+    SmallVector<int64_t, 2> sizes = pieceSizes(model, options.smallest ? std::nullopt : limit);
+    pieceBytes = sizes.front();
     Module whole = skipping(model.clone());
     Module plain = lowered(*whole, options.target);
     if (!broken && taken.bytes() > 0)
       if (Finished plan = place(plain->clone(), 1); plan.bytes <= taken.bytes())
         return plan;
-    explore(std::move(whole), std::move(plain));
+    explore(*whole, std::move(plain));
+    for (int64_t size : llvm::drop_begin(sizes)) {
+      pieceBytes = size;
+      explore(*whole, lowered(*whole, options.target));
+    }
     if (broken)
       return {};
     if (!limit && options.lean) {
       std::vector<Candidate> frontier = mergedFrontier();
       Candidate best = leanestOf(frontier);
       Finished fitting = fastestWithin(frontier, taken.bytes());
-      return fitting.module ? std::move(fitting) : finish(best);
+      return fitting.packed ? std::move(fitting) : finish(best);
     }
     if (!limit) {
       Candidate alone = smallestOfTheFast();
@@ -142,11 +179,13 @@ private:
                                       std::mem_fn(&Candidate::redoesFlops)),
                        candidates.end());
       Finished fitting = fastestWithin(mergedFrontier(), taken.bytes());
-      return fitting.module ? std::move(fitting) : finish(alone);
+      return fitting.packed ? std::move(fitting) : finish(alone);
     }
     std::vector<Candidate> frontier = mergedFrontier();
-    Finished fitting = fastestWithin(frontier, *limit);
-    return fitting.module ? std::move(fitting) : finishSmallest(frontier);
+    // What an earlier entry has left is for state.
+    bool isSpokenFor = residence.totalBytes() > *limit - taken.bytes() && taken.bytes() > 0;
+    Finished fitting = fastestWithin(frontier, isSpokenFor ? taken.bytes() : *limit);
+    return fitting.packed ? std::move(fitting) : finishSmallest(frontier);
   }
 
   Finished fastestWithin(ArrayRef<Candidate> frontier, int64_t bytes) {
@@ -183,18 +222,14 @@ private:
     for (const Candidate &candidate : ArrayRef(frontier).drop_back())
       if (peakOf(candidate) <= next) {
         next = factor * peakOf(candidate);
-        if (Finished plan = finish(candidate); plan.module)
-          reports.push_back(report::measureMemory(*plan.module, options.target));
+        if (Finished plan = finish(candidate); plan.packed)
+          reports.push_back(report::measureMemory(*plan.packed, options.target));
       }
     return reports;
   }
 
   void apply(ModuleOp module, function_ref<void(OpPassManager &)> addPasses) {
-    PassManager passes(module.getContext());
-    // The plan that is chosen is verified afterwards.
-    passes.enableVerifier(false);
-    addPasses(passes);
-    broken = broken || failed(passes.run(module));
+    broken = broken || !runPasses(module, addPasses);
   }
 
   Module streamed(ModuleOp source, int64_t pieces, int64_t resultLimit) {
@@ -213,21 +248,22 @@ private:
 
   Module lowered(ModuleOp source, const Target &target) {
     Module module = source.clone();
-    apply(*module, [&](OpPassManager &passes) { addLowering(passes, target); });
+    apply(*module, [&](OpPassManager &passes) { addLowering(passes, target, pieceBytes); });
     return module;
   }
 
-  void explore(Module whole, Module plain) {
+  void explore(ModuleOp whole, Module plain) {
     int64_t runs = -1;
     for (int64_t pieces = 1; pieces <= maxStepPieces; pieces *= 2) {
-      Module step = pieces == 1 ? std::exchange(whole, {}) : skipping(streamed(model, pieces, 0));
-      if (int64_t now = countRuns<graph::Routine>(*step); std::exchange(runs, now) == now)
+      Module inPieces = pieces == 1 ? Module() : skipping(streamed(model, pieces, 0));
+      ModuleOp step = pieces == 1 ? whole : *inPieces;
+      if (int64_t now = countRuns<graph::Routine>(step); std::exchange(runs, now) == now)
         return;
       std::optional<int64_t> smallest = exploreRooms(
-          *step, pieces == 1 ? std::exchange(plain, {}) : lowered(*step, options.target));
+          step, pieces == 1 ? std::exchange(plain, {}) : lowered(step, options.target));
       if (!smallest)
         return;
-      exploreLimits(*step, *smallest);
+      exploreLimits(step, *smallest);
     }
   }
 
@@ -281,10 +317,19 @@ private:
     for (auto [number, point] : llvm::enumerate(variant.schedules.frontier())) {
       Candidate candidate = {.variant = &variant, .point = number, .peakBytes = point.peakBytes};
       candidate.redoesFlops = variant.redoesFlops || point.redoneFlops > 0;
-      candidate.seconds = point.seconds * candidate.margin() * penalty;
+      candidate.seconds = secondsOf(variant.schedules, number) * candidate.margin() * penalty;
       candidates.push_back(candidate);
     }
     return candidates.back().peakBytes;
+  }
+
+  double secondsOf(const schedule::Schedules &schedules, size_t number) const {
+    const schedule::Schedules::Point &point = schedules.frontier()[number];
+    if (!options.target.movesTensors())
+      return point.seconds;
+    int64_t spare = limit.value_or(0) - std::max(point.peakBytes, taken.bytes());
+    return schedule::overlappedSeconds(
+        point.seconds, residence.secondsLeft(schedules.trafficOf(number), spare), options.target);
   }
 
   const Candidate &smallestOfTheFast() const {
@@ -300,7 +345,7 @@ private:
   Candidate leanestOf(ArrayRef<Candidate> frontier) {
     int64_t persistent = 0;
     for (auto binding : model.getOps<plan::BindingOp>())
-      persistent += bytesOf(binding.getType());
+      persistent += deviceBytesOf(binding, options.target.shards, /*alignment=*/1);
     return std::ranges::min(frontier, {}, [&](const Candidate &c) {
       return c.seconds * c.seconds * static_cast<double>(persistent + c.peakBytes);
     });
@@ -346,18 +391,14 @@ private:
   }
 
   Finished place(Module module, double margin) {
-    apply(*module, [&](OpPassManager &passes) { addPlacement(passes, options.target); });
+    Module unpacked = options.target.movesTensors() ? module->clone() : nullptr;
+    Module packed = broken ? Module() : Scheduled::pack(std::move(module), options.target, margin);
+    broken = !packed;
     if (broken)
       return {};
-
-    SymbolTableCollection symbols;
-    for (auto entry : module->getOps<plan::EntryOp>()) {
-      double seconds = schedule::estimateSeconds(entry, options.target, symbols) * margin;
-      entry.setSeconds(APFloat(seconds));
-    }
     Footprint joint = taken;
-    joint.include(*module, options.target);
-    return {std::move(module), joint.bytes()};
+    joint.include(*packed, options.target);
+    return {{std::move(packed), std::move(unpacked), margin}, joint.bytes()};
   }
 
   ModuleOp model;
@@ -365,6 +406,8 @@ private:
   const Footprint &taken;
   std::optional<int64_t> limit;
   report::Journal *journal;
+  offload::Residence residence;
+  int64_t pieceBytes = 0;
   Progress progress{"lowering"};
   std::deque<Variant> variants;
   std::vector<Candidate> candidates;
@@ -390,8 +433,18 @@ void Footprint::include(ModuleOp plan, const Target &target) {
   }
 }
 
-Module searchEntry(ModuleOp model, const PlanOptions &options, const Footprint &taken,
-                   std::optional<int64_t> limit, report::Journal *journal) {
+Module Scheduled::pack(Module module, const Target &target, double margin, int64_t overlapLimit) {
+  if (!runPasses(*module,
+                 [&](OpPassManager &passes) { addPlacement(passes, target, overlapLimit); }))
+    return {};
+  SymbolTableCollection symbols;
+  for (auto entry : module->getOps<plan::EntryOp>())
+    entry.setSeconds(APFloat(schedule::estimateSeconds(entry, target, symbols) * margin));
+  return module;
+}
+
+Scheduled searchEntry(ModuleOp model, const PlanOptions &options, const Footprint &taken,
+                      std::optional<int64_t> limit, report::Journal *journal) {
   return Searcher(model, options, taken, limit, journal).run();
 }
 

@@ -2,6 +2,7 @@
 
 #include "compiler/Sizes.h"
 #include "compiler/report/Wording.h"
+#include "dialects/plan/PlanQueries.h"
 #include "passes/stream/Obstacle.h"
 
 #include "llvm/ADT/StringMap.h"
@@ -113,6 +114,18 @@ bool hasCountedRows(Value tensor, ModuleOp module) {
   });
 }
 
+StringRef whyAway(plan::Space space) {
+  return space == plan::Space::ranks
+             ? "the ranks divide it between them"
+             : "the budget has no room left for it, since what stays saves more time for its size";
+}
+
+/// What the copies of one tensor have in common.
+const void *identityOf(Location location) {
+  const void *provenance = provenanceOf(location);
+  return provenance ? provenance : location.getAsOpaquePointer();
+}
+
 Reason whyBound(MemoryKind kind) {
   auto persistent = [](const char *text) { return Reason{Verdict::Persistent, text, text}; };
   switch (kind) {
@@ -142,9 +155,9 @@ Reason whyBound(MemoryKind kind) {
 } // namespace
 
 StringRef keyOf(Verdict verdict) {
-  constexpr const char *keys[] = {"kept",       "gradient",  "recomputed", "dropped",
-                                  "persistent", "temporary", "workspace",  "removed",
-                                  "narrowed",   "streamed",  "whole"};
+  constexpr const char *keys[] = {"kept",    "gradient",   "recomputed", "moved",
+                                  "dropped", "persistent", "temporary",  "workspace",
+                                  "removed", "narrowed",   "streamed",   "whole"};
   return keys[static_cast<size_t>(verdict)];
 }
 
@@ -161,12 +174,20 @@ std::vector<std::string> Finding::sentences() const {
 Explainer::Explainer(const PlannedModel &model, const PlanOptions &options,
                      const EntryReport &entry)
     : model(model), journal(*model.journal), options(options), entry(entry),
-      hasBackward(entry.kind == plan::EntryKind::train || entry.kind == plan::EntryKind::forward) {
+      hasBackward(entry.kind == plan::EntryKind::train || entry.kind == plan::EntryKind::forward),
+      symbols(model.module.get()) {
   auto function = model.module.get().lookupSymbol<plan::EntryOp>(entry.name);
   stored = listStoredTensors(function);
   // A loop that computes things again marks only its routines, and the rest follows from them.
   for (auto launch : function.getOps<plan::LaunchOp>()) {
     launches.push_back(launch);
+    if (transferOf(launch, symbols)) {
+      if (FlatSymbolRefAttr binding = launch.getNumResults() ? bindingMovedBy(launch) : nullptr)
+        transfers[binding.getAttr().getAsOpaquePointer()].push_back(std::ssize(launches) - 1);
+      else if (launch.getNumResults() > 0)
+        transfers[identityOf(launch.getLoc())].push_back(std::ssize(launches) - 1);
+      continue;
+    }
     auto followsRedone = [&](Value x) { return redoneLaunches.contains(x.getDefiningOp()); };
     if (launch->hasAttr(plan::redoneAttribute) || (isForwardWork(provenanceOf(launch.getLoc())) &&
                                                    llvm::any_of(launch.getInputs(), followsRedone)))
@@ -183,9 +204,13 @@ void Explainer::explainBindings() {
     if (keeping.need.gradients == 1 && provenance->site &&
         provenance->site->entry == modelEntryOf(entry))
       savedOnlyFor[keeping.need.gradient] += 1;
-  SymbolTable symbols(model.module.get());
-  for (const TensorReport &tensor : model.report.bindings) {
-    Finding finding = {tensor.name, {}, tensor.type, tensor.bytes, tensor.bytes};
+  for (const TensorReport &tensor :
+       llvm::concat<const TensorReport>(model.report.bindings, model.report.away)) {
+    auto name = StringAttr::get(model.module.get().getContext(), tensor.name);
+    if (!findingOfBinding.try_emplace(name, findings.size()).second)
+      continue;
+    bool isOffloaded = tensor.space == plan::Space::host || tensor.space == plan::Space::file;
+    Finding finding = {tensor.name, {}, tensor.type, tensor.bytes, isOffloaded ? 0 : tensor.bytes};
     finding.reasons = {whyBound(tensor.kind)};
     if (llvm::is_contained(entry.changedBuffers, tensor.name))
       finding.reasons = {{Verdict::Persistent, "changed", "a buffer that each step changes."}};
@@ -198,22 +223,65 @@ void Explainer::explainBindings() {
         finding.names.push_back(alias.str());
         finding.reasons.front().text += " It is also " + printable(alias.str()) + ".";
       }
+    if (tensor.space != plan::Space::device) {
+      finding.reasons.insert(
+          finding.reasons.begin(),
+          whyMoved(transfers.lookup(name.getAsOpaquePointer()), whyAway(tensor.space)));
+    }
     findings.push_back(std::move(finding));
   }
+}
+
+Reason Explainer::whyMoved(ArrayRef<int64_t> positions, StringRef why) const {
+  constexpr size_t listed = 3;
+  SmallVector<std::string> events;
+  int64_t bytes = 0;
+  for (int64_t position : positions) {
+    plan::LaunchOp launch = launches[position];
+    plan::TransferOp transfer = transferOf(launch, symbols);
+    bytes += bytesOf(transfer);
+    if (events.size() == listed)
+      continue;
+    Operation *reader = nullptr;
+    for (Operation *user : launch->getUsers())
+      if (user->getNumResults() > 0 && (!reader || user->isBeforeInBlock(reader)))
+        reader = user;
+    bool isFetch = transfer.getMotion() == plan::Motion::fetch;
+    events.push_back(formatv("{0} from launch {1:n}{2}", isFetch ? "fetched" : "stored", position,
+                             isFetch && reader ? " for " + workText(reader->getLoc()) : ""));
+  }
+  if (positions.empty())
+    return {Verdict::Moved, why, (why + ". This entry does not use it.").str()};
+  return {Verdict::Moved, why,
+          formatv("{0}. It is {1}{2}: {3} in {4}.", why, llvm::join(events, ", "),
+                  positions.size() > listed ? ", and so on" : "", formatSize(bytes),
+                  countText(std::ssize(positions), "transfer", "transfers"))};
 }
 
 void Explainer::explainStored() {
   llvm::MapVector<std::pair<const void *, unsigned>, Copies> groups;
   for (const StoredTensor &tensor : stored) {
-    const void *identity = provenanceOf(tensor.location());
-    auto [group, fresh] = groups.try_emplace(
-        {identity ? identity : tensor.location().getAsOpaquePointer(), tensor.value ? 0 : 1});
+    if (tensor.kind == MemoryKind::Fetched) {
+      findingOfStored.push_back(findingOfBinding.at(bindingMovedBy(tensor.launch).getAttr()));
+      continue;
+    }
+    auto [group, fresh] = groups.try_emplace({identityOf(tensor.location()), tensor.value ? 0 : 1});
     group->second.push_back(&tensor);
     findingOfStored.push_back(findings.size() + (group - groups.begin()));
   }
   for (const Copies &copies : llvm::make_second_range(groups)) {
     const Provenance *provenance = provenanceOf(copies.front()->location());
     findings.push_back(explainCopies(copies, provenance));
+    if (auto moves = transfers.find(identityOf(copies.front()->location()));
+        moves != transfers.end() && copies.front()->value) {
+      std::vector<Reason> &reasons = findings.back().reasons;
+      std::erase_if(reasons, [](const Reason &reason) {
+        return reason.verdict == Verdict::Dropped || reason.verdict == Verdict::Temporary;
+      });
+      reasons.insert(reasons.begin(),
+                     whyMoved(moves->second, "it waits outside the device between its uses, which "
+                                             "lowers the peak for less than recomputing would"));
+    }
     if (provenance && copies.front()->value &&
         isResultOfSite(*provenance, journal.fates.lookup(provenance->site)))
       explained.insert(provenance->site);

@@ -13,6 +13,7 @@ enum class Verdict : uint8_t {
   Kept,
   Gradient,
   Recomputed,
+  Moved,
   Dropped,
   Persistent,
   Temporary,
@@ -73,6 +74,8 @@ private:
   using Copies = llvm::SmallVector<const StoredTensor *, 2>;
 
   void explainBindings();
+  /// When the launches at these positions move a tensor, and why.
+  Reason whyMoved(llvm::ArrayRef<int64_t> transfers, llvm::StringRef why) const;
   void explainStored();
   void explainUnstored();
   Finding explainCopies(const Copies &copies, const Provenance *provenance) const;
@@ -91,6 +94,10 @@ private:
   bool hasBackward;
   std::vector<plan::LaunchOp> launches;
   llvm::DenseSet<mlir::Operation *> redoneLaunches;
+  mlir::SymbolTable symbols;
+  /// The positions of the launches that start transfers: of each binding, or by provenance.
+  llvm::DenseMap<const void *, llvm::SmallVector<int64_t, 2>> transfers;
+  llvm::DenseMap<mlir::Attribute, size_t> findingOfBinding;
   /// The ops of the model whose result has a finding.
   llvm::DenseSet<const Site *> explained;
   llvm::DenseMap<const Provenance *, mlir::OpResult> boundValues;

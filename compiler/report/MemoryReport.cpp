@@ -7,13 +7,17 @@
 #include "compiler/report/Wording.h"
 #include "dialects/plan/PlanQueries.h"
 #include "passes/kernels/Places.h"
+#include "passes/offload/Transfers.h"
 #include "passes/quantize/WeightView.h"
+#include "passes/schedule/CostModel.h"
 
 #include "llvm/ADT/SetOperations.h"
 #include "llvm/ADT/SetVector.h"
 #include "llvm/ADT/StringExtras.h"
 #include "llvm/ADT/StringSet.h"
 #include "llvm/Support/FormatVariadic.h"
+
+#include <map>
 
 using namespace mlir;
 
@@ -109,6 +113,7 @@ public:
     report.kind = entry.getKind();
     report.arenaBytes = arenaBytes(entry);
     report.savedBytes = savedBytes();
+    report.spillBytes = entry.getSpillBytes();
     report.launches = std::ssize(launches);
     countWork(report);
     listChanges(entry, symbols, report);
@@ -134,10 +139,11 @@ public:
       plan::LaunchOp launch = launches[now];
       for (auto [buffer, result] : llvm::zip_equal(launch.getDestinations(), launch.getResults())) {
         int64_t last = lastReaders.lookup_or(result, now);
-        if (auto alloc = buffer.getDefiningOp<plan::AllocOp>())
+        auto alloc = buffer.getDefiningOp<plan::AllocOp>();
+        if (alloc && !alloc.getAway())
           tensors.push_back(
               {launch, result, alloc, kindInArena(result, now, last), now, last, isBackward(now)});
-        else if (isSavedBlock(buffer))
+        else if (!alloc && isSavedBlock(buffer))
           tensors.push_back({launch, result, {}, MemoryKind::Saved, now, last, false});
       }
       if (Value workspace = launch.getWorkspace())
@@ -161,6 +167,9 @@ private:
   }
 
   MemoryKind kindInArena(Value result, int64_t first, int64_t last) const {
+    if (plan::LaunchOp launch = launches[first];
+        transferOf(launch, symbols) && bindingMovedBy(launch))
+      return MemoryKind::Fetched;
     if (const Provenance *provenance = provenanceOf(result); provenance && provenance->isGradient())
       return MemoryKind::Gradient;
     return !isBackward(first) && isBackward(last) ? MemoryKind::Saved : MemoryKind::Temporary;
@@ -188,7 +197,10 @@ private:
       report.graphNodes += routine ? routine.getNodes() : 1;
       int64_t flops = cast<plan::KernelOpInterface>(kernel).getFlops();
       report.flops += flops;
-      if (launch->hasAttr(plan::redoneAttribute)) {
+      if (auto transfer = dyn_cast<plan::TransferOp>(kernel)) {
+        (transfer.getMotion() == plan::Motion::fetch ? report.fetchedBytes : report.storedBytes) +=
+            transfer.getLocal() ? 0 : schedule::bytesMovedBy(transfer);
+      } else if (launch->hasAttr(plan::redoneAttribute)) {
         report.redoneFlops += flops;
         ++report.redoneLaunches;
       } else if (!isBackward(static_cast<int64_t>(index))) {
@@ -221,7 +233,9 @@ private:
       const Provenance *provenance = provenanceOf(tensor.location());
       tensors.push_back({.bytes = tensor.bytes(),
                          .kind = tensor.kind,
-                         .name = "",
+                         .name = tensor.kind == MemoryKind::Fetched
+                                     ? bindingMovedBy(tensor.launch).getValue().str()
+                                     : "",
                          .type = tensor.value ? typeText(tensor.value.getType()) : "",
                          .origin = describe(tensor.location()),
                          .op = provenance ? titleOf(*provenance) : ""});
@@ -253,6 +267,8 @@ EntryReport MemoryReport::mainStep() const {
   if (next != entries.data() + entries.size() && next->kind == plan::EntryKind::backward) {
     step.flops += next->flops;
     step.skippableFlops += next->skippableFlops;
+    step.fetchedBytes += next->fetchedBytes;
+    step.storedBytes += next->storedBytes;
     step.launches += next->launches;
     step.graphNodes += next->graphNodes;
     step.redoneLaunches += next->redoneLaunches;
@@ -269,6 +285,38 @@ const EntryReport &MemoryReport::largestEntry() const {
   });
 }
 
+int64_t MemoryReport::spillBytes() const {
+  return std::ranges::max(entries, {}, &EntryReport::spillBytes).spillBytes;
+}
+
+plan::Space MemoryReport::offloadSpace() const {
+  return offloadedBytes() > 0 ? offload::spaceOf(target.offload) : plan::Space::device;
+}
+
+int64_t MemoryReport::awayBytes(plan::Space space) const {
+  int64_t bytes = 0;
+  for (const TensorReport &tensor : away)
+    bytes += tensor.space == space ? tensor.bytes : 0;
+  return bytes;
+}
+
+int64_t MemoryReport::offloadedBytes() const {
+  return awayBytes(plan::Space::host) + awayBytes(plan::Space::file) + spillBytes();
+}
+
+int64_t MemoryReport::stagingBytes() const {
+  return target.kind == TargetKind::Cuda && offloadedBytes() > 0 ? runtime::stagingBytes : 0;
+}
+
+int64_t MemoryReport::transferBytes() const {
+  auto movedBy = [](const EntryReport &entry) { return entry.fetchedBytes + entry.storedBytes; };
+  int64_t bytes = movedBy(mainStep());
+  for (const EntryReport &entry : entries)
+    if (entry.kind == plan::EntryKind::update && accumulation)
+      bytes += movedBy(entry) / accumulation->calls;
+  return bytes;
+}
+
 std::array<int64_t, memoryKindCount> MemoryReport::bytesByKind() const {
   std::array<int64_t, memoryKindCount> bytes = {};
   for (const TensorReport &tensor :
@@ -279,14 +327,15 @@ std::array<int64_t, memoryKindCount> MemoryReport::bytesByKind() const {
   return bytes;
 }
 
-/// What was asked for, unless the model itself has most of its products in bf16.
+/// What was asked for, unless the model itself has most of its products in 16 bits.
 static Precision precisionOf(ModuleOp module, const Target &target) {
-  int64_t lead = 0;
+  std::map<Precision, int64_t> flops;
   for (auto routine : module.getOps<plan::RoutineOp>())
-    if (int64_t flops = routine.getFlops())
-      lead += getElementTypeOrSelf(routine.getSignature().getInput(0)).isBF16() ? flops : -flops;
-  if (lead > 0)
-    return Precision::Bf16;
+    if (routine.getFlops() > 0)
+      flops[schedule::precisionOf(routine)] += routine.getFlops();
+  for (Precision half : {Precision::Bf16, Precision::F16})
+    if (2 * flops[half] > llvm::sum_of(llvm::make_second_range(flops)))
+      return half;
   bool lacksTf32 = target.precision == Precision::Tf32 && target.kind != TargetKind::Cuda;
   return lacksTf32 ? Precision::F32 : target.precision;
 }
@@ -317,8 +366,13 @@ MemoryReport measureMemory(ModuleOp module, const Target &target) {
     // A cotangent is given like an input, but lasts no longer than a step.
     if (tensor.kind == MemoryKind::Input && late.contains(binding.getSymNameAttr()))
       tensor.kind = MemoryKind::Gradient;
+    if (binding.isAway()) {
+      tensor.space = binding.getSpace();
+      report.away.push_back(tensor);
+      tensor.bytes = deviceBytesOf(binding, target.shards, /*alignment=*/1);
+    }
     byName[tensor.name] = tensor;
-    if (!places.isHost(binding))
+    if (!places.isHost(binding) || (binding.isAway() && tensor.bytes == 0))
       continue;
     report.bindingBytes += padded(tensor);
     if (tensor.kind <= MemoryKind::Input) {
@@ -328,6 +382,7 @@ MemoryReport measureMemory(ModuleOp module, const Target &target) {
     report.bindings.push_back(std::move(tensor));
   }
   sortLargestFirst(report.bindings);
+  sortLargestFirst(report.away);
 
   if (plan::EntryOp update = updateEntry(module)) {
     plan::AccumulationAttr sums = update.getAccumulationAttr();

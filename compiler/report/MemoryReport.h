@@ -27,6 +27,7 @@ enum class MemoryKind : uint8_t {
   Output,
   Gradient,
   Saved,
+  Fetched,
   Temporary,
   Workspace,
   Padding,
@@ -44,6 +45,7 @@ struct TensorReport {
   std::string type;
   Origin origin;
   std::string op = {}; ///< "gelu", "backward of gelu"; for tensors in the arena.
+  plan::Space space = plan::Space::device;
 };
 
 /// The first launch at which the most bytes of the arena are live.
@@ -71,6 +73,10 @@ struct EntryReport {
   /// With their padding: the persistent bindings, and the others that this entry uses.
   int64_t bindingBytes = 0;
   int64_t savedBytes = 0;
+  int64_t spillBytes = 0; ///< Of its arena that is away.
+  /// What it moves between the device and other spaces.
+  int64_t fetchedBytes = 0;
+  int64_t storedBytes = 0;
   int64_t flops = 0;
   int64_t redoneFlops = 0;
   int64_t skippableFlops = 0; ///< On rows that a mask selects; the others are not computed.
@@ -120,6 +126,8 @@ struct MemoryReport {
   std::vector<TensorReport> bindings;   ///< Largest first; one for each place.
   int64_t bindingBytes = 0;             ///< With their padding.
   int64_t persistentBytes = 0;
+  /// Those that are offloaded, or of which `bindings` has only this rank's part; whole.
+  std::vector<TensorReport> away;
   Shape sizes;                      ///< That callers set.
   std::vector<EntryReport> entries; ///< Never empty.
   std::optional<AccumulationReport> accumulation;
@@ -133,6 +141,15 @@ struct MemoryReport {
   const EntryReport &largestEntry() const;
   int64_t totalBytes() const { return bindingBytes + largestEntry().arenaBytes; }
   int64_t stepBytes() const { return totalBytes() - persistentBytes; }
+  int64_t spillBytes() const;
+  /// In the host's memory or in files. The device means that nothing is offloaded.
+  plan::Space offloadSpace() const;
+  int64_t offloadedBytes() const;
+  /// What a GPU needs of the host's memory to reach what is offloaded.
+  int64_t stagingBytes() const;
+  int64_t awayBytes(plan::Space space) const;
+  /// Of a step, which includes its update.
+  int64_t transferBytes() const;
   /// At the peak of the largest entry; they add up to `totalBytes`.
   std::array<int64_t, memoryKindCount> bytesByKind() const;
 };
@@ -155,7 +172,8 @@ struct StoredTensor {
   mlir::Location location() const { return value ? locationOf(value) : launch->getLoc(); }
 };
 
-/// In the order in which they are made. A result that replaces an operand has the same `alloc`.
+/// Those on the device, in the order in which they are made. A result that replaces an operand has
+/// the same `alloc`.
 std::vector<StoredTensor> listStoredTensors(plan::EntryOp entry);
 
 llvm::json::Value toJSON(const MemoryReport &report);

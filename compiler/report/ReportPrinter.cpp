@@ -15,7 +15,7 @@ namespace berth::report {
 namespace {
 
 const char *precisionName(Precision precision) {
-  return std::array{"f32", "tf32", "bf16"}[static_cast<size_t>(precision)];
+  return std::array{"f32", "tf32", "bf16", "f16"}[static_cast<size_t>(precision)];
 }
 
 struct KindNames {
@@ -34,6 +34,7 @@ constexpr std::array<KindNames, memoryKindCount> kindNames = {{
     {"output", "outputs"},
     {"gradient", "gradients"},
     {"saved", "activations saved for backward"},
+    {"fetched", "copies of state that is away"},
     {"temporary", "temporaries"},
     {"workspace", "kernel workspace"},
     {"padding", "padding and gaps"},
@@ -70,6 +71,7 @@ json::Object entryJSON(const MemoryReport &report, const EntryReport &entry) {
                       {"step_bytes", totalBytes - report.persistentBytes},
                       {"total_bytes", totalBytes},
                       {"saved_bytes", entry.savedBytes},
+                      {"transfer_bytes", entry.fetchedBytes + entry.storedBytes},
                       {"flops", entry.flops},
                       {"skippable_flops", entry.skippableFlops},
                       {"extra_flops", entry.extraFlops},
@@ -124,6 +126,39 @@ void printKinds(const MemoryReport &report, llvm::raw_ostream &out) {
   };
   printGroup("persistent", report.persistentBytes, MemoryKind::Frozen, MemoryKind::Input);
   printGroup("step, at its peak", report.stepBytes(), MemoryKind::Output, MemoryKind::Padding);
+}
+
+json::Object spacesJSON(const MemoryReport &report) {
+  auto offloaded = [&](plan::Space space) {
+    return space == report.offloadSpace() ? report.offloadedBytes() : 0;
+  };
+  return json::Object{{"device", report.totalBytes()},
+                      {"host", offloaded(plan::Space::host) + report.stagingBytes()},
+                      {"file", offloaded(plan::Space::file)},
+                      {"ranks", report.awayBytes(plan::Space::ranks)}};
+}
+
+void printSpace(const MemoryReport &report, plan::Space space, llvm::raw_ostream &out) {
+  bool isShared = space == plan::Space::ranks;
+  int64_t total = isShared ? report.awayBytes(space) : report.offloadedBytes();
+  if (total == 0)
+    return;
+  std::array<int64_t, memoryKindCount> bytes = {};
+  for (const TensorReport &tensor : report.away)
+    bytes[static_cast<size_t>(tensor.kind)] += tensor.space == space ? tensor.bytes : 0;
+  out << formatv("\n{0,11}  {1}\n", formatSize(total),
+                 isShared ? formatv("divided between {0} ranks, whose own part counts above",
+                                    report.target.shards)
+                                .str()
+                 : space == plan::Space::host ? "offloaded to the host's memory"
+                                              : "offloaded to files");
+  auto printRow = [&](int64_t own, const char *label) {
+    if (own > 0)
+      out << formatv("{0,11}    {1,-32}{2,6:p1}\n", formatSize(own), label, fractionOf(own, total));
+  };
+  for (auto [names, own] : llvm::zip_equal(kindNames, bytes))
+    printRow(own, names.label);
+  printRow(isShared ? 0 : report.spillBytes(), "tensors of the step");
 }
 
 /// The like tensors of a model's layers.
@@ -244,6 +279,9 @@ void printEntry(const EntryReport &entry, llvm::raw_ostream &out) {
   else if (entry.redoneLaunches > 0)
     out << formatv("  It recomputes no matmul, convolution or attention; {0} cheaper work.\n",
                    countText(entry.redoneLaunches, "launch redoes", "launches redo"));
+  if (entry.fetchedBytes + entry.storedBytes > 0)
+    out << formatv("  It fetches {0} and stores {1}, and is rated at {2:f2} s with those.\n",
+                   formatSize(entry.fetchedBytes), formatSize(entry.storedBytes), entry.seconds);
   if (entry.skippableFlops > 0)
     out << formatv("  It does {0:p1} of those FLOPs only for the rows that are read.\n",
                    fractionOf(entry.skippableFlops, entry.flops));
@@ -294,6 +332,9 @@ json::Value toJSON(const MemoryReport &report) {
     object["gpu"] = report.target.gpu().name;
   object["threads"] = report.target.threads;
   object["precision"] = precisionName(report.precision);
+  object["offloaded_bytes"] = report.offloadedBytes();
+  object["transfer_bytes"] = report.transferBytes();
+  object["spaces"] = spacesJSON(report);
   object["entry"] = unicode(report.mainEntry().name);
   if (report.accumulation) {
     object["accumulate"] = report.accumulation->calls;
@@ -317,6 +358,8 @@ json::Value toJSON(const MemoryReport &report) {
 
 void printContents(const MemoryReport &report, llvm::raw_ostream &out) {
   printKinds(report, out);
+  printSpace(report, report.offloadSpace(), out);
+  printSpace(report, plan::Space::ranks, out);
   out << "\nThe largest tensors outside the arena:\n";
   printLargest(report.bindings, 3, out);
   const EntryReport &entry = report.largestEntry();

@@ -20,7 +20,7 @@ namespace {
 /// If there are more groups than this, only the first few with each verdict are printed.
 constexpr size_t maxGroups = 10;
 size_t maxGroupsWith(Verdict verdict) {
-  if (verdict == Verdict::Kept || verdict == Verdict::Dropped)
+  if (verdict == Verdict::Kept || verdict == Verdict::Dropped || verdict == Verdict::Moved)
     return 4;
   return verdict <= Verdict::Persistent ? 2 : 0;
 }

@@ -160,7 +160,8 @@ std::string mendWord(const Surroundings &at) {
 std::string mendAroundOps(const Surroundings &at, StringRef error) {
   bool isState = at.op == "graph.parameter" || at.op == "graph.buffer";
   if (at.inside == "tensor")
-    return "a type reads tensor<8x64xf32>, with elements of bf16, f32, f64, i64, i32, i8 or i1; "
+    return "a type reads tensor<8x64xf32>, with elements of bf16, f16, f32, f64, i64, i32, i8, ui8 "
+           "or i1; "
            "one whose sizes vary reads !bounded.tensor<batch[8] x 64 x f32>";
   if (error.starts_with("@ identifier") ||
       (at.previous.starts_with("@") && at.previous.contains('-')))

@@ -208,7 +208,7 @@ class Graph_ActivationOp<string mnemonic, string what, string definition, string
 }
 
 def Graph_DetachOp : Graph_ActivationOp<"detach", "The same value, through which no gradient flows",
-    "x", "Expr()", [Implements<Graph_Differentiable, ["passesGradient"]>, Graph_KeepsBf16]>;
+    "x", "Expr()", [Implements<Graph_Differentiable, ["passesGradient"]>, Graph_KeepsHalves]>;
 def Graph_SigmoidOp : Graph_ActivationOp<"sigmoid", "1 / (1 + exp(-x))",
     "1 / (1 + exp(-x))", "g * (r * (1 - r))">;
 def Graph_SiluOp : Graph_ActivationOp<"silu", "x * sigmoid(x)",

@@ -70,9 +70,10 @@ OpFoldResult SelectOp::fold(FoldAdaptor) {
 }
 
 OpFoldResult CastOp::fold(FoldAdaptor) {
-  // Every wider float holds a bf16 exactly.
+  // Every wider float holds a half exactly.
   auto earlier = getInput().getDefiningOp<CastOp>();
-  if (earlier && isFloat(earlier) && isBf16(*this) && isBf16(earlier.getInput()))
+  if (earlier && isFloat(earlier) && !isHalf(earlier) && isHalf(*this) &&
+      earlier.getInput().getType() == getType())
     return earlier.getInput();
   return foldMovement(*this, {});
 }

@@ -49,7 +49,7 @@ def Graph_BackpropagateOp : Graph_Op<"backpropagate", [AllTypesMatch<["gradient"
 }
 
 def Graph_StraightThroughOp : Graph_Op<"straight_through", [Pure, SameOperandsAndResultType,
-    Graph_Broadcasting, Graph_KeepsBf16, Implements<Graph_HasAxes>, Implements<Graph_Composite>,
+    Graph_Broadcasting, Graph_KeepsHalves, Implements<Graph_HasAxes>, Implements<Graph_Composite>,
     Implements<Graph_Differentiable, ["passesGradient"]>]> {
   let summary = "The first value, whose gradient goes to the second";
   let arguments = (ins Graph_Floats:$value, Graph_Floats:$recipient);

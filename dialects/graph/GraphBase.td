@@ -15,8 +15,8 @@ def Graph_Dialect : Dialect {
   let summary = "Models, as users read and write them";
   let description = [{
     One file is a whole model: parameters and buffers at the top level, and a `func.func` for
-    each entry. Elements are `bf16`, `f32`, `f64`, `i64`, `i32`, `i8` (all
-    signed) or `i1`. Axes count from 0.
+    each entry. Elements are `bf16`, `f16`, `f32`, `f64`, `i64`, `i32`, `i8` (all signed), `i1`, or
+    `ui8`, which can be moved, compared and cast, but has no arithmetic. Axes count from 0.
 
     ```mlir
     graph.parameter @w trainable : tensor<4x2xf32> = #graph.normal<0.02>
@@ -113,7 +113,7 @@ def Graph_Training : I32EnumAttr<"Training", "whether a parameter learns", [
 }
 
 def Graph_Quantization : I32EnumAttr<"Quantization", "how a weight is coded", [
-    I32EnumAttrCase<"int8", 0>, I32EnumAttrCase<"nf4", 1>]> {
+    I32EnumAttrCase<"int8", 0>, I32EnumAttrCase<"nf4", 1>, I32EnumAttrCase<"fp4", 2>]> {
   let cppNamespace = "::berth::graph";
 }
 
@@ -122,16 +122,16 @@ class Graph_TensorOf<list<Type> elements, string what>
   let summary = "statically shaped or bounded tensor of " # what;
 }
 
-def Graph_Tensor : Graph_TensorOf<[BF16, F32, F64, I64, I32, I8, I1],
-                                  "bf16, f32, f64, i64, i32, i8 or i1">;
-def Graph_Numbers : Graph_TensorOf<[BF16, F32, F64, I64, I32, I8],
-                                   "bf16, f32, f64, i64, i32 or i8">;
-def Graph_Floats : Graph_TensorOf<[BF16, F32, F64], "bf16, f32 or f64">;
+def Graph_Tensor : Graph_TensorOf<[BF16, F16, F32, F64, I64, I32, I8, UI8, I1],
+                                  "bf16, f16, f32, f64, i64, i32, i8, ui8 or i1">;
+def Graph_Numbers : Graph_TensorOf<[BF16, F16, F32, F64, I64, I32, I8],
+                                   "bf16, f16, f32, f64, i64, i32 or i8">;
+def Graph_Floats : Graph_TensorOf<[BF16, F16, F32, F64], "bf16, f16, f32 or f64">;
 def Graph_Bits : Graph_TensorOf<[I64, I32, I8, I1], "i64, i32, i8 or i1">;
-def Graph_Summable : Graph_TensorOf<[BF16, F32, F64, I64], "bf16, f32, f64 or i64">;
+def Graph_Summable : Graph_TensorOf<[BF16, F16, F32, F64, I64], "bf16, f16, f32, f64 or i64">;
 def Graph_F32s : Graph_TensorOf<[F32], "f32">;
 def Graph_Draws : Graph_TensorOf<[F32, I64], "f32 or i64">;
-def Graph_Factors : Graph_TensorOf<[BF16, F32], "bf16 or f32">;
+def Graph_Factors : Graph_TensorOf<[BF16, F16, F32], "bf16, f16 or f32">;
 def Graph_Indices : Graph_TensorOf<[I64], "i64">;
 def Graph_Booleans : Graph_TensorOf<[I1], "i1">;
 
@@ -144,6 +144,6 @@ class Graph_Trait<string name> : NativeOpTrait<name> {
 }
 def Graph_Contraction : Graph_Trait<"Contraction">;
 def Graph_NoDerivative : Graph_Trait<"NoDerivative">;
-def Graph_KeepsBf16 : Graph_Trait<"KeepsBf16">;
+def Graph_KeepsHalves : Graph_Trait<"KeepsHalves">;
 
 #endif

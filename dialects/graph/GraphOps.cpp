@@ -102,6 +102,9 @@ static Value buildConversion(ElementBuilder &b, Value x, Type to) {
   bool toFloat = isa<FloatType>(to);
   if (isFloat(x) != toFloat)
     return toFloat ? b.make<arith::SIToFPOp>(to, x) : b.make<arith::FPToSIOp>(to, x);
+  // Neither of bf16 and f16 holds the other.
+  if (to.getIntOrFloatBitWidth() == x.getType().getIntOrFloatBitWidth())
+    x = b.make<arith::ExtFOp>(Float32Type::get(to.getContext()), x);
   if (to.getIntOrFloatBitWidth() > x.getType().getIntOrFloatBitWidth())
     return toFloat ? b.make<arith::ExtFOp>(to, x) : b.make<arith::ExtSIOp>(to, x);
   return toFloat ? b.make<arith::TruncFOp>(to, x) : b.make<arith::TruncIOp>(to, x);

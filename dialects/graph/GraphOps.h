@@ -26,7 +26,7 @@ class Internal : public mlir::OpTrait::TraitBase<Op, Internal> {};
 template <typename Op>
 class Broadcasting : public mlir::OpTrait::TraitBase<Op, Broadcasting> {};
 
-/// Marks a sum of products, whose factors mixed precision rounds to bf16.
+/// Marks a sum of products, whose factors mixed precision rounds to 16 bits.
 template <typename Op>
 class Contraction : public mlir::OpTrait::TraitBase<Op, Contraction> {};
 
@@ -34,9 +34,9 @@ class Contraction : public mlir::OpTrait::TraitBase<Op, Contraction> {};
 template <typename Op>
 class NoDerivative : public mlir::OpTrait::TraitBase<Op, NoDerivative> {};
 
-/// Marks a composite or a routine that loses nothing by working on bf16 tensors as they are.
+/// Marks a composite or a routine that loses nothing by working on 16-bit floats as they are.
 template <typename Op>
-class KeepsBf16 : public mlir::OpTrait::TraitBase<Op, KeepsBf16> {};
+class KeepsHalves : public mlir::OpTrait::TraitBase<Op, KeepsHalves> {};
 
 /// Each index must be in [0, bound), or be the one that is `allowed`.
 struct IndexRange {

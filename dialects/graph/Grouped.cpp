@@ -60,7 +60,8 @@ RoutineCall GroupedMatmulOp::getRoutineCall() {
           .operands = {{&getLhsMutable(), Access::Matrices},
                        {&getRhsMutable(), Access::Matrices},
                        {&getGroupsMutable(), Access::RowMajor}},
-          .flops = flopsOfProducts(getType().getShape(), shapeOf(getLhs()).back())};
+          .flops = flopsOfProducts(getType().getShape(), shapeOf(getLhs()).back()),
+          .pacing = plan::Pacing::by_counts};
 }
 
 LogicalResult GroupedOuterOp::verify() {
@@ -91,7 +92,8 @@ RoutineCall GroupedOuterOp::getRoutineCall() {
                        {.use = getAddend() ? &getAddendMutable()[0] : nullptr,
                         .absentType = getType().getElementType(),
                         .overwritable = true}},
-          .flops = flopsOfProducts(shapeOf(getRhs()), shapeOf(getLhs()).back())};
+          .flops = flopsOfProducts(shapeOf(getRhs()), shapeOf(getLhs()).back()),
+          .pacing = plan::Pacing::by_counts};
 }
 
 /// The rows and columns of each group's matrix, as it is stored.
@@ -133,7 +135,8 @@ RoutineCall GroupedQuantizedOp::getRoutineCall() {
                        {&getCodesMutable(), Access::Rows},
                        {&getScalesMutable()},
                        {&getGroupsMutable(), Access::RowMajor}},
-          .flops = flopsOfProducts(getType().getShape(), shapeOf(getLhs()).back())};
+          .flops = flopsOfProducts(getType().getShape(), shapeOf(getLhs()).back()),
+          .pacing = plan::Pacing::by_counts};
 }
 
 } // namespace berth::graph

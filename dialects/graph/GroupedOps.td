@@ -1,6 +1,6 @@
 // Products in which each row has a matrix of its own choosing, as in a mixture of experts.
 
-def Graph_GroupedMatmulOp : Graph_InferredOp<"grouped_matmul", [Graph_Contraction, Graph_KeepsBf16,
+def Graph_GroupedMatmulOp : Graph_InferredOp<"grouped_matmul", [Graph_Contraction, Graph_KeepsHalves,
     Implements<Graph_Differentiable>, Implements<Graph_Indexing>, Implements<Graph_Routine>]> {
   let summary = "Each row of `lhs` times the matrix of `rhs` that its group names";
   let description = [{
@@ -18,7 +18,7 @@ def Graph_GroupedMatmulOp : Graph_InferredOp<"grouped_matmul", [Graph_Contractio
 }
 
 class Graph_GroupedRoutine<string mnemonic, list<Trait> traits = []>
-    : Graph_Op<mnemonic, traits # [Graph_Internal, Pure, Graph_KeepsBf16,
+    : Graph_Op<mnemonic, traits # [Graph_Internal, Pure, Graph_KeepsHalves,
                                    Implements<Graph_HasAxes>, Implements<Graph_Routine>]> {
   let results = (outs Graph_Factors:$result);
   let hasVerifier = 1;

@@ -223,7 +223,8 @@ INFER(ScatterAddOp) {
   Value updates = op.getUpdates();
   int64_t axis = op.getAxis();
   if (!hasAxes(loc, base, axis) || !hasAxes(loc, updates, axis) || !areTensors(loc, indices) ||
-      !haveOneElementType(loc, {base, updates}))
+      (accumulatorOf(updates) != getElementTypeOrSelf(base) &&
+       !haveOneElementType(loc, {base, updates})))
     return failure();
   if (withSize(base, axis, 0) != withSize(updates, axis, 0))
     return emitOptionalError(loc, "updates ", updates.getType(), " and base ", base.getType(),
@@ -264,7 +265,7 @@ INFER(GemmOp) {
   Value addend = op.getAddend();
   if (!addend)
     return success();
-  if (isBf16(addend) && !isBf16(op.getLhs()))
+  if (isHalf(addend) && getElementTypeOrSelf(addend) != getElementTypeOrSelf(op.getLhs()))
     return emitOptionalError(loc, "the addend ", addend.getType(), " is narrower than the factors");
   types.back() = cast<TensorType>(types.back()).clone(getElementTypeOrSelf(addend));
   return success();

@@ -2,11 +2,11 @@
 
 def Graph_MatmulOp : Graph_InferredOp<"matmul", [Implements<Graph_Differentiable>,
                                                  Implements<Graph_Composite>, Graph_Contraction,
-                                                 Graph_KeepsBf16]> {
+                                                 Graph_KeepsHalves]> {
   let summary = "Matrix product over the last two axes";
   let description = [{
     Operands have rank 2 or more, and their leading axes broadcast. A transposed operand is read
-    where it lies. Products of `bf16` are summed in `f32`.
+    where it lies. Products of `bf16` or `f16` are summed in `f32`.
 
     ```mlir
     %y = graph.matmul %x, %w : tensor<2x8x4xf32>, tensor<4x16xf32>
@@ -20,7 +20,7 @@ def Graph_MatmulOp : Graph_InferredOp<"matmul", [Implements<Graph_Differentiable
 defvar Graph_LayerTraits = [Implements<Graph_Composite>, Implements<Graph_Differentiable>];
 
 def Graph_EmbeddingOp : Graph_InferredOp<"embedding",
-    Graph_LayerTraits # [Implements<Graph_Indexing>, Graph_KeepsBf16]> {
+    Graph_LayerTraits # [Implements<Graph_Indexing>, Graph_KeepsHalves]> {
   let summary = "The rows of a table that `indices` name";
   let description = [{
     The row `padding`, if given, gets no gradient.
@@ -86,7 +86,7 @@ def Graph_CrossEntropyOp : Graph_InferredOp<"cross_entropy",
 }
 
 def Graph_AttentionOp : Graph_InferredOp<"attention",
-    Graph_LayerTraits # [AttrSizedOperandSegments, Graph_Contraction, Graph_KeepsBf16]> {
+    Graph_LayerTraits # [AttrSizedOperandSegments, Graph_Contraction, Graph_KeepsHalves]> {
   let summary = "softmax(scale * query @ key^T + mask) @ value, with no score matrix stored";
   let description = [{
     Operands are [batch, heads, positions, features]. Keys and values may have fewer heads, each
@@ -110,7 +110,7 @@ def Graph_AttentionOp : Graph_InferredOp<"attention",
     ```
   }];
   let arguments = (ins Graph_Factors:$query, Graph_Factors:$key, Graph_Factors:$value,
-                       Optional<Graph_TensorOf<[I1, BF16, F32], "i1, bf16 or f32">>:$mask,
+                       Optional<Graph_TensorOf<[I1, BF16, F16, F32], "i1, bf16, f16 or f32">>:$mask,
                        Optional<Graph_Indices>:$seeds, OptionalAttr<F64Attr>:$scale,
                        UnitAttr:$causal, OptionalAttr<DenseI64ArrayAttr>:$window,
                        OptionalAttr<F64Attr>:$dropout);

@@ -118,7 +118,7 @@ def Graph_ScatterAddOp : Graph_InferredOp<"scatter_add", [Implements<Graph_Routi
   let summary = "Adds updates to `base` at run-time indices along one axis";
   let description = [{
     `updates` has the shape of `base`, but for that axis; `indices` has its rank, and broadcasts
-    to its shape. Repeated indices add up, in a fixed order.
+    to its shape. Repeated indices add up, in a fixed order. An `f32` base takes 16-bit updates too.
 
     ```mlir
     %sums = graph.scatter_add %base, %keep, %rows axis 0

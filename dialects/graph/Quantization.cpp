@@ -39,8 +39,7 @@ AxisSignature DequantizeOp::getAxisSignature() {
 }
 
 /// The level of each of the two codes in each byte, along a new last axis.
-static Expr nf4Levels(Expr codes) {
-  ArrayRef<float> levels = runtime::nf4Levels.of;
+static Expr levelsOf(Expr codes, ArrayRef<float> levels) {
   ImplicitLocOpBuilder &b = codes.getBuilder();
   auto type = TensorType::get({std::ssize(levels), 1, 1}, b.getF32Type());
   Expr table = codes.make<ConstantOp>(DenseElementsAttr::get(type, levels));
@@ -52,7 +51,9 @@ static Expr nf4Levels(Expr codes) {
 Expr DequantizeOp::expand(ExprBuilder &b) {
   Expr codes = b.of(getCodes());
   Expr scales = apply<DetachOp>(b.of(getScales())).unsqueeze(2);
-  Expr levels = getFormat() == Quantization::nf4 ? nf4Levels(codes) : codes.cast(b.getF32Type());
+  Expr levels = getFormat() == Quantization::int8
+                    ? codes.cast(b.getF32Type())
+                    : levelsOf(codes, runtime::fourBitLevels(getFormat() == Quantization::fp4).of);
   Expr blocks = levels.reshape({scales.shape()[0], scales.shape()[1], quantizationBlock});
   return (blocks * scales).reshape(getType().getShape());
 }
@@ -100,8 +101,12 @@ Expr QuantizedGemmOp::pullback(unsigned operand, Expr g) {
 SmallVector<NamedAttribute> quantizedSettings(MLIRContext *context, Quantization format,
                                               bool transposed) {
   Builder builder(context);
-  return {{"bits", builder.getI64IntegerAttr(8 * bytesPerBlock(format) / quantizationBlock)},
-          {"transposed", builder.getBoolAttr(transposed)}};
+  SmallVector<NamedAttribute> settings = {
+      {"bits", builder.getI64IntegerAttr(8 * bytesPerBlock(format) / quantizationBlock)},
+      {"transposed", builder.getBoolAttr(transposed)}};
+  if (format == Quantization::fp4)
+    settings.emplace_back("fp4", builder.getBoolAttr(true));
+  return settings;
 }
 
 RoutineCall QuantizedGemmOp::getRoutineCall() {
@@ -116,7 +121,8 @@ RoutineCall QuantizedGemmOp::getRoutineCall() {
                         .shape = Shape(getType().getShape()),
                         .absentType = getType().getElementType(),
                         .overwritable = true}},
-          .flops = flopsOfProducts(getType().getShape(), shapeOf(getLhs()).back())};
+          .flops = flopsOfProducts(getType().getShape(), shapeOf(getLhs()).back()),
+          .pacing = plan::Pacing::one_job};
 }
 
 } // namespace berth::graph

@@ -8,8 +8,8 @@ def Graph_DequantizeOp : Graph_InferredOp<"dequantize", [Implements<Graph_Compos
   let description = [{
     Each row is made of blocks of 64 elements, and `scales` is [rows, blocks]. An element is its
     code's level times its block's scale. With `int8` a code is a byte, and is its own level. With
-    `nf4` a byte holds two codes, the first in its upper half, which number the 16
-    [NF4 levels](../guide/quantization.md#formats). Slice the result if a row ends inside a block.
+    `nf4` or `fp4` a byte holds two codes, the first in its upper half, which number the format's 16
+    [levels](../guide/quantization.md#formats). Slice the result if a row ends inside a block.
 
     It has no derivative, so the scales cannot train. A matmul or an embedding reads the codes where
     they lie, through any transposes, slices and casts, and the matrix is never stored.
@@ -23,7 +23,7 @@ def Graph_DequantizeOp : Graph_InferredOp<"dequantize", [Implements<Graph_Compos
   let assemblyFormat = "$format $codes `,` $scales attr-dict `:` type(operands)";
 }
 
-def Graph_QuantizedGemmOp : Graph_Op<"quantized_gemm", [Graph_Internal, Pure, Graph_KeepsBf16,
+def Graph_QuantizedGemmOp : Graph_Op<"quantized_gemm", [Graph_Internal, Pure, Graph_KeepsHalves,
     Implements<Graph_HasAxes>, Implements<Graph_Differentiable, ["passesGradient"]>,
     Implements<Graph_Routine>]> {
   let summary = "`lhs @ w + addend`, where w is a quantized matrix or its transpose";

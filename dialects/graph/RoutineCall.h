@@ -66,6 +66,7 @@ struct RoutineCall {
   llvm::SmallVector<unsigned> resultsLike = {};
   /// Not an integer, since nothing has yet checked that it fits one.
   double flops = 0;
+  plan::Pacing pacing = plan::Pacing::phases;
 
   plan::Family family() const { return static_cast<plan::Family>(work.index()); }
 };

@@ -26,7 +26,8 @@ RoutineCall GemmOp::getRoutineCall() {
                         .shape = Shape(getType().getShape()),
                         .absentType = getType().getElementType(),
                         .overwritable = true}},
-          .flops = flopsOfProducts(getType().getShape(), shapeOf(getLhs()).back())};
+          .flops = flopsOfProducts(getType().getShape(), shapeOf(getLhs()).back()),
+          .pacing = plan::Pacing::one_job};
 }
 
 /// FLOPs are counted as PyTorch counts them: dense, whatever the mask.
@@ -109,7 +110,8 @@ RoutineCall SetSizeOp::getRoutineCall() {
   return {.callee = "setSize",
           .settingsType = "SetSize",
           .settings = {},
-          .operands = {{&getValueMutable()}}};
+          .operands = {{&getValueMutable()}},
+          .pacing = plan::Pacing::by_counts};
 }
 
 RoutineCall CheckIndexOp::getRoutineCall() {

@@ -35,7 +35,7 @@ def Graph_UniformOp : Graph_Op<"uniform", [Graph_Internal, Pure,
 }
 
 def Graph_GemmOp : Graph_InferredOp<"gemm", [Graph_Internal, Implements<Graph_Routine>,
-                                             Graph_KeepsBf16]> {
+                                             Graph_KeepsHalves]> {
   let summary = "`alpha * lhs @ rhs + addend`, on operands of one rank from 2 to 4";
   let description = [{
     The result has the addend's element type, which may be wider than the factors'. With `tf32`, a
@@ -57,7 +57,7 @@ defvar Graph_AttentionSettings = (ins F64Attr:$scale, UnitAttr:$causal,
                                       OptionalAttr<DenseI64ArrayAttr>:$window,
                                       OptionalAttr<Berth_Int>:$relations,
                                       OptionalAttr<F64Attr>:$dropout);
-defvar Graph_AttentionTraits = [Graph_Internal, AttrSizedOperandSegments, Graph_KeepsBf16,
+defvar Graph_AttentionTraits = [Graph_Internal, AttrSizedOperandSegments, Graph_KeepsHalves,
                                 Implements<Graph_Routine>];
 defvar Graph_AttentionFormat = "$query `,` $key `,` $value (`mask` $mask^)? (`seeds` $seeds^)? " #
                                "(`tags` $query_tags^ `and` $key_tags)? ";

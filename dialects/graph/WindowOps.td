@@ -79,7 +79,7 @@ defvar Graph_Pair = ConfinedAttr<DenseI64ArrayAttr, [DenseArrayCount<2>]>;
 defvar Graph_Window = (ins Graph_Pair:$window, Graph_Pair:$stride, Graph_Pair:$before,
                            Graph_Pair:$dilation);
 def Graph_Images : Type<And<[Graph_Factors.predicate, HasAnyRankOfPred<[4]>]>,
-                        "tensor of bf16 or f32, of rank 4",
+                        "tensor of bf16, f16 or f32, of rank 4",
                         "::berth::TensorType">;
 
 class Graph_WindowRoutineOp<string mnemonic, string what, dag inputs>

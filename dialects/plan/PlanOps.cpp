@@ -129,6 +129,19 @@ uint64_t RoutineOp::getSetting(StringRef name) {
 // A routine without results can have no other purpose.
 bool RoutineOp::canFault() { return getSignature().getNumResults() == 0; }
 
+LogicalResult TransferOp::verify() {
+  auto types = llvm::to_vector(
+      llvm::concat<const Type>(getSignature().getInputs(), getSignature().getResults()));
+  size_t results = getMotion() == Motion::wait ? 0 : 1;
+  if (types.size() != 2 || types[0] != types[1] || getSignature().getNumResults() != results)
+    return emitOpError("needs a tensor and its copy, not ") << getSignature();
+  if (getSpace() == Space::device)
+    return emitOpError("needs a space other than the device");
+  return verifySignature(*this);
+}
+
+bool TransferOp::mayOverwrite(unsigned, unsigned) { return false; }
+
 LogicalResult FusedOp::verifyRegions() {
   size_t loops = getRows().size() + getLanes().size();
   auto verifyAccess = [&](Operation *op, ArrayRef<Type> tensors, int64_t number, Type scalar) {

@@ -40,6 +40,11 @@ inline constexpr llvm::StringLiteral messageAttribute = "plan.message";
 /// On a boundary of a split entry: the `loops` of the backward that starts there.
 inline constexpr llvm::StringLiteral loopsAttribute = "plan.loops";
 
+inline constexpr llvm::StringLiteral ranksAttribute = "plan.ranks";
+inline constexpr llvm::StringLiteral pieceAttribute = "plan.piece";
+/// On state, an argument or a result of i8, until it is bound: users see it as ui8.
+inline constexpr llvm::StringLiteral unsignedAttribute = "plan.unsigned";
+
 inline constexpr llvm::StringLiteral sizesAttribute = "plan.sizes";
 inline constexpr llvm::StringLiteral countsAttribute = "plan.counts";
 inline constexpr llvm::StringLiteral iterationsAttribute = "plan.iterations";

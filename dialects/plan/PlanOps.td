@@ -28,6 +28,8 @@ def Plan_Dialect : Dialect {
     | `plan.redone` | a launch or loop | It repeats work that forward has done. |
     | `plan.forward` | a launch | It belongs to forward, though a loop has put it after the boundary. |
     | `plan.sizes` | the module | The symbols that callers set, in the order of the runtime's table. |
+    | `plan.ranks` | the module | How many ranks share the bindings whose space is `ranks`. |
+    | `plan.piece` | a read | It takes a part of a large binding, and no kernel may span it. |
     | `plan.counts` | a kernel | The symbols that the step computes. Its last operands hold their values. |
     | `plan.iterations` | a launch | Its iteration of each loop that was around it, outermost first. |
 
@@ -81,6 +83,14 @@ def Plan_EntryKind : Plan_Enum<"EntryKind", "what an entry does", [
 def Plan_Family : Plan_Enum<"Family", "the kind of arithmetic that a routine does", [
     "other", "matmul", "quantized_matmul", "attention", "convolution"]>;
 
+def Plan_Pacing : Plan_Enum<"Pacing", "how the host starts a routine's work", [
+    "phases", "one_job", "by_counts"]>;
+
+def Plan_Space : Plan_Enum<"Space", "where a tensor lies", ["device", "host", "file", "ranks"]>;
+
+def Plan_Motion : Plan_Enum<"Motion", "what a launch does about a transfer", [
+    "fetch", "store", "wait"]>;
+
 def Plan_Combiner : Plan_Enum<"Combiner", "how a reduction combines elements", [
     "sum", "product", "max", "min"]>;
 
@@ -113,6 +123,7 @@ def Plan_BindingOp : Plan_Op<"binding", [Symbol]> {
     The symbol is the name that users see. The initializer is a dense value, `#graph.normal` or
     `#graph.uniform`. A `saved` binding is a block of bytes, whose tensors lie at offsets. `owner`,
     `slot` and `group` are as in `berth_tensor_info`, so that nothing need be read from a name.
+    Only a `plan.transfer` can reach a binding whose `space` is not the device.
 
     ```mlir
     plan.binding @w frozen : tensor<4x2xf32> = #graph.normal<0.02> {aliases = ["head.w"]}
@@ -121,8 +132,35 @@ def Plan_BindingOp : Plan_Op<"binding", [Symbol]> {
   let arguments = (ins SymbolNameAttr:$sym_name, Plan_Role:$role,
                        TypeAttrOf<Berth_Tensor>:$type, OptionalAttr<AnyAttr>:$initializer,
                        OptionalAttr<StrArrayAttr>:$aliases, OptionalAttr<StrAttr>:$owner,
-                       OptionalAttr<StrAttr>:$slot, OptionalAttr<Berth_Int>:$group);
-  let assemblyFormat = "$sym_name $role `:` $type (`=` $initializer^)? attr-dict";
+                       OptionalAttr<StrAttr>:$slot, OptionalAttr<Berth_Int>:$group,
+                       DefaultValuedAttr<Plan_Space, "Space::device">:$space);
+  let assemblyFormat = [{
+    $sym_name $role (`in` $space^)? `:` $type (`=` $initializer^)? attr-dict
+  }];
+  let extraClassDeclaration = [{
+    bool isAway() { return getSpace() != Space::device; }
+  }];
+}
+
+def Plan_TransferOp : Plan_Op<"transfer", [Symbol,
+    DeclareOpInterfaceMethods<Plan_KernelOpInterface>]> {
+  let summary = "A kernel that moves a tensor between the device and another space";
+  let description = [{
+    A `fetch` takes a tensor in `space` and gives its copy on the device, and a `store` does the
+    reverse. Both only start the copy. A `wait` takes the operand and the result of one, and ends
+    it; until then, nothing may change the first or touch the second. Copies are made in the order
+    in which they start. Of a binding that ranks share, a transfer that is `local` moves this rank's
+    part and reaches no other rank.
+
+    ```mlir
+    plan.transfer @fetch_0 fetch file : (tensor<8x4xf32>) -> tensor<8x4xf32>
+    plan.transfer @wait_1 wait file : (tensor<8x4xf32>, tensor<8x4xf32>) -> ()
+    ```
+  }];
+  let arguments = (ins SymbolNameAttr:$sym_name, Plan_Motion:$motion, Plan_Space:$space,
+                       TypeAttrOf<FunctionType>:$signature, UnitAttr:$local);
+  let assemblyFormat = "$sym_name $motion $space (`local` $local^)? `:` $signature attr-dict";
+  let hasVerifier = 1;
 }
 
 def Plan_RoutineOp : Plan_Op<"routine", [Symbol,
@@ -135,7 +173,8 @@ def Plan_RoutineOp : Plan_Op<"routine", [Symbol,
     `overwrites` lists the operands that result 0 may replace, and `addend` is the view that it
     equals if it sums no terms. On a GPU, it starts about `nodes`
     kernels, and takes `slowdown` times as long over its FLOPs as it would with more workspace. Its
-    `family` says how the cost model reads its views.
+    `family` says how the cost model reads its views. By its `pacing`, it has several `phases`, is
+    `one_job` whose tasks can pause, or is started `by_counts` that the host reads from the step.
 
     ```mlir
     plan.routine @k0 : (tensor<8x4xf32>, tensor<2x4xf32>) -> tensor<8x2xf32>
@@ -153,10 +192,11 @@ def Plan_RoutineOp : Plan_Op<"routine", [Symbol,
                        DefaultValuedAttr<Berth_Int, "1">:$nodes,
                        DefaultValuedAttr<F64Attr, "1.0">:$slowdown,
                        DefaultValuedAttr<Plan_Family, "Family::other">:$family,
-                       OptionalAttr<Berth_Int>:$addend);
+                       OptionalAttr<Berth_Int>:$addend,
+                       DefaultValuedAttr<Plan_Pacing, "Pacing::phases">:$pacing);
   let assemblyFormat = [{
     $sym_name `:` $signature `calls` $callee `with` $settings_type $settings `views` $views
-    (`as` $family^)? attr-dict
+    (`as` $family^)? (`paced` $pacing^)? attr-dict
   }];
   let extraClassDeclaration = [{
     /// A flag or a count among the settings; 0 if it is absent.
@@ -251,6 +291,7 @@ def Plan_EntryOp : Plan_Op<"entry", [Symbol, IsolatedFromAbove, NoRegionArgument
     | `loops` | For each loop that was unrolled, its count of pieces and its location |
     | `seconds` | The cost model's estimate of one call |
     | `arena_bytes` | The end of its highest allocation, once it is packed |
+    | `spill_bytes` | Likewise, of those that are `away` |
 
     ```mlir
     plan.entry @train train attributes {inputs = [@train.x], outputs = [@train.loss]} {
@@ -265,7 +306,8 @@ def Plan_EntryOp : Plan_Op<"entry", [Symbol, IsolatedFromAbove, NoRegionArgument
                        OptionalAttr<Plan_AccumulationAttr>:$accumulation,
                        OptionalAttr<FlatSymbolRefAttr>:$saved, OptionalAttr<ArrayAttr>:$backwards,
                        OptionalAttr<ArrayAttr>:$loops, OptionalAttr<F64Attr>:$seconds,
-                       OptionalAttr<ConfinedAttr<Berth_Int, [IntNonNegative]>>:$arena_bytes);
+                       OptionalAttr<ConfinedAttr<Berth_Int, [IntNonNegative]>>:$arena_bytes,
+                       DefaultValuedAttr<Berth_Int, "0">:$spill_bytes);
   let regions = (region SizedRegion<1>:$body);
   let assemblyFormat = "$sym_name $kind attr-dict-with-keyword $body";
   let skipDefaultBuilders = 1;
@@ -312,16 +354,17 @@ def Plan_BoundOp : Plan_BindingUser<"bound", [Pure]> {
 def Plan_AllocOp : Plan_Op<"alloc"> {
   let summary = "Bytes of the arena";
   let description = [{
-    `live` is the half-open range of launches, counted from 0, during which they are in use.
+    `live` is the half-open range of launches, counted from 0, during which they are in use. Those
+    that are `away` lie in a second arena, outside the device, where tensors of the step can wait.
 
     ```mlir
     %buffer = plan.alloc 1024 live [3, 9] at 4096
     ```
   }];
   let arguments = (ins Berth_Int:$bytes, OptionalAttr<DenseI64ArrayAttr>:$live,
-                       OptionalAttr<Berth_Int>:$offset);
+                       OptionalAttr<Berth_Int>:$offset, UnitAttr:$away);
   let results = (outs Plan_Buffer:$result);
-  let assemblyFormat = "$bytes (`live` $live^)? (`at` $offset^)? attr-dict";
+  let assemblyFormat = "$bytes (`away` $away^)? (`live` $live^)? (`at` $offset^)? attr-dict";
 }
 
 def Plan_LaunchOp : Plan_Op<"launch", [AttrSizedOperandSegments,

@@ -5,7 +5,7 @@
 //   still to be read, or change state before the last check: then it is copied there at the end.
 //   An accumulator also holds the sums that lead up to its value.
 //   Any other result replaces an operand that dies in its launch, if the kernel allows, or gets a
-//   buffer of its own.
+//   buffer of its own. That of a store lies away.
 
 #define GEN_PASS_DEF_ASSIGNBUFFERS
 #include "passes/Passes.h"
@@ -30,9 +30,7 @@ OwningOpRef<Operation *> copyKernel(Location loc, TensorType type) {
 class BufferAssigner {
 public:
   BufferAssigner(plan::EntryOp entry, kernels::KernelTable &kernels)
-      : entry(entry), kernels(kernels) {
-    for (auto read : entry.getOps<plan::ReadOp>())
-      readsOf[read.getBindingAttr()].push_back(read);
+      : entry(entry), kernels(kernels), oldValues(entry) {
     for (auto launch : entry.getOps<plan::LaunchOp>())
       if (kernels.kernelOf(launch).canFault())
         lastCheck = launch;
@@ -70,7 +68,7 @@ private:
 
   void addHomes(plan::WriteOp write) {
     plan::Role role = kernels.symbols.lookup<plan::BindingOp>(write.getBinding()).getRole();
-    auto reads = readsOf.lookup(write.getBindingAttr());
+    auto reads = oldValues.under(write);
     auto replaces = [&](OpResult result, Value input) { return mayReplace(result, input); };
     if (canWriteDirectly(write, role, reads, lastCheck, replaces) &&
         homes.try_emplace(write.getValue(), write).second)
@@ -107,8 +105,10 @@ private:
   void assign(plan::LaunchOp launch) {
     ImplicitLocOpBuilder b(launch.getLoc(), launch);
     Type type = b.getType<plan::BufferType>();
+    auto transfer = dyn_cast<plan::TransferOp>(*kernels.kernelOf(launch));
+    bool isAway = transfer && transfer.getMotion() == plan::Motion::store;
     auto allocate = [&](int64_t bytes) -> Value {
-      return plan::AllocOp::create(b, type, bytes, DenseI64ArrayAttr(), IntegerAttr());
+      return plan::AllocOp::create(b, type, bytes, DenseI64ArrayAttr(), IntegerAttr(), isAway);
     };
     SmallVector<Value> buffers;
     for (OpResult result : launch.getResults()) {
@@ -128,7 +128,7 @@ private:
   plan::EntryOp entry;
   kernels::KernelTable &kernels;
   plan::LaunchOp lastCheck;
-  DenseMap<Attribute, SmallVector<Value, 1>> readsOf;
+  OldValues oldValues;
   DenseMap<Value, plan::WriteOp> homes;
   DenseMap<Value, plan::LaunchOp> lastReaders;
   DenseMap<Value, Value> arenaBuffers;

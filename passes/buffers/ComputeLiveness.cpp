@@ -5,17 +5,13 @@
 //   tensor in it.
 
 #define GEN_PASS_DEF_COMPUTELIVENESS
+#include "dialects/plan/PlanQueries.h"
 #include "passes/Passes.h"
 
 using namespace mlir;
 
 namespace berth::buffers {
 namespace {
-
-Value bufferOf(Value tensor) {
-  auto launch = tensor.getDefiningOp<plan::LaunchOp>();
-  return launch ? launch.getDestinations()[cast<OpResult>(tensor).getResultNumber()] : Value();
-}
 
 struct ComputeLiveness : impl::ComputeLivenessBase<ComputeLiveness> {
   void transform() override {

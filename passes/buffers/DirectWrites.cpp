@@ -27,6 +27,24 @@ SmallVector<Value> successorsOf(Value value, MayReplace mayReplace) {
 
 } // namespace
 
+bool overlaps(plan::ReadOp read, plan::WriteOp write) {
+  return read.getBindingAttr() == write.getBindingAttr() &&
+         read.getOffset() < write.getOffset() + bytesOf(write.getValue()) &&
+         write.getOffset() < read.getOffset() + bytesOf(read.getType());
+}
+
+OldValues::OldValues(plan::EntryOp entry) {
+  entry.walk([&](plan::ReadOp read) { readsOf[read.getBindingAttr()].push_back(read); });
+}
+
+SmallVector<Value, 1> OldValues::under(plan::WriteOp write) const {
+  SmallVector<Value, 1> values;
+  for (plan::ReadOp read : readsOf.lookup(write.getBindingAttr()))
+    if (overlaps(read, write))
+      values.push_back(read);
+  return values;
+}
+
 bool canWriteDirectly(plan::WriteOp write, plan::Role role, ArrayRef<Value> reads,
                       Operation *lastCheck, MayReplace mayReplace) {
   Operation *maker = write.getValue().getDefiningOp();

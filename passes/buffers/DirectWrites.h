@@ -7,6 +7,19 @@
 
 namespace berth::buffers {
 
+/// Whether they reach some of the same bytes of a binding.
+bool overlaps(plan::ReadOp read, plan::WriteOp write);
+
+/// An entry's reads, by the writes that would spoil them.
+class OldValues {
+public:
+  explicit OldValues(plan::EntryOp entry);
+  llvm::SmallVector<mlir::Value, 1> under(plan::WriteOp write) const;
+
+private:
+  llvm::DenseMap<mlir::Attribute, llvm::SmallVector<plan::ReadOp, 1>> readsOf;
+};
+
 /// Whether the launch that makes a result is done with an input wherever it writes.
 using MayReplace = llvm::function_ref<bool(mlir::OpResult result, mlir::Value input)>;
 

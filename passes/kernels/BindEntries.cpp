@@ -26,6 +26,13 @@ using namespace mlir;
 namespace berth::kernels {
 namespace {
 
+/// The type that users know a tensor by; see lower-unsigned.
+TensorType outerType(Type type, bool isUnsigned) {
+  auto tensor = cast<TensorType>(type);
+  return isUnsigned ? tensor.clone(IntegerType::get(type.getContext(), 8, IntegerType::Unsigned))
+                    : tensor;
+}
+
 class Binder {
 public:
   explicit Binder(ModuleOp model) : model(model), rewriter(model.getContext()) {
@@ -65,9 +72,10 @@ private:
           role == plan::Role::accumulator)
         trainedState.insert(state.getSymName());
       rewriter.setInsertionPoint(op);
-      auto binding = plan::BindingOp::create(rewriter, op->getLoc(), state.getSymName(), role,
-                                             state.getType(), state.getInitializerAttr(),
-                                             state.getAliasesAttr(), owner, slot, group);
+      auto binding = plan::BindingOp::create(
+          rewriter, op->getLoc(), state.getSymName(), role,
+          outerType(state.getType(), op->hasAttr(plan::unsignedAttribute)),
+          state.getInitializerAttr(), state.getAliasesAttr(), owner, slot, group);
       for (StringRef key : {quantize::quantizedAttribute, quantize::quantizedFromAttribute})
         if (Attribute value = op->getAttr(key))
           binding->setAttr(key, value);
@@ -271,9 +279,11 @@ private:
     SmallVector<Attribute> inputs;
     rewriter.setInsertionPointToStart(&body);
     for (BlockArgument argument : body.getArguments()) {
+      unsigned number = argument.getArgNumber();
       auto binding =
-          declareFor(entry, argument.getLoc(), graph::inputName(entry, argument.getArgNumber()),
-                     plan::Role::input, argument.getType());
+          declareFor(entry, argument.getLoc(), graph::inputName(entry, number), plan::Role::input,
+                     outerType(argument.getType(),
+                               entry.getArgAttr(number, plan::unsignedAttribute) != nullptr));
       argument.replaceAllUsesWith(
           plan::ReadOp::create(rewriter, argument.getLoc(), argument.getType(), binding));
       inputs.push_back(binding);
@@ -283,8 +293,10 @@ private:
     Operation *results = body.getTerminator();
     for (auto [number, value] : llvm::enumerate(results->getOperands())) {
       auto owner = entry.getResultAttrOfType<StringAttr>(number, gradientOfAttribute);
-      auto binding = declareFor(entry, value.getLoc(), graph::outputName(entry, number),
-                                plan::Role::output, value.getType(), owner ? owner.getValue() : "");
+      bool isUnsigned = entry.getResultAttr(number, plan::unsignedAttribute) != nullptr;
+      auto binding =
+          declareFor(entry, value.getLoc(), graph::outputName(entry, number), plan::Role::output,
+                     outerType(value.getType(), isUnsigned), owner ? owner.getValue() : "");
       // As soon as it exists, so that what it is made from can die.
       rewriter.setInsertionPointAfterValue(value);
       write(value.getLoc(), binding, value);

@@ -92,7 +92,7 @@ private:
       tensors[carried] = carried;
     for (Operation &op : block) {
       b.setInsertionPoint(&op);
-      if (auto read = dyn_cast<plan::ReadOp>(op))
+      if (auto read = dyn_cast<plan::ReadOp>(op); read && !separatesKernels(read))
         tensors[read] = read;
       else if (auto routine = dyn_cast<graph::Routine>(op))
         lower(routine);
@@ -103,7 +103,7 @@ private:
     }
   }
 
-  /// A boundary, a loop or a terminator: each stays, and takes the plan's tensors.
+  /// A boundary, a loop, a piece's read or a terminator: each stays, and takes the plan's tensors.
   void lowerControl(Operation *op) {
     launchFused();
     for (OpOperand &operand : op->getOpOperands())
@@ -268,7 +268,7 @@ private:
         detached, routine.getLoc(), call.callee, b.getFunctionType(inputTypes, resultTypes),
         call.callee, call.settingsType, b.getArrayAttr(settings), b.getArrayAttr(views), overwrites,
         static_cast<int64_t>(call.flops), provision.workspaceBytes, provision.nodes,
-        APFloat(provision.slowdown), call.family(), addend);
+        APFloat(provision.slowdown), call.family(), addend, call.pacing);
     launch(routine.getLoc(), kernel.getOperation(), inputs, routine->getResults())
         ->setDiscardableAttrs(routine->getDiscardableAttrDictionary());
     if (auto set = dyn_cast<graph::SetSizeOp>(*routine))

@@ -69,9 +69,9 @@ Provision provide(const graph::Convolving &work, const Target &target) {
     return {std::min(withCublas(held * row), 4 * mebibyte)};
 
   // Engines split sums and transform filters. Those for f32 also put the channels first, and those
-  // for bf16 pad them to eight.
+  // for halves pad them to eight.
   int64_t wanted = staged + std::max(16 * bytesOf(weight), bytesOf(features) / 4) + 64 * kibibyte;
-  if (!isBf16(image) || channels % 8 != 0 || filter[0] % 8 != 0)
+  if (!isHalf(image) || channels % 8 != 0 || filter[0] % 8 != 0)
     for (Value tensor : {image, features})
       wanted += bytesOf(tensor) / boundsOf(tensor).back() * roundUp(boundsOf(tensor).back(), 8);
   int64_t given = std::max(own, std::min(wanted, target.room));
@@ -87,7 +87,7 @@ class AttentionRoom {
 public:
   AttentionRoom(const graph::Attending &work, const Target &target)
       : target(target), builder(work.query.getContext()), isBackward(work.isBackward),
-        isHalf(isBf16(work.query)), drops(work.dropout), dropsAll(work.dropout >= 1.0),
+        isHalf(berth::isHalf(work.query)), drops(work.dropout), dropsAll(work.dropout >= 1.0),
         band(work.band), varies(typeOf(work.query).varies() || typeOf(work.key).varies()),
         mask(work.mask), bias(biasOf(work)), batch(boundsOf(work.query)[0]),
         heads(boundsOf(work.query)[1]), queries(boundsOf(work.query)[2]),
@@ -124,7 +124,7 @@ private:
     return sizes;
   }
 
-  /// cuDNN would round an added mask to bf16, and compile a kernel for each new size.
+  /// cuDNN would round an added mask to 16 bits, and compile a kernel for each new size.
   bool suitsCudnn() const {
     if (band.before != runtime::AttentionBand::unbounded && queries > keys)
       return false;
@@ -168,7 +168,7 @@ private:
     return bytes + count * ofHead + divideCeilSigned(count, members) * ofKeys;
   }
 
-  /// As runtime/cuda/Attention.cu cuts them. Scores are f32, and for bf16 have a rounded copy.
+  /// As runtime/cuda/Attention.cu cuts them. Scores are f32, and for halves have a rounded copy.
   Provision inBlocks(int64_t room) const {
     int64_t longest = band.longestRun(queries);
     int64_t row = (isBackward ? 2 : 1) * roundUp(band.width(longest, keys), 8) * (isHalf ? 6 : 4);
@@ -220,9 +220,10 @@ std::optional<int64_t> tighterRoom(ModuleOp module, const Target &target) {
   auto differs = [&](graph::Routine routine) {
     graph::Work work = routine.getRoutineCall().work;
     auto gemm = dyn_cast<graph::GemmOp>(*routine);
-    int64_t padding = gemm ? roomToPad(gemm, target.precision == Precision::Tf32) : 0;
+    int64_t padding =
+        gemm ? roomToPad(gemm, target.precision == Precision::Tf32, target.capability) : 0;
     bool changes =
-        (target.hasTensorCores() && tighter.room < padding && padding <= target.room) ||
+        (tighter.room < padding && padding <= target.room) ||
         provisionOnGpu(work, tighter).workspaceBytes != provisionOnGpu(work, target).workspaceBytes;
     return changes ? WalkResult::interrupt() : WalkResult::advance();
   };

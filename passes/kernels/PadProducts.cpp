@@ -91,7 +91,7 @@ struct PadProducts : impl::PadProductsBase<PadProducts> {
   void transform() override {
     Padder padder;
     getOperation().walk([&](GemmOp gemm) {
-      if (int64_t bytes = roomToPad(gemm, tf32); bytes > 0 && bytes <= room)
+      if (int64_t bytes = roomToPad(gemm, tf32, capability); bytes > 0 && bytes <= room)
         padder.pad(gemm);
     });
   }
@@ -99,8 +99,11 @@ struct PadProducts : impl::PadProductsBase<PadProducts> {
 
 } // namespace
 
-int64_t roomToPad(GemmOp gemm, bool allInTf32) {
-  if (rankOf(gemm) != 2 || !(isBf16(gemm.getLhs()) || gemm.getTf32() || allInTf32))
+int64_t roomToPad(GemmOp gemm, bool allInTf32, int64_t capability) {
+  bool onTensorCores = Target{.kind = TargetKind::Cuda, .capability = capability}.hasTensorCores()
+                           ? isHalf(gemm.getLhs()) || gemm.getTf32() || allInTf32
+                           : getElementTypeOrSelf(gemm.getLhs()).isF16();
+  if (rankOf(gemm) != 2 || !onTensorCores)
     return 0;
   ArrayRef<Size> rhs = shapeOf(gemm.getRhs());
   bool isUneven = isOdd(rhs[0], gemm) || isOdd(rhs[1], gemm) || hasOddPitch(gemm);

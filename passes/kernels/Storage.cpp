@@ -22,7 +22,8 @@ void forEachUseThroughViews(Value value, function_ref<void(OpOperand &)> visit) 
 
 bool separatesKernels(Operation *op) {
   return isa<graph::Routine, plan::BoundaryOp, plan::LoopOp>(op) ||
-         op->hasTrait<OpTrait::IsTerminator>();
+         op->hasTrait<OpTrait::IsTerminator>() ||
+         (isa<plan::ReadOp>(op) && op->hasAttr(plan::pieceAttribute));
 }
 
 namespace {

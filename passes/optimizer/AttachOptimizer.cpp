@@ -6,14 +6,16 @@
 //   A split entry cannot know when its gradients are whole, so it always adds them to NAME.grad;
 //   its cotangents and the gradients of its arguments are left for bind-entries.
 // Method: the rules are torch.optim's. Hyperparameters and step counts are f64 buffers, so a
-//   schedule needs no recompiling, and 1 - beta^step keeps its digits. A bf16 parameter is the
+//   schedule needs no recompiling, and 1 - beta^step keeps its digits. A 16-bit parameter is the
 //   rounded image of an f32 NAME.master, which takes the update, and its other state is f32 too.
+//   8-bit AdamW is that of bitsandbytes, whose update uses the new moments before they are rounded.
 
 #define GEN_PASS_DEF_ATTACHOPTIMIZER
 #include "dialects/graph/Entry.h"
 #include "dialects/graph/Formulas.h"
 #include "passes/Passes.h"
 #include "passes/State.h"
+#include "passes/optimizer/BlockCodes.h"
 #include "passes/optimizer/Updates.h"
 
 #include <map>
@@ -34,7 +36,7 @@ public:
     step = steps + 1;
     AddedState::write(steps, step);
     rate = hyperparameter("lr", 1e-3);
-    decay = hyperparameter("weight_decay", rule == Optimizer::AdamW ? 1e-2 : 0);
+    decay = hyperparameter("weight_decay", decouplesDecay() ? 1e-2 : 0);
     if (rule == Optimizer::Momentum) {
       momentum = hyperparameter("momentum", 0.9);
       dampening = hyperparameter("dampening", 0);
@@ -55,21 +57,21 @@ public:
     weights = stored.cast(accumulatorOf(stored));
     gradient = gradient.cast(accumulatorOf(stored));
     // A master that does not round to its weight is new, or someone has changed the weight.
-    Expr master = isBf16(stored) ? slot("master") : Expr();
+    Expr master = isHalf(stored) ? slot("master") : Expr();
     if (!master.isNull())
       weights = select(master.cast(narrowest) == stored, master, weights);
 
     Expr decayed = weights;
-    if (rule == Optimizer::AdamW)
+    if (decouplesDecay())
       decayed = weights * narrow(1 - rate * decay);
     else
       gradient = weights * narrow(decay) + gradient;
 
     Expr change;
-    if (rule == Optimizer::Adam || rule == Optimizer::AdamW)
-      change = adamChange(gradient);
-    else
+    if (rule == Optimizer::Sgd || rule == Optimizer::Momentum)
       change = (rule == Optimizer::Sgd ? gradient : withMomentum(gradient)) * narrow(rate);
+    else
+      change = adamChange(gradient);
     Expr updated = decayed - change;
     if (!master.isNull())
       AddedState::write(master, updated);
@@ -77,6 +79,8 @@ public:
   }
 
 private:
+  bool decouplesDecay() const { return rule == Optimizer::AdamW || rule == Optimizer::AdamW8bit; }
+
   Expr scalar(StringRef key, double initial, plan::Role role) {
     return added.read(b, {.role = role, .slot = key, .group = group},
                       TensorType::get({}, b.getF64Type()), initial);
@@ -103,13 +107,35 @@ private:
     return select(nesterov != 0, gradient + velocity * narrow(momentum), velocity);
   }
 
+  /// Gives Adam's first or second moment the value that `advance` makes of it, and returns that.
+  Expr moment(int order, function_ref<Expr(Expr)> advance) {
+    std::string suffix = std::to_string(order);
+    bool isCoded = rule == Optimizer::AdamW8bit;
+    if (!isCoded || maxElementsOf(weights) < BlockCodes::fewestElements) {
+      Expr old = slot(isCoded ? "state" + suffix : order == 1 ? "exp_avg" : "exp_avg_sq");
+      Expr next = advance(old);
+      AddedState::write(old, next);
+      return next;
+    }
+    Expr codes = added.read(b, {plan::Role::optimizer, "state" + suffix, name},
+                            weights.type().clone(b.getI8Type()));
+    added.symbols.lookup(Value(codes).getDefiningOp<graph::ReadOp>().getState())
+        ->setAttr(plan::unsignedAttribute, b.getUnitAttr());
+    Size blocks = elementsOf(weights).ceilDiv(BlockCodes::blockSize);
+    Expr largest = added.read(b, {plan::Role::optimizer, "absmax" + suffix, name},
+                              TensorType::get(blocks, b.getF32Type()));
+    BlockCodes format(/*hasSign=*/order == 1);
+    Expr next = advance(format.decode(codes, largest).cast(weights.type().getElementType()));
+    auto [newCodes, newLargest] = format.encode(next.cast(b.getF32Type()));
+    AddedState::write(codes, newCodes);
+    AddedState::write(largest, newLargest);
+    return next;
+  }
+
   Expr adamChange(Expr gradient) {
-    Expr oldMean = slot("exp_avg");
-    Expr oldSquare = slot("exp_avg_sq");
-    Expr mean = oldMean - (oldMean - gradient) * narrow(1 - beta1);
-    Expr square = oldSquare * narrow(beta2) + gradient * narrow(1 - beta2) * gradient;
-    AddedState::write(oldMean, mean);
-    AddedState::write(oldSquare, square);
+    Expr mean = moment(1, [&](Expr old) { return old - (old - gradient) * narrow(1 - beta1); });
+    Expr square = moment(
+        2, [&](Expr old) { return old * narrow(beta2) + gradient * narrow(1 - beta2) * gradient; });
     Expr deviation = graph::apply<graph::SqrtOp>(square) * narrow(inverseCorrection);
     return mean * narrow(stepSize) / (deviation + narrow(epsilon));
   }
@@ -158,8 +184,9 @@ struct AttachOptimizer : impl::AttachOptimizerBase<AttachOptimizer> {
 
   void transform() override {
     AddedState added(getOperation());
-    StringRef rule = std::array{"none", "sgd", "momentum", "adam",
-                                "adamw"}[static_cast<size_t>(optimizer.getValue())];
+    StringRef rule =
+        std::array{"none", "sgd", "momentum", "adam", "adamw", "adamw8bit"}[static_cast<size_t>(
+            optimizer.getValue())];
     getOperation()->setAttr(plan::optimizerAttribute, StringAttr::get(&getContext(), rule));
     for (auto entry : getOperation().getOps<func::FuncOp>())
       if (llvm::is_contained({graph::EntryKind::Train, graph::EntryKind::Update},

@@ -3,7 +3,7 @@
 // Expects: the gradients that the optimizer will apply: those of `update`, if there is one.
 // Ensures: the norm is in `optimizer.grad_norm`. With `max-norm`, every gradient depends on it, so
 //   nothing can update before it is known. With `flag-nonfinite`, `optimizer.skipped` says whether
-//   it is infinite or NaN.
+//   it is infinite or NaN. With `unscale`, all of this sees them divided by the loss's scale.
 // Method: that of torch.nn.utils.clip_grad_norm_.
 
 #define GEN_PASS_DEF_CLIPGRADIENTS
@@ -63,9 +63,12 @@ struct ClipGradients : impl::ClipGradientsBase<ClipGradients> {
     Operation *end = entry.front().getTerminator();
     graph::ExprBuilder b(end);
     auto scalarOf = [](Type element) { return TensorType::get({}, element); };
+    Expr inverse = unscale ? 1 / readLossScale(b, added).cast(b.getF64Type()) : Expr();
     auto widened = [&](graph::GradientOp op) {
       b.setLoc(op.getLoc());
-      return b.of(op.getValue()).cast(summedType(typeOf(op.getValue())).getElementType());
+      Type element = summedType(typeOf(op.getValue())).getElementType();
+      Expr wide = b.of(op.getValue()).cast(element);
+      return unscale ? wide * inverse.cast(element) : wide;
     };
     auto gradients = llvm::filter_to_vector(entry.getOps<graph::GradientOp>(), parameterOf);
 
@@ -82,11 +85,14 @@ struct ClipGradients : impl::ClipGradientsBase<ClipGradients> {
     report({plan::Role::output, "grad_norm"}, norm.cast(b.getF32Type()));
     if (flagNonfinite)
       report(skipped, isNonfinite(norm));
-    if (maxNorm == 0)
+    if (maxNorm == 0 && !unscale)
       return;
 
-    Expr threshold = added.read(b, {plan::Role::hyperparameter, "clip_norm"}, norm.type(), maxNorm);
-    Expr scale = graph::apply<graph::MinimumOp>(threshold / (norm + 1e-6), 1);
+    Expr scale = norm.filled(1);
+    if (maxNorm != 0) {
+      Expr limit = added.read(b, {plan::Role::hyperparameter, "clip_norm"}, norm.type(), maxNorm);
+      scale = graph::apply<graph::MinimumOp>(limit / (norm + 1e-6), 1);
+    }
     for (graph::GradientOp op : gradients) {
       Expr gradient = widened(op);
       op.getValueMutable().assign(gradient * scale.cast(gradient.type().getElementType()));

@@ -3,7 +3,8 @@
 // Expects: `optimizer.skipped` from clip-gradients, and the optimizer attached.
 // Ensures: an entry that writes that flag changes nothing while it is set, but for its outputs and
 //   the random state. One that only accumulates cannot know yet; it leaves the model's buffers
-//   alone if its own loss is not finite.
+//   alone if its own loss is not finite. Without `buffers`, those change regardless, as they do
+//   under a GradScaler.
 // Method: a select before each write, which fuses into the update. The host never has to wait.
 
 #define GEN_PASS_DEF_SKIPNONFINITE
@@ -16,13 +17,15 @@ using namespace mlir;
 namespace berth::optimizer {
 namespace {
 
-bool isSkipped(graph::WriteOp write, const SymbolTable &symbols) {
+bool isSkipped(graph::WriteOp write, const SymbolTable &symbols, bool buffers) {
   auto buffer = symbols.lookup<graph::BufferOp>(write.getState());
-  StringRef role = buffer ? buffer.getRole().value_or("") : "";
+  StringRef role = buffer ? buffer.getRole().value_or("buffer") : "";
+  if (role == "buffer" && !buffers)
+    return false;
   return role != "output" && role != "accumulator" && write.getState() != randomState.name();
 }
 
-void gateWrites(func::FuncOp entry, const SymbolTable &symbols) {
+void gateWrites(func::FuncOp entry, const SymbolTable &symbols, bool buffers) {
   Operation *end = entry.front().getTerminator();
   graph::ExprBuilder b(end);
   auto writes = llvm::to_vector(entry.getOps<graph::WriteOp>());
@@ -37,7 +40,7 @@ void gateWrites(func::FuncOp entry, const SymbolTable &symbols) {
   for (auto read : entry.getOps<graph::ReadOp>())
     reads.try_emplace(read.getStateAttr(), read);
   for (auto [index, write] : llvm::enumerate(writes)) {
-    if (!isSkipped(write, symbols))
+    if (!isSkipped(write, symbols, buffers))
       continue;
     if (index < early)
       write->moveBefore(end);
@@ -51,12 +54,14 @@ void gateWrites(func::FuncOp entry, const SymbolTable &symbols) {
 }
 
 struct SkipNonfinite : impl::SkipNonfiniteBase<SkipNonfinite> {
+  using SkipNonfiniteBase::SkipNonfiniteBase;
+
   void transform() override {
     SymbolTable symbols(getOperation());
     for (auto entry : getOperation().getOps<func::FuncOp>())
       if (llvm::is_contained({graph::EntryKind::Train, graph::EntryKind::Update},
                              graph::entryKind(entry)))
-        gateWrites(entry, symbols);
+        gateWrites(entry, symbols, buffers);
   }
 };
 

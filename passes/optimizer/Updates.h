@@ -28,6 +28,12 @@ inline TensorType summedType(TensorType type) {
              : type;
 }
 
+/// A scalar of f32, as GradScaler's is. Only the first read in a model needs `initial`.
+inline graph::Expr readLossScale(graph::ExprBuilder &b, AddedState &added, double initial = 1) {
+  return added.read(b, {plan::Role::optimizer, "loss_scale"}, TensorType::get({}, b.getF32Type()),
+                    initial);
+}
+
 inline graph::Expr isNonfinite(graph::Expr x) { return x - x != 0; }
 
 } // namespace berth::optimizer

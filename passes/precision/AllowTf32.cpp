@@ -1,9 +1,10 @@
-// AllowTf32: lets f32 products of what bf16 products have rounded use a GPU's tensor cores.
+// AllowTf32: lets f32 products of what 16-bit products have rounded use a GPU's tensor cores.
 //
 // Expects: layers expanded, and no loops yet.
-// Ensures: an f32 graph.gemm is marked `tf32` if a factor comes from the result of a bf16 product,
-//   unless it is `exact`. Those are the adapters of a bf16 model. Their inputs carry the error of 8
-//   bits of mantissa already, so rounding to 11 adds an eighth of that. A product of anything else,
+// Ensures: an f32 graph.gemm is marked `tf32` if a factor comes from the result of a 16-bit
+// product,
+//   unless it is `exact`. Those are the adapters of a 16-bit model. Their inputs have been rounded
+//   to 8 or 11 bits of mantissa already, and TF32 keeps 11. A product of anything else,
 //   such as the table of angles for rotary positions, stays in f32.
 
 #define GEN_PASS_DEF_ALLOWTF32
@@ -16,9 +17,9 @@ using namespace mlir;
 namespace berth::precision {
 namespace {
 
-bool isBf16Product(Operation &op) {
+bool isHalfProduct(Operation &op) {
   auto routine = dyn_cast<graph::Routine>(op);
-  return routine && isBf16(op.getOperand(0)) && routine.getRoutineCall().flops > 0;
+  return routine && isHalf(op.getOperand(0)) && routine.getRoutineCall().flops > 0;
 }
 
 struct AllowTf32 : impl::AllowTf32Base<AllowTf32> {
@@ -29,9 +30,9 @@ struct AllowTf32 : impl::AllowTf32Base<AllowTf32> {
         return rounded.contains(x) && isa<FloatType>(getElementTypeOrSelf(x));
       };
       for (Operation &op : entry.front()) {
-        if (isBf16Product(op) || llvm::any_of(op.getOperands(), isRounded))
+        if (isHalfProduct(op) || llvm::any_of(op.getOperands(), isRounded))
           rounded.insert_range(op.getResults());
-        if (auto gemm = dyn_cast<graph::GemmOp>(op); gemm && !isBf16(gemm.getLhs()))
+        if (auto gemm = dyn_cast<graph::GemmOp>(op); gemm && !isHalf(gemm.getLhs()))
           gemm.setTf32(!gemm.getExact() && (isRounded(gemm.getLhs()) || isRounded(gemm.getRhs())));
       }
     }

@@ -1,10 +1,10 @@
-// MixPrecision: rounds the factors of f32 products to bf16, as autocast does.
+// MixPrecision: rounds the factors of f32 products to bf16 or f16, as autocast does.
 //
-// Ensures: a matmul, convolution or attention takes bf16 and gives bf16, with its bias added in
-//   bf16 too. All else, parameters included, keeps its type. A product stays in f32 if it is marked
+// Ensures: a matmul, convolution or attention takes that type and gives it, with its bias added in
+//   it too. All else, parameters included, keeps its type. A product stays in f32 if it is marked
 //   graph.exact, or if no parameter leads to it: such a product makes a table, like the angles of
-//   rotary positions, which bf16 would ruin.
-// Order: before differentiation, so that backward's products are in bf16 as well.
+//   rotary positions, which rounding would ruin.
+// Order: before differentiation, so that backward's products are narrow as well.
 
 #define GEN_PASS_DEF_MIXPRECISION
 #include "dialects/graph/Entry.h"
@@ -23,23 +23,23 @@ namespace {
 constexpr unsigned maxFactors = 3;
 
 /// Rounds before any views that omit nothing, so that routines still read through them.
-Value rounded(graph::ExprBuilder &b, Value value) {
+Value rounded(graph::ExprBuilder &b, Value value, Type half) {
   Operation *view = value.getDefiningOp<graph::ViewLike>();
   if (!view || maxElementsOf(view->getOperand(0)) > maxElementsOf(value))
-    return b.of(value).cast(b.getBF16Type());
-  Value source = rounded(b, view->getOperand(0));
-  return clone(b, view, typeOf(value).clone(b.getBF16Type()), source)->getResult(0);
+    return b.of(value).cast(half);
+  Value source = rounded(b, view->getOperand(0), half);
+  return clone(b, view, typeOf(value).clone(half), source)->getResult(0);
 }
 
-/// Computes the op on bf16 in the place of its first `count` operands.
-Value narrow(Operation *op, unsigned count) {
+/// Computes the op on halves in the place of its first `count` operands.
+Value narrow(Operation *op, unsigned count, Type half) {
   graph::ExprBuilder b(op);
   SmallVector<Value> operands(op->getOperands());
   for (Value &operand : llvm::make_range(operands.begin(), operands.begin() + count))
-    operand = isFloat(operand) ? rounded(b, operand) : operand;
+    operand = isFloat(operand) ? rounded(b, operand, half) : operand;
   Value result = op->getResult(0);
-  Value half = clone(b, op, typeOf(result).clone(b.getBF16Type()), operands)->getResult(0);
-  Value wide = b.of(half).cast(b.getF32Type());
+  Value narrowed = clone(b, op, typeOf(result).clone(half), operands)->getResult(0);
+  Value wide = b.of(narrowed).cast(b.getF32Type());
   result.replaceAllUsesWith(wide);
   return wide;
 }
@@ -66,19 +66,24 @@ SmallVector<Operation *> productsToRound(func::FuncOp entry, SymbolTable &symbol
       continue;
     learned.insert_range(op.getResults());
     if (op.hasTrait<graph::Contraction>() && !op.hasAttr(graph::exactAttribute) &&
-        !isBf16(op.getResult(0)))
+        !isHalf(op.getResult(0)))
       products.push_back(&op);
   }
   return products;
 }
 
 struct MixPrecision : impl::MixPrecisionBase<MixPrecision> {
+  using MixPrecisionBase::MixPrecisionBase;
+
   void transform() override {
+    Builder b(&getContext());
+    Type half = f16 ? b.getF16Type() : b.getBF16Type();
     SymbolTable symbols(getOperation());
     for (auto entry : getOperation().getOps<func::FuncOp>()) {
       for (Operation *op : productsToRound(entry, symbols))
-        if (Operation *add = biasAddedTo(narrow(op, std::min(op->getNumOperands(), maxFactors))))
-          narrow(add, 2);
+        if (Operation *add =
+                biasAddedTo(narrow(op, std::min(op->getNumOperands(), maxFactors), half)))
+          narrow(add, 2, half);
       eraseDeadOps(entry);
     }
   }

@@ -41,7 +41,8 @@ struct Sum {
     if (elementsOf(x) != elements)
       return false;
     if (auto widened = x.getDefiningOp<graph::CastOp>())
-      return isBf16(widened.getInput()) && !std::exchange(base, widened.getInput());
+      return getElementTypeOrSelf(widened.getInput()).isBF16() &&
+             !std::exchange(base, widened.getInput());
     if (!x.hasOneUse())
       return false;
     if (auto add = x.getDefiningOp<graph::AddOp>())
@@ -74,7 +75,7 @@ Expr split(Expr factor, int64_t depthAxis, int64_t remainderAt) {
 
 void narrow(graph::CastOp rounding) {
   Sum sum = {elementsOf(rounding)};
-  if (!isBf16(rounding) || sum.elements.highest() < fewestElements ||
+  if (!getElementTypeOrSelf(rounding).isBF16() || sum.elements.highest() < fewestElements ||
       !sum.gather(rounding.getInput()) || sum.products.empty())
     return;
   graph::ExprBuilder b(rounding);

@@ -3,7 +3,7 @@
 
 #include "passes/schedule/CostModel.h"
 
-#include "dialects/plan/PlanOps.h"
+#include "dialects/plan/PlanQueries.h"
 
 #include "mlir/Dialect/Math/IR/Math.h"
 
@@ -13,6 +13,21 @@ namespace berth::schedule {
 namespace {
 
 enum class Kind : uint8_t { Other, Matmul, Attention };
+
+/// A solid-state disk, and a network between hosts.
+constexpr double fileBytesPerSecond = 2e9;
+constexpr double networkBytesPerSecond = 1e9;
+constexpr double transferStartSeconds = 10e-6;
+constexpr double collectiveStartSeconds = 50e-6;
+/// A core of a CPU copies for this share of a transfer's time.
+constexpr double copyingShare = 0.4;
+/// The share of the shorter of arithmetic and transfers that the other fails to hide.
+constexpr double exposedShare = 0.1;
+
+/// What each second of transfers adds to the arithmetic.
+double stolenShare(const Target &target) {
+  return target.kind == TargetKind::Cpu ? copyingShare / static_cast<double>(target.threads) : 0;
+}
 
 struct Work {
   Kind kind = Kind::Other;
@@ -104,7 +119,7 @@ void shapeAttention(Work &work, plan::RoutineOp kernel, ArrayRef<int64_t> query,
   // kernels only backward's store anything, but a mask of dropout is stored for them.
   bool isBackward = kernel.getSignature().getNumResults() == 3;
   double scores = heads * static_cast<double>(query[2]) * static_cast<double>(key[2]) * seen;
-  double bytesOfScore = (work.precision == Precision::Bf16 ? 12 : 16) * (isBackward ? 2.2 : 1);
+  double bytesOfScore = (work.precision >= Precision::Bf16 ? 12 : 16) * (isBackward ? 2.2 : 1);
   if (kernel.getSetting("fusedHeads")) {
     bool drops = isa<plan::ViewAttr>(kernel.getViews()[4]);
     bytesOfScore = (isBackward ? 4 : 0) + (drops ? 2 + 2 / seen : 0);
@@ -143,13 +158,15 @@ Work describe(plan::RoutineOp kernel, const Target &target) {
 
   work.flops = static_cast<double>(kernel.getFlops());
   work.nodes = static_cast<double>(kernel.getNodes());
-  if (signature.getNumInputs() > 0 && getElementTypeOrSelf(signature.getInput(0)).isBF16())
-    work.precision = Precision::Bf16;
-  else if (target.precision == Precision::Tf32 || kernel.getSetting("tf32"))
+  work.precision = precisionOf(kernel);
+  if (work.precision == Precision::F32 &&
+      (target.precision == Precision::Tf32 || kernel.getSetting("tf32")))
     work.precision = Precision::Tf32;
 
   plan::Family family = kernel.getFamily();
-  if (kernel.getCallee() == "groupedOuter") {
+  if (family == plan::Family::matmul && shapes.size() >= 3 && shapes[0].size() == 2 &&
+      shapes.back().size() == 3) {
+    // A stack of matrices, each summed over some of the rows.
     shapeMatmul(work, {shapes[0][1], shapes[0][0]}, ArrayRef(shapes.back()).drop_front(), onGpu);
   } else if (family == plan::Family::matmul && shapes.size() >= 3 && shapes[0].size() >= 2 &&
              shapes.back().size() >= 2) {
@@ -169,7 +186,8 @@ Work describe(plan::RoutineOp kernel, const Target &target) {
 }
 
 double gpuSeconds(const Work &work, const Gpu &gpu) {
-  double peak = std::array{gpu.f32, gpu.tf32, gpu.bf16}[static_cast<size_t>(work.precision)];
+  double peak =
+      std::array{gpu.f32, gpu.tf32, gpu.bf16, gpu.f16}[static_cast<size_t>(work.precision)];
   bool onTensorCores = work.flops > 0 && peak > gpu.f32;
   double rate = peak * (work.kind == Kind::Matmul ? Gpu::matmulEfficiency : Gpu::otherEfficiency);
   if (onTensorCores && work.kind == Kind::Matmul && work.hasOddPitch)
@@ -205,6 +223,8 @@ double cpuSeconds(const Work &work, int64_t maxThreads, bool isPlainMatmul) {
 }
 
 double kernelSeconds(plan::KernelOpInterface kernel, Target target) {
+  if (isa<plan::TransferOp>(kernel))
+    return 0;
   auto routine = dyn_cast<plan::RoutineOp>(*kernel);
   Work work = routine ? describe(routine, target) : describe(cast<plan::FusedOp>(*kernel));
   if (target.kind == TargetKind::Cuda)
@@ -230,9 +250,63 @@ double sumSeconds(Operation *op, Target target, SymbolTableCollection &symbols,
   return loop ? seconds * static_cast<double>(loop.getCount()) : seconds;
 }
 
+/// Follows the device and the link through an entry that has no loops.
+double replaySeconds(plan::EntryOp entry, Target target, SymbolTableCollection &symbols) {
+  const SymbolTable &table = symbols.getSymbolTable(entry->getParentOp());
+  DenseMap<Attribute, double> known;
+  DenseMap<Value, double> arrivals;
+  double now = 0;
+  double linkFreeAt = 0;
+  for (auto launch : entry.getOps<plan::LaunchOp>()) {
+    plan::TransferOp transfer = transferOf(launch, table);
+    if (!transfer) {
+      now += sumSeconds(launch, target, symbols, known);
+    } else if (transfer.getMotion() == plan::Motion::wait) {
+      now = std::max(now, arrivals.lookup(launch.getInputs().back()));
+    } else {
+      double seconds = linkSeconds(transfer, target);
+      arrivals[launch.getResult(0)] = linkFreeAt = std::max(linkFreeAt, now) + seconds;
+      now += stolenShare(target) * seconds;
+    }
+  }
+  return now;
+}
+
 } // namespace
 
+Precision precisionOf(plan::RoutineOp kernel) {
+  ArrayRef<Type> operands = kernel.getSignature().getInputs();
+  if (operands.empty())
+    return Precision::F32;
+  Type element = getElementTypeOrSelf(operands.front());
+  return element.isBF16() ? Precision::Bf16 : element.isF16() ? Precision::F16 : Precision::F32;
+}
+
+double linkSeconds(int64_t bytes, plan::Space space, const Target &target) {
+  auto size = static_cast<double>(bytes);
+  if (space == plan::Space::ranks)
+    return collectiveStartSeconds + size / (target.kind == TargetKind::Cuda
+                                                ? target.gpu().peerBytesPerSecond
+                                                : networkBytesPerSecond);
+  return transferStartSeconds +
+         size / (space == plan::Space::file ? fileBytesPerSecond : target.gpu().hostBytesPerSecond);
+}
+
+double linkSeconds(plan::TransferOp transfer, const Target &target) {
+  if (!transfer.getLocal())
+    return linkSeconds(bytesOf(transfer), transfer.getSpace(), target);
+  return static_cast<double>(bytesOf(transfer)) /
+         (target.kind == TargetKind::Cuda ? target.gpu().bytesPerSecond : Cpu::bytesPerSecond);
+}
+
+double overlappedSeconds(double computing, double moving, const Target &target) {
+  computing += stolenShare(target) * moving;
+  return std::max(computing, moving) + exposedShare * std::min(computing, moving);
+}
+
 int64_t bytesMovedBy(Operation *kernel) {
+  if (auto transfer = dyn_cast<plan::TransferOp>(kernel))
+    return transfer.getMotion() == plan::Motion::wait ? 0 : bytesOf(transfer);
   auto fused = dyn_cast<plan::FusedOp>(kernel);
   Work work = fused ? describe(fused) : describe(cast<plan::RoutineOp>(kernel), Target());
   return static_cast<int64_t>(work.bytes);
@@ -241,6 +315,10 @@ int64_t bytesMovedBy(Operation *kernel) {
 double estimateSeconds(Operation *op, Target target, SymbolTableCollection &symbols) {
   if (auto kernel = dyn_cast<plan::KernelOpInterface>(op))
     return kernelSeconds(kernel, target);
+  if (auto entry = dyn_cast<plan::EntryOp>(op))
+    for (auto transfer : entry->getParentOfType<ModuleOp>().getOps<plan::TransferOp>())
+      if (transfer.getMotion() == plan::Motion::wait)
+        return replaySeconds(entry, target, symbols);
   DenseMap<Attribute, double> known;
   return sumSeconds(op, target, symbols, known);
 }

@@ -7,8 +7,10 @@
 
 #include "passes/schedule/EntryDataflow.h"
 
+#include "dialects/plan/PlanQueries.h"
 #include "passes/buffers/DirectWrites.h"
 #include "passes/kernels/SplitEntries.h"
+#include "passes/offload/Transfers.h"
 #include "passes/schedule/CostModel.h"
 #include "passes/schedule/Stages.h"
 #include "passes/solvers/Timeline.h"
@@ -56,16 +58,27 @@ struct KernelFacts {
 class EntryFacts {
 public:
   EntryFacts(plan::EntryOp entry, Target target, SymbolTableCollection &symbols)
-      : target(target), entry(entry), symbols(symbols) {
+      : target(target), entry(entry), symbols(symbols), oldValues(entry) {
     for (Operation &op : entry.front())
       if (canFault(&op))
         lastCheck = &op;
-    entry.walk([&](plan::ReadOp read) { readsOf[read.getBindingAttr()].push_back(read); });
-    for (auto write : entry.getOps<plan::WriteOp>())
-      if (canWriteDirectly(write) && homes.try_emplace(write.getValue(), write).second)
-        partialSums.insert_range(buffers::findPartialSums(
-            write, roleOf(write), readsOf.lookup(write.getBindingAttr()), lastCheck,
-            [&](OpResult result, Value input) { return mayReplace(result, input); }));
+    for (auto write : entry.getOps<plan::WriteOp>()) {
+      if (!canWriteDirectly(write) || !homes.try_emplace(write.getValue(), write).second)
+        continue;
+      for (Value old : oldValues.under(write))
+        spoilers[old].push_back(write);
+      partialSums.insert_range(buffers::findPartialSums(
+          write, roleOf(write), oldValues.under(write), lastCheck,
+          [&](OpResult result, Value input) { return mayReplace(result, input); }));
+    }
+  }
+
+  /// A saved block could not hold what has been spilled.
+  bool maySpill() { return target.offload != Offload::None && !entry.getSavedAttr(); }
+
+  bool isTransfer(Operation *op) {
+    auto launch = dyn_cast<plan::LaunchOp>(op);
+    return launch && isa<plan::TransferOp>(factsOf(launch).kernel);
   }
 
   const KernelFacts &factsOf(plan::LaunchOp launch) {
@@ -108,10 +121,12 @@ public:
   DenseMap<Value, plan::WriteOp> homes;
   /// They lie in an accumulator too, until the next replaces them.
   DenseSet<Value> partialSums;
+  /// For each read, those of the homes' writes that change its bytes.
+  DenseMap<Value, SmallVector<plan::WriteOp, 1>> spoilers;
 
 private:
   bool canWriteDirectly(plan::WriteOp write) {
-    auto reads = readsOf.lookup(write.getBindingAttr());
+    auto reads = oldValues.under(write);
     // Each backward of a split entry is a call of its own, and adds to what the binding holds then.
     if (write->hasAttr(kernels::split::backwardAttribute))
       reads.clear();
@@ -123,13 +138,13 @@ private:
   plan::EntryOp entry;
   SymbolTableCollection &symbols;
   Operation *lastCheck = nullptr;
-  DenseMap<Attribute, SmallVector<Value, 1>> readsOf;
+  buffers::OldValues oldValues;
   DenseMap<Attribute, std::unique_ptr<KernelFacts>> kernels;
 };
 
 class Describer {
 public:
-  Describer(EntryFacts &facts, bool inStages) : facts(facts), inStages(inStages) {}
+  Describer(EntryFacts &facts, bool withSpares) : facts(facts), withSpares(withSpares) {}
 
   /// Values from outside the block have no bytes.
   EntryDataflow describe(Block &block) && {
@@ -146,6 +161,8 @@ public:
         close(cast<plan::YieldOp>(op));
       else
         addFixed(op);
+      if (withSpares && facts.maySpill() && !isOpenLoop(op) && !facts.isTransfer(op))
+        llvm::for_each(op->getResults(), [&](OpResult result) { addSpill(result); });
       ++position;
     }
     return std::move(described);
@@ -167,14 +184,12 @@ private:
     return llvm::divideCeilSigned(bytes, facts.target.alignment()) * facts.target.alignment();
   }
 
-  int initialContents(Attribute binding) {
-    auto [known, fresh] = contents.try_emplace(binding);
+  int initialContents(plan::WriteOp write) {
+    auto [known, fresh] = contents.try_emplace(write);
     return fresh ? known->second = newValue(0) : known->second;
   }
 
   int numberOf(Value value) {
-    if (auto read = value.getDefiningOp<plan::ReadOp>())
-      return initialContents(read.getBindingAttr());
     auto [known, fresh] = numbers.try_emplace(value);
     return fresh ? known->second = newValue(0) : known->second;
   }
@@ -202,10 +217,17 @@ private:
       described.flow.nodes.back().inputs.push_back(value);
   }
 
+  void read(Value value) {
+    if (!value.getDefiningOp<plan::ReadOp>())
+      return read(numberOf(value));
+    for (plan::WriteOp write : facts.spoilers.lookup(value))
+      read(initialContents(write));
+  }
+
   void readInputsOf(Operation *op) {
-    forEachInput(op, [&](OpOperand &use) { read(numberOf(use.get())); });
+    forEachInput(op, [&](OpOperand &use) { read(use.get()); });
     if (op->getNumRegions() > 0)
-      op->walk([&](plan::ReadOp inner) { read(numberOf(inner)); });
+      op->walk([&](plan::ReadOp inner) { read(inner.getResult()); });
   }
 
   void allowOverwrite(Value output, Value input) {
@@ -228,7 +250,7 @@ private:
       if (role == plan::Role::output || role == plan::Role::saved)
         continue;
       if (!home->hasAttr(kernels::split::backwardAttribute)) {
-        node.destroys.push_back(initialContents(home.getBindingAttr()));
+        node.destroys.push_back(initialContents(home));
         read(node.destroys.back());
       }
       if (role != plan::Role::buffer)
@@ -256,11 +278,13 @@ private:
     plan::KernelOpInterface kernel = known.kernel;
     solvers::Dataflow::Node &node = addWork(launch, known.nanoseconds, kernel.getFlops());
     node.workspace = aligned(kernel.getWorkspaceBytes());
+    if (auto transfer = dyn_cast<plan::TransferOp>(*kernel))
+      addTraffic({{bindingMovedBy(launch), linkSeconds(transfer, facts.target)}});
     if (launch->hasAttr(plan::redoneAttribute))
       described.redoneFlops += node.flops;
     else if (!inBackward || launch->hasAttr(plan::forwardAttribute))
       described.forwardFlops += node.flops;
-    if (!inStages || known.stages.empty() || node.freedom != Freedom::Redoable)
+    if (!withSpares || known.stages.empty() || node.freedom != Freedom::Redoable)
       return;
     node.freedom = Freedom::Movable;
     for (auto [number, stage, stageFacts] : llvm::enumerate(known.stages, known.stageFacts)) {
@@ -274,7 +298,7 @@ private:
     node.isSpare = true;
     node.cost = stage.nanoseconds * scopes.back().runs;
     for (Value input : inputs)
-      read(numberOf(input));
+      read(input);
     for (auto [number, result] : llvm::enumerate(results)) {
       node.outputs.push_back(numberOf(result));
       for (Value input : inputs)
@@ -283,8 +307,35 @@ private:
     }
   }
 
+  /// To the latest node.
+  void addTraffic(const offload::Traffic &traffic, int64_t times = 1) {
+    described.traffic[static_cast<int>(described.flow.nodes.size()) - 1].add(
+        traffic, static_cast<double>(times * scopes.back().runs));
+  }
+
+  void addSpill(OpResult result) {
+    int value = numberOf(result);
+    // What goes to a binding is on its way out already, and ranks may sum it in place.
+    if (described.flow.bytes[value] <= facts.target.alignment() ||
+        llvm::any_of(result.getUsers(), [&](Operation *user) { return facts.isTransfer(user); }))
+      return;
+    int copy = newValue(0);
+    plan::Space space = offload::spaceOf(facts.target.offload);
+    auto addTransfer = [&](plan::Motion motion, int from, int to) {
+      solvers::Dataflow::Node &node = addNode(Freedom::Redoable);
+      node.inputs = {from};
+      node.outputs = {to};
+      node.isSpare = true;
+      described.tasks.back().spill = Task::Spill{result.getResultNumber(), motion, space};
+      addTraffic({{{}, linkSeconds(bytesOf(result), space, facts.target)}});
+      return static_cast<int>(described.flow.nodes.size()) - 1;
+    };
+    described.flow.spills.push_back({addTransfer(plan::Motion::store, value, copy),
+                                     addTransfer(plan::Motion::fetch, copy, value)});
+  }
+
   void addClosedLoop(plan::LoopOp loop) {
-    Describer body(facts, /*inStages=*/false);
+    Describer body(facts, /*withSpares=*/false);
     body.inBackward = inBackward;
     EntryDataflow inside = std::move(body).describe(*loop.getBody());
     solvers::Timeline iteration(inside.flow);
@@ -294,6 +345,9 @@ private:
     node.workspace = iteration.peak();
     for (int result : node.outputs)
       node.workspace -= described.flow.bytes[result];
+    for (int inner = 0; inner < std::ssize(inside.flow.nodes); ++inner)
+      if (auto moved = inside.traffic.find(inner); moved != inside.traffic.end())
+        addTraffic(moved->second, count);
     described.redoneFlops += inside.redoneFlops * count * scopes.back().runs;
     described.forwardFlops += inside.forwardFlops * count * scopes.back().runs;
   }
@@ -302,7 +356,7 @@ private:
     addNode(Freedom::Fixed).outputs = make(loop.getBody()->getArguments());
     for (auto [carried, initial] :
          llvm::zip_equal(loop.getBody()->getArguments(), loop.getInitial())) {
-      read(numberOf(initial));
+      read(initial);
       allowOverwrite(carried, initial);
     }
     scopes.push_back({++lastRegion, scopes.back().runs * loop.getCount()});
@@ -316,8 +370,10 @@ private:
     if (loop.getCount() > 1)
       forEachInput(loop, [&](OpOperand &use) {
         if (use.getOwner() != loop)
-          read(numberOf(use.get()));
+          read(use.get());
       });
+    // Each iteration reads the pieces of state again.
+    loop.walk([&](plan::ReadOp inner) { read(inner.getResult()); });
     makeResultsOf(loop);
     for (auto [result, carried] : llvm::zip_equal(loop.getResults(), yield.getCarried()))
       allowOverwrite(result, carried);
@@ -332,15 +388,15 @@ private:
     if (op->hasTrait<OpTrait::IsTerminator>())
       for (auto write : op->getBlock()->getOps<plan::WriteOp>())
         if (facts.homes.lookup(write.getValue()) != write)
-          read(numberOf(write.getValue()));
+          read(write.getValue());
   }
 
   EntryFacts &facts;
-  bool inStages;
+  bool withSpares;
   EntryDataflow described;
   int position = 0;
   DenseMap<Value, int> numbers;
-  DenseMap<Attribute, int> contents;
+  DenseMap<Operation *, int> contents;
   /// For each value, how many nodes there were when it was last read.
   std::vector<size_t> lastReaders;
   SmallVector<Scope> scopes = {{0, 1}};
@@ -350,10 +406,10 @@ private:
 
 } // namespace
 
-EntryDataflow describeEntry(plan::EntryOp entry, Target target, bool inStages,
+EntryDataflow describeEntry(plan::EntryOp entry, Target target, bool withSpares,
                             SymbolTableCollection &symbols) {
   EntryFacts facts(entry, target, symbols);
-  return Describer(facts, inStages).describe(entry.front());
+  return Describer(facts, withSpares).describe(entry.front());
 }
 
 } // namespace berth::schedule

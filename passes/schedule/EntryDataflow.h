@@ -4,6 +4,7 @@
 
 #include "dialects/plan/PlanOps.h"
 #include "passes/Options.h"
+#include "passes/offload/Traffic.h"
 #include "passes/schedule/EntryOrder.h"
 #include "passes/solvers/Dataflow.h"
 
@@ -16,6 +17,8 @@ struct EntryDataflow {
   solvers::Dataflow flow;
   /// For each node.
   std::vector<Task> tasks;
+  /// What nodes move between spaces. Their costs do not count it.
+  llvm::DenseMap<int, offload::Traffic> traffic;
   /// The nodes that write a parameter, a gradient or the optimizer's state.
   std::vector<int> updates;
   int64_t forwardFlops = 0;
@@ -23,8 +26,9 @@ struct EntryDataflow {
   int64_t redoneFlops = 0;
 };
 
-/// With `inStages`, a kernel that has stages is redone by them, as spare nodes.
-EntryDataflow describeEntry(plan::EntryOp entry, Target target, bool inStages,
+/// `withSpares`, a kernel that has stages is redone by them, and tensors may be spilled if the
+/// target has a place for them.
+EntryDataflow describeEntry(plan::EntryOp entry, Target target, bool withSpares,
                             mlir::SymbolTableCollection &symbols);
 
 } // namespace berth::schedule

@@ -2,6 +2,7 @@
 
 #include "dialects/Origin.h"
 #include "passes/kernels/KernelTable.h"
+#include "passes/offload/Transfers.h"
 #include "passes/schedule/Stages.h"
 
 using namespace mlir;
@@ -56,22 +57,37 @@ public:
     return step;
   }
 
+  Step transfer(Operation *original, Task::Spill spill) {
+    OpBuilder b(original);
+    Value value = original->getResult(spill.result);
+    bool isStore = spill.motion == plan::Motion::store;
+    plan::LaunchOp launch = offload::launchTransfer(b, table(), spill.motion, spill.space,
+                                                    isStore ? value : stored.at(value));
+    launch->setLoc(locationOf(value));
+    if (isStore)
+      stored[value] = launch.getResult(0);
+    return {launch, {isStore ? launch.getResult(0) : value}};
+  }
+
 private:
+  kernels::KernelTable &table() {
+    return kernels ? *kernels : kernels.emplace(entry->getParentOfType<ModuleOp>());
+  }
+
   Step launchStage(OpBuilder &b, plan::LaunchOp whole, int number) {
-    if (!kernels)
-      kernels.emplace(entry->getParentOfType<ModuleOp>());
     auto [known, fresh] = stages.try_emplace(whole.getKernelAttr());
     if (fresh)
-      known->second = stagesOf(kernels->kernelOf(whole));
+      known->second = stagesOf(table().kernelOf(whole));
     const Stage &stage = known->second[number];
     SmallVector<Value> results = stage.resultsIn(whole);
     Location loc = withResults(whole.getLoc(), llvm::map_to_vector(results, locationOf));
-    return {kernels->launch(b, loc, stage.kernel.get()->clone(), stage.inputsIn(whole)), results};
+    return {table().launch(b, loc, stage.kernel.get()->clone(), stage.inputsIn(whole)), results};
   }
 
   plan::EntryOp entry;
   std::optional<kernels::KernelTable> kernels;
   DenseMap<Attribute, SmallVector<Stage, 0>> stages;
+  DenseMap<Value, Value> stored;
 };
 
 } // namespace
@@ -85,8 +101,12 @@ void arrange(plan::EntryOp entry, ArrayRef<Task> tasks, ArrayRef<int> order) {
   std::vector<Step> steps;
   std::vector<bool> seen(originals.size());
   for (int task : order) {
-    auto [position, stage] = tasks[task];
+    auto [position, stage, spill] = tasks[task];
     Operation *op = originals[position];
+    if (spill) {
+      steps.push_back(repeater.transfer(op, *spill));
+      continue;
+    }
     steps.push_back(seen[position] ? repeater.repeat(op, stage) : Step{op, op->getResults()});
     seen[position] = true;
   }

@@ -15,11 +15,19 @@ llvm::SmallVector<mlir::Operation *> scheduledOps(mlir::Block &block);
 /// Visits the operands of an op, and the values that its body takes from outside.
 void forEachInput(mlir::Operation *op, llvm::function_ref<void(mlir::OpOperand &)> visit);
 
-/// A position in `scheduledOps`, and either that op or one of the stages of its kernel.
+/// A position in `scheduledOps`, and either that op, one of the stages of its kernel, or a transfer
+/// of one of its results.
 struct Task {
   static constexpr int whole = -1;
   int position;
   int stage = whole;
+
+  struct Spill {
+    unsigned result;
+    plan::Motion motion;
+    plan::Space space;
+  };
+  std::optional<Spill> spill = {};
 };
 
 /// A task that recurs, and any stage, is a new op that is marked as redone. Each op then reads the

@@ -25,7 +25,7 @@ struct HoistUpdates : impl::HoistUpdatesBase<HoistUpdates> {
     SymbolTableCollection symbols;
     for (auto entry : getOperation().getOps<plan::EntryOp>()) {
       // Targets differ here only in their alignment.
-      EntryDataflow described = describeEntry(entry, Target(), /*inStages=*/false, symbols);
+      EntryDataflow described = describeEntry(entry, Target(), /*withSpares=*/false, symbols);
       arrange(entry, described.tasks,
               solvers::reorder(described.flow, described.updates, smallBytes));
     }

@@ -4,6 +4,7 @@
 
 #include "dialects/plan/PlanOps.h"
 #include "passes/Options.h"
+#include "passes/offload/Traffic.h"
 #include "passes/schedule/EntryOrder.h"
 
 namespace berth::schedule {
@@ -13,7 +14,7 @@ public:
   struct Point {
     /// The most bytes of the arena that are live at once, before packing.
     int64_t peakBytes;
-    /// By the cost model.
+    /// By the cost model, without transfers.
     double seconds;
     int64_t redoneFlops;
   };
@@ -26,6 +27,8 @@ public:
   /// more.
   llvm::ArrayRef<Point> frontier() const { return points; }
 
+  offload::Traffic trafficOf(size_t point) const;
+
   /// The FLOPs of one forward pass.
   int64_t forwardFlops() const { return flopsOfForward; }
 
@@ -36,6 +39,7 @@ public:
 private:
   std::vector<Point> points;
   std::vector<Task> tasks;
+  llvm::DenseMap<int, offload::Traffic> trafficOfTasks;
   /// For each point, positions in `tasks`.
   std::vector<std::vector<int>> orders;
   int64_t flopsOfForward;

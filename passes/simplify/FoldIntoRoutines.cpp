@@ -194,7 +194,7 @@ LogicalResult accumulate(graph::AddOp op, PatternRewriter &rewriter) {
   return failure();
 }
 
-/// A total in f32 takes a product of bf16 factors before that is rounded.
+/// A total in f32 takes a product of halves before that is rounded.
 LogicalResult accumulateWide(graph::AddOp op, PatternRewriter &rewriter) {
   auto widened = op.getRhs().getDefiningOp<graph::CastOp>();
   Value total = op.getLhs();
@@ -213,6 +213,17 @@ LogicalResult accumulateWide(graph::AddOp op, PatternRewriter &rewriter) {
   return success();
 }
 
+/// A scatter widens its updates itself, so that they need no copy in f32.
+LogicalResult scatterHalves(graph::ScatterAddOp op, PatternRewriter &rewriter) {
+  auto widened = reshaped(op.getUpdates()).getDefiningOp<graph::CastOp>();
+  if (!widened || !isHalf(widened.getInput()) || !getElementTypeOrSelf(widened).isF32())
+    return failure();
+  graph::ExprBuilder b(op, rewriter.getListener());
+  Value halves = b.of(widened.getInput()).reshape(shapeOf(op.getUpdates()));
+  rewriter.modifyOpInPlace(op, [&] { op.getUpdatesMutable().assign(halves); });
+  return success();
+}
+
 struct FoldIntoRoutines : impl::FoldIntoRoutinesBase<FoldIntoRoutines> {
   using FoldIntoRoutinesBase::FoldIntoRoutinesBase;
 
@@ -222,7 +233,7 @@ struct FoldIntoRoutines : impl::FoldIntoRoutinesBase<FoldIntoRoutines> {
       patterns.add(scaleResult).add(scaleOperand).add(transposeOperands);
       patterns.add(target == TargetKind::Cuda ? accumulate<TargetKind::Cuda>
                                               : accumulate<TargetKind::Cpu>);
-      patterns.add(accumulateWide);
+      patterns.add(accumulateWide).add(scatterHalves);
       applyPatterns(entry, std::move(patterns));
     }
   }

@@ -42,10 +42,19 @@ struct Dataflow {
     bool isSpare = false;
   };
 
+  /// Two spare nodes that let a value wait outside this memory. The first reads it and makes a
+  /// value without bytes, from which the second makes it again.
+  struct Spill {
+    int store;
+    int reload;
+  };
+
   /// In an order in which they can run.
   std::vector<Node> nodes;
   /// For each value. One that no node makes must have none.
   std::vector<int64_t> bytes;
+  /// At most one for each value.
+  std::vector<Spill> spills = {};
 };
 
 } // namespace berth::solvers

@@ -17,7 +17,8 @@ RedoPlanner::RedoPlanner(const ScheduleEditor &editor)
   auto bytesOf = [&](int value) { return flow.bytes[value]; };
   for (int index = 0; index < std::ssize(flow.nodes); ++index) {
     const Dataflow::Node &node = flow.nodes[index];
-    if (node.freedom != Dataflow::Freedom::Redoable || node.inputs.empty())
+    if (node.freedom != Dataflow::Freedom::Redoable || node.inputs.empty() ||
+        std::ranges::none_of(node.outputs, bytesOf))
       continue;
     int source = std::ranges::max(node.inputs, {}, bytesOf);
     if (std::ranges::all_of(node.inputs, [&](int value) {
@@ -95,7 +96,7 @@ void RedoPlanner::need(int value, const Request &request) {
   if (timeline.isReadFrom(value, index))
     return;
 
-  int node = editor.producerOf(value);
+  int node = editor.producerOf(value, request.before);
   if (frontierNodes[node] != generation) {
     frontierNodes[node] = generation;
     holdingPrices[node] = 0;
@@ -113,7 +114,7 @@ const RedoPlanner::Plan &RedoPlanner::plan(const Request &request) {
   ++generation;
   if (sparedSteps.size() < editor.timeline.stepLimit())
     sparedSteps.resize(2 * editor.timeline.stepLimit());
-  int root = editor.producerOf(request.value);
+  int root = editor.producerOf(request.value, request.before);
   frontier.assign(1, root);
   frontierNodes[root] = generation;
   holdingPrices[root] = 0;

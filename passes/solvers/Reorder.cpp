@@ -61,8 +61,8 @@ std::vector<int> hoistUpdates(const ScheduleEditor &editor, std::span<const int>
   std::vector<bool> isWork = findUpdateWork(editor, updates, smallBytes);
   auto forEachPredecessor = [&](int node, auto visit) {
     for (int value : flow.nodes[node].inputs)
-      if (editor.producerOf(value) >= 0)
-        visit(editor.producerOf(value));
+      if (editor.computerOf(value) >= 0)
+        visit(editor.computerOf(value));
     for (int value : flow.nodes[node].destroys)
       for (int reader : readersOf(editor.timeline, value))
         visit(reader);

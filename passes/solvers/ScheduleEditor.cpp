@@ -8,13 +8,21 @@ using Freedom = Dataflow::Freedom;
 
 ScheduleEditor::ScheduleEditor(const Dataflow &flow)
     : flow(flow), timeline(flow), producers(flow.bytes.size(), -1),
-      destroyers(flow.bytes.size(), -1) {
+      destroyers(flow.bytes.size(), -1), spills(flow.bytes.size()) {
+  for (const Dataflow::Spill &spill : flow.spills)
+    spills[flow.nodes[spill.reload].outputs.front()] = &spill;
   for (int node = 0; node < std::ssize(flow.nodes); ++node) {
     for (int value : flow.nodes[node].outputs)
-      producers[value] = node;
+      if (!spills[value] || spills[value]->reload != node)
+        producers[value] = node;
     for (int value : flow.nodes[node].destroys)
       destroyers[value] = node;
   }
+}
+
+bool ScheduleEditor::isStored(int value, int before) const {
+  return spills[value] &&
+         timeline.eventIndex(flow.nodes[spills[value]->store].outputs.front(), before) > 0;
 }
 
 bool ScheduleEditor::mayRedo(int node, int before) const {
@@ -115,6 +123,10 @@ bool ScheduleEditor::delayDestroyers(int reader, int before) {
 }
 
 bool ScheduleEditor::redo(std::span<const int> nodes, int before) {
+  for (int node : nodes)
+    if (int value = flow.nodes[node].outputs.front();
+        spills[value] && spills[value]->reload == node && !isStored(value, before))
+      return false;
   added.clear();
   for (int node : std::views::reverse(nodes))
     added.push_back(timeline.insert(node, before));
@@ -125,6 +137,17 @@ bool ScheduleEditor::redo(std::span<const int> nodes, int before) {
     if (int earlier = makerBefore(nodeAt(step).outputs.front(), step); isUnread(earlier))
       removeWithUnread(earlier);
   return true;
+}
+
+bool ScheduleEditor::spill(int value, int before) {
+  auto [store, reload] = *spills[value];
+  if (!isStored(value, before)) {
+    int place = timeline.next(makerBefore(value, before));
+    if (!timeline.events(flow.nodes[store].outputs.front()).empty() || !mayRedo(store, place))
+      return false;
+    timeline.insert(store, place);
+  }
+  return mayRedo(reload, before) && redo({&reload, 1}, before);
 }
 
 bool ScheduleEditor::isUnread(int step) const {

@@ -13,8 +13,15 @@ public:
   explicit ScheduleEditor(const Dataflow &flow);
 
   const Dataflow::Node &nodeAt(int step) const { return flow.nodes[timeline.nodeOf(step)]; }
-  /// The last node that makes a value; negative if there is none.
-  int producerOf(int value) const { return producers[value]; }
+  /// The last node that computes a value; negative if there is none.
+  int computerOf(int value) const { return producers[value]; }
+  /// The node that would make it again before a step: its reload, if it has been stored by then.
+  int producerOf(int value, int before) const {
+    return isStored(value, before) ? spillOf(value)->reload : producers[value];
+  }
+  /// Null if the value cannot be spilled.
+  const Dataflow::Spill *spillOf(int value) const { return spills[value]; }
+  bool isStored(int value, int before) const;
   bool mayRedo(int node, int before) const;
 
   /// The step that made the copy of `value` that `step` would read, or `Timeline::end`.
@@ -34,6 +41,8 @@ public:
   /// Runs `nodes`, which are in falling order, again before a step. Updates of what they read are
   /// put off until after them, and steps whose outputs go unread as a result are removed.
   bool redo(std::span<const int> nodes, int before);
+  /// Lets a value wait elsewhere until a step, and stores it first if need be.
+  bool spill(int value, int before);
   /// Removes a repeat, and the steps that ran only for it. Its readers take the earlier copies.
   void removeWithUnread(int step);
 
@@ -46,6 +55,7 @@ private:
   int stepOfDestroyer(int value) const;
 
   std::vector<int> producers, destroyers;
+  std::vector<const Dataflow::Spill *> spills;
   std::vector<int> pending, added;
 };
 

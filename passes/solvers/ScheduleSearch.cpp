@@ -59,7 +59,7 @@ public:
   }
 
 private:
-  enum class Kind : uint8_t { Hoist, Restore, Drop };
+  enum class Kind : uint8_t { Hoist, Restore, Drop, Spill };
 
   struct Change {
     Kind kind;
@@ -138,7 +138,9 @@ private:
     listRestores();
     listDropsAndHoists();
     std::ranges::sort(changes, {}, [](const Change &change) {
-      return std::tuple(change.kind, -change.merit, change.step, change.value);
+      // Spills compete with drops.
+      return std::tuple(std::min(change.kind, Kind::Drop), -change.merit, change.kind, change.step,
+                        change.value);
     });
 
     double start = timeline.softPeak();
@@ -175,6 +177,11 @@ private:
       const Dataflow::Node &node = editor.nodeAt(step);
       double &charge = charges[step];
       charge = static_cast<double>(node.cost);
+      // The only reload of a value answers for its store.
+      if (const Dataflow::Spill *spill = editor.spillOf(node.outputs.front());
+          spill && spill->reload == timeline.nodeOf(step) &&
+          timeline.events(node.inputs.front()).size() == 2)
+        charge += static_cast<double>(flow.nodes[spill->store].cost);
       for (int value : node.inputs) {
         size_t index = flow.bytes[value] > 0 ? timeline.eventIndex(value, step) : 0;
         if (index > 0 && !timeline.isReadFrom(value, index + 1))
@@ -207,6 +214,11 @@ private:
         const RedoPlanner::Plan &plan = planDrop(value, reader, gain, /*isBold=*/true);
         if (!plan.nodes.empty())
           changes.push_back({Kind::Drop, after, value, gain / (plan.price + least)});
+        if (const Dataflow::Spill *spill = editor.spillOf(value))
+          if (auto cost = static_cast<double>(flow.nodes[spill->store].cost +
+                                              flow.nodes[spill->reload].cost);
+              cost < gain && !editor.isStored(value, reader))
+            changes.push_back({Kind::Spill, after, value, gain / (cost + least)});
       }
     }
   }
@@ -255,6 +267,8 @@ private:
     if (!timeline.isReadFrom(change.value, index))
       return false;
     int reader = timeline.events(change.value)[index].step;
+    if (change.kind == Kind::Spill)
+      return keepIfBetter([&] { return editor.spill(change.value, reader); });
     double gain = holding(change.value, step, reader);
     for (bool isBold : {true, false}) {
       const RedoPlanner::Plan &plan = planDrop(change.value, reader, gain, isBold);

@@ -1,4 +1,4 @@
-// ScheduleSearch: trades time for memory, by running nodes again and by reordering them.
+// ScheduleSearch: trades time for memory, by running nodes again, spilling and reordering.
 
 #pragma once
 

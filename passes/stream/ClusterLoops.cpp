@@ -1,6 +1,6 @@
 // A loop carries a counter and each of the cluster's outputs. A sum is carried as the total so far;
 // any other output as a whole tensor of zeros, to which each iteration adds its piece. A total of
-// bf16 pieces is kept in f32.
+// 16-bit pieces is kept in f32.
 
 #include "passes/stream/ClusterLoops.h"
 

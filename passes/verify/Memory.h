@@ -10,14 +10,18 @@
 
 namespace berth::verify {
 
-/// The bytes [begin, end) of a binding, or of the arena if `binding` is null.
+/// The bytes [begin, end) of a binding, or of an arena if `binding` is null.
 struct Place {
   plan::BindingOp binding;
   int64_t begin = 0, end = 0;
+  /// Whether it lies outside the device.
+  bool isAway = false;
+
+  std::pair<mlir::Operation *, unsigned> space() const { return {binding, isAway}; }
 
   bool operator==(const Place &) const = default;
   bool overlaps(const Place &other) const {
-    return binding == other.binding && std::max(begin, other.begin) < std::min(end, other.end);
+    return space() == other.space() && std::max(begin, other.begin) < std::min(end, other.end);
   }
 };
 
@@ -34,7 +38,7 @@ public:
   void write(const Written &written) {
     if (written.place.begin == written.place.end)
       return;
-    Ranges &ranges = spaces[written.place.binding];
+    Ranges &ranges = spaces[written.place.space()];
     split(ranges, written.place.begin);
     split(ranges, written.place.end);
     ranges.erase(ranges.upper_bound(written.place.begin), ranges.upper_bound(written.place.end));
@@ -43,7 +47,7 @@ public:
 
   /// The first bytes of `place` that a launch has set to anything but `value`, or null.
   const Written *findOtherThan(mlir::Value value, const Place &place) {
-    Ranges &ranges = spaces[place.binding];
+    Ranges &ranges = spaces[place.space()];
     for (auto it = ranges.upper_bound(place.begin);
          it != ranges.end() && it->second.place.overlaps(place); ++it)
       if (it->second.value != value)
@@ -54,8 +58,8 @@ public:
   /// All that has been written to bindings and not overwritten since.
   llvm::SmallVector<Written> changedBindings() const {
     llvm::SmallVector<Written> changed;
-    for (const auto &[binding, ranges] : spaces)
-      if (binding)
+    for (const auto &[space, ranges] : spaces)
+      if (space.first)
         llvm::append_range(changed, llvm::make_second_range(ranges));
     return changed;
   }
@@ -74,7 +78,7 @@ private:
     ranges.emplace(offset, lower);
   }
 
-  llvm::MapVector<plan::BindingOp, Ranges> spaces;
+  llvm::MapVector<std::pair<mlir::Operation *, unsigned>, Ranges> spaces;
 };
 
 } // namespace berth::verify

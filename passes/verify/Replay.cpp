@@ -1,11 +1,13 @@
 // Replays an entry: puts each result where the plan says, and looks for it there when it is read.
 //
 // Overlapping buffers, a lifetime cut short and a weight updated too early are all one fault here:
-// something else has been written over a value that is still needed.
+// something else has been written over a value that is still needed. A transfer writes its copy
+// when it starts, and its wait reads both ends, so that covers what happens between them too.
 
 #include "passes/verify/Checks.h"
 #include "passes/verify/Memory.h"
 
+#include "llvm/ADT/SetVector.h"
 #include "llvm/ADT/TypeSwitch.h"
 #include "llvm/Support/FormatVariadic.h"
 
@@ -28,7 +30,9 @@ bool isState(Role role) {
 }
 
 std::string describe(Place place) {
-  std::string space = place.binding ? "@" + place.binding.getSymName().str() : "the arena";
+  std::string space = place.binding  ? "@" + place.binding.getSymName().str()
+                      : place.isAway ? "the arena that is away"
+                                     : "the arena";
   return llvm::formatv("bytes [{0}, {1}) of {2}", place.begin, place.end, space);
 }
 
@@ -56,6 +60,8 @@ public:
       if (failed(replayed))
         return failure();
     }
+    if (!inFlight.empty())
+      return fail(inFlight.front().getDefiningOp()) << "starts a transfer that nothing waits for";
     return checkBindingsAtEnd();
   }
 
@@ -64,15 +70,17 @@ private:
     if (!alloc.getOffset() || !alloc.getLive() || alloc.getLive()->size() != 2)
       return alloc.emitOpError("needs an offset and a live range");
     int64_t offset = *alloc.getOffset(), bytes = alloc.getBytes();
-    if (offset < 0 || bytes < 0 || offset > arenaBytes - bytes)
+    int64_t room = alloc.getAway() ? entry.getSpillBytes() : arenaBytes;
+    if (offset < 0 || bytes < 0 || offset > room - bytes)
       return alloc.emitOpError("puts ")
-             << bytes << " bytes at " << offset << " in an arena of " << arenaBytes;
-    return setPlace(alloc, {{}, offset, offset + bytes});
+             << bytes << " bytes at " << offset << " in an arena of " << room;
+    return setPlace(alloc, {{}, offset, offset + bytes, alloc.getAway()});
   }
 
   LogicalResult replay(plan::BoundOp bound) {
     plan::BindingOp binding = bindingOf(bound);
-    return setPlace(bound, {binding, bound.getOffset(), bytesOf(binding.getType())});
+    return setPlace(bound,
+                    {binding, bound.getOffset(), bytesOf(binding.getType()), binding.isAway()});
   }
 
   LogicalResult replay(plan::ReadOp read) { return setPlace(read, placeIn(read, read.getType())); }
@@ -91,7 +99,8 @@ private:
 
     SmallVector<Output> outputs;
     if (failed(placeOutputs(launch, kernel, outputs)) ||
-        failed(checkApart(launch, kernel, outputs)))
+        failed(checkApart(launch, kernel, outputs)) ||
+        failed(checkTransfers(launch, dyn_cast<plan::TransferOp>(*kernel), outputs)))
       return failure();
     for (const Output &output : outputs)
       if (failed(write(launch, output)))
@@ -104,10 +113,41 @@ private:
     return success();
   }
 
+  /// `transfer` is null for any other kernel.
+  LogicalResult checkTransfers(plan::LaunchOp launch, plan::TransferOp transfer,
+                               ArrayRef<Output> outputs) {
+    ValueRange inputs = launch.getInputs();
+    if (transfer && transfer.getMotion() == plan::Motion::wait) {
+      if (!inFlight.remove(inputs[1]) || inputs[1].getDefiningOp()->getOperand(0) != inputs[0])
+        return fail(launch) << "waits for a transfer that is not under way";
+      return success();
+    }
+    auto checkSpace = [&](Place place, plan::Motion reaching) -> LogicalResult {
+      bool isFar = transfer && transfer.getMotion() == reaching;
+      if (place.isAway == isFar &&
+          (!isFar || !place.binding || place.binding.getSpace() == transfer.getSpace()))
+        return success();
+      return fail(launch) << "cannot reach " << describe(place);
+    };
+    for (auto [number, input] : llvm::enumerate(inputs)) {
+      if (inFlight.contains(input))
+        return fail(launch) << "reads operand " << number << " before the wait for its transfer";
+      if (failed(checkSpace(places.at(input), plan::Motion::fetch)))
+        return failure();
+    }
+    for (const Output &output : outputs)
+      if (failed(checkSpace(output.place, plan::Motion::store)))
+        return failure();
+    if (transfer)
+      inFlight.insert(launch.getResult(0));
+    return success();
+  }
+
   /// Each size of the kernel must get a value, and the same one as where its operands were made.
   LogicalResult checkSizes(plan::LaunchOp launch, plan::KernelOpInterface kernel) {
     auto [known, isNew] = atomsOfKernels.try_emplace(kernel);
-    if (isNew)
+    // A transfer moves a tensor's whole room.
+    if (isNew && !isa<plan::TransferOp>(kernel))
       known->second = bounded::atomsIn(kernel);
     for (const Atom *atom : known->second) {
       if (atom->kind == Atom::Kind::Quotient ||
@@ -117,6 +157,8 @@ private:
         return fail(launch) << "has no value for the size " << atom->text;
       for (Value input : launch.getInputs()) {
         auto maker = input.getDefiningOp<plan::LaunchOp>();
+        while (maker && symbols.lookup<plan::TransferOp>(maker.getKernelAttr().getAttr()))
+          maker = maker.getInputs().front().getDefiningOp<plan::LaunchOp>();
         bool differs = maker && atom->kind == Atom::Kind::Piece &&
                        sourceOf(atom, maker) != sourceOf(atom, launch);
         if (differs && llvm::is_contained(bounded::atomsIn(input.getType()), atom))
@@ -267,7 +309,8 @@ private:
   }
 
   Place placeIn(auto op, Type tensor) const {
-    return {bindingOf(op), op.getOffset(), op.getOffset() + bytesOf(tensor)};
+    return {bindingOf(op), op.getOffset(), op.getOffset() + bytesOf(tensor),
+            bindingOf(op).isAway()};
   }
 
   /// The buffer that a launch puts this tensor in, or null.
@@ -310,6 +353,8 @@ private:
   DenseMap<Operation *, int64_t> launchNumbers;
   DenseMap<Operation *, SmallVector<const Atom *>> atomsOfKernels;
   std::optional<Written> firstStateChange;
+  /// The copies that transfers have begun.
+  llvm::SetVector<Value> inFlight;
 };
 
 } // namespace

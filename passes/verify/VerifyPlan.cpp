@@ -2,7 +2,8 @@
 //
 // Expects: a plan module whose buffers have offsets and live ranges.
 // Ensures: each launch reads the values that its operands name, no access leaves its tensor, and a
-//   step that faults leaves all state as it was; or else an error.
+//   step that faults leaves all state as it was; or else an error. Only transfers reach what is
+//   away, and each is waited for before its copy is used or its source changes.
 // Method: replay each entry over ranges of bytes. No code is shared with the planner, and its
 //   annotations are checked instead of used, so a bug there cannot hide here.
 //   A tensor is never larger than at its bounds, so the replay holds for all sizes.
@@ -32,7 +33,7 @@ struct VerifyPlanPass : impl::VerifyPlanBase<VerifyPlanPass> {
     for (Operation &op : module.getOps()) {
       LogicalResult checked =
           TypeSwitch<Operation *, LogicalResult>(&op)
-              .Case([](plan::BindingOp) { return success(); })
+              .Case<plan::BindingOp, plan::TransferOp>([](auto) { return success(); })
               .Case<plan::FusedOp, plan::RoutineOp>([](auto op) { return verify::checkKernel(op); })
               .Case([&](plan::EntryOp entry) {
                 return verify::replayEntry(entry, symbols, alignment.getInt());

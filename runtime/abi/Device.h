@@ -53,19 +53,60 @@ struct Bookmark {
   bool isUnfinished = false;
 };
 
-/// Only `allocate`, `prepare` and the factory may allocate. No method aborts.
+/// A file that transfers reach, from any thread.
+class FarFile {
+public:
+  virtual Status read(uint64_t offset, void *outData, size_t bytes) const = 0;
+  virtual Status write(uint64_t offset, const void *data, size_t bytes) const = 0;
+
+protected:
+  ~FarFile() = default;
+};
+
+/// A slot for one copy at a time, between the device and the host's memory or a file.
+struct Transfer {
+  struct Route {
+    bool isStore = false;
+    char *near = nullptr;
+    size_t bytes = 0;
+    /// The far end is at `offset` in one of these two.
+    char *memory = nullptr;
+    const FarFile *file = nullptr;
+    uint64_t offset = 0;
+  };
+
+  // For the device to use as it likes.
+  Route route;
+  size_t taken = 0;
+  size_t done = 0;
+  Transfer *next = nullptr;
+};
+
+/// Only the factory, `prepare`, `openLink` and those that say so may allocate. No method aborts.
 class Device {
 public:
   virtual ~Device() = default;
 
   /// The block lives as long as the device, and is aligned to 256 bytes.
   virtual Status allocate(size_t bytes, void **outBlock) = 0;
+  /// The same in the host's memory, pinned for a GPU.
+  virtual Status allocateOnHost(size_t bytes, void **outBlock) { return allocate(bytes, outBlock); }
   /// Whether kernels can use memory at this address.
   virtual bool reaches(const void * /*storage*/) { return true; }
   virtual Status copyFromHost(void *destination, const void *source, size_t bytes) = 0;
   /// Waits for earlier work.
   virtual Status copyToHost(void *destination, const void *source, size_t bytes) = 0;
   virtual Status fill(void *destination, uint8_t byte, size_t bytes) = 0;
+
+  /// Comes before any transfer. The slots must outlive their use.
+  virtual Status openLink(std::span<Transfer> slots) = 0;
+  /// A transfer follows all earlier work, and work after its wait follows it.
+  virtual Status startTransfer(Transfer &slot, const Transfer::Route &route) = 0;
+  virtual Status awaitTransfer(Transfer &slot) = 0;
+  /// The host waits for all of them. Either wait may tell of an earlier one's failure.
+  virtual Status settleTransfers() = 0;
+  /// Whether kernels are called only to be asked what they need, and must start nothing.
+  virtual bool isRehearsing() const { return false; }
 
   /// Later work goes to this stream, after all that is queued on the one before.
   virtual Status setStream(void * /*stream*/) { return {}; }

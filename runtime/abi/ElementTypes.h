@@ -26,6 +26,8 @@ inline constexpr ElementType elementTypes[] = {
     {BERTH_I8, 1, "I8", "i8", "int8_t"},
     {BERTH_BOOL, 1, "BOOL", "i1", "bool"},
     {BERTH_BF16, 2, "BF16", "bf16", "berth::Bf16"},
+    {BERTH_F16, 2, "F16", "f16", "berth::F16"},
+    {BERTH_U8, 1, "U8", "ui8", "uint8_t"},
 };
 
 inline size_t elementBytes(berth_dtype dtype) { return elementTypes[dtype].bytes; }

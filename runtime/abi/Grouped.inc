@@ -84,4 +84,5 @@ void groupedQuantizedMatmul(Device &device, const runtime::QuantizedMatmul &sett
 
 BERTH_INSTANTIATE(&groupedMatmul<float>, &groupedMatmul<Bf16>, &groupedOuter<float, float>,
                   &groupedOuter<Bf16, float>, &groupedOuter<Bf16, Bf16>,
-                  &groupedQuantizedMatmul<float>, &groupedQuantizedMatmul<Bf16>);
+                  &groupedQuantizedMatmul<float>, &groupedQuantizedMatmul<Bf16>, &groupedMatmul<F16>,
+                  &groupedOuter<F16, float>, &groupedOuter<F16, F16>, &groupedQuantizedMatmul<F16>);

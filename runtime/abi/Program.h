@@ -80,6 +80,7 @@ struct Address {
   static constexpr int32_t arena = -1;
   static constexpr int32_t sizes = -2;  ///< The model's table of them, on the host.
   static constexpr int32_t number = -3; ///< The offset itself is the argument.
+  static constexpr int32_t mover = -4;  ///< What makes the model's transfers.
   int32_t base;                         ///< A binding, or one of those.
   uint64_t offset;
 };
@@ -165,10 +166,17 @@ struct berth_program { // NOLINT(readability-identifier-naming): named by the C 
   berth::runtime::Table<berth::runtime::QuantizedWeight> quantizedWeights = {};
   const char *optimizer = "none"; ///< As `--optimizer` names it.
   berth::runtime::Table<berth_size_info> sizes = {};
-  const char *layouts = "[]"; ///< The model's `graph.layouts`, as JSON.
+  const char *layouts = "[]";               ///< The model's `graph.layouts`, as JSON.
+  berth_space offload = BERTH_SPACE_DEVICE; ///< Where tensors wait, if any do.
+  const char *offloadFolder = "";
+  size_t spillBytes = 0;    ///< Of the arena that is away.
+  size_t transferSlots = 0; ///< The most that are under way at once.
+  int shards = 1;
 
-  /// The block is the arena, then each binding that is not external and has no host, all rounded
-  /// up.
+  /// The block is the arena, then each binding that has room in it, then the parts of those that
+  /// ranks share.
   size_t blockBytes(berth_roles externalRoles) const;
+  /// What a binding takes of the block, rounded up.
+  size_t roomOf(const berth::runtime::Binding &binding, berth_roles externalRoles) const;
   size_t roundUp(size_t bytes) const { return (bytes + alignment - 1) / alignment * alignment; }
 };

@@ -21,8 +21,8 @@ namespace berth::runtime {
 ///
 /// All have one rank from 2 to 4 and equal batch sizes. `lhs` and `rhs` are row- or column-major
 /// with a leading dimension that BLAS accepts; `out` is row-major. `addend` is optional, has any
-/// strides, and may be exactly `out`. Either all are f32, or the factors are bf16 and the other two
-/// are bf16 or f32. Sums are in f32, and are rounded once.
+/// strides, and may be exactly `out`. Either all are f32, or the factors are halves (bf16 or f16)
+/// and the other two are of that type or f32. Sums are in f32, and are rounded once.
 ///
 /// groupedMatmul(lhs, rhs, groups, out): out[i] = lhs[i] @ rhs[groups[i]].
 /// groupedOuter(lhs, rhs, groups, addend, out): out[g] = lhs^T @ rhs over g's rows, + addend[g].
@@ -42,8 +42,9 @@ struct Matmul {
 ///
 /// groupedQuantizedMatmul(lhs, codes, scales, groups, out): the groups' matrices follow each other.
 struct QuantizedMatmul {
-  int64_t bits = 8;        ///< 8 for int8, or 4 for NF4.
+  int64_t bits = 8;        ///< 8 for int8, or 4 for NF4 and FP4.
   bool transposed = false; ///< Whether w is the transpose of that matrix.
+  bool fp4 = false;
 };
 
 /// attention(query, key, value, mask, seeds, queryTags, keyTags, out, logSumExp)
@@ -55,7 +56,7 @@ struct QuantizedMatmul {
 /// keys] with any strides: `bool` (true attends; also the type when absent) or `float` (added).
 /// A fully masked row gives zeros, a `logSumExp` of minus infinity, and no gradient.
 ///
-/// The tensors may all be bf16 instead, but for `logSumExp`, a mask, `dKey` and `dValue`. Scores
+/// The tensors may all be halves instead, but for `logSumExp`, a mask, `dKey` and `dValue`. Scores
 /// and sums are then still f32, and weights are rounded only to be multiplied.
 ///
 /// `seeds` is optional, int64_t [batch, heads, queries] with any strides. With it, the softmax's
@@ -86,7 +87,7 @@ struct Attention {
 /// [filters, channels / groups, size...]. Tap k of the window for position i of `out` lies on
 /// position `i * stride - before + k * dilation` of the input, or else on padding. `addend` is
 /// optional, has any strides, and may be exactly the result, to which it is added. On a GPU it is
-/// always absent, and a convolution's tensors may all be bf16.
+/// always absent, and a convolution's tensors may all be halves.
 ///
 /// In a window the first largest element wins, or the last NaN; padding never does. `winners` is
 /// row-major int8_t [batch, height, width, planes, ceil(channels / 8)]: plane p holds bit p of each
@@ -103,7 +104,8 @@ struct Window {
 /// position with the coordinate along `axis` replaced by its index, clamped into range.
 ///
 /// `indices` is int64_t, shaped like `updates`. Operands have any strides; `base` may be exactly
-/// `out`. Elements are float, double, int64_t or Bf16, which rounds each addition.
+/// `out`. Elements are float, double, int64_t or halves, which round each addition. Floats also
+/// take updates that are halves.
 struct ScatterAdd {
   int64_t axis = 0;
 };

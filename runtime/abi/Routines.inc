@@ -3,9 +3,9 @@
 void matmul(Device &device, const runtime::Matmul &settings, const View<const float> &lhs,
             const View<const float> &rhs, const View<const float> &addend, const View<float> &out,
             Workspace workspace);
-template <typename Out>
-void matmul(Device &device, const runtime::Matmul &settings, const View<const Bf16> &lhs,
-            const View<const Bf16> &rhs, const View<const Out> &addend, const View<Out> &out,
+template <typename Half, typename Out>
+void matmul(Device &device, const runtime::Matmul &settings, const View<const Half> &lhs,
+            const View<const Half> &rhs, const View<const Out> &addend, const View<Out> &out,
             Workspace workspace);
 
 template <typename Element, typename Mask>
@@ -71,9 +71,9 @@ void averagePoolBackward(Device &device, const runtime::Window &window,
                          const View<const float> &dOut, const View<float> &dInput,
                          Workspace workspace);
 
-template <typename T>
+template <typename T, typename Update>
 void scatterAdd(Device &device, const runtime::ScatterAdd &settings, const View<const T> &base,
-                const View<const int64_t> &indices, const View<const T> &updates,
+                const View<const int64_t> &indices, const View<const Update> &updates,
                 const View<T> &out, Workspace workspace);
 
 template <typename T>

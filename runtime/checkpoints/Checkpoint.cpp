@@ -108,11 +108,29 @@ Status requireStorage(const Model &model, std::span<const Match> found, berth_ro
   return {};
 }
 
+/// Whether steps can read it where the file has it. Storage that the caller has bound must be
+/// filled.
+bool staysInFile(const Model &model, const Match &match) {
+  const berth_tensor_info &tensor = match.binding->info;
+  if (tensor.space != BERTH_SPACE_FILE || tensor.role != BERTH_ROLE_FROZEN ||
+      !match.value.verbatim())
+    return false;
+  const Home &home = model.mover.homes.of(match.binding);
+  return !model.isExternal(tensor.role) || !home.exists() ||
+         (home.file && !home.file->isWritable());
+}
+
 Status copyIn(Model &model, std::span<const Match> found, berth_roles roles) {
   for (const Match &each : found) {
     const Binding &binding = *each.binding;
-    if (!(binding.info.role & roles))
+    if (!(binding.info.role & roles) && binding.info.space == BERTH_SPACE_DEVICE)
       continue;
+    if (staysInFile(model, each)) {
+      const auto &[file, stored] = *each.value.verbatim()->tensor;
+      BERTH_TRY(model.bindFile(binding.info.name, file->handle(), file->offsetInFile(*stored),
+                               std::string("'") + file->path() + "'"));
+      continue;
+    }
     std::optional<Quantizer> quantizer;
     if (isUnquantized(model, binding))
       quantizer.emplace(model, *model.quantizedWeightOf(binding));
@@ -139,7 +157,7 @@ std::shared_ptr<char> allocateFor(const Binding &binding) {
 Status mapIn(Model &model, std::span<const Match> found) {
   std::map<const SafetensorsReader *, std::shared_ptr<char>> mappings;
   for (const auto &[binding, value] : found) {
-    if (binding->info.role != BERTH_ROLE_FROZEN)
+    if (binding->info.role != BERTH_ROLE_FROZEN || binding->info.space != BERTH_SPACE_DEVICE)
       continue;
     const Shards::Tensor &tensor = *value.parts[0].tensor;
     uint64_t offset = tensor.file->offsetInFile(*tensor.stored);

@@ -37,6 +37,8 @@ struct Flaws {
       scanAs(chunk, uint32_t{0xff} << 23);
     else if (dtype == dtypeName(BERTH_BF16))
       scanAs(chunk, uint16_t{0xff << 7});
+    else if (dtype == dtypeName(BERTH_F16))
+      scanAs(chunk, uint16_t{0x1f << 10});
   }
 
   Status refusal(const char *tensor, const char *path) const {

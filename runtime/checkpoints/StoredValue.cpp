@@ -1,8 +1,7 @@
 #include "runtime/checkpoints/StoredValue.h"
 
-#include "runtime/abi/Bf16.h"
 #include "runtime/abi/ElementTypes.h"
-#include "runtime/files/F16.h"
+#include "runtime/abi/Halves.h"
 
 #include <algorithm>
 #include <bit>
@@ -12,19 +11,19 @@
 namespace berth::runtime {
 namespace {
 
-float valueOf(F16 half) { return toFloat(half); }
+float valueOf(F16 half) { return widen(half); }
 float valueOf(Bf16 half) { return widen(half); }
 float valueOf(float value) { return value; }
 double valueOf(double value) { return value; }
 
-Bf16 nearestBf16(float value) { return toBf16(value); }
-/// By way of the odd one of the two nearest floats, since rounding twice could make a false tie.
-Bf16 nearestBf16(double value) {
+float beforeRounding(float value) { return value; }
+/// The odd one of the two nearest floats, since rounding twice could make a false tie.
+float beforeRounding(double value) {
   auto near = static_cast<float>(value);
   auto bits = std::bit_cast<uint32_t>(near);
   if (near != value && std::isfinite(near))
     bits = (bits - (std::abs(near) > std::abs(value) ? 1 : 0)) | 1;
-  return toBf16(std::bit_cast<float>(bits));
+  return std::bit_cast<float>(bits);
 }
 
 /// Neither side need be aligned. Strides are in elements.
@@ -39,8 +38,8 @@ void copyAs(const char *from, int64_t fromStride, char *to, int64_t toStride, in
     To value;
     if constexpr (std::is_same_v<From, To>)
       value = stored;
-    else if constexpr (std::is_same_v<To, Bf16>)
-      value = nearestBf16(valueOf(stored));
+    else if constexpr (std::is_enum_v<To>)
+      value = narrow<To>(beforeRounding(valueOf(stored)));
     else
       value = static_cast<To>(valueOf(stored));
     std::memcpy(to + (i * toStride * sizeof value), &value, sizeof value);
@@ -54,7 +53,7 @@ struct Conversion {
 
 template <typename To>
 Conversion floatsTo(std::string_view stored) {
-  if (stored == "F16")
+  if (stored == dtypeName(BERTH_F16))
     return {copyAs<F16, To>, sizeof(F16)};
   if (stored == dtypeName(BERTH_BF16))
     return {copyAs<Bf16, To>, sizeof(Bf16)};
@@ -68,6 +67,8 @@ Conversion floatsTo(std::string_view stored) {
 Conversion conversionOf(std::string_view stored, berth_dtype dtype) {
   if (dtype == BERTH_BF16)
     return floatsTo<Bf16>(stored);
+  if (dtype == BERTH_F16)
+    return floatsTo<F16>(stored);
   if (dtype == BERTH_F32)
     return floatsTo<float>(stored);
   if (dtype == BERTH_F64)

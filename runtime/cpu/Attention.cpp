@@ -442,6 +442,7 @@ void attentionBackward(Device &device, const runtime::Attention &settings,
 BERTH_INSTANTIATE(&attention<float, bool>, &attention<float, float>, &attention<Bf16, bool>,
                   &attention<Bf16, float>, &attentionBackward<float, bool>,
                   &attentionBackward<float, float>, &attentionBackward<Bf16, bool>,
-                  &attentionBackward<Bf16, float>);
+                  &attentionBackward<Bf16, float>, &attention<F16, bool>, &attention<F16, float>,
+                  &attentionBackward<F16, bool>, &attentionBackward<F16, float>);
 
 } // namespace berth::cpu

@@ -1,4 +1,4 @@
-// The products of attention, for one block of queries and either element type.
+// The products of attention, for one block of queries and any element type.
 //
 // Scores, weights and sums are f32, with a lane for each query. With bf16 tensors, the weights are
 // rounded only to be multiplied.
@@ -6,6 +6,7 @@
 #pragma once
 
 #include "runtime/cpu/AttentionMask.h"
+#include "runtime/cpu/F16Vector.h"
 #include "runtime/cpu/PairBlocks.h"
 
 namespace berth::cpu {
@@ -60,9 +61,57 @@ public:
     copyBlock(sums.transposed(), queries, features, rows);
   }
 
-private:
+protected:
   int64_t queries;
   int64_t width = roundUp(queries, lanes);
+};
+
+/// The products of floats, on widened copies.
+template <>
+class AttentionProducts<F16> : public AttentionProducts<float> {
+public:
+  static int64_t scratchFloats(int64_t features) {
+    return masking::blockSize * roundUp(features, lanes);
+  }
+  AttentionProducts(int64_t queries, float *scratch)
+      : AttentionProducts<float>(queries, scratch), scratch(scratch) {}
+
+  Factor acrossLanes(Matrix<const F16> rows, int64_t features, Matrix<float> room) const {
+    copyPadded(rows.transposed(), features, queries, room);
+    return {room.data, room.rowStride};
+  }
+  Factor asRows(Matrix<const F16> rows, int64_t features, Matrix<float> room) const {
+    copyPadded(rows, queries, features, room);
+    return {room.data, room.rowStride};
+  }
+
+  void sumOverFeatures(int64_t count, int64_t features, Matrix<const F16> keys, Factor rhs,
+                       float alpha, Matrix<float> addend, Matrix<float> scores) const {
+    AttentionProducts<float>::sumOverFeatures(count, features, widened(keys, count, features), rhs,
+                                              alpha, addend, scores);
+  }
+  void sumOverKeys(int64_t count, int64_t features, Matrix<const F16> keys, Matrix<float> weights,
+                   float alpha, Matrix<float> sums) const {
+    AttentionProducts<float>::sumOverKeys(count, features, widened(keys, count, features), weights,
+                                          alpha, sums);
+  }
+
+  void storeRows(Matrix<float> sums, int64_t features, Matrix<F16> rows) const {
+    const Matrix<float> wide = {scratch, roundUp(features, lanes)};
+    AttentionProducts<float>::storeRows(sums, features, wide);
+    for (int64_t i = 0; i < queries; ++i)
+      for (int64_t j = 0; j < features; ++j)
+        rows.data[(i * rows.rowStride) + j] = toF16(scratch[(i * wide.rowStride) + j]);
+  }
+
+private:
+  Matrix<const float> widened(Matrix<const F16> keys, int64_t count, int64_t features) const {
+    const Matrix<float> wide = {scratch, roundUp(features, lanes)};
+    copyPadded(keys, count, features, wide);
+    return wide;
+  }
+
+  float *scratch;
 };
 
 template <>

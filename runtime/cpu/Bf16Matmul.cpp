@@ -125,19 +125,6 @@ struct Task {
   }
 };
 
-class StoredRhs final : public Bf16Rhs {
-public:
-  explicit StoredRhs(const View<const Bf16> &view) : view(view) {}
-
-  void build(int64_t batch, Range depth, Range columns, PairPanels out) const override {
-    packPairs(matrixAt(view, batch).from(depth.begin, columns.begin), depth.size, columns.size,
-              out);
-  }
-
-private:
-  const View<const Bf16> &view;
-};
-
 } // namespace
 
 template <typename Out>
@@ -170,14 +157,6 @@ void multiplyBf16(Device &device, float alpha, const View<const Bf16> &lhs, cons
   });
 }
 
-template <typename Out>
-void matmul(Device &device, const runtime::Matmul &settings, const View<const Bf16> &lhs,
-            const View<const Bf16> &rhs, const View<const Out> &addend, const View<Out> &out,
-            Workspace workspace) {
-  multiplyBf16(device, static_cast<float>(settings.alpha), lhs, StoredRhs(rhs), addend, out,
-               workspace);
-}
-
-BERTH_INSTANTIATE(&multiplyBf16<float>, &multiplyBf16<Bf16>, &matmul<float>, &matmul<Bf16>);
+BERTH_INSTANTIATE(&multiplyBf16<float>, &multiplyBf16<Bf16>);
 
 } // namespace berth::cpu

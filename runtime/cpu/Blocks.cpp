@@ -2,6 +2,8 @@
 
 #include "runtime/cpu/Blocks.h"
 
+#include "runtime/cpu/F16Vector.h"
+
 namespace berth::cpu {
 namespace {
 
@@ -169,7 +171,8 @@ void multiplyStrip(Strip &strip, int64_t rows) {
 
 /// Copies up to a square of vectors from a column-major `source`. Columns from `columns` up to
 /// `written` become zero.
-BERTH_INLINE void transposeSquare(Matrix<const float> source, int64_t rows, int64_t columns,
+template <typename T>
+BERTH_INLINE void transposeSquare(Matrix<const T> source, int64_t rows, int64_t columns,
                                   int64_t written, Matrix<float> out) {
   Vector square[lanes];
   BERTH_UNROLL
@@ -185,12 +188,13 @@ BERTH_INLINE void transposeSquare(Matrix<const float> source, int64_t rows, int6
 }
 
 /// Writes `written` columns, of which those from `columns` on are zero.
-void copy(Matrix<const float> source, int64_t rows, int64_t columns, int64_t written,
+template <typename T>
+void copy(Matrix<const T> source, int64_t rows, int64_t columns, int64_t written,
           Matrix<float> out) {
   if (source.columnStride == 1) {
     const int64_t last = (columns - 1) / lanes * lanes;
     for (int64_t i = 0; i < rows; ++i) {
-      const float *from = &source(i, 0);
+      const T *from = &source(i, 0);
       float *to = &out(i, 0);
       const int64_t ahead = copiedRows * source.rowStride;
       BERTH_NO_UNROLL
@@ -214,8 +218,20 @@ void copy(Matrix<const float> source, int64_t rows, int64_t columns, int64_t wri
   } else {
     for (int64_t i = 0; i < rows; ++i)
       for (int64_t j = 0; j < written; ++j)
-        out(i, j) = j < columns ? source(i, j) : 0;
+        out(i, j) = j < columns ? widen(source(i, j)) : 0;
   }
+}
+
+template <typename T>
+Panels pack(Matrix<const T> source, int64_t rows, int64_t columns, float *buffer) {
+  const int64_t width = minsi(roundUp(columns, lanes), panelWidth);
+  // Either way, the source is read as a few runs at a time.
+  const int64_t step = source.columnStride == 1 ? copiedRows : rows;
+  for (int64_t i = 0; i < rows; i += step)
+    for (int64_t j = 0; j < columns; j += panelWidth)
+      copyPadded(source.from(i, j), minsi(rows - i, step), minsi(columns - j, panelWidth),
+                 {buffer + (j * rows) + (i * width), width});
+  return {.data = buffer, .rowStride = width, .panelStride = rows * panelWidth};
 }
 
 } // namespace
@@ -262,15 +278,16 @@ void copyPadded(Matrix<const float> source, int64_t rows, int64_t columns, Matri
   copy(source, rows, columns, roundUp(columns, lanes), out);
 }
 
+void copyPadded(Matrix<const F16> source, int64_t rows, int64_t columns, Matrix<float> out) {
+  copy(source, rows, columns, roundUp(columns, lanes), out);
+}
+
 Panels packPanels(Matrix<const float> source, int64_t rows, int64_t columns, float *buffer) {
-  const int64_t width = minsi(roundUp(columns, lanes), panelWidth);
-  // Either way, the source is read as a few runs at a time.
-  const int64_t step = source.columnStride == 1 ? copiedRows : rows;
-  for (int64_t i = 0; i < rows; i += step)
-    for (int64_t j = 0; j < columns; j += panelWidth)
-      copyPadded(source.from(i, j), minsi(rows - i, step), minsi(columns - j, panelWidth),
-                 {buffer + (j * rows) + (i * width), width});
-  return {.data = buffer, .rowStride = width, .panelStride = rows * panelWidth};
+  return pack(source, rows, columns, buffer);
+}
+
+Panels packPanels(Matrix<const F16> source, int64_t rows, int64_t columns, float *buffer) {
+  return pack(source, rows, columns, buffer);
 }
 
 } // namespace berth::cpu

@@ -4,6 +4,7 @@
 
 #include "runtime/abi/Device.h"
 #include "runtime/abi/cpu/Kernels.h"
+#include "runtime/cpu/Courier.h"
 #include "runtime/cpu/ThreadPool.h"
 
 namespace berth::cpu {
@@ -23,6 +24,17 @@ public:
   runtime::Status fill(void *destination, uint8_t byte, size_t bytes) override;
   runtime::Status run(std::span<const runtime::Call> calls) override;
   runtime::Status finish(std::optional<runtime::IndexFault> &outFault) override;
+
+  runtime::Status openLink(std::span<runtime::Transfer> /*slots*/) override {
+    return courier.open();
+  }
+  runtime::Status startTransfer(runtime::Transfer &slot,
+                                const runtime::Transfer::Route &route) override {
+    courier.start(slot, route);
+    return {};
+  }
+  runtime::Status awaitTransfer(runtime::Transfer &slot) override { return courier.await(slot); }
+  runtime::Status settleTransfers() override { return courier.settle(); }
 
   int threads() const { return threadCount; }
 
@@ -66,6 +78,7 @@ private:
   int threadCount;
   Mapping *mappings = nullptr;
   std::optional<runtime::IndexFault> fault;
+  Courier courier;
   ThreadPool pool;
 };
 

@@ -68,12 +68,14 @@ View<T> slice(View<T> view, int axis, int64_t begin, int64_t end) {
   return view;
 }
 
-template <typename T>
-T add(T a, T b) {
+template <typename T, typename Term = T>
+T add(T a, Term b) {
   if constexpr (std::is_integral_v<T>)
     return math::addi(a, b);
-  else
+  else if constexpr (std::is_same_v<T, Term>)
     return a + b;
+  else
+    return a + widen(b);
 }
 
 template <typename T>
@@ -90,8 +92,8 @@ void copy(Device &device, const View<const T> &source, const View<T> &out) {
 }
 
 /// Updates that meet in one element are added in their order along `axis`.
-template <typename T>
-void addUpdates(int axis, const View<const int64_t> &indices, const View<const T> &updates,
+template <typename T, typename Update>
+void addUpdates(int axis, const View<const int64_t> &indices, const View<const Update> &updates,
                 View<T> out) {
   const int64_t lastIndex = out.sizes[axis] - 1;
   const int inner = innermostAxis(out);
@@ -106,7 +108,7 @@ void addUpdates(int axis, const View<const int64_t> &indices, const View<const T
   const int64_t length = lines.length;
   for (int64_t line = 0; line < lines.count; ++line) {
     const int64_t *index = lines.start(indices, line);
-    const T *update = lines.start(updates, line);
+    const Update *update = lines.start(updates, line);
     T *target = lines.start(out, line);
     if (indices.strides[inner] == 0 && updates.strides[inner] == 1 && out.strides[inner] == 1) {
       target += offsetOf(*index); // A whole row moves, as in the gradient of an embedding.
@@ -124,9 +126,9 @@ void addUpdates(int axis, const View<const int64_t> &indices, const View<const T
 
 } // namespace
 
-template <typename T>
+template <typename T, typename Update>
 void scatterAdd(Device &device, const runtime::ScatterAdd &settings, const View<const T> &base,
-                const View<const int64_t> &indices, const View<const T> &updates,
+                const View<const int64_t> &indices, const View<const Update> &updates,
                 const View<T> &out, Workspace /*workspace*/) {
   if (base.data != out.data)
     copy(device, base, out);
@@ -159,7 +161,7 @@ void cumsum(Device &device, const runtime::Cumsum &settings, const View<const T>
     T *to = lines.start(out, line);
     Sum sum = 0;
     for (int64_t i = 0; i < lines.length; ++i) {
-      sum = add<Sum>(sum, from[i * input.strides[axis]]);
+      sum = add<Sum, Sum>(sum, from[i * input.strides[axis]]);
       to[i * out.strides[axis]] = static_cast<T>(sum);
     }
   });
@@ -203,8 +205,10 @@ void assign(Device &device, const View<const T> &source, const View<T> &out) {
   __builtin_memset(static_cast<void *>(out.data), 0, lines.count * lines.length * sizeof(T));
 }
 
-BERTH_INSTANTIATE(&scatterAdd<float>, &scatterAdd<double>, &scatterAdd<int64_t>, &scatterAdd<Bf16>,
-                  &cumsum<float>, &cumsum<double>, &cumsum<int64_t>, &assign<float>,
-                  &assign<double>, &assign<int64_t>, &assign<Bf16>, &assign<int8_t>);
+BERTH_INSTANTIATE(&scatterAdd<float, float>, &scatterAdd<double, double>,
+                  &scatterAdd<int64_t, int64_t>, &scatterAdd<Bf16, Bf16>, &scatterAdd<F16, F16>,
+                  &scatterAdd<float, Bf16>, &scatterAdd<float, F16>, &cumsum<float>,
+                  &cumsum<double>, &cumsum<int64_t>, &assign<float>, &assign<double>,
+                  &assign<int64_t>, &assign<Bf16>, &assign<F16>, &assign<int8_t>);
 
 } // namespace berth::cpu

@@ -1,6 +1,9 @@
-// matmul: a Gemm whose operands are matrices in memory, unless the product is narrow.
+// matmul: a product whose operands are matrices in memory. On floats it is a Gemm, unless it is
+// narrow.
 
+#include "runtime/cpu/Bf16Matmul.h"
 #include "runtime/cpu/Device.h"
+#include "runtime/cpu/F16Matmul.h"
 #include "runtime/cpu/Gemm.h"
 #include "runtime/cpu/NarrowProduct.h"
 
@@ -63,6 +66,32 @@ private:
   const View<float> &out;
 };
 
+class StoredBf16 final : public Bf16Rhs {
+public:
+  explicit StoredBf16(const View<const Bf16> &view) : view(view) {}
+
+  void build(int64_t batch, Range depth, Range columns, PairPanels out) const override {
+    packPairs(matrixAt(view, batch).from(depth.begin, columns.begin), depth.size, columns.size,
+              out);
+  }
+
+private:
+  const View<const Bf16> &view;
+};
+
+class StoredF16 final : public F16Rhs {
+public:
+  explicit StoredF16(const View<const F16> &view) : view(view) {}
+
+  Panels build(int64_t batch, Range depth, Range columns, float *buffer) const override {
+    return packPanels(matrixAt(view, batch).from(depth.begin, columns.begin), depth.size,
+                      columns.size, buffer);
+  }
+
+private:
+  const View<const F16> &view;
+};
+
 } // namespace
 
 void matmul(Device &device, const runtime::Matmul &settings, const View<const float> &lhs,
@@ -84,5 +113,19 @@ void matmul(Device &device, const runtime::Matmul &settings, const View<const fl
     narrowAt(task / pieces.count).run(pieces[task % pieces.count], shares.of(thread));
   });
 }
+
+template <typename Half, typename Out>
+void matmul(Device &device, const runtime::Matmul &settings, const View<const Half> &lhs,
+            const View<const Half> &rhs, const View<const Out> &addend, const View<Out> &out,
+            Workspace workspace) {
+  const auto alpha = static_cast<float>(settings.alpha);
+  if constexpr (std::is_same_v<Half, Bf16>)
+    multiplyBf16(device, alpha, lhs, StoredBf16(rhs), addend, out, workspace);
+  else
+    multiplyF16(device, alpha, lhs, StoredF16(rhs), addend, out, workspace);
+}
+
+BERTH_INSTANTIATE(&matmul<Bf16, float>, &matmul<Bf16, Bf16>, &matmul<F16, float>,
+                  &matmul<F16, F16>);
 
 } // namespace berth::cpu

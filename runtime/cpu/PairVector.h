@@ -2,7 +2,7 @@
 
 #pragma once
 
-#include "runtime/abi/Bf16.h"
+#include "runtime/abi/Halves.h"
 #include "runtime/cpu/Vector.h"
 
 #if defined(__AVX512BF16__) && defined(__AVX512VL__)

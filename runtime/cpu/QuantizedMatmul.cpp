@@ -3,6 +3,8 @@
 #include "runtime/abi/QuantizedFormat.h"
 #include "runtime/cpu/Bf16Matmul.h"
 #include "runtime/cpu/Device.h"
+#include "runtime/cpu/F16Matmul.h"
+#include "runtime/cpu/F16Vector.h"
 #include "runtime/cpu/Gemm.h"
 
 namespace berth::cpu {
@@ -25,11 +27,12 @@ BERTH_INLINE Vector int8Levels(const int8_t *codes) {
 
 /// A word holds eight codes. Each lane takes the word that has its own, and shifts that down.
 template <int... Lane>
-BERTH_INLINE Vector nf4Levels(const int8_t *codes, std::integer_sequence<int, Lane...>) {
+BERTH_INLINE Vector fourBitLevels(const int8_t *codes, const runtime::Levels &levels,
+                                  std::integer_sequence<int, Lane...>) {
   int32_t words[2] = {};
   __builtin_memcpy(words, codes, lanes / 2);
   const IntVector own = IntVector{Lane...} < 8 ? words[0] + IntVector{} : words[1] + IntVector{};
-  return lookUp(runtime::nf4Levels.of, own >> IntVector{((Lane % 8) ^ 1) * 4 ...});
+  return lookUp(levels.of, own >> IntVector{((Lane % 8) ^ 1) * 4 ...});
 }
 
 /// The right-hand side that the codes stand for.
@@ -39,13 +42,30 @@ public:
 
   QuantizedRhs(const runtime::QuantizedMatmul &settings, const View<const int8_t> &codes,
                const View<const float> &scales)
-      : settings(settings), codes(asMatrix(codes)), scales(asMatrix(scales)) {}
+      : settings(settings), levels(runtime::fourBitLevels(settings.fp4)), codes(asMatrix(codes)),
+        scales(asMatrix(scales)) {}
 
   /// Calls `visit(k, j, square, count)` with `count` rows of one vector, at (k, j) of the block,
   /// until they cover it. Both ranges begin at multiples of `lanes`.
   template <typename Visit>
   void forEachSquare(Range depth, Range columns, const Visit &visit) const {
     settings.bits == 4 ? walk<4>(depth, columns, visit) : walk<8>(depth, columns, visit);
+  }
+
+  /// The block as panels of floats, each rounded to a `Factor`.
+  template <typename Factor>
+  Panels panels(Range depth, Range columns, float *buffer) const {
+    const int64_t width = minsi(roundUp(columns.size, lanes), panelWidth);
+    const int64_t panelStride = depth.size * panelWidth;
+    forEachSquare(depth, columns, [=](int64_t k, int64_t j, auto &square, int64_t count) {
+      float *first = buffer + (j / panelWidth * panelStride) + (k * width) + (j % panelWidth);
+      BERTH_UNROLL
+      for (int i = 0; i < lanes; ++i)
+        if (i < count)
+          store(first + (i * width),
+                std::is_same_v<Factor, F16> ? roundedToF16(square[i]) : square[i]);
+    });
+    return {.data = buffer, .rowStride = width, .panelStride = panelStride};
   }
 
   Runs source(Range depth, Range columns) const {
@@ -79,12 +99,14 @@ private:
   template <int Bits>
   BERTH_INLINE Vector expand(int64_t row, uint64_t column) const {
     const int8_t *first = codes.data + (row * codes.rowStride) + (column * Bits / 8);
-    const Vector levels =
-        Bits == 4 ? nf4Levels(first, std::make_integer_sequence<int, lanes>()) : int8Levels(first);
-    return levels * scales(row, static_cast<int64_t>(column / quantizationBlock));
+    const Vector own = Bits == 4
+                           ? fourBitLevels(first, levels, std::make_integer_sequence<int, lanes>())
+                           : int8Levels(first);
+    return own * scales(row, static_cast<int64_t>(column / quantizationBlock));
   }
 
   runtime::QuantizedMatmul settings;
+  runtime::Levels levels;
   Matrix<const int8_t> codes;
   Matrix<const float> scales;
 };
@@ -109,16 +131,7 @@ private:
   }
 
   Panels rhsBlock(int64_t /*batch*/, Range depth, Range columns, float *buffer) const override {
-    const int64_t width = minsi(roundUp(columns.size, lanes), panelWidth);
-    const int64_t panelStride = depth.size * panelWidth;
-    rhs.forEachSquare(depth, columns, [=](int64_t k, int64_t j, auto &square, int64_t count) {
-      float *first = buffer + (j / panelWidth * panelStride) + (k * width) + (j % panelWidth);
-      BERTH_UNROLL
-      for (int i = 0; i < lanes; ++i)
-        if (i < count)
-          store(first + (i * width), square[i]);
-    });
-    return {.data = buffer, .rowStride = width, .panelStride = panelStride};
+    return rhs.panels<float>(depth, columns, buffer);
   }
 
   Runs rhsSource(int64_t /*batch*/, Range depth, Range columns) const override {
@@ -133,9 +146,13 @@ private:
   Matrix<float> out;
 };
 
-class RoundedRhs final : public Bf16Rhs {
+class RoundedRhs final : public Bf16Rhs, public F16Rhs {
 public:
   explicit RoundedRhs(const QuantizedRhs &rhs) : rhs(rhs) {}
+
+  Panels build(int64_t /*batch*/, Range depth, Range columns, float *buffer) const override {
+    return rhs.panels<F16>(depth, columns, buffer);
+  }
 
   void build(int64_t /*batch*/, Range depth, Range columns, PairPanels out) const override {
     rhs.forEachSquare(depth, columns, [=](int64_t k, int64_t j, auto &square, int64_t count) {
@@ -162,6 +179,8 @@ void quantizedMatmul(Device &device, const runtime::QuantizedMatmul &settings,
   const QuantizedRhs rhs(settings, codes, scales);
   if constexpr (std::is_same_v<Factor, Bf16>) {
     multiplyBf16(device, 1, lhs, RoundedRhs(rhs), addend, out, workspace);
+  } else if constexpr (std::is_same_v<Factor, F16>) {
+    multiplyF16(device, 1, lhs, RoundedRhs(rhs), addend, out, workspace);
   } else {
     const FloatProduct product(asMatrix(lhs), rhs, asMatrix(addend), asMatrix(out));
     product.run(device,
@@ -174,6 +193,7 @@ void quantizedMatmul(Device &device, const runtime::QuantizedMatmul &settings,
 }
 
 BERTH_INSTANTIATE(&quantizedMatmul<float, float>, &quantizedMatmul<Bf16, float>,
-                  &quantizedMatmul<Bf16, Bf16>);
+                  &quantizedMatmul<Bf16, Bf16>, &quantizedMatmul<F16, float>,
+                  &quantizedMatmul<F16, F16>);
 
 } // namespace berth::cpu

@@ -10,7 +10,7 @@
 // query heads that share a key head. Keys and values have a stride of 0 along members, so they are
 // not expanded, and `gemm` sums their gradients.
 //
-// Scores are f32 even for bf16 tensors. What is multiplied next then goes to a rounded copy.
+// Scores are f32 even for 16-bit tensors. What is multiplied next then goes to a rounded copy.
 
 #include "runtime/abi/AttentionDropout.h"
 #include "runtime/abi/cuda/Routines.h"
@@ -283,14 +283,14 @@ struct Larger {
   __device__ float operator()(float x, float y) const { return x > y || x != x ? x : y; }
 };
 
-/// Floats go back in place, and bf16 to their `copy`.
+/// Floats go back in place, and halves to their `copy`.
 template <typename Element>
 __device__ void storeFactors(float *place, Element *copy, const Pack<float> &pack) {
   if constexpr (rounds<Element>) {
     Pack<Element> rounded;
     BERTH_UNROLL
     for (int part = 0; part < partsPerPack; ++part)
-      rounded.parts[part] = toBf16(pack.parts[part]);
+      rounded.parts[part] = narrow<Element>(pack.parts[part]);
     storePack(copy, rounded);
   } else {
     storePack(place, pack);
@@ -387,7 +387,7 @@ void clear(Device &device, const View<float> &dense) {
 }
 
 template <typename Element, typename Mask>
-constexpr bool mayBeFused = std::is_same_v<Element, Bf16> && std::is_same_v<Mask, bool>;
+constexpr bool mayBeFused = rounds<Element> && std::is_same_v<Mask, bool>;
 
 } // namespace
 
@@ -468,6 +468,7 @@ void attentionBackward(Device &device, const runtime::Attention &settings,
 BERTH_INSTANTIATE(&attention<float, bool>, &attention<float, float>, &attention<Bf16, bool>,
                   &attention<Bf16, float>, &attentionBackward<float, bool>,
                   &attentionBackward<float, float>, &attentionBackward<Bf16, bool>,
-                  &attentionBackward<Bf16, float>);
+                  &attentionBackward<Bf16, float>, &attention<F16, bool>, &attention<F16, float>,
+                  &attentionBackward<F16, bool>, &attentionBackward<F16, float>);
 
 } // namespace berth::cuda

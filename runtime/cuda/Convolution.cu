@@ -3,7 +3,7 @@
 // The matrix of patches has a row for each pixel of the features, laid out as a filter is, so
 // weights are read and written where they lie. It exists only in blocks that fill the workspace,
 // and not at all for a 1 x 1 window. Groups too narrow for a product have direct kernels. Every sum
-// has one owner and a fixed order. Sums are in f32; only an element of a bf16 image whose windows
+// has one owner and a fixed order. Sums are in f32; only an element of a 16-bit image whose windows
 // lie in several blocks is rounded once for each.
 
 #include "runtime/abi/cuda/Routines.h"
@@ -156,9 +156,10 @@ void addPatches(Device &device, const Convolution &shape, Block<float> block, T 
                   begin * line, (end - begin) * line);
 }
 
-__global__ void roundKernel(const float *sums, Bf16 *out, int64_t count) {
+template <typename Half>
+__global__ void roundKernel(const float *sums, Half *out, int64_t count) {
   if (threadInGrid() < count)
-    out[threadInGrid()] = toBf16(sums[threadInGrid()]);
+    out[threadInGrid()] = narrow<Half>(sums[threadInGrid()]);
 }
 
 template <typename T>
@@ -350,10 +351,10 @@ void convolutionWeightGradient(Device &device, const runtime::Window &window,
   if (shape.isPointwise())
     return multiplyInto(dWeight.data)(shape.patchMatrices(input.data, shape.featurePixels()), 0,
                                       workspace);
-  if constexpr (std::is_same_v<T, Bf16>) {
+  if constexpr (!std::is_same_v<T, float>) {
     auto *sums = static_cast<float *>(workspace.data);
     forEachPatches(device, shape, input.data, workspace, multiplyInto(sums));
-    device.launch(roundKernel, Grid::covering(count), sums, dWeight.data, count);
+    device.launch(roundKernel<T>, Grid::covering(count), sums, dWeight.data, count);
   } else {
     forEachPatches(device, shape, input.data, workspace, multiplyInto(dWeight.data));
   }
@@ -361,6 +362,7 @@ void convolutionWeightGradient(Device &device, const runtime::Window &window,
 
 BERTH_INSTANTIATE(&convolution<float>, &convolution<Bf16>, &convolutionInputGradient<float>,
                   &convolutionInputGradient<Bf16>, &convolutionWeightGradient<float>,
-                  &convolutionWeightGradient<Bf16>);
+                  &convolutionWeightGradient<Bf16>, &convolution<F16>,
+                  &convolutionInputGradient<F16>, &convolutionWeightGradient<F16>);
 
 } // namespace berth::cuda

@@ -43,7 +43,7 @@ struct CudnnGraph {
 
   /// With its axes in cuDNN's order. One that is absent has no elements.
   struct Tensor {
-    bool isBf16 = false;
+    berth_dtype dtype = BERTH_F32;
     std::array<int64_t, 4> sizes = {};
     std::array<int64_t, 4> strides = {};
 

@@ -2,7 +2,7 @@
 
 #pragma once
 
-#include "runtime/abi/Bf16.h"
+#include "runtime/abi/Halves.h"
 #include "runtime/abi/cuda/Device.h"
 #include "runtime/cuda/Cudnn.h"
 
@@ -18,7 +18,9 @@ public:
   template <typename T>
   void set(CudnnGraph::Port port, const View<T> &view, std::array<int, 4> order = {0, 1, 2, 3}) {
     CudnnGraph::Tensor &tensor = graph.tensors[port];
-    tensor.isBf16 = std::is_same_v<std::remove_const_t<T>, Bf16>;
+    tensor.dtype = std::is_same_v<const T, const Bf16>  ? BERTH_BF16
+                   : std::is_same_v<const T, const F16> ? BERTH_F16
+                                                        : BERTH_F32;
     int64_t span = 1;
     for (int axis = 0; axis < 4; ++axis) {
       tensor.sizes[axis] = view.sizes[order[axis]];

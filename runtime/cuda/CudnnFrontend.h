@@ -33,7 +33,7 @@ public:
     using Note = frontend::NumericalNote_t;
     std::vector<Note> unwanted = {Note::NONDETERMINISTIC, Note::DOWN_CONVERT_INPUTS,
                                   Note::REDUCED_PRECISION_REDUCTION};
-    if (!wanted.tensors[Port::Query].isBf16 && !wanted.tensors[Port::Image].isBf16 &&
+    if (wanted.tensors[attends ? Port::Query : Port::Image].dtype == BERTH_F32 &&
         !wanted.allowsTf32)
       unwanted.push_back(Note::TENSOR_CORE);
 
@@ -70,8 +70,10 @@ private:
   }
 
   frontend::DataType_t typeOf(Port port) const {
-    return wanted.tensors[port].isBf16 ? frontend::DataType_t::BFLOAT16
-                                       : frontend::DataType_t::FLOAT;
+    berth_dtype dtype = wanted.tensors[port].dtype;
+    return dtype == BERTH_BF16  ? frontend::DataType_t::BFLOAT16
+           : dtype == BERTH_F16 ? frontend::DataType_t::HALF
+                                : frontend::DataType_t::FLOAT;
   }
 
   frontend::graph::Tensor_attributes &shape(frontend::graph::Tensor_attributes &tensor,

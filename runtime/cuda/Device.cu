@@ -4,7 +4,8 @@
 // may be using the caller's. It freezes every argument, so all that varies from step to step (the
 // learning rate, the count of steps, the seed) is a tensor on the GPU.
 //
-// Calls whose sizes vary are launched one by one, so the count of graphs is fixed.
+// Calls whose sizes vary are launched one by one, so the count of graphs is fixed. So are
+// transfers, which may start in one stretch of calls and end in another.
 //
 // After an entry's last check, the fault record is copied to the host and an event is recorded.
 // That is all the host ever waits for, so it prepares the next step while this one runs.
@@ -13,6 +14,7 @@
 
 #include "runtime/cuda/Cudnn.h"
 #include "runtime/cuda/Errors.h"
+#include "runtime/cuda/Link.h"
 
 #include <cublas_v2.h>
 
@@ -96,14 +98,15 @@ Status Device::open() {
   // As the first kernel, this also finds out whether the GPU can run our code.
   BERTH_TRY(clearFault());
   BERTH_TRY(statusOfBlas(cublasCreate(&blasHandle), "cublasCreate"));
-  // By default, cuBLAS may round the parts of a split sum to bf16.
+  // By default, cuBLAS may round the parts of a split sum to 16 bits.
   return statusOfBlas(
       cublasSetMathMode(blasHandle, CUBLAS_MATH_DISALLOW_REDUCED_PRECISION_REDUCTION),
       "cublasSetMathMode");
 }
 
 Device::Device(const runtime::DeviceOptions &options)
-    : callerStream(static_cast<cudaStream_t>(options.stream)), tf32(options.allowsTf32) {}
+    : callerStream(static_cast<cudaStream_t>(options.stream)), tf32(options.allowsTf32),
+      link(std::make_unique<Link>()) {}
 
 Device::~Device() {
   if (!record)
@@ -116,6 +119,7 @@ Device::~Device() {
       if (table.graph)
         cudaGraphExecDestroy(table.graph);
     cudnn.reset();
+    link.reset();
     if (blasHandle)
       cublasDestroy(blasHandle);
     if (captureStream)
@@ -141,6 +145,26 @@ Status Device::allocate(size_t bytes, void **outBlock) {
     return withFreeMemory(Status::error(BERTH_OUT_OF_MEMORY, "the model needs %.1f MiB (%zu bytes)",
                                         mebibytes(bytes), bytes));
   });
+}
+
+Status Device::allocateOnHost(size_t bytes, void **outBlock) {
+  return onOwnGpu([&] { return link->allocate(bytes, outBlock); });
+}
+
+Status Device::openLink(std::span<runtime::Transfer> slots) {
+  return onOwnGpu([&] { return link->open(slots); });
+}
+
+Status Device::startTransfer(runtime::Transfer &slot, const runtime::Transfer::Route &route) {
+  return onOwnGpu([&] { return link->start(slot, route, callerStream); });
+}
+
+Status Device::awaitTransfer(runtime::Transfer &slot) {
+  return onOwnGpu([&] { return link->await(slot, callerStream); });
+}
+
+Status Device::settleTransfers() {
+  return onOwnGpu([&] { return link->settle(); });
 }
 
 bool Device::reaches(const void *storage) {

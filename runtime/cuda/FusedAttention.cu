@@ -2,7 +2,7 @@
 //
 // A mask becomes a bias that is finite, since kernels differ in what they make of a row that is all
 // minus infinity. Such a row is told by its log-sum-exp, and mended afterwards. cuDNN gives the
-// gradients of keys and values in bf16, so they pass through the workspace. So does the mask of
+// gradients of keys and values in 16 bits, so they pass through the workspace. So does the mask of
 // dropout, which is Berth's own and not one that cuDNN draws.
 
 #include "runtime/cuda/FusedAttention.h"
@@ -22,12 +22,14 @@ namespace {
 enum Axis : uint8_t { Batch, Head, Position, Feature };
 
 /// Far below any score, and yet so small that rounding a multiple of it cannot overflow an `exp`.
-constexpr float hiddenBias = -0x1p26F;
+template <typename Half>
+constexpr float hiddenBias = std::is_same_v<Half, F16> ? -65504 : -0x1p26F;
 /// cuDNN reads 16 bytes at a time.
 constexpr int64_t rowUnit = 8;
 
 /// The masks are all shaped like the bias, without its padding.
-__global__ void biasKernel(FusedMasks masks, int64_t keys, int64_t paddedKeys, Bf16 *bias,
+template <typename Half>
+__global__ void biasKernel(FusedMasks masks, int64_t keys, int64_t paddedKeys, Half *bias,
                            int64_t count) {
   int64_t position = threadInGrid();
   if (position >= count)
@@ -37,32 +39,34 @@ __global__ void biasKernel(FusedMasks masks, int64_t keys, int64_t paddedKeys, B
   bool attends =
       key < keys && (!masks.mask.data || *at(masks.mask)) &&
       (masks.tags.count == 0 || masks.tags.admit(at(masks.tags.ofQueries), at(masks.tags.ofKeys)));
-  bias[position] = upperHalf(attends ? 0 : hiddenBias);
+  bias[position] = narrow<Half>(attends ? 0 : hiddenBias<Half>);
 }
 
 /// A thread for each pack of `kept`, which is dense.
+template <typename Half>
 __global__ void keptKernel(runtime::AttentionDropout rule, View<const int64_t> seeds,
-                           int64_t paddedKeys, Bf16 *kept, int64_t count) {
+                           int64_t paddedKeys, Half *kept, int64_t count) {
   int64_t position = threadInGrid() * partsPerPack;
   if (position >= count)
     return;
   int64_t seed = *elementAt(seeds, position / paddedKeys);
-  Pack<Bf16> pack;
+  Pack<Half> pack;
   BERTH_UNROLL
   for (int i = 0; i < partsPerPack; ++i)
-    pack.parts[i] = upperHalf(rule.factor(seed, position % paddedKeys + i) == 0 ? 0 : 1);
+    pack.parts[i] = narrow<Half>(rule.factor(seed, position % paddedKeys + i) == 0 ? 0 : 1);
   storePack(kept + position, pack);
 }
 
 /// A thread for each row. `logSumExp` is dense.
-__global__ void mendHiddenRowsKernel(View<Bf16> out, float *logSumExp, int64_t rows) {
+template <typename Half>
+__global__ void mendHiddenRowsKernel(View<Half> out, float *logSumExp, int64_t rows) {
   int64_t row = threadInGrid();
-  if (row >= rows || !(logSumExp[row] < hiddenBias / 2))
+  if (row >= rows || !(logSumExp[row] < hiddenBias<Half> / 2))
     return;
   logSumExp[row] = -INFINITY;
-  Bf16 *features = elementAt(out, row * out.sizes[Feature]);
+  Half *features = elementAt(out, row * out.sizes[Feature]);
   for (int64_t feature = 0; feature < out.sizes[Feature]; ++feature)
-    features[feature] = Bf16();
+    features[feature] = Half();
 }
 
 /// With 0 for a hidden row, each of its weights is the `exp` of the bias, which is 0.
@@ -72,24 +76,26 @@ __global__ void finiteKernel(const float *logSumExp, float *finite, int64_t rows
 }
 
 /// A thread for each pack of `part`, which is dense.
-__global__ void widenKernel(const Bf16 *part, View<float> total, bool adds, int64_t count) {
+template <typename Half>
+__global__ void widenKernel(const Half *part, View<float> total, bool adds, int64_t count) {
   int64_t position = threadInGrid() * partsPerPack;
   if (position >= count)
     return;
   float *place = elementAt(total, position);
-  Pack<Bf16> narrow = loadPack(part + position);
+  Pack<Half> halves = loadPack(part + position);
   Pack<float> sum = loadPack<float>(place, adds);
   BERTH_UNROLL
   for (int i = 0; i < partsPerPack; ++i)
-    sum.parts[i] += widen(narrow.parts[i]);
+    sum.parts[i] += widen(halves.parts[i]);
   storePack(place, sum);
 }
 
 /// The heads of one call: those of whole samples, or a run of one sample's.
+template <typename Half>
 class Group {
 public:
   Group(Device &device, CudnnGraph::Kind kind, const runtime::Attention &settings,
-        const View<const Bf16> &query, const View<const Bf16> &key, int64_t first,
+        const View<const Half> &query, const View<const Half> &key, int64_t first,
         Workspace workspace)
       : call(device, kind), device(device), rest(workspace), dropout(settings.dropout),
         queries(query.sizes[Position]), keys(key.sizes[Position]),
@@ -153,24 +159,24 @@ public:
   /// Comes after all else that the call takes. If cuDNN accepts it, the masks are then made.
   bool prepare(FusedMasks masks, const View<const int64_t> &seeds) {
     int64_t padded = (keys + rowUnit - 1) / rowUnit * rowUnit;
-    View<Bf16> bias, kept;
+    View<Half> bias, kept;
     if (masks.hideAny()) {
       std::array<int64_t, 4> sizes = fitToBias(masks);
-      bias = take<Bf16>({sizes[Batch], sizes[Head], sizes[Position], padded});
+      bias = take<Half>({sizes[Batch], sizes[Head], sizes[Position], padded});
       setScores(CudnnGraph::Bias, bias);
     }
     if (seeds.data) {
-      kept = take<Bf16>({samples, heads, queries, padded});
+      kept = take<Half>({samples, heads, queries, padded});
       setScores(CudnnGraph::Kept, kept);
       call.graph.gain = dropout.gain;
     }
     if (!isPossible || !call.isAccepted(rest))
       return false;
     if (masks.hideAny())
-      device.launch(biasKernel, Grid::covering(elementCount(bias)), masks, keys, padded, bias.data,
-                    elementCount(bias));
+      device.launch(biasKernel<Half>, Grid::covering(elementCount(bias)), masks, keys, padded,
+                    bias.data, elementCount(bias));
     if (seeds.data)
-      device.launch(keptKernel, Grid::covering(elementCount(kept) / partsPerPack), dropout,
+      device.launch(keptKernel<Half>, Grid::covering(elementCount(kept) / partsPerPack), dropout,
                     ofQueries(seeds), padded, kept.data, elementCount(kept));
     return true;
   }
@@ -197,7 +203,7 @@ private:
   }
 
   /// `padded` may have one row for all queries.
-  void setScores(CudnnGraph::Port port, View<Bf16> padded) {
+  void setScores(CudnnGraph::Port port, View<Half> padded) {
     if (std::exchange(padded.sizes[Position], queries) == 1)
       padded.strides[Position] = 0;
     padded.sizes[Feature] = keys;
@@ -232,54 +238,60 @@ std::array<int64_t, 4> sizesOf(const View<T> &view) {
 
 } // namespace
 
+template <typename Half>
 bool tryFusedAttention(Device &device, const runtime::Attention &settings,
-                       const View<const Bf16> &query, const View<const Bf16> &key,
-                       const View<const Bf16> &value, const FusedMasks &masks,
-                       const View<const int64_t> &seeds, const View<Bf16> &out,
+                       const View<const Half> &query, const View<const Half> &key,
+                       const View<const Half> &value, const FusedMasks &masks,
+                       const View<const int64_t> &seeds, const View<Half> &out,
                        const View<float> &logSumExp, Workspace workspace) {
   int64_t queries = query.sizes[Position];
   int64_t rows = settings.fusedHeads * queries;
   for (int64_t first = 0; first < query.sizes[Batch] * query.sizes[Head];
        first += settings.fusedHeads) {
-    Group group(device, CudnnGraph::Kind::Attention, settings, query, key, first, workspace);
+    Group<Half> group(device, CudnnGraph::Kind::Attention, settings, query, key, first, workspace);
     group.set(CudnnGraph::Value, group.ofKeys(value));
     group.set(CudnnGraph::Out, group.ofQueries(out));
     float *sums = logSumExp.data + first * queries;
-    View<float> staged = startsPack(sums) ? View<float>{sums} : group.take<float>({1, 1, 1, rows});
+    View<float> staged =
+        startsPack(sums) ? View<float>{sums} : group.template take<float>({1, 1, 1, rows});
     group.setLogSumExp(staged.data);
     if (!group.prepare(masks, seeds) || !group.call.run())
       return false;
     copyView<float>(device, {staged.data, 1, {rows}, {1}}, {sums, 1, {rows}, {1}});
     if (masks.hideAny())
-      device.launch(mendHiddenRowsKernel, Grid::covering(rows), group.ofQueries(out), sums, rows);
+      device.launch(mendHiddenRowsKernel<Half>, Grid::covering(rows), group.ofQueries(out), sums,
+                    rows);
   }
   return true;
 }
 
+template <typename Half>
 bool tryFusedAttentionBackward(Device &device, const runtime::Attention &settings,
-                               const View<const Bf16> &query, const View<const Bf16> &key,
-                               const View<const Bf16> &value, const FusedMasks &masks,
-                               const View<const int64_t> &seeds, const View<const Bf16> &out,
-                               const View<const float> &logSumExp, const View<const Bf16> &dOut,
-                               const View<Bf16> &dQuery, const View<float> &dKey,
+                               const View<const Half> &query, const View<const Half> &key,
+                               const View<const Half> &value, const FusedMasks &masks,
+                               const View<const int64_t> &seeds, const View<const Half> &out,
+                               const View<const float> &logSumExp, const View<const Half> &dOut,
+                               const View<Half> &dQuery, const View<float> &dKey,
                                const View<float> &dValue, Workspace workspace) {
   int64_t queries = query.sizes[Position];
   int64_t rows = settings.fusedHeads * queries;
   for (int64_t first = 0; first < query.sizes[Batch] * query.sizes[Head];
        first += settings.fusedHeads) {
-    Group group(device, CudnnGraph::Kind::AttentionBackward, settings, query, key, first,
-                workspace);
+    Group<Half> group(device, CudnnGraph::Kind::AttentionBackward, settings, query, key, first,
+                      workspace);
     group.set(CudnnGraph::Value, group.ofKeys(value));
     group.set(CudnnGraph::Out, group.ofQueries(out));
     group.set(CudnnGraph::DOut, group.ofQueries(dOut));
     group.set(CudnnGraph::DQuery, group.ofQueries(dQuery));
     std::array totals = {group.ofKeys(dKey), group.ofKeys(dValue)};
-    std::array parts = {group.take<Bf16>(sizesOf(totals[0])), group.take<Bf16>(sizesOf(totals[1]))};
+    std::array parts = {group.template take<Half>(sizesOf(totals[0])),
+                        group.template take<Half>(sizesOf(totals[1]))};
     group.set(CudnnGraph::DKey, parts[0]);
     group.set(CudnnGraph::DValue, parts[1]);
     const float *sums = logSumExp.data + first * queries;
-    float *staged =
-        masks.hideAny() || !startsPack(sums) ? group.take<float>({1, 1, 1, rows}).data : nullptr;
+    float *staged = masks.hideAny() || !startsPack(sums)
+                        ? group.template take<float>({1, 1, 1, rows}).data
+                        : nullptr;
     group.setLogSumExp(staged ? staged : sums);
     if (!liesInPacks(dKey) || !liesInPacks(dValue) || !group.prepare(masks, seeds))
       return false;
@@ -290,11 +302,14 @@ bool tryFusedAttentionBackward(Device &device, const runtime::Attention &setting
       return false;
     for (int i : {0, 1}) {
       int64_t count = elementCount(totals[i]);
-      device.launch(widenKernel, Grid::covering(count / partsPerPack), parts[i].data, totals[i],
-                    group.continuesKeys(), count);
+      device.launch(widenKernel<Half>, Grid::covering(count / partsPerPack), parts[i].data,
+                    totals[i], group.continuesKeys(), count);
     }
   }
   return true;
 }
+
+BERTH_INSTANTIATE(&tryFusedAttention<Bf16>, &tryFusedAttention<F16>,
+                  &tryFusedAttentionBackward<Bf16>, &tryFusedAttentionBackward<F16>);
 
 } // namespace berth::cuda

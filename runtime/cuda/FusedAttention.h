@@ -2,7 +2,7 @@
 
 #pragma once
 
-#include "runtime/abi/Bf16.h"
+#include "runtime/abi/Halves.h"
 #include "runtime/abi/Routines.h"
 #include "runtime/cuda/Tags.h"
 
@@ -17,18 +17,20 @@ struct FusedMasks {
 };
 
 /// These return false, and leave anything in their results, if cuDNN does not take the work.
+template <typename Half>
 bool tryFusedAttention(Device &device, const runtime::Attention &settings,
-                       const View<const Bf16> &query, const View<const Bf16> &key,
-                       const View<const Bf16> &value, const FusedMasks &masks,
-                       const View<const int64_t> &seeds, const View<Bf16> &out,
+                       const View<const Half> &query, const View<const Half> &key,
+                       const View<const Half> &value, const FusedMasks &masks,
+                       const View<const int64_t> &seeds, const View<Half> &out,
                        const View<float> &logSumExp, Workspace workspace);
 
+template <typename Half>
 bool tryFusedAttentionBackward(Device &device, const runtime::Attention &settings,
-                               const View<const Bf16> &query, const View<const Bf16> &key,
-                               const View<const Bf16> &value, const FusedMasks &masks,
-                               const View<const int64_t> &seeds, const View<const Bf16> &out,
-                               const View<const float> &logSumExp, const View<const Bf16> &dOut,
-                               const View<Bf16> &dQuery, const View<float> &dKey,
+                               const View<const Half> &query, const View<const Half> &key,
+                               const View<const Half> &value, const FusedMasks &masks,
+                               const View<const int64_t> &seeds, const View<const Half> &out,
+                               const View<const float> &logSumExp, const View<const Half> &dOut,
+                               const View<Half> &dQuery, const View<float> &dKey,
                                const View<float> &dValue, Workspace workspace);
 
 } // namespace berth::cuda

@@ -129,7 +129,9 @@ uint32_t alignmentOf(const void *address) {
 constexpr uint32_t vectorBytes = 16;
 
 template <typename T>
-constexpr cudaDataType dataType = std::is_same_v<T, Bf16> ? CUDA_R_16BF : CUDA_R_32F;
+constexpr cudaDataType dataType = std::is_same_v<T, Bf16>  ? CUDA_R_16BF
+                                  : std::is_same_v<T, F16> ? CUDA_R_16F
+                                                           : CUDA_R_32F;
 
 /// Calls nothing unless the device starts work.
 #define BERTH_BLAS(function, ...)                                                                  \
@@ -207,7 +209,7 @@ public:
       BERTH_BLAS(cublasLtMatmulPreferenceSetAttribute, &limits, name, &value, sizeof value);
     };
     limit(CUBLASLT_MATMUL_PREF_MAX_WORKSPACE_BYTES, uint64_t{workspace.bytes});
-    if (std::is_same_v<Out, Bf16>) // Parts of a split sum would otherwise be rounded.
+    if (!std::is_same_v<Out, float>) // Parts of a split sum would otherwise be rounded.
       limit(CUBLASLT_MATMUL_PREF_REDUCTION_SCHEME_MASK,
             uint32_t{CUBLASLT_REDUCTION_SCHEME_COMPUTE_TYPE});
     limit(CUBLASLT_MATMUL_PREF_MIN_ALIGNMENT_A_BYTES, alignmentOf(first.rhs));
@@ -390,14 +392,15 @@ void matmul(Device &device, const runtime::Matmul &settings, const View<const fl
   multiplyAndAdd(device, settings, lhs, rhs, addend, out, workspace);
 }
 
-template <typename Out>
-void matmul(Device &device, const runtime::Matmul &settings, const View<const Bf16> &lhs,
-            const View<const Bf16> &rhs, const View<const Out> &addend, const View<Out> &out,
+template <typename Half, typename Out>
+void matmul(Device &device, const runtime::Matmul &settings, const View<const Half> &lhs,
+            const View<const Half> &rhs, const View<const Out> &addend, const View<Out> &out,
             Workspace workspace) {
   multiplyAndAdd(device, settings, lhs, rhs, addend, out, workspace);
 }
 
-BERTH_INSTANTIATE(&gemm<float, float>, &gemm<Bf16, float>, &gemm<Bf16, Bf16>, &matmul<float>,
-                  &matmul<Bf16>);
+BERTH_INSTANTIATE(&gemm<float, float>, &gemm<Bf16, float>, &gemm<Bf16, Bf16>, &gemm<F16, float>,
+                  &gemm<F16, F16>, &matmul<Bf16, float>, &matmul<Bf16, Bf16>, &matmul<F16, float>,
+                  &matmul<F16, F16>);
 
 } // namespace berth::cuda

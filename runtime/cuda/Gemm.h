@@ -2,7 +2,7 @@
 
 #pragma once
 
-#include "runtime/abi/Bf16.h"
+#include "runtime/abi/Halves.h"
 #include "runtime/abi/cuda/Device.h"
 
 #include <utility>

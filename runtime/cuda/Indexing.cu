@@ -23,27 +23,29 @@ struct Lines {
 };
 
 /// Integers wrap around, as they do in generated kernels.
-template <typename T>
-__device__ T add(T x, T y) {
+template <typename T, typename Term = T>
+__device__ T add(T x, Term y) {
   if constexpr (std::is_integral_v<T>)
     return static_cast<T>(static_cast<uint64_t>(x) + static_cast<uint64_t>(y));
-  else
+  else if constexpr (std::is_same_v<T, Term>)
     return x + y;
+  else
+    return x + widen(y);
 }
 
 /// Each element of `out` belongs to one thread, which adds its updates in order: no atomics, and
 /// the bits of a sequential loop. `owners` threads, a power of two, share a line by the low bits of
 /// the index. They all read every index, which is cheap beside a chain of dependent additions.
-template <typename T>
+template <typename T, typename Update>
 __global__ void scatterAddKernel(const FaultRecord *record, Lines<const int64_t> indices,
-                                 Lines<const T> updates, Lines<T> out, int64_t lines,
+                                 Lines<const Update> updates, Lines<T> out, int64_t lines,
                                  int64_t owners) {
   int64_t line = threadInGrid() % lines;
   int64_t owner = threadInGrid() / lines;
   if (record->raised || owner >= owners)
     return;
   const int64_t *__restrict__ index = elementAt(indices.starts, line);
-  const T *__restrict__ update = elementAt(updates.starts, line);
+  const Update *__restrict__ update = elementAt(updates.starts, line);
   T *__restrict__ sums = elementAt(out.starts, line);
   for (int64_t i = 0; i < updates.length; ++i) {
     int64_t target = index[i * indices.step];
@@ -104,12 +106,12 @@ __global__ void raiseFaultKernel(FaultRecord *record, runtime::CheckIndex check,
 
 } // namespace
 
-template <typename T>
+template <typename T, typename Update>
 void scatterAdd(Device &device, const runtime::ScatterAdd &settings, const View<const T> &base,
-                const View<const int64_t> &indices, const View<const T> &updates,
+                const View<const int64_t> &indices, const View<const Update> &updates,
                 const View<T> &out, Workspace /*workspace*/) {
   copyView(device, base, out);
-  Lines<const T> sources(updates, settings.axis);
+  Lines<const Update> sources(updates, settings.axis);
   Lines<T> sums(out, settings.axis);
   // Lines are numbered within the updates, which may cover only a corner of the result.
   std::copy_n(sources.starts.sizes, updates.rank, sums.starts.sizes);
@@ -121,7 +123,7 @@ void scatterAdd(Device &device, const runtime::ScatterAdd &settings, const View<
   while (lines * owners < enoughThreads &&
          owners < std::min(sums.length, sources.length / updatesPerOwner))
     owners *= 2;
-  device.launch(scatterAddKernel<T>, Grid::covering(lines * owners), device.faultRecord(),
+  device.launch(scatterAddKernel<T, Update>, Grid::covering(lines * owners), device.faultRecord(),
                 {indices, settings.axis}, sources, sums, lines, owners);
 }
 
@@ -159,8 +161,10 @@ void assign(Device &device, const View<const T> &source, const View<T> &out) {
   device.fail(device.fill(out.data, 0, elementCount(out) * sizeof(T)));
 }
 
-BERTH_INSTANTIATE(&scatterAdd<float>, &scatterAdd<double>, &scatterAdd<int64_t>, &scatterAdd<Bf16>,
-                  &cumsum<float>, &cumsum<double>, &cumsum<int64_t>, &assign<float>,
-                  &assign<double>, &assign<int64_t>, &assign<Bf16>, &assign<int8_t>);
+BERTH_INSTANTIATE(&scatterAdd<float, float>, &scatterAdd<double, double>,
+                  &scatterAdd<int64_t, int64_t>, &scatterAdd<Bf16, Bf16>, &scatterAdd<F16, F16>,
+                  &scatterAdd<float, Bf16>, &scatterAdd<float, F16>, &cumsum<float>,
+                  &cumsum<double>, &cumsum<int64_t>, &assign<float>, &assign<double>,
+                  &assign<int64_t>, &assign<Bf16>, &assign<F16>, &assign<int8_t>);
 
 } // namespace berth::cuda

@@ -16,7 +16,7 @@ namespace {
 /// Tensor cores want rows of a multiple of 16 bytes.
 constexpr int64_t rowUnit = 8;
 
-__device__ const runtime::Levels nf4Levels = runtime::nf4Levels;
+__device__ const runtime::Levels fourBitLevels[] = {runtime::nf4Levels, runtime::fp4Levels};
 
 /// The codes and scales from one element of the weight on.
 struct Source {
@@ -25,6 +25,7 @@ struct Source {
   const float *scales;
   int64_t scalesStrides[2];
   int64_t firstColumn;
+  bool isFp4;
 };
 
 /// A thread for each pack of `tile`, whose rows are dense and end within their last block.
@@ -46,8 +47,9 @@ __global__ void expandKernel(const FaultRecord *record, Source source, T *tile,
   BERTH_UNROLL
   for (int part = 0; part < partsPerPack; ++part) {
     auto byte = static_cast<int8_t>(word >> (part * Bits / 8 * 8));
-    float level =
-        Bits == 8 ? static_cast<float>(byte) : nf4Levels.of[(byte >> (part % 2 == 0 ? 4 : 0)) & 15];
+    float level = Bits == 8
+                      ? static_cast<float>(byte)
+                      : fourBitLevels[source.isFp4].of[(byte >> (part % 2 == 0 ? 4 : 0)) & 15];
     pack.parts[part] = narrow<T>(level * scale);
   }
   storePack(tile + int64_t{number} * partsPerPack, pack);
@@ -91,7 +93,8 @@ void quantizedMatmul(Device &device, const runtime::QuantizedMatmul &settings,
                      codes.strides[0],
                      scales.data + firstRow * scales.strides[0],
                      {scales.strides[0], scales.strides[1]},
-                     settings.transposed ? 0 : first};
+                     settings.transposed ? 0 : first,
+                     settings.fp4};
     int64_t rows = settings.transposed ? count : depth;
     int64_t length = settings.transposed ? depth : count;
     View<const Factor> weight = {tile, 2, {rows, length}, {wholeUnits(length), 1}};
@@ -109,6 +112,7 @@ void quantizedMatmul(Device &device, const runtime::QuantizedMatmul &settings,
 }
 
 BERTH_INSTANTIATE(&quantizedMatmul<float, float>, &quantizedMatmul<Bf16, float>,
-                  &quantizedMatmul<Bf16, Bf16>);
+                  &quantizedMatmul<Bf16, Bf16>, &quantizedMatmul<F16, float>,
+                  &quantizedMatmul<F16, F16>);
 
 } // namespace berth::cuda

@@ -34,6 +34,7 @@ public:
   Status map(std::shared_ptr<char> &outMemory) const;
   uint64_t size() const { return fileBytes; }
   const char *path() const { return name.c_str(); }
+  int handle() const { return descriptor; }
 
 private:
   std::string name;

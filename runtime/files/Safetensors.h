@@ -20,6 +20,7 @@ public:
 
   const SafetensorsHeader &header() const { return parsed; }
   const char *path() const { return file.path(); }
+  int handle() const { return file.handle(); }
   /// Null if there is none.
   const StoredTensor *find(std::string_view name) const;
   Status read(const StoredTensor &tensor, uint64_t offset, void *outData, size_t bytes) const {

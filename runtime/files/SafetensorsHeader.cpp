@@ -89,11 +89,7 @@ Status checkTiling(const SafetensorsHeader &header, uint64_t dataBytes) {
 } // namespace
 
 Status checkSize(const std::string &name, const StoredTensor &tensor) {
-  // No model has F16, but it converts as it loads.
-  std::string_view ofSameSize = tensor.dtype;
-  if (ofSameSize == "F16")
-    ofSameSize = dtypeName(BERTH_BF16);
-  if (const ElementType *type = findElementType(&ElementType::inFiles, ofSameSize)) {
+  if (const ElementType *type = findElementType(&ElementType::inFiles, tensor.dtype)) {
     bool isEmpty = std::count(tensor.shape.begin(), tensor.shape.end(), 0) > 0;
     uint64_t bytes = isEmpty ? 0 : type->bytes;
     bool overflows = false;

@@ -41,6 +41,11 @@ Status CallGroup::setReducer(const berth_reducer &given) {
   if (given.rank < 0 || given.rank >= given.rank_count)
     return Status::error(BERTH_INVALID_ARGUMENT, "the reducer is rank %d of %d, counted from 0",
                          given.rank, given.rank_count);
+  if (program.shards > 1 &&
+      (given.rank_count != program.shards || given.rank != model.mover.rank()))
+    return Status::error(BERTH_INVALID_ARGUMENT,
+                         "the reducer is rank %d of %d, but the model holds part %d of %d",
+                         given.rank, given.rank_count, model.mover.rank(), program.shards);
   hashBuffer.resize(hashBufferBytes / sizeof(uint64_t));
   if (const Binding *offset = findBinding(program, "random.offset")) {
     // Only the seed moves, and rank 0 draws what a single process would.
@@ -71,14 +76,22 @@ Status CallGroup::pending(int64_t &outCalls) {
 }
 
 berth_bucket CallGroup::bucket(size_t index) const {
-  const Binding &first = program.bindings[plan.buckets[index].first];
-  const Binding &last = program.bindings[plan.buckets[index].last];
-  auto bytes = static_cast<size_t>(model.address(last) - model.address(first)) + last.info.bytes;
+  auto [first, last] = plan.buckets[index];
+  // Those that lie elsewhere leave no gap in the block.
+  char *begin = nullptr;
+  char *end = nullptr;
+  for (const Binding &binding : model.bindings().subspan(first, last - first + 1))
+    if (binding.info.space == BERTH_SPACE_DEVICE) {
+      begin = begin ? begin : model.address(binding);
+      end = model.address(binding) + binding.info.bytes;
+    }
+  berth_dtype dtype = program.bindings[first].info.dtype;
   return {.index = index,
-          .data = model.address(first),
-          .count = bytes / elementBytes(first.info.dtype),
-          .dtype = first.info.dtype,
-          .stream = model.currentStream()};
+          .data = begin,
+          .count = static_cast<size_t>(end - begin) / elementBytes(dtype),
+          .dtype = dtype,
+          .stream = model.currentStream(),
+          .starts = nullptr};
 }
 
 Status CallGroup::clear() {
@@ -86,6 +99,10 @@ Status CallGroup::clear() {
     berth_bucket range = bucket(index);
     BERTH_TRY(model.zero(range.data, range.count * elementBytes(range.dtype)));
   }
+  for (const Binding &binding : program.bindings)
+    if (binding.info.role == BERTH_ROLE_ACCUMULATOR &&
+        (binding.info.space != BERTH_SPACE_DEVICE || !model.hasValue(binding)))
+      BERTH_TRY(model.fill(binding, 0));
   calls = 0;
   countedAt = accumulates() ? model.changedAt(totalsBinding()) : 0;
   return {};
@@ -181,7 +198,7 @@ void CallGroup::noteProgress(const Entry &entry, size_t launches) {
 void CallGroup::startBuckets(size_t end) {
   while (started < end && failure.ok()) {
     berth_bucket next = bucket(started);
-    if (int code = reducer.start(reducer.context, &next))
+    if (int code = next.data ? reducer.start(reducer.context, &next) : 0)
       failure = hookFailed("start", code, next, plan.buckets.size());
     else
       ++started;
@@ -192,7 +209,7 @@ void CallGroup::startBuckets(size_t end) {
 Status CallGroup::waitForBuckets(size_t first) {
   for (size_t index = first; index < started && reducer.wait; ++index) {
     berth_bucket next = bucket(index);
-    if (int code = reducer.wait(reducer.context, &next); code && failure.ok())
+    if (int code = next.data ? reducer.wait(reducer.context, &next) : 0; code && failure.ok())
       failure = hookFailed("wait", code, next, plan.buckets.size());
   }
   started = 0;
@@ -221,7 +238,8 @@ Status CallGroup::sumOverRanks(Totals &values) {
 Status CallGroup::hashTensors(berth_roles roles, uint64_t &hash) {
   for (const Binding &binding : program.bindings) {
     const berth_tensor_info &tensor = binding.info;
-    if (!(tensor.role & roles) || !model.hasValue(binding) || tensor.name == weightName)
+    if (!(tensor.role & roles) || !model.hasValue(binding) || tensor.name == weightName ||
+        tensor.space == BERTH_SPACE_RANKS)
       continue;
     uint64_t own = 1;
     for (char letter : std::string_view(tensor.name))

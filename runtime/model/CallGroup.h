@@ -8,6 +8,7 @@
 #include "runtime/model/Program.h"
 
 #include <array>
+#include <functional>
 #include <vector>
 
 namespace berth::runtime {
@@ -34,12 +35,26 @@ public:
   void noteProgress(const Entry &entry, size_t launches);
 
   /// Whether a running entry can stop, or with `pauses` be left halfway, without upsetting a rank.
-  bool allowsStop(bool pauses) const { return !isReducing || (!pauses && started == 0); }
+  bool allowsStop(bool pauses) const {
+    return program.shards == 1 && (!isReducing || (!pauses && started == 0));
+  }
   /// Does what follows an entry that has run to its end.
   Status conclude(const Entry &entry);
 
   /// Zeroes the accumulators, and the padding between them.
   Status clear();
+
+  // Ranks that share the state depend on each other throughout; see Lockstep.cpp. In any other
+  // program, the last four just let the caller go on.
+
+  Status startCollective(const berth_bucket &bucket);
+  Status finishCollective(const berth_bucket &bucket);
+  Status requireSameEntry(const Entry &entry);
+  Status requireNoFault(bool hasOwn);
+  /// Only rank 0 does the work. The others give it their parts of what it reads.
+  Status leadOrServe(const std::function<Status()> &work);
+  /// Tells them of such a read.
+  Status announceRead(const Binding &binding, size_t offset, size_t bytes);
 
 private:
   /// `optimizer.totals`: the weight, the weighted loss and the count of calls. The last bucket.
@@ -74,6 +89,7 @@ private:
   /// For reading weights from the device, until the ranks have compared them.
   std::vector<uint64_t> hashBuffer;
 
+  bool isLeading = false;
   bool isReducing = false;
   size_t started = 0;
   Status failure;

@@ -2,7 +2,7 @@
 
 #include "runtime/model/Initializers.h"
 
-#include "runtime/abi/Bf16.h"
+#include "runtime/abi/Halves.h"
 #include "runtime/files/TensorInfo.h"
 
 #include <algorithm>
@@ -10,7 +10,6 @@
 #include <cmath>
 #include <cstring>
 #include <numbers>
-#include <utility>
 
 namespace berth::runtime {
 namespace {
@@ -70,26 +69,22 @@ std::string_view repeatedElement(const Binding &binding) {
   return {binding.initializer.bytes, elementBytes(binding.info.dtype)};
 }
 
-bool repeatsOneByte(const Binding &binding) {
-  return binding.initializer.kind == Initializer::Repeat &&
-         repeatedElement(binding).find_first_not_of(*binding.initializer.bytes) ==
-             std::string_view::npos;
-}
-
 Status draw(const Binding &binding, uint64_t seed, const TakeChunk &take) {
   const Initializer &initializer = binding.initializer;
   RandomStream stream(seed, binding.info.name);
   return generate(binding.info, take, [&](char *out) {
     double standard = initializer.kind == Initializer::Normal ? stream.normal() : stream.uniform();
     double value = initializer.shift + initializer.scale * standard;
-    auto narrow = static_cast<float>(value);
-    Bf16 half = toBf16(narrow);
+    auto put = [&](auto element) { std::memcpy(out, &element, sizeof element); };
+    auto single = static_cast<float>(value);
     if (binding.info.dtype == BERTH_F64)
-      std::memcpy(out, &value, sizeof value);
+      put(value);
     else if (binding.info.dtype == BERTH_BF16)
-      std::memcpy(out, &half, sizeof half);
+      put(toBf16(single));
+    else if (binding.info.dtype == BERTH_F16)
+      put(toF16(single));
     else
-      std::memcpy(out, &narrow, sizeof narrow);
+      put(single);
   });
 }
 
@@ -112,20 +107,12 @@ Status forEachInitialChunk(const Binding &binding, uint64_t seed, const TakeChun
   return {};
 }
 
-Status applyInitializer(const Binding &binding, uint64_t seed, Device &device, void *destination) {
-  if (binding.info.bytes == 0 || binding.initializer.kind == Initializer::None)
-    return {};
-  auto *next = static_cast<char *>(destination);
-  auto copy = [&](const void *data, size_t bytes) {
-    return device.copyFromHost(std::exchange(next, next + bytes), data, bytes);
-  };
-  BERTH_TRY(repeatsOneByte(binding)
-                ? device.fill(destination, static_cast<uint8_t>(*binding.initializer.bytes),
-                              binding.info.bytes)
-                : forEachInitialChunk(binding, seed, copy));
-  if (binding.info.name == randomStateName && binding.info.bytes >= sizeof seed)
-    return device.copyFromHost(destination, &seed, sizeof seed);
-  return {};
+std::optional<uint8_t> repeatedByte(const Binding &binding) {
+  const char *first = binding.initializer.bytes;
+  if (binding.initializer.kind != Initializer::Repeat ||
+      repeatedElement(binding).find_first_not_of(*first) != std::string_view::npos)
+    return std::nullopt;
+  return *first;
 }
 
 } // namespace berth::runtime

@@ -5,8 +5,6 @@
 #include "runtime/abi/Instructions.h"
 #include "runtime/files/TensorInfo.h"
 #include "runtime/model/Cores.h"
-#include "runtime/model/Initializers.h"
-#include "runtime/model/Quantizer.h"
 
 #include <algorithm>
 #include <string>
@@ -15,11 +13,14 @@
 namespace berth::runtime {
 namespace {
 
-Status refuseConstant(const Binding &binding) {
-  if (binding.info.role != BERTH_ROLE_CONSTANT)
-    return {};
-  return Status::error(BERTH_INVALID_ARGUMENT, "constant '%s' cannot be changed",
-                       binding.info.name);
+Status refuseToBind(const berth_tensor_info &tensor, const char *name) {
+  if (tensor.space == BERTH_SPACE_RANKS)
+    return Status::error(BERTH_INVALID_ARGUMENT, "the ranks share '%s', so it cannot be bound",
+                         name);
+  return Status::error(BERTH_INVALID_ARGUMENT,
+                       "%s '%s' lies in the model's block; to bind it, create the model with its "
+                       "role in external_roles",
+                       roleName(tensor.role), name);
 }
 
 bool isAligned(const void *address, size_t alignment) {
@@ -47,16 +48,19 @@ Status Model::start(const berth_options &options) {
   BERTH_TRY(program.backend->createDevice(
       {.threads = threads, .stream = options.stream, .allowsTf32 = program.allowsTf32}, device));
   BERTH_TRY(takeBlock(options));
+  BERTH_TRY(mover.open(*device, options));
 
+  slots.resize(program.bindings.size());
   char *next = arena + program.arenaBytes;
-  for (const Binding &binding : program.bindings) {
-    Slot &slot = slots.emplace_back();
-    slot.hasValue = binding.info.bytes == 0;
-    if (binding.info.role & externalRoles || binding.host >= 0)
-      continue;
-    slot.data = next;
-    next += program.roundUp(binding.info.bytes);
-  }
+  for (berth_space space : {BERTH_SPACE_DEVICE, BERTH_SPACE_RANKS})
+    for (const Binding &binding : program.bindings) {
+      if (binding.info.space != space)
+        continue;
+      Slot &slot = slots[indexOf(binding)];
+      slot.hasValue = binding.info.bytes == 0;
+      if (!isExternal(binding) && binding.host < 0)
+        slot.data = std::exchange(next, next + program.roomOf(binding, externalRoles));
+    }
   sharePlaces();
 
   progress = options.progress;
@@ -179,7 +183,8 @@ Status Model::shape(const char *name, int64_t *outShape, size_t *outBytes) const
 }
 
 Status Model::requireStorage(const Binding &binding) const {
-  if (slots[indexOf(binding)].data || shapeOf(binding).bytes == 0)
+  if (isOffloaded(binding) ? mover.homes.canHold(binding)
+                           : address(binding) || shapeOf(binding).bytes == 0)
     return {};
   return Status::error(BERTH_MISSING_TENSOR, "%s '%s' is external, and no storage is bound to it",
                        roleName(binding.info.role), binding.info.name);
@@ -190,6 +195,10 @@ Status Model::requireValue(const Binding &binding) const {
   if (hasValue(binding))
     return {};
   const Slot &slot = slots[indexOf(binding)];
+  if (slot.isLost)
+    return Status::error(BERTH_MISSING_TENSOR,
+                         "%s '%s' has no value: a transfer failed while a run was changing it",
+                         roleName(binding.info.role), binding.info.name);
   const Slot *latest = &slot;
   for (const Slot *other = slot.nextInPlace; other && other != &slot; other = other->nextInPlace)
     latest = other->changedAt > latest->changedAt ? other : latest;
@@ -209,11 +218,13 @@ Status Model::bind(const char *name, void *data, size_t bytes) {
   const Binding *binding = findBinding(program, name);
   BERTH_TRY(findWhole(name, binding && !data ? shapeOf(*binding).bytes : bytes, binding));
   const berth_tensor_info &tensor = binding->info;
-  if (!(tensor.role & externalRoles))
-    return Status::error(BERTH_INVALID_ARGUMENT,
-                         "%s '%s' lies in the model's block; to bind it, create the model with its "
-                         "role in external_roles",
-                         roleName(tensor.role), name);
+  if (!isExternal(*binding))
+    return refuseToBind(tensor, name);
+  if (isOffloaded(*binding)) {
+    mover.homes.bind(*binding, data);
+    noteChange(slots[indexOf(*binding)], data != nullptr);
+    return {};
+  }
   // A saved block holds tensors of every type, and CUDA's kernels move several elements at once.
   constexpr size_t widestAccess = 16;
   bool isWide = tensor.role == BERTH_ROLE_SAVED || program.target == BERTH_TARGET_CUDA;
@@ -234,7 +245,21 @@ Status Model::bind(const char *name, void *data, size_t bytes) {
   return {};
 }
 
+Status Model::bindFile(const char *name, int descriptor, uint64_t offset, std::string description) {
+  const Binding *binding = nullptr;
+  BERTH_TRY(findTensor(name, binding));
+  if (!isOffloaded(*binding))
+    return Status::error(BERTH_INVALID_ARGUMENT, "'%s' is not offloaded, so no file can hold it",
+                         name);
+  if (!isExternal(*binding) && binding->info.role != BERTH_ROLE_FROZEN)
+    return refuseToBind(binding->info, name);
+  BERTH_TRY(mover.homes.bind(*binding, descriptor, offset, std::move(description)));
+  noteChange(slots[indexOf(*binding)], true);
+  return {};
+}
+
 void Model::noteChange(Slot &slot, bool hasValue, const Entry *madeBy) {
+  slot.isLost = false;
   slot.hasValue = hasValue;
   slot.changedAt = ++changes;
   slot.madeBy = madeBy;
@@ -259,74 +284,12 @@ Status Model::requireUnchangedSinceForward(const Entry &backward) const {
   return {};
 }
 
-Status Model::writePart(const Binding &binding, size_t offset, const void *data, size_t bytes) {
-  if (bytes == 0)
-    return {};
-  Slot &slot = slots[indexOf(binding)];
-  slot.hasValue = false;
-  claimPlace(slot);
-  BERTH_TRY(device->copyFromHost(slot.data + offset, data, bytes));
-  noteChange(slot, offset + bytes == shapeOf(binding).bytes);
-  return {};
-}
-
-Status Model::readPart(const Binding &binding, size_t offset, void *outData, size_t bytes) {
-  if (bytes == 0)
-    return {};
-  return device->copyToHost(outData, slots[indexOf(binding)].data + offset, bytes);
-}
-
 const QuantizedWeight *Model::quantizedWeightOf(const Binding &binding) const {
   for (const QuantizedWeight &weight : program.quantizedWeights)
     if (&binding == &weight.source || &binding == &program.bindings[weight.codes] ||
         &binding == &program.bindings[weight.scales])
       return &weight;
   return nullptr;
-}
-
-Status Model::write(const char *name, const void *data, size_t bytes) {
-  const Binding *binding = nullptr;
-  BERTH_TRY(findWhole(name, bytes, binding));
-  BERTH_TRY(refuseConstant(*binding));
-  BERTH_TRY(requireStorage(*binding));
-  return writePart(*binding, 0, data, bytes);
-}
-
-Status Model::read(const char *name, void *outData, size_t bytes) {
-  const Binding *binding = nullptr;
-  BERTH_TRY(findWhole(name, bytes, binding));
-  BERTH_TRY(requireValue(*binding));
-  return readPart(*binding, 0, outData, bytes);
-}
-
-Status Model::initialize(const Binding &binding) {
-  Slot &slot = slots[indexOf(binding)];
-  BERTH_TRY(applyInitializer(binding, seed, *device, slot.data));
-  noteChange(slot, true);
-  return {};
-}
-
-Status Model::reset(berth_roles roles) {
-  auto chosen = [&](const Binding &binding) {
-    bool isSettled = binding.info.role == BERTH_ROLE_CONSTANT && hasValue(binding);
-    return (binding.info.role & roles) && binding.initializer.kind != Initializer::None &&
-           !isSettled;
-  };
-  for (const Binding &binding : program.bindings)
-    if (chosen(binding))
-      BERTH_TRY(requireStorage(binding));
-  for (const Binding &binding : program.bindings)
-    if (chosen(binding))
-      BERTH_TRY(initialize(binding));
-  for (const QuantizedWeight &weight : program.quantizedWeights) {
-    if (!chosen(weight.source))
-      continue;
-    Quantizer quantizer(*this, weight);
-    BERTH_TRY(forEachInitialChunk(weight.source, seed, [&](const void *data, size_t bytes) {
-      return quantizer.append(data, bytes);
-    }));
-  }
-  return {};
 }
 
 Status Model::findEntry(const char *name, const Entry *&outEntry) const {

@@ -4,6 +4,7 @@
 #pragma once
 
 #include "runtime/model/CallGroup.h"
+#include "runtime/model/Mover.h"
 #include "runtime/model/Profile.h"
 #include "runtime/model/Program.h"
 #include "runtime/model/Schedule.h"
@@ -22,13 +23,15 @@ class SafetensorsReader;
 class Model {
 public:
   explicit Model(const berth_program &program)
-      : group(*this, program), program(program), sizes(program) {}
+      : group(*this, program), mover(*this, program), program(program), sizes(program) {}
   Status start(const berth_options &options);
 
   Status setSize(const char *name, int64_t value);
   Status setShapes(const char *entryName, std::span<const berth_input_shape> shapes);
   Status shape(const char *name, int64_t *outShape, size_t *outBytes) const;
   Status bind(const char *name, void *data, size_t bytes);
+  /// `description` is what messages call the file.
+  Status bindFile(const char *name, int descriptor, uint64_t offset, std::string description);
   Status write(const char *name, const void *data, size_t bytes);
   Status read(const char *name, void *outData, size_t bytes);
   Status reset(berth_roles roles);
@@ -51,6 +54,9 @@ public:
   berth_target target() const { return program.target; }
   const char *optimizer() const { return program.optimizer; }
   bool isExternal(berth_role role) const { return role & externalRoles; }
+  bool isExternal(const Binding &binding) const {
+    return isExternal(binding.info.role) && binding.info.space != BERTH_SPACE_RANKS;
+  }
   bool hasValue(const Binding &binding) const { return slots[indexOf(binding)].hasValue; }
   /// Whether they take turns in one place, or would if they were not external.
   bool areVariants(const Binding &a, const Binding &b) const { return hostOf(a) == hostOf(b); }
@@ -61,7 +67,10 @@ public:
 
   /// Applies the initializer of a tensor that has one, and has storage.
   Status initialize(const Binding &binding);
-  /// Copy part of a tensor that has storage. Writing its last byte gives it a value.
+  /// Sets each byte of a tensor that has storage.
+  Status fill(const Binding &binding, uint8_t byte);
+  /// Copy part of a tensor that has storage. Writing its last byte gives it a value. Of one that
+  /// ranks share, each keeps its own part, and all must read together.
   Status writePart(const Binding &binding, size_t offset, const void *data, size_t bytes);
   Status readPart(const Binding &binding, size_t offset, void *outData, size_t bytes);
 
@@ -80,17 +89,20 @@ public:
   Status requireTensors(const Entry &entry) const;
   /// Runs just this entry, whereas `run` may add an update.
   Status execute(const Entry &entry);
+  /// Of the rank's own part, if ranks share it. Null if it is offloaded.
   char *address(const Binding &binding) const { return slots[indexOf(binding)].data; }
   uint64_t changedAt(const Binding &binding) const { return slots[indexOf(binding)].changedAt; }
   Status zero(void *data, size_t bytes) { return bytes ? device->fill(data, 0, bytes) : Status(); }
   void *currentStream() const { return program.target == BERTH_TARGET_CUDA ? stream : nullptr; }
 
   CallGroup group;
+  Mover mover;
 
 private:
   struct Slot {
     char *data = nullptr;
     bool hasValue = false;
+    bool isLost = false;           ///< Whether a run that failed left it half updated.
     uint64_t changedAt = 0;        ///< By the count of `changes`.
     const Entry *madeBy = nullptr; ///< Null if the caller gave the value.
     Slot *nextInPlace = nullptr;   ///< Those that share a place in the block form a ring.
@@ -114,8 +126,12 @@ private:
   Status findWhole(const char *name, size_t bytes, const Binding *&outBinding) const;
   Status resolve(const Entry &entry, Schedule &schedule);
   Status run(const Entry &entry);
-  /// From the call `next` on.
+  /// From the call `next` on. No transfer is under way afterwards.
   Status proceed(const Entry &entry, size_t next);
+  Status makeCalls(const Entry &entry, size_t &next);
+  /// Takes the outcome of calls that end at `next`, before the last check is past. Every rank that
+  /// shares the state must get there, and then stop if one has to.
+  Status keepInStep(const Entry &entry, size_t &next, const Status &outcome);
   /// `counts` says whether the run has changed any state.
   Status stop(const Entry &entry, size_t next, bool counts);
   Status runPart(const Entry &entry, std::span<const Call> calls, size_t callsBefore);

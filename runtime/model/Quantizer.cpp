@@ -1,6 +1,6 @@
 #include "runtime/model/Quantizer.h"
 
-#include "runtime/abi/Bf16.h"
+#include "runtime/abi/Halves.h"
 #include "runtime/abi/QuantizedFormat.h"
 #include "runtime/files/TensorInfo.h"
 
@@ -25,6 +25,8 @@ T unaligned(const char *address) {
 float elementAt(const char *address, berth_dtype dtype) {
   if (dtype == BERTH_F64)
     return static_cast<float>(unaligned<double>(address));
+  if (dtype == BERTH_F16)
+    return widen(unaligned<F16>(address));
   return dtype == BERTH_F32 ? unaligned<float>(address) : widen(unaligned<Bf16>(address));
 }
 

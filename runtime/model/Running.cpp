@@ -4,6 +4,7 @@
 // dropped only until its first launch that writes state. After that it pauses: its arena stays as
 // it is, and whatever next reaches the model's tensors does the rest.
 
+#include "runtime/abi/Transfers.h"
 #include "runtime/model/IndexFaults.h"
 #include "runtime/model/Model.h"
 
@@ -29,6 +30,8 @@ Status Model::resolve(const Entry &entry, Schedule &schedule) {
     void *address = sizes.data();
     if (base == Address::number)
       address = reinterpret_cast<void *>(offset); // NOLINT(performance-no-int-to-ptr)
+    else if (base == Address::mover)
+      address = &mover;
     else if (base != Address::sizes)
       address = (base == Address::arena ? arena : slots[static_cast<size_t>(base)].data) + offset;
     schedule.prepared &= std::exchange(schedule.arguments[i], address) == address;
@@ -81,6 +84,7 @@ Status Model::finishPaused() {
 
 Status Model::execute(const Entry &entry) {
   BERTH_TRY(requireTensors(entry));
+  BERTH_TRY(group.requireSameEntry(entry));
   // A forward that fails leaves part of a new block over the old one.
   for (uint32_t index : entry.writes) {
     claimPlace(slots[index]);
@@ -98,6 +102,33 @@ Status Model::execute(const Entry &entry) {
 }
 
 Status Model::proceed(const Entry &entry, size_t next) {
+  Status made = makeCalls(entry, next);
+  Status moved = mover.settle();
+  if (moved.ok())
+    return made;
+  pausedEntry = nullptr;
+  if (next <= scheduleOf(entry).firstChange)
+    return moved;
+  for (uint32_t index : entry.writes) {
+    noteChange(slots[index], false);
+    slots[index].isLost = true;
+  }
+  return Status::error(moved.code(), "%s; '%s' was left halfway, so resume from a checkpoint",
+                       moved.message(), entry.info.name);
+}
+
+Status Model::keepInStep(const Entry &entry, size_t &next, const Status &outcome) {
+  const Schedule &schedule = scheduleOf(entry);
+  for (; !outcome.ok() && next < schedule.checked; ++next)
+    if (Call call = schedule.calls[next]; call.kernel == fetch || call.kernel == await)
+      call.kernel(*device, call.arguments);
+  if (next < schedule.checked || mover.hasFailed())
+    return outcome;
+  Status others = group.requireNoFault(!outcome.ok());
+  return outcome.ok() ? others : outcome;
+}
+
+Status Model::makeCalls(const Entry &entry, size_t &next) {
   const Schedule &schedule = scheduleOf(entry);
   bool isCpu = program.target == BERTH_TARGET_CPU;
   // Who holds the storage could look at half a step, or change what the rest of it reads.
@@ -128,9 +159,12 @@ Status Model::proceed(const Entry &entry, size_t next) {
       if (std::exchange(bookmark.isUnfinished, false) || (mayAbandon && isCancelled))
         return stop(entry, next, counts());
       bookmark.tasksDone = 0;
-      BERTH_TRY(status);
-
       next += calls.size();
+      BERTH_TRY(program.shards > 1 && next <= schedule.checked ? keepInStep(entry, next, status)
+                                                               : status);
+      if (mover.hasFailed())
+        return {};
+
       if (reports && (next == schedule.calls.size() ||
                       schedule.doneAfter[next - 1] >= reported + reportInterval))
         progress(progressContext, reported = schedule.doneAfter[next - 1]);

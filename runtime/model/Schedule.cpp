@@ -58,7 +58,8 @@ Schedule::Schedule(const berth_program &program, const Entry &entry, bool isWatc
     : arguments(entry.arguments.size()),
       firstChange(
           static_cast<size_t>(std::ranges::find(entry.launches, Writes::State, &Launch::writes) -
-                              entry.launches.begin())) {
+                              entry.launches.begin())),
+      checked(entry.checks.empty() ? 0 : entry.checks.back().launch + 1) {
   calls.reserve(entry.launches.size());
   void *const *next = arguments.data();
   for (const Launch &launch : entry.launches) {
@@ -69,10 +70,10 @@ Schedule::Schedule(const berth_program &program, const Entry &entry, bool isWatc
     doneAfter = sharesDone(program, entry);
 
   std::vector<size_t> ends(entry.bucketsReady.begin(), entry.bucketsReady.end());
-  // Routines add straight to the accumulators, and on a GPU a failed check would not stop them.
-  if (program.accumulation.calls > 0 && entry.info.kind == BERTH_ENTRY_TRAIN &&
-      !entry.checks.empty())
-    ends.push_back(entry.checks.back().launch + 1);
+  // On a GPU, a failed check stops neither transfers nor routines that add to the accumulators.
+  if (program.transferSlots > 0 ||
+      (program.accumulation.calls > 0 && entry.info.kind == BERTH_ENTRY_TRAIN))
+    ends.push_back(checked);
   cutAroundFixed(calls, ends);
   if (isWatched && program.target == BERTH_TARGET_CUDA) {
     ends.push_back(firstChange);

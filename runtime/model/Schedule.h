@@ -19,6 +19,8 @@ struct Schedule {
   std::vector<void *> arguments;
   /// The first call that writes state, or else their count.
   size_t firstChange = 0;
+  /// The count of calls up to the last that can reject an index.
+  size_t checked = 0;
   /// If it is watched: for each call, the estimated part of the whole that ends with it.
   std::vector<float> doneAfter;
   bool stale = true;     ///< Whether a binding has moved since `arguments` was filled.

@@ -29,7 +29,7 @@ def pretend_gpu(monkeypatch):
     gpu = SimpleNamespace(stream=0x10, calls=[])
 
     class Instance(instance.Instance):
-        def __init__(self, library, device):
+        def __init__(self, library, device, *_):
             super().__init__(library, SimpleNamespace(type="cuda"))
             self._gpu, self.device = self.device, device
             self._api.berth_model_set_stream = lambda _, stream: gpu.calls.append(("on", stream))

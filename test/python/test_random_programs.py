@@ -9,6 +9,7 @@ import itertools
 import math
 import random
 import re
+import tempfile
 from collections import defaultdict
 from dataclasses import dataclass, replace
 
@@ -34,6 +35,7 @@ class Training:
     budget: str | float | None = None  # A number is a share of the way from "min" to none.
     threads: int = 1
     target: str = "cpu"
+    offloads: bool = False
 
     @classmethod
     def drawn(cls, seed):
@@ -42,6 +44,7 @@ class Training:
             draw.choice(["gradients", "gradients", "update", "update", "clipped", "function"]),
             draw.choice([None, "min", "min", round(draw.random(), 2)]),
             draw.choice([1, 2, 3]),
+            offloads=draw.random() < 0.5,
         )
 
     def optimizer_of(self, model):
@@ -80,6 +83,9 @@ class Training:
             return results_of(model, None, loss)
         clip_norm = 0.5 if self.mode == "clipped" else None
         options |= {"optimizer": optimizer, "clip_norm": clip_norm}
+        if self.offloads:
+            to_host = self.target == "cuda" and self.threads > 1
+            options["offload"] = "host" if to_host else tempfile.gettempdir()
         budget = self.budget
         if isinstance(budget, float):
             least, most = (
@@ -162,7 +168,7 @@ def assert_matches_eager(program, training):
     def fails_alike(program, training):
         return kind_of(fault_in(program, training) or "") == kind_of(fault)
 
-    for change in ({"mode": "gradients"}, {"budget": None}):
+    for change in ({"mode": "gradients"}, {"offloads": False}, {"budget": None}):
         simpler = replace(training, **change)
         training = simpler if simpler != training and fails_alike(program, simpler) else training
     program = shrink(program, lambda smaller: fails_alike(smaller, training))

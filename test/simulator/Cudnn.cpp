@@ -45,7 +45,7 @@ const char *objectionToAddress(const Operand &operand, const char *workspace, si
   const Numbers &dim = operand.layout.dim;
   const auto *begin = static_cast<const char *>(operand.data);
   size_t size = (operand.offsetOf({dim[0] - 1, dim[1] - 1, dim[2] - 1, dim[3] - 1}) + 1) *
-                (operand.isBf16() ? 2 : 4);
+                (operand.isBf16() || operand.isF16() ? 2 : 4);
   if (reinterpret_cast<uintptr_t>(begin) % 16 != 0 || !isDeviceRange(begin, size))
     return "a tensor is misaligned, or reaches outside device memory";
   return begin < workspace + bytes && workspace < begin + size ? "a tensor overlaps the workspace"

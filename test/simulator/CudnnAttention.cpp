@@ -65,7 +65,9 @@ public:
   }
 
 private:
-  static double rounded(double factor) { return roundedToBf16(static_cast<float>(factor)); }
+  double rounded(double factor) const {
+    return (x[Query].isF16() ? roundedToF16 : roundedToBf16)(static_cast<float>(factor));
+  }
 
   double kept(Operand::Place place) const { return settings.kept ? x.back().at(place) : 1; }
 
@@ -124,9 +126,10 @@ const char *objectionToAttention(const Graph &graph) {
     return "the statistics must be dense f32";
   all.erase(all.begin() + Stats);
   for (const auto &tensor : all)
-    if (tensor->data_type != DataType_t::BFLOAT16 || tensor->stride[3] != 1 ||
+    if (tensor->data_type == DataType_t::FLOAT || tensor->data_type != all[0]->data_type ||
+        tensor->stride[3] != 1 ||
         (tensor->stride[0] | tensor->stride[1] | tensor->stride[2] | q[3] | v[3]) % 8 != 0)
-      return "attention takes bf16, in rows that are multiples of 16 bytes";
+      return "attention takes one type of 16 bits, in rows that are multiples of 16 bytes";
   if (isBackward(graph) ? !graph.attention.deterministic_algorithm
                         : !graph.attention.generate_stats)
     return "forward must give its statistics, and backward be asked to be deterministic";

@@ -2,7 +2,7 @@
 
 #pragma once
 
-#include "runtime/abi/Bf16.h"
+#include "runtime/abi/Halves.h"
 
 #include <cudnn_frontend.h>
 
@@ -18,6 +18,7 @@ struct Operand {
   void *data = nullptr;
 
   bool isBf16() const { return layout.data_type == cudnn_frontend::DataType_t::BFLOAT16; }
+  bool isF16() const { return layout.data_type == cudnn_frontend::DataType_t::HALF; }
   /// An axis of size 1 is repeated.
   int64_t offsetOf(Place place) const {
     int64_t offset = 0;
@@ -26,12 +27,15 @@ struct Operand {
     return offset;
   }
   float at(Place place) const {
-    return isBf16() ? widen(static_cast<Bf16 *>(data)[offsetOf(place)])
-                    : static_cast<float *>(data)[offsetOf(place)];
+    return isBf16()  ? widen(static_cast<Bf16 *>(data)[offsetOf(place)])
+           : isF16() ? widen(static_cast<F16 *>(data)[offsetOf(place)])
+                     : static_cast<float *>(data)[offsetOf(place)];
   }
   void set(Place place, double value) const {
     if (isBf16())
       static_cast<Bf16 *>(data)[offsetOf(place)] = toBf16(static_cast<float>(value));
+    else if (isF16())
+      static_cast<F16 *>(data)[offsetOf(place)] = toF16(static_cast<float>(value));
     else
       static_cast<float *>(data)[offsetOf(place)] = static_cast<float>(value);
   }

@@ -2,7 +2,7 @@
 
 #include "test/simulator/Products.h"
 
-#include "runtime/abi/Bf16.h"
+#include "runtime/abi/Halves.h"
 
 #include <algorithm>
 #include <bit>
@@ -54,13 +54,16 @@ bool resultOverlaps(const Product &product) {
 }
 
 float read(const void *data, cudaDataType type, int64_t index) {
-  return type == CUDA_R_16BF ? widen(static_cast<const Bf16 *>(data)[index])
-                             : static_cast<const float *>(data)[index];
+  return type == CUDA_R_16BF  ? widen(static_cast<const Bf16 *>(data)[index])
+         : type == CUDA_R_16F ? widen(static_cast<const F16 *>(data)[index])
+                              : static_cast<const float *>(data)[index];
 }
 
 void write(void *data, cudaDataType type, int64_t index, float x) {
   if (type == CUDA_R_16BF)
     static_cast<Bf16 *>(data)[index] = toBf16(x);
+  else if (type == CUDA_R_16F)
+    static_cast<F16 *>(data)[index] = toF16(x);
   else
     static_cast<float *>(data)[index] = x;
 }
@@ -141,8 +144,10 @@ Outcome Product::compute() const {
             partial[i] += packed[k * d.rows + i] * factor;
         }
         std::ranges::transform(total, partial, total.begin(), std::plus());
-        if (roundsParts && d.type == CUDA_R_16BF)
-          std::ranges::transform(total, total.begin(), [](float x) { return roundedToBf16(x); });
+        if (roundsParts && d.type != CUDA_R_32F)
+          std::ranges::transform(total, total.begin(), [&](float x) {
+            return d.type == CUDA_R_16F ? roundedToF16(x) : roundedToBf16(x);
+          });
       }
       for (int64_t i = 0; i < d.rows; ++i)
         write(const_cast<char *>(d.starts[batch]), d.type, j * d.leading + i,
@@ -172,9 +177,9 @@ cublasStatus_t setScalars(Product &product, cudaDataType aType, cudaDataType bTy
   product.roundsToTf32 = computeType == CUBLAS_COMPUTE_32F_FAST_TF32;
   bool inF32 = aType == CUDA_R_32F && cType == CUDA_R_32F &&
                (computeType == CUBLAS_COMPUTE_32F || product.roundsToTf32);
-  bool inBf16 = aType == CUDA_R_16BF && (cType == CUDA_R_16BF || cType == CUDA_R_32F) &&
-                computeType == CUBLAS_COMPUTE_32F;
-  if (aType != bType || !(inF32 || inBf16))
+  bool inHalves = (aType == CUDA_R_16BF || aType == CUDA_R_16F) &&
+                  (cType == aType || cType == CUDA_R_32F) && computeType == CUBLAS_COMPUTE_32F;
+  if (aType != bType || !(inF32 || inHalves))
     return reject(CUBLAS_STATUS_NOT_SUPPORTED, "the types do not go with each other and f32 sums");
   if (isDeviceRange(alpha, 1) || isDeviceRange(beta, 1))
     return reject(CUBLAS_STATUS_INVALID_VALUE, "alpha and beta must be on the host");

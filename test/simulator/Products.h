@@ -25,7 +25,7 @@ struct Matrices {
                           int64_t rows, int64_t columns, int64_t leading, int64_t stride = 0,
                           int count = 1);
 
-  int64_t elementBytes() const { return type == CUDA_R_16BF ? 2 : 4; }
+  int64_t elementBytes() const { return type == CUDA_R_32F ? 4 : 2; }
 };
 
 /// d = alpha * a @ b + beta * c. With a `beta` of 0, `c` is not read.

@@ -249,7 +249,16 @@ cudaError_t cudaStreamSynchronize(cudaStream_t stream) {
 cudaError_t cudaStreamWaitEvent(cudaStream_t stream, cudaEvent_t event, unsigned /*flags*/) {
   if (cudaError_t error = refuseWhileCaptured(stream, "a capture depends on work outside it"))
     return error;
+  Bookkeeping own;
   return enqueue(stream, [mark = event->mark] { return runUntil(mark); });
+}
+
+cudaError_t cudaLaunchHostFunc(cudaStream_t stream, void (*function)(void *), void *context) {
+  Bookkeeping own;
+  return enqueue(stream, [=] {
+    function(context);
+    return Outcome();
+  });
 }
 
 cudaError_t cudaEventCreateWithFlags(cudaEvent_t *event, unsigned flags) {

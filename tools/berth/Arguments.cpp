@@ -23,6 +23,8 @@ namespace berth::driver {
 namespace {
 
 constexpr int64_t maxThreads = 1024;
+/// That of torch.amp.GradScaler.
+constexpr double firstLossScale = 65536;
 
 struct CommandInfo {
   Command command;
@@ -170,14 +172,24 @@ std::vector<Option> updateOptions(PlanOptions &plan) {
   auto norm = [&](StringRef word) {
     return llvm::to_float(word, plan.clipNorm.emplace()) && plan.clipNorm > 0;
   };
+  auto scale = [&](StringRef word) {
+    if (word == "none")
+      return true;
+    double &first = plan.lossScale.emplace();
+    return llvm::to_float(word, first) && first > 0 && std::isfinite(static_cast<float>(first));
+  };
   return {
       {"--optimizer",
        choice(plan.optimizer, {{"adamw", Optimizer::AdamW},
+                               {"adamw8bit", Optimizer::AdamW8bit},
                                {"adam", Optimizer::Adam},
                                {"sgd", Optimizer::Sgd},
                                {"momentum", Optimizer::Momentum},
                                {"none", Optimizer::None}}),
-       "adamw (default), adam, sgd, momentum or none"},
+       "adamw (default), adamw8bit, adam, sgd, momentum or none"},
+      {"--loss-scale",
+       {"SCALE", "a positive number, or none", scale},
+       "Scale the loss as GradScaler does, from this on (default with f16: 65536)"},
       {"--clip-norm",
        {"NORM", "a positive number", norm},
        "Scale the gradients down until their joint norm is at most this"},
@@ -197,16 +209,26 @@ std::vector<Option> modelOptions(Arguments &a) {
     plan.lean = word == "lean";
     return plan.smallest || plan.lean || (plan.budget = parseSize(word));
   };
+  auto offload = [&](StringRef word) {
+    plan.target.offload = word == "host" ? Offload::Host : Offload::File;
+    a.offloadFolder = word == "host" ? "" : word;
+    return !word.empty();
+  };
   return {
       {"--budget",
        {"SIZE", "a size such as 1073741824, 512MiB or 1.5GB, or lean or min", budget},
        "The most memory, such as 512MiB or 1.5GB, or min"},
+      {"--offload",
+       {"host|DIR", "host, or a folder", offload},
+       "Where what does not fit the budget may wait: host (for a GPU), or a folder"},
       {"--target", choice(plan.target.kind, {{"cpu", TargetKind::Cpu}, {"cuda", TargetKind::Cuda}}),
        "cpu (default) or cuda"},
       {"--precision",
-       choice(plan.target.precision,
-              {{"f32", Precision::F32}, {"tf32", Precision::Tf32}, {"bf16", Precision::Bf16}}),
-       "Round the factors of products: f32 (default), tf32 (on a GPU) or bf16"},
+       choice(plan.target.precision, {{"f32", Precision::F32},
+                                      {"tf32", Precision::Tf32},
+                                      {"bf16", Precision::Bf16},
+                                      {"f16", Precision::F16}}),
+       "Round the factors of products: f32 (default), tf32 (on a GPU), bf16 or f16"},
       {"--quantize", choice(plan.quantize, {{"int8", "int8"}, {"nf4", "nf4"}}),
        "int8 or nf4: quantize the frozen weights of matmuls as they load"},
       {"--quantize-skip", list("NAMES", plan.quantizeSkip),
@@ -313,7 +335,9 @@ std::vector<Option> optionsOf(Command command, Arguments &a) {
     add({{"--evaluate", sets(a.plan.evaluate),
           "Add an entry that only computes the loss, without dropout"},
          {"--data-parallel", sets(a.plan.dataParallel),
-          "Average gradients over ranks, through berth_model_set_reducer"}});
+          "Average gradients over ranks, through berth_model_set_reducer"},
+         {"--shard", count(a.plan.target.shards, 1, maxThreads),
+          "Also divide weights, gradients and optimizer state between N ranks"}});
   return all;
 }
 
@@ -458,11 +482,23 @@ llvm::Expected<Arguments> parseArguments(std::vector<const char *> words) {
     return makeError("--overwrite needs --save or --save-adapter");
   if (a.weights.maps && a.plan.target.kind != TargetKind::Cpu)
     return makeError("--map-weights needs --target cpu");
+  if (a.plan.target.offload == Offload::Host && a.plan.target.kind != TargetKind::Cuda)
+    return makeError("--offload host needs --target cuda, since the CPU computes in the host's "
+                     "memory; name a folder, such as ./host");
+  if (a.weights.maps && a.plan.target.offload != Offload::None)
+    return makeError("--map-weights and --offload both say how to read the frozen weights, and "
+                     "mapped pages count as resident; give one");
   if (a.questions.largestBatch && !a.plan.budget)
     return makeError("--largest-batch needs a size as --budget");
 
   if (a.command == runRun)
     a.plan.optimizer = Optimizer::None;
+  if (a.plan.target.precision == Precision::F16 && a.plan.optimizer != Optimizer::None &&
+      !given->contains("--loss-scale"))
+    a.plan.lossScale = firstLossScale;
+  a.plan.dataParallel |= given->contains("--shard");
+  if (a.command == runCompile)
+    a.project.offloadFolder = a.offloadFolder;
   a.plan.tracesSamples = a.command == runTrain || a.command == runRun;
   a.plan.evaluate |= !a.train.evalData.empty();
   if (a.plan.target.kind == TargetKind::Cuda)
@@ -476,7 +512,9 @@ llvm::Expected<Arguments> parseArguments(std::vector<const char *> words) {
       llvm::formatv("{0} {1} {2} {3} {4} {5}", a.plan.target.threads, a.plan.evaluate,
                     a.project.poisonsArena, a.plan.skipAllRows, a.plan.tracesSamples, a.plan.entry);
   for (const Option &option : optionsOf(runBuild, a))
-    if (given->contains(option.name))
+    if (option.name == "--offload")
+      a.planKey += llvm::formatv("\n{0}", static_cast<int>(a.plan.target.offload));
+    else if (given->contains(option.name))
       a.planKey += ("\n" + option.name + "=" + given->at(option.name)).str();
   return a;
 }

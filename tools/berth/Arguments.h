@@ -66,6 +66,7 @@ struct Arguments {
   /// What -o names.
   std::string output;
   std::string data;
+  std::string offloadFolder;
   uint64_t seed = 0;
   WeightOptions weights;
   TrainOptions train;

@@ -66,10 +66,7 @@ private:
     std::string library;
     BERTH_CHECK(build::buildLibrary(planned.project).moveInto(library));
     BERTH_CHECK(model.open(library, arguments.project.name));
-    berth_options settings = berth_default_options();
-    settings.seed = arguments.seed;
-    settings.external_roles = weights.externalRoles();
-    return model.create(settings);
+    return model.create(arguments);
   }
 
   Error runBatches() {

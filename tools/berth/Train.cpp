@@ -67,7 +67,7 @@ llvm::SmallVector<const build::Signature *> shapesOf(llvm::ArrayRef<build::Signa
 class Trainer {
 public:
   explicit Trainer(const Arguments &arguments)
-      : options(arguments.train), plan(arguments.plan), seed(arguments.seed),
+      : arguments(arguments), options(arguments.train), plan(arguments.plan), seed(arguments.seed),
         weights(arguments.weights) {}
 
   /// What can be refused before the time goes into a build, or into the whole run.
@@ -86,7 +86,7 @@ public:
 
   Error start(const std::string &library, const std::string &name) {
     BERTH_CHECK(model.open(library, name));
-    BERTH_CHECK(createModel());
+    BERTH_CHECK(model.create(arguments));
     BERTH_CHECK(data.cut());
     BERTH_CHECK(heldOut.cut());
     if (!options.saveAdapter.empty())
@@ -146,13 +146,6 @@ public:
   }
 
 private:
-  Error createModel() {
-    berth_options settings = berth_default_options();
-    settings.seed = seed;
-    settings.external_roles = weights.externalRoles();
-    return model.create(settings);
-  }
-
   /// What the count of batches means.
   std::string orderText() const {
     return data.summary() +
@@ -254,8 +247,10 @@ private:
     BERTH_CHECK(readIfPresent("optimizer.skipped", wasSkipped));
     BERTH_CHECK(readIfPresent("optimizer.grad_norm", report.gradientNorm));
     report.loss = meanLoss.value_or(report.loss);
+    // Gradients that overflow are how a loss's scale finds its level.
     if (!plan.skipNonfinite &&
-        !(std::isfinite(report.loss) && std::isfinite(report.gradientNorm.value_or(0))))
+        !(std::isfinite(report.loss) &&
+          (plan.lossScale || std::isfinite(report.gradientNorm.value_or(0)))))
       return makeError("at step {0}: the {1} not finite; check the data, lower --lr, or add "
                        "--skip-nonfinite",
                        step + 1, std::isfinite(report.loss) ? "gradients are" : "loss is");
@@ -361,6 +356,7 @@ private:
 
   using Clock = std::chrono::steady_clock;
 
+  const Arguments &arguments;
   const TrainOptions &options;
   const PlanOptions &plan;
   uint64_t seed;

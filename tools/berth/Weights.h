@@ -14,8 +14,6 @@ public:
 
   /// Refuses what it can before the time goes into a build.
   llvm::Error open();
-  /// What the model must be created without.
-  berth_roles externalRoles() const { return options.maps ? BERTH_ROLE_FROZEN : 0; }
   /// If a run `resumes`, its checkpoint then gives all but the frozen weights.
   llvm::Error loadInto(training::LoadedModel &model, bool resumes) const;
   /// Refuses a --save-adapter that would fail or lose something, before the time goes into

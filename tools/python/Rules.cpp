@@ -28,7 +28,9 @@ void onInterrupt(int number) {
 // NOLINTBEGIN(readability-identifier-naming): the names are C's.
 
 size_t berth_block_elements() { return quantizationBlock; }
-size_t berth_block_bytes(const char *format) { return bytesPerBlock(format); }
+size_t berth_block_bytes(const char *format) {
+  return format == std::string_view("fp4") ? 0 : bytesPerBlock(format);
+}
 const float *berth_nf4_levels() { return nf4Levels.of; }
 int berth_name_matches(const char *pattern, const char *name) {
   return berth::matchesName(pattern, name) ? 1 : 0;
@@ -108,6 +110,15 @@ const char *berth_weights_match(berth_weight_file *file, const char *layouts,
 const char *berth_weights_found(berth_weight_file *file, size_t index) {
   const std::optional<StoredValue> &value = file->values[index];
   return !value ? nullptr : value->verbatim() ? value->verbatim()->name : "";
+}
+
+int berth_weights_descriptor(berth_weight_file *file, size_t index, uint64_t *out_offset) {
+  const std::optional<StoredValue> &value = file->values[index];
+  if (!value || !value->verbatim())
+    return -1;
+  const auto &[shard, stored] = *value->verbatim()->tensor;
+  *out_offset = shard->offsetInFile(*stored);
+  return shard->handle();
 }
 
 const char *berth_weights_read(berth_weight_file *file, size_t index, size_t offset, void *out_data,

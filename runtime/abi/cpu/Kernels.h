@@ -2,7 +2,7 @@
 
 #pragma once
 
-#include "runtime/abi/Bf16.h"     // IWYU pragma: export
+#include "runtime/abi/Halves.h"   // IWYU pragma: export
 #include "runtime/abi/Math.h"     // IWYU pragma: export
 #include "runtime/abi/Routines.h" // IWYU pragma: export
 #include "runtime/abi/Sizes.h"    // IWYU pragma: export

@@ -18,6 +18,7 @@ struct cublasContext;
 namespace berth::cuda {
 
 class Cudnn;
+class Link;
 
 using runtime::View;
 using runtime::Workspace;
@@ -68,6 +69,14 @@ public:
   runtime::Status run(std::span<const runtime::Call> calls) override;
   void forgetCounts() override { counts = {}; }
   runtime::Status finish(std::optional<runtime::IndexFault> &outFault) override;
+
+  runtime::Status allocateOnHost(size_t bytes, void **outBlock) override;
+  runtime::Status openLink(std::span<runtime::Transfer> slots) override;
+  runtime::Status startTransfer(runtime::Transfer &slot,
+                                const runtime::Transfer::Route &route) override;
+  runtime::Status awaitTransfer(runtime::Transfer &slot) override;
+  runtime::Status settleTransfers() override;
+  bool isRehearsing() const override { return asking; }
 
   // The rest is for kernels. They are being captured, so they may not wait or allocate.
 
@@ -134,6 +143,8 @@ private:
   void *block = nullptr;
   cublasContext *blasHandle = nullptr;
   cudaEvent_t handedOver = nullptr; ///< Orders one stream of the caller's after another.
+
+  std::unique_ptr<Link> link;
 
   cudaStream_t captureStream = nullptr;
   bool capturing = false;

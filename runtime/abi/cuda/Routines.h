@@ -10,7 +10,7 @@
 
 #pragma once
 
-#include "runtime/abi/Bf16.h"
+#include "runtime/abi/Halves.h"
 #include "runtime/abi/Routines.h"
 #include "runtime/abi/cuda/Device.h"
 

@@ -17,7 +17,7 @@
 
 namespace cudnn_frontend {
 
-enum class DataType_t { NOT_SET, FLOAT, BFLOAT16 };
+enum class DataType_t { NOT_SET, FLOAT, HALF, BFLOAT16 };
 enum class HeurMode_t { A, FALLBACK };
 enum class NumericalNote_t {
   TENSOR_CORE,

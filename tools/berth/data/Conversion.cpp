@@ -3,8 +3,7 @@
 #include "tools/berth/data/Conversion.h"
 
 #include "compiler/Errors.h"
-#include "runtime/abi/Bf16.h"
-#include "runtime/files/F16.h"
+#include "runtime/abi/Halves.h"
 #include "runtime/files/TensorInfo.h"
 
 #include "llvm/Support/Format.h"
@@ -22,13 +21,12 @@ namespace {
 using Number = long double;
 static_assert(std::numeric_limits<Number>::digits >= 64);
 
-using runtime::F16;
 enum class Bool : uint8_t {};
 
 Number valueOf(auto x) { return x; }
 Number valueOf(Bf16 x) { return widen(x); }
 Number valueOf(Bool x) { return x != Bool{}; }
-Number valueOf(F16 x) { return toFloat(x); }
+Number valueOf(F16 x) { return widen(x); }
 
 template <typename T>
 Number load(const void *element) {
@@ -40,8 +38,8 @@ Number load(const void *element) {
 template <typename T>
 void store(Number number, void *element) {
   T x = {};
-  if constexpr (std::is_same_v<T, Bf16>)
-    x = toBf16(static_cast<float>(number));
+  if constexpr (std::is_enum_v<T>)
+    x = narrow<T>(static_cast<float>(number));
   else
     x = static_cast<T>(number);
   std::memcpy(element, &x, sizeof x);
@@ -54,7 +52,6 @@ struct NumberType {
   Number lowest;
   Number highest;
   Number (*load)(const void *);
-  /// Null for a type that no model has.
   void (*store)(Number, void *);
 
   bool holds(Number x) const {
@@ -76,7 +73,7 @@ constexpr NumberType numberTypes[] = {
     native<double>("F64"),
     native<float>("F32"),
     {"BF16", 2, true, -largestForBf16, largestForBf16, load<Bf16>, store<Bf16>},
-    {"F16", 2, true, -65504, 65504, load<F16>, nullptr},
+    {"F16", 2, true, -65504, 65504, load<F16>, store<F16>},
     native<int64_t>("I64"),
     native<int32_t>("I32"),
     native<int16_t>("I16"),

@@ -1,6 +1,9 @@
 #include "tools/berth/train/LoadedModel.h"
 
 #include "compiler/Errors.h"
+#include "runtime/abi/Halves.h"
+#include "runtime/abi/Program.h"
+#include "runtime/files/File.h"
 
 #include "llvm/ADT/STLExtras.h"
 
@@ -37,7 +40,13 @@ llvm::Error LoadedModel::open(const std::string &library, const std::string &nam
   return llvm::Error::success();
 }
 
-llvm::Error LoadedModel::create(const berth_options &options) {
+llvm::Error LoadedModel::create(const Arguments &arguments) {
+  berth_options options = berth_default_options();
+  options.seed = arguments.seed;
+  options.external_roles = arguments.weights.maps ? BERTH_ROLE_FROZEN : 0;
+  options.offload_folder = arguments.offloadFolder.c_str();
+  if (program->offload == BERTH_SPACE_FILE)
+    BERTH_CHECK(toError(runtime::makeFolder(options.offload_folder)));
   return check(BERTH_IMPORT(berth_model_create)(program, &options, &model));
 }
 
@@ -67,7 +76,9 @@ llvm::Expected<double> LoadedModel::readNumber(const berth_tensor_info &tensor) 
   case BERTH_F32:
     return std::bit_cast<float>(static_cast<uint32_t>(bits));
   case BERTH_BF16:
-    return std::bit_cast<float>(static_cast<uint32_t>(bits << 16));
+    return widen(static_cast<Bf16>(bits));
+  case BERTH_F16:
+    return widen(static_cast<F16>(bits));
   default:
     return static_cast<double>(bits);
   }

@@ -5,6 +5,7 @@
 
 #include "compiler/build/Signature.h"
 #include "runtime/berth.h"
+#include "tools/berth/Arguments.h"
 
 #include "llvm/Support/Error.h"
 
@@ -27,7 +28,7 @@ public:
 
   /// `name` is the project's.
   llvm::Error open(const std::string &library, const std::string &name);
-  llvm::Error create(const berth_options &options);
+  llvm::Error create(const Arguments &arguments);
 
   const berth_program &compiled() const { return *program; }
   llvm::ArrayRef<const berth_tensor_info *> tensors() const { return tensorList; }

@@ -6,9 +6,11 @@ So the same test serves the CPU, a GPU and the simulator, whose memory PyTorch c
 import dataclasses
 from collections.abc import Container, Iterator, Mapping
 from contextlib import contextmanager
+from pathlib import Path
 from typing import Any
 from unittest import mock
 
+import torch
 from torch import Tensor
 
 from berth import BerthError, _api, _driver
@@ -17,6 +19,10 @@ from berth._runtime.instance import Instance
 
 class CopyingInstance(Instance):
     external_roles = 0
+
+    def __init__(self, library: Path, device: torch.device, *_spaces: Any) -> None:
+        """The program keeps what is offloaded, too."""
+        super().__init__(library, device)
 
     def _copy(self, verb: str, tensors: Mapping[str, Tensor], *, but: tuple[str, ...] = ()) -> None:
         for name, tensor in tensors.items():

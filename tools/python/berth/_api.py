@@ -11,6 +11,7 @@ import torch
 from safetensors import SafetensorError
 from safetensors.torch import save_file
 from torch import Tensor, nn
+from torch.amp import GradScaler
 from torch.optim import Optimizer
 
 from . import _driver
@@ -21,8 +22,10 @@ from ._lowering.ir import without_folders
 from ._memory import Memory
 from ._outputs import Outputs
 from ._runtime.instance import Instance
+from ._runtime.scratch import Scratch, space_named
 from ._shapes import Signatures
 from ._spelling import checks_keywords
+from ._state.loss_scale import LossScale, checked_scaler
 from ._state.model import ModelState
 from ._state.updates import checked_clip_norm, kind_of, updates_for
 from ._step.function import Function
@@ -30,9 +33,11 @@ from ._step.ranks import DataParallel, Reducer, copy_from_first_rank, group_of, 
 from ._step.step import Step
 from ._trainers.wrappers import Wrappers
 from ._weights.exported import ExportedWeights
+from ._weights.files import FilePath
+from ._weights.fresh import initialize_what_files_lack
 
 Target = Literal["cpu", "cuda"]
-Precision = Literal["f32", "tf32", "bf16"]
+Precision = Literal["f32", "tf32", "bf16", "f16"]
 
 _OWN_NAMES = {"format": "pt", "berth.exported": ""}
 """Metadata that keeps a file from being read by a library's layout."""
@@ -49,7 +54,10 @@ def compile(
     clip_norm: float | None = None,
     accumulate: int = 1,
     skip_nonfinite: bool = False,
+    scaler: GradScaler | None = None,
     data_parallel: DataParallel = None,
+    shard: bool = False,
+    offload: FilePath | None = None,
     dynamic: bool = False,
     shapes: Iterable[Inputs] | None = None,
     budget: int | str | None = None,
@@ -65,15 +73,20 @@ def compile(
             `requires_grad` says what trains.
         inputs: A tuple of arguments, or a dict of keyword arguments. Any that are not tensors
             become constants.
-        optimizer: SGD, Adam or AdamW, perhaps as Accelerate or Lightning wraps it. Without one, a
-            step adds to `.grad` as `backward()` would.
+        optimizer: SGD, Adam, AdamW or bitsandbytes' AdamW8bit, perhaps as Accelerate or Lightning
+            wraps it. Without one, a step adds to `.grad` as `backward()` would.
         evaluate: Also compiles `step.evaluate`: the loss in eval mode, with nothing saved.
         predict: An example of inputs for `step.predict`, which returns the outputs in eval mode.
         clip_norm: Scales the gradients down until their joint norm is at most this.
         accumulate: Updates once for this many calls, from the weighted mean of their gradients.
         skip_nonfinite: Skips an update whose gradients are infinite or NaN.
+        scaler: Scales the loss for float16 and, with an optimizer, is updated by the step. By
+            default it is that of the optimizer's wrapper, or a new one if `precision` is "f16".
         data_parallel: Whether to average gradients over the ranks of `torch.distributed`, or the
             process group to do it over. By default it is done if there are several ranks.
+        shard: Divides weights, gradients and the optimizer's state among those ranks.
+        offload: Where tensors may wait if `budget` has no room for them: "host" for a GPU, or a
+            folder. The step then runs where the inputs are, and the model may be on `meta`.
         dynamic: Makes `inputs` the largest: any axis that the model lets vary may be smaller.
         shapes: More examples like `inputs`, of other sizes. A call runs the plan that it matches.
         budget: A bound on `memory.total_bytes`: a number of bytes, a size like "2GiB", "lean"
@@ -81,16 +94,22 @@ def compile(
         target: By default, the model's device.
         threads: For the CPU target; by default `torch.get_num_threads()`.
         arch: The architecture to plan and build for; by default that of the model's device.
-        precision: To what the factors of f32 products are rounded: "bf16", as autocast would, or
-            "tf32", on a GPU only. By default every op works in the type that the model gives it.
+        precision: To what the factors of f32 products are rounded: "bf16" or "f16", as autocast
+            would, or "tf32", on a GPU only. By default each op has the type that the model gives.
     """
-    state, signatures = ModelState(model), Signatures(inputs, shapes, dynamic=dynamic)
     wrappers = Wrappers(optimizer, accumulate)
-    optimizer = wrappers.optimizer
+    optimizer, roams = wrappers.optimizer, bool(shard) or offload is not None
+    state, signatures = ModelState(model, roams=roams), Signatures(inputs, shapes, dynamic=dynamic)
     device = device_to_run_on(state, signatures, target)
+    if roams:
+        initialize_what_files_lack(model)
+    if shard or kind_of(optimizer) == "adamw8bit":
+        state.make_contiguous()
     arch = arch or arch_of(device)
     options = _driver.Options(kind_of(optimizer), budget, device.type, threads, arch, precision)
     options = _with_update_options(options, clip_norm, accumulate, skip_nonfinite, data_parallel)
+    scaler = _scaler_for(scaler, wrappers, precision, device)
+    options = _with_scale_and_spaces(options, scaler, offload, shard, data_parallel)
     group = group_of(data_parallel)
     imported = Imported(state, signatures).add_training(
         evaluate=evaluate, predict=_predicted(predict, dynamic)
@@ -100,11 +119,15 @@ def compile(
     state.current()  # Refuse what cannot be bound before the time goes into a build.
     library, memory = _driver.build(ir, options)
     imported.accept(memory, updates.groups)
-    instance, reducer = Instance(library, device), None
+    scratch = Scratch(options.offload, device) if options.offload else None
+    instance = load(library, device, scratch, group.rank() if group and shard else None)
+    reducer = None
     if group is not None:
         copy_from_first_rank(model, group, device)
         reducer = Reducer(instance, group)
-    return Step(instance, imported, memory, updates, options, reducer, wrappers)
+    instance.settle(state.current())
+    scale = LossScale(scaler, device, adapts=optimizer is not None)
+    return Step(instance, imported, memory, updates, options, reducer, wrappers, scale)
 
 
 @checks_keywords
@@ -164,8 +187,36 @@ def _with_update_options(
     )
 
 
-def load(library: Path, device: torch.device) -> Instance:
-    return Instance(library, device)
+def _scaler_for(
+    given: GradScaler | None, wrappers: Wrappers, precision: str | None, device: torch.device
+) -> GradScaler | None:
+    if given or wrappers.scaler or precision != "f16" or wrappers.optimizer is None:
+        return checked_scaler(given or wrappers.scaler)
+    return GradScaler("cuda" if device.type == "cuda" else "cpu")
+
+
+def _with_scale_and_spaces(
+    options: _driver.Options,
+    scaler: GradScaler | None,
+    offload: FilePath | None,
+    shard: bool,
+    data_parallel: DataParallel,
+) -> _driver.Options:
+    group = group_of(data_parallel) if shard else None
+    if shard and group is None:
+        raise BerthError("shard needs several ranks; call torch.distributed.init_process_group")
+    return replace(
+        options,
+        loss_scale=1 if scaler else "none",  # The scaler's own takes its place.
+        offload=space_named(offload),
+        shard=group.size() if group else None,
+    )
+
+
+def load(
+    library: Path, device: torch.device, scratch: Scratch | None = None, rank: int | None = None
+) -> Instance:
+    return Instance(library, device, scratch, rank)
 
 
 def arch_of(device: torch.device) -> str | None:
@@ -198,7 +249,10 @@ def plan(
     clip_norm: float | None = None,
     accumulate: int = 1,
     skip_nonfinite: bool = False,
+    scaler: GradScaler | None = None,
     data_parallel: DataParallel = None,
+    shard: bool = False,
+    offload: FilePath | None = None,
     dynamic: bool = False,
     shapes: Iterable[Inputs] | None = None,
     budget: int | str | None = None,
@@ -208,13 +262,16 @@ def plan(
     precision: Precision | None = None,
 ) -> Memory:
     """The memory that `compile` would plan. Builds nothing, and takes models on `meta` too."""
-    state, signatures = ModelState(model), Signatures(inputs, shapes, dynamic=dynamic)
-    optimizer = Wrappers(optimizer, accumulate).optimizer
+    wrappers = Wrappers(optimizer, accumulate)
+    optimizer, roams = wrappers.optimizer, bool(shard) or offload is not None
+    state, signatures = ModelState(model, roams=roams), Signatures(inputs, shapes, dynamic=dynamic)
     device = state.device_with(signatures)
     target = target or ("cuda" if device.type == "cuda" else "cpu")
     arch = arch or (arch_of(device) if target == "cuda" else None)
     options = _driver.Options(kind_of(optimizer), budget, target, threads, arch, precision)
     options = _with_update_options(options, clip_norm, accumulate, skip_nonfinite, data_parallel)
+    scaler = _scaler_for(scaler, wrappers, precision, device)
+    options = _with_scale_and_spaces(options, scaler, offload, shard, data_parallel)
     imported = Imported(state, signatures).add_training(
         evaluate=evaluate, predict=_predicted(predict, dynamic)
     )
@@ -243,7 +300,8 @@ def export(
     and state are not exported. The program also loads the files of transformers and PEFT, and
     carries the values that those lack; `weights=False` leaves weights.safetensors out.
     """
-    state, signatures = ModelState(model), Signatures(inputs, shapes, dynamic=dynamic)
+    state = ModelState(model, in_place=False)
+    signatures = Signatures(inputs, shapes, dynamic=dynamic)
     if state.device_with(signatures).type == "meta":
         raise BerthError("a model on the meta device has no weights to export")
     imported = Imported(state, signatures, keeps=False).add_training(

@@ -17,6 +17,7 @@ from torch.utils._pytree import tree_leaves, tree_map_only
 from ._api import Precision, Target, compile
 from ._errors import BerthError
 from ._inputs import Inputs, split_inputs
+from ._lowering.ir import HALVES, half_named
 from ._matching import AllInF64, Difference, differences
 from ._outputs import loss_of
 from ._shapes import Signatures
@@ -107,7 +108,7 @@ def check(
         actual = example.results(ours, _call(step, inputs))
         del ours, step
         exact = example.in_f64()
-        noise = _NOISE_IN_BF16 if example.uses_bf16 or precision == "tf32" else _NOISE_IN_F32
+        noise = _NOISE_IN_BF16 if example.half or precision == "tf32" else _NOISE_IN_F32
         groups = zip(actual, eager, exact, strict=True)
         loss, *found = (each for group in groups for each in differences(*group, noise))
         # One number is a single draw of eager's rounding error, and may be near zero by luck.
@@ -123,7 +124,8 @@ class _Example:
     device: torch.device
     precision: str | None
     without_dropout: bool = False
-    uses_bf16: bool = False
+    half: torch.dtype | None = None
+    """The 16-bit type that the model computes in, if any."""
     _tensors: WeakKeyDictionary[nn.Module, list[Tensor]] = field(default_factory=WeakKeyDictionary)
     """All those of each copy, registered or not."""
 
@@ -148,7 +150,7 @@ class _Example:
         model = self.copy_model()
         with _Confined(self.model, self._tensors[model]) as confined:
             loss = self._loss(model)
-        self.uses_bf16 = confined.saw_bf16
+        self.half = confined.half
         return self._backward(model, loss) if torch.equal(before, self._random_state()) else None
 
     def in_f64(self) -> _Results:
@@ -172,13 +174,14 @@ class _Example:
 
     @torch.no_grad()
     def typical_loss_error(self) -> float:
-        """Eager's, as the root mean square over models whose weights differ in bf16's last bit."""
+        """Eager's, as the root mean square over models whose weights differ in their last bit."""
+        last_bit = torch.finfo(self.half or torch.bfloat16).eps
         torch.default_generator.manual_seed(0)
         errors = []
         for _ in range(_NEARBY_MODELS):
             model = self.copy_model()
             for weight in filter(torch.is_floating_point, model.parameters()):
-                noise = torch.randn(weight.shape, device="cpu") * torch.finfo(torch.bfloat16).eps
+                noise = torch.randn(weight.shape, device="cpu") * last_bit
                 weight.mul_(1 + noise.to(weight.device))
             rounded = self._loss(copy.deepcopy(model)).item()
             with _default_dtype(torch.float64):
@@ -186,7 +189,8 @@ class _Example:
         return math.hypot(*errors) / math.sqrt(len(errors))
 
     def _loss(self, model: nn.Module) -> Tensor:
-        with torch.autocast(self.device.type, torch.bfloat16, enabled=self.precision == "bf16"):
+        half = half_named(self.precision)
+        with torch.autocast(self.device.type, half, enabled=half is not None):
             return _eager_loss(model, tree_map_only(Tensor, Tensor.clone, self.inputs), "")
 
     def _loss_in_f64(self, model: nn.Module) -> Tensor:
@@ -214,7 +218,7 @@ class _Confined(TorchFunctionMode):
             id(x): n for n, x in chain(original.named_parameters(), original.named_buffers())
         }
         self._own = set(map(id, own))
-        self.saw_bf16 = False
+        self.half: torch.dtype | None = None
 
     def __torch_function__(self, func: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
         for x in tree_leaves((args, kwargs)):
@@ -226,7 +230,8 @@ class _Confined(TorchFunctionMode):
                     "global, which a copy would share"
                 )
         result = func(*args, **kwargs or {})
-        self.saw_bf16 |= isinstance(result, Tensor) and result.dtype == torch.bfloat16
+        if isinstance(result, Tensor) and result.dtype in HALVES:
+            self.half = self.half or result.dtype
         return result
 
 

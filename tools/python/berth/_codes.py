@@ -19,6 +19,10 @@ def _bands(matrix: Tensor, *others: Tensor) -> list[tuple[Tensor, ...]]:
     return list(zip(*(each.split(rows) for each in (matrix, *others)), strict=True))
 
 
+def block_elements() -> int:
+    return int(rules().berth_block_elements())
+
+
 def block_bytes(format: object) -> int:
     """Of its codes, or 0 if there is no such format."""
     return int(rules().berth_block_bytes(str(format).encode()))
@@ -29,7 +33,7 @@ def format_of(codes: Tensor, scales: Tensor) -> Format:
 
 
 def encode(matrix: Tensor, format: Format) -> tuple[Tensor, Tensor]:
-    block = rules().berth_block_elements()
+    block = block_elements()
     rows, blocks = len(matrix), -(-matrix.shape[1] // block)
     codes = matrix.new_empty((rows, blocks * block_bytes(format)), dtype=torch.int8)
     scales = matrix.new_empty((rows, blocks), dtype=torch.float32)
@@ -45,7 +49,7 @@ def encode(matrix: Tensor, format: Format) -> tuple[Tensor, Tensor]:
 
 
 def _allocate(codes: Tensor, scales: Tensor) -> Tensor:
-    return scales.new_empty((len(scales), scales.shape[1] * rules().berth_block_elements()))
+    return scales.new_empty((len(scales), scales.shape[1] * block_elements()))
 
 
 def _decode(codes: Tensor, scales: Tensor) -> Tensor:

@@ -34,6 +34,9 @@ class Options:
     accumulate: int = 1
     skip_nonfinite: bool = False
     data_parallel: bool = False
+    loss_scale: int | str | None = None
+    offload: str | None = None
+    shard: int | None = None
 
     def flags(self) -> list[str]:
         values = asdict(self)

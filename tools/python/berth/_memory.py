@@ -28,6 +28,10 @@ class Memory:
     """Their sum, which `budget` bounds."""
     saved_bytes: int
     """The most that is held at once between forward and backward, inputs aside."""
+    offloaded_bytes: int
+    """What waits in the host's memory or in files, outside of `total_bytes`."""
+    transfer_bytes: int
+    """What a step fetches and stores."""
     flops: int
     """Of the matmuls, convolutions and attention in a step."""
     skippable_flops: int
@@ -35,7 +39,7 @@ class Memory:
     extra_flops: float
     """The recomputed part of those, as a fraction of one forward pass."""
     precision: str
-    """Of those products: "f32", "tf32" or "bf16"."""
+    """Of those products: "f32", "tf32", "bf16" or "f16"."""
     estimated_seconds: float
     """The cost model's rating of a step: good for comparing plans, not for predicting a machine."""
     graph_nodes: int
@@ -97,7 +101,7 @@ class Memory:
 
     @classmethod
     def _from_report(cls, report: dict[str, Any], planner: Planner | None = None) -> Self:
-        shared = {"precision": report["precision"]}
+        shared = {key: report[key] for key in ("precision", "offloaded_bytes")}
         entries = {e["name"]: cls._from_report(shared | e) for e in report.get("entries", ())}
         figures = {each.name: report[each.name] for each in fields(cls) if each.name != "entries"}
         memory = cls(**figures, entries=entries)

@@ -2,7 +2,7 @@
 
 from collections import defaultdict
 from collections.abc import Iterable
-from typing import NamedTuple, TypeVar
+from typing import Any, NamedTuple, TypeVar, cast
 
 from torch import nn
 
@@ -99,6 +99,27 @@ def dequantize(model: _Model) -> _Model:
         if isinstance(module, QuantizedExperts):
             module._restore_stacks()
     return model
+
+
+def unquantized_outline(model: nn.Module) -> nn.Module:
+    """A stand-in that shares the model's tensors, but has quantized weights whole, on `meta`."""
+    made: dict[int, Any] = {}
+
+    def stand_in(module: nn.Module) -> nn.Module:
+        if id(module) not in made:
+            copy = made[id(module)] = object.__new__(type(module))
+            vars(copy).update(vars(module), _parameters=dict(module._parameters))
+            copy._modules = {
+                key: None if x is None else stand_in(x) for key, x in module._modules.items()
+            }
+            is_quantized = isinstance(module, Quantized | QuantizedExperts)
+            for key, x in module._parameters.items() if is_quantized else ():
+                if x is not None and key.endswith(("_codes", "_scales")):
+                    outline = nn.Parameter(x.to("meta"), requires_grad=False)
+                    copy._parameters[key] = made.setdefault(id(x), outline)
+        return cast(nn.Module, made[id(module)])
+
+    return dequantize(stand_in(model))
 
 
 def _holders_by_parameter(model: nn.Module) -> list[list[_Holder]]:

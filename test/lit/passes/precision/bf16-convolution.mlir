@@ -1,6 +1,6 @@
-// RUN: berth-opt %s --widen-bf16=target=cuda --simplify=expand-layers \
+// RUN: berth-opt %s --widen-halves=target=cuda --simplify=expand-layers \
 // RUN:   --fold-into-routines=target=cuda | FileCheck %s --check-prefix=GPU
-// RUN: berth-opt %s --widen-bf16 --simplify=expand-layers --fold-into-routines \
+// RUN: berth-opt %s --widen-halves --simplify=expand-layers --fold-into-routines \
 // RUN:   | FileCheck %s --check-prefix=CPU
 
 // GPU-LABEL: func.func @half

@@ -22,6 +22,7 @@ from .values import Values
 _GET_DATA, _SET_DATA = Tensor.data.__get__, Tensor.data.__set__  # type: ignore[attr-defined]
 _GRAD = Tensor.grad.__get__, Tensor.grad.__set__  # type: ignore[union-attr]
 _SET_REQUIRES_GRAD = Tensor.requires_grad_, Tensor.requires_grad.__set__  # type: ignore[attr-defined]
+_GET_DEVICE = [getattr(Tensor, x).__get__ for x in ("device", "is_meta", "is_cpu", "is_cuda")]
 _AUTOGRAD = torch.autograd.backward, torch.autograd.grad, Tensor.backward
 _PLAIN_TYPES = {Tensor, FakeTensor, torch.nn.Parameter}
 _READING_ALL = Tensor.tolist, Tensor.numpy, Tensor.__array__
@@ -97,6 +98,8 @@ class Methods(TorchFunctionMode):
         if func == _GET_DATA:
             # This shares the version, so backward objects if a write spoils what it saved.
             return tensor.detach()
+        if recorder.may_be_elsewhere(tensor) and func in _GET_DEVICE:
+            return recorder.where_it_counts(func)
         if func == _SET_DATA:
             return self._set_data(recorder.twin_of(tensor), args[0])
         if func in _SET_REQUIRES_GRAD:

@@ -56,7 +56,16 @@ class _BelowAutograd(TorchDispatchMode):
 class Recorder:
     """One serves several runs, so that a later one knows the tensors that an earlier one left."""
 
-    def __init__(self, locator: Locator, device: torch.device, sizes: Environment) -> None:
+    def __init__(
+        self,
+        locator: Locator,
+        device: torch.device,
+        sizes: Environment,
+        may_be_elsewhere: Callable[[Tensor], bool],
+    ) -> None:
+        """A tensor that `may_be_elsewhere` counts as being on `device`."""
+        self.may_be_elsewhere = may_be_elsewhere
+        self._device = device
         self.tape = Tape()
         self.locator = locator
         self.draws = Draws(device)
@@ -127,13 +136,19 @@ class Recorder:
             location = self.locator.here(in_forward=True)
             with self.aside(), torch.inference_mode(False):
                 self._require_plain(tensor)
+                device = self._device if self.may_be_elsewhere(tensor) else tensor.device
                 twin = torch.empty_strided(
-                    tensor.shape, tensor.stride(), dtype=tensor.dtype, device=tensor.device
+                    tensor.shape, tensor.stride(), dtype=tensor.dtype, device=device
                 ).requires_grad_(tensor.requires_grad)
                 source = Source(self.define(twin), location, tensor)
             self.tape.events.append(source)
             self.twins[id(tensor)], self._originals[id(twin)] = (source, twin), tensor
         return self.twins[id(tensor)][1]
+
+    def where_it_counts(self, question: Callable[[Tensor], Any]) -> Any:
+        """Answers a question about the device of a tensor that may be elsewhere."""
+        with self.aside():
+            return question(torch.empty(0, device=self._device))
 
     def original_of(self, tensor: Tensor) -> Tensor:
         """`tensor` itself if it is no twin."""

@@ -63,6 +63,7 @@ class Runner:
         select: Select,
         kind: str,
         device: torch.device,
+        may_be_elsewhere: Callable[[Tensor], bool],
     ) -> None:
         self._model = model
         self._signature = signature
@@ -72,7 +73,9 @@ class Runner:
         self._kind = kind
         self._device = device
         names = {id(module): name for name, module in model.named_modules()}
-        self._recorder = Recorder(Locator(names, self._call.__code__), device, sizes)
+        self._recorder = Recorder(
+            Locator(names, self._call.__code__), device, sizes, may_be_elsewhere
+        )
         numbers.locate = self._recorder.locator.here
         self._buffers = set(map(id, model.buffers()))
 

@@ -27,7 +27,8 @@ from .._sizes.symbolic import at
 from .._state.model import ModelState, StateTensor
 from . import ops
 from .guard import Guard
-from .ir import ELEMENT_TYPES, Entry, Shape, print_module, quote, reachable, tensor_type
+from .ir import ELEMENT_TYPES, Entry, Shape, half_named, print_module, quote, reachable, tensor_type
+from .lowered import as_stored
 from .trace import Trace, Tracing
 from .varying import trace_varying
 
@@ -132,8 +133,9 @@ class Imported:
         """Takes note of the finished plan, and compares it with what PyTorch's own autograd did."""
         for signatures in self.signatures.values():
             signatures.release_examples()
-        for traced in self.entries.values() if memory.precision == "bf16" else ():
-            traced.guard.allow_autocast()
+        if half := half_named(memory.precision):
+            for traced in self.entries.values():
+                traced.guard.allow_autocast(half)
         unheld = {x.name for x in self.state.tensors if x.name not in groups or 0 in x.spec.shape}
         for name, eager in self._in_eager.items():
             planned = memory.entries.get(name) or memory.entries.get(f"{name}.backward")
@@ -171,7 +173,7 @@ class Imported:
         if kind in ("train", "evaluate"):
             results[0] = ops.reshape(results[0], ())
         names = _result_names(trace.returned.names, len(results), lowered.inputs)
-        writes = [ops.write(entry.name, value) for entry, value in lowered.writes.items()]
+        writes = [ops.write(x.name, as_stored(x, value)) for x, value in lowered.writes.items()]
         for value in (*results, *writes):
             value.locate(value.location or value.operands[0].location or Location())
         body = reachable([*results, *writes, *lowered.effects, *lowered.inputs.values()])
@@ -179,6 +181,7 @@ class Imported:
         wrt, named = tracing.signature.wrt, dict(zip(names, results, strict=True))
         self._functions.append(Entry(name, kind, lowered.inputs, wrt, body, named, ranges))
 
+        self.state.changing.update(entry.name for entry in lowered.writes)
         assigned = {id(change.old) for change, _ in lowered.run.assignments}
         self.entries[name] = Traced(
             [(result.shape, result.dtype) for result in results],

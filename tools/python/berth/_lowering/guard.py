@@ -64,11 +64,11 @@ class Guard:
         self._holds_without_grad = not trace.may_differ_without_grad
         self._changed_before: set[Any] = set()
         self._retraces = 0
-        self._stands_for_autocast = False
+        self._stands_for_autocast: torch.dtype | None = None
 
-    def allow_autocast(self) -> None:
-        """For an entry whose products are in bf16 though it was not traced under autocast."""
-        self._stands_for_autocast = not autocast_dtype(self._tracing.device.type)
+    def allow_autocast(self, dtype: torch.dtype) -> None:
+        """For an entry whose products are in `dtype` though it was not traced under autocast."""
+        self._stands_for_autocast = None if autocast_dtype(self._tracing.device.type) else dtype
 
     def operands(self, values: Values) -> dict[str, Tensor]:
         """Checks the arguments that are numbers, and returns the inputs that follow from them."""
@@ -123,7 +123,7 @@ class Guard:
 
     def _as_traced(self) -> AbstractContextManager[Any]:
         device_type = self._tracing.device.type
-        if self._stands_for_autocast and autocast_dtype(device_type) == torch.bfloat16:
+        if self._stands_for_autocast and autocast_dtype(device_type) == self._stands_for_autocast:
             return torch.autocast(device_type, enabled=False)
         return nullcontext()
 

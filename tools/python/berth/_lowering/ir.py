@@ -8,11 +8,11 @@ from __future__ import annotations
 import itertools
 import math
 import re
-import struct
 from collections import Counter
 from collections.abc import Callable, Collection, Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
 
+import numpy as np
 import torch
 from sympy import Symbol
 
@@ -25,14 +25,17 @@ Scalar = bool | int | float
 
 ELEMENT_TYPES = {
     torch.bfloat16: "bf16",
+    torch.float16: "f16",
     torch.float32: "f32",
     torch.float64: "f64",
     torch.int64: "i64",
     torch.int32: "i32",
     torch.int8: "i8",
+    torch.uint8: "ui8",
     torch.bool: "i1",
 }
-PRODUCT_TYPES = (torch.bfloat16, torch.float32)
+HALVES = (torch.bfloat16, torch.float16)
+PRODUCT_TYPES = (*HALVES, torch.float32)
 """Those that matmul, convolution, pooling and attention take."""
 EXACT = " {graph.exact}"
 """Marks a product whose factors are never rounded."""
@@ -101,6 +104,10 @@ class Value:
                 pending += [*value.operands, *value.checks]
 
 
+def half_named(name: str | None) -> torch.dtype | None:
+    return next((dtype for dtype in HALVES if ELEMENT_TYPES[dtype] == name), None)
+
+
 def dtype_name(dtype: torch.dtype) -> str:
     return str(dtype).removeprefix("torch.")
 
@@ -125,10 +132,10 @@ def literal(number: Scalar, dtype: torch.dtype = torch.float64) -> str:
     if dtype == torch.bool:
         return "true" if number else "false"
     if not dtype.is_floating_point:
-        half = 1 << (8 * dtype.itemsize - 1)
-        return str((int(number) + half) % (2 * half) - half)
+        span, lowest = 1 << (8 * dtype.itemsize), torch.iinfo(dtype).min
+        return str((int(number) - lowest) % span + lowest)
     if not math.isfinite(number):
-        bits = struct.pack(">d" if dtype == torch.float64 else ">f", number)
+        bits = np.array(number, f">f{4 if dtype == torch.bfloat16 else dtype.itemsize}").tobytes()
         return "0x" + bits[: dtype.itemsize].hex().upper()
     digits, e, exponent = repr(float(number)).partition("e")
     return f"{digits}{'' if '.' in digits else '.0'}{e}{exponent}"

@@ -152,7 +152,17 @@ class Lowered:
 def _read(entry: StateTensor) -> Value:
     value = ops.read(entry.name, entry.spec.shape, entry.spec.dtype)
     value.differentiable = entry.is_parameter and entry.spec.dtype.is_floating_point
-    return value
+    if entry.order is None:
+        return value
+    stored = ops.reshape(value, [value.shape[axis] for axis in entry.order])
+    return ops.transpose(stored, list(map(entry.order.index, range(value.rank))))
+
+
+def as_stored(entry: StateTensor, value: Value) -> Value:
+    """A program declares a tensor's shape, and takes its memory in whichever order that is."""
+    if entry.order is None:
+        return value
+    return ops.reshape(ops.transpose(value, entry.order), value.shape)
 
 
 def _literal(tensor: Tensor) -> Value:

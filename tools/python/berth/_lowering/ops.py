@@ -175,12 +175,21 @@ def _pair(x: Operand, y: Operand) -> list[Value]:
     return [cast(x, dtype), cast(y, dtype)]
 
 
+def _signed(x: Value) -> Value:
+    """The dialect only moves, compares and converts what is unsigned."""
+    return cast(x, torch.int32)
+
+
 def unary(name: str, x: Value) -> Value:
+    if x.dtype == torch.uint8:
+        return cast(unary(name, _signed(x)), x.dtype)
     return emit(f"{name} $0", [x])
 
 
 def binary(name: str, x: Operand, y: Operand) -> Value:
     operands = _pair(x, y)
+    if operands[0].dtype == torch.uint8:
+        return cast(binary(name, *map(_signed, operands)), torch.uint8)
     return emit(f"{name} $0, $1", operands, broadcast_shapes(*(v.shape for v in operands)))
 
 
@@ -205,6 +214,9 @@ def select(condition: Value, on_true: Operand, on_false: Operand) -> Value:
 def reduce(name: str, x: Value, axes: Sequence[int], keep: bool = False) -> Value:
     if not axes:
         return x
+    if x.dtype == torch.uint8:
+        result = reduce(name, _signed(x), axes, keep)
+        return result if name == "argmax" else cast(result, x.dtype)
     shape = [1 if a in axes else size for a, size in enumerate(x.shape) if keep or a not in axes]
     dtype = torch.int64 if name == "argmax" else x.dtype
     return emit(f"{name} $0 over {sorted(axes)}{' keep' if keep else ''}", [x], shape, dtype)
@@ -384,6 +396,8 @@ def nonzero(mask: Value, count: Size) -> Value:
 
 
 def scatter_add(base: Value, indices: Value, updates: Value, axis: int) -> Value:
+    if base.dtype == torch.uint8:
+        return cast(scatter_add(_signed(base), indices, _signed(updates), axis), base.dtype)
     dtype = base.dtype if base.dtype.is_floating_point else torch.int64
     operands = [cast(base, dtype), cast(indices, torch.int64), cast(updates, dtype)]
     return cast(emit(f"scatter_add $0, $1, $2 axis {axis}", operands), base.dtype)

@@ -1,4 +1,4 @@
-"""Where PyTorch rounds to bf16: once for each op, and before the ops that autocast lists."""
+"""Where PyTorch rounds to 16 bits: once for each op, and before the ops that autocast lists."""
 
 from collections.abc import Callable
 from dataclasses import replace
@@ -11,7 +11,7 @@ from torch._ops import OpOverload
 from torch.utils._pytree import tree_leaves, tree_map_only
 
 from . import ops
-from .ir import EXACT, Value
+from .ir import EXACT, HALVES, Value
 from .lowerings import elementwise, layers, losses, reductions, windows
 from .registry import Call
 
@@ -25,8 +25,8 @@ _PRODUCTS = ("matmul", "grouped_matmul", "convolution", "transposed_convolution"
 
 
 def lower(lowering: Callable[..., Any], op: OpOverload, call: Call, args: Any, kwargs: Any) -> Any:
-    """Runs a lowering, in f32 if in bf16 it would round its steps or its Python numbers."""
-    if call.dtype == torch.bfloat16 and _rounds_early(lowering, op, tree_leaves((args, kwargs))):
+    """Runs a lowering, in f32 if in 16 bits it would round its steps or its Python numbers."""
+    if call.dtype in HALVES and _rounds_early(lowering, op, tree_leaves((args, kwargs))):
         call = replace(call, dtype=torch.float32)
         args, kwargs = tree_map_only(Value, _widened, (args, kwargs))
     return lowering(call, *args, **kwargs)
@@ -41,23 +41,24 @@ def _rounds_early(lowering: Callable[..., Any], op: OpOverload, arguments: list[
 
 def _is_exact(argument: Any) -> bool:
     if isinstance(argument, Value):
-        return argument.dtype in (torch.bfloat16, torch.bool)
+        return argument.dtype in (*HALVES, torch.bool)
     return isinstance(argument, int | float) and (
         abs(argument) < 256 and float(argument).as_integer_ratio()[0].bit_length() <= 8
     )
 
 
 def _widened(x: Value) -> Value:
-    return ops.cast(x, torch.float32) if x.dtype == torch.bfloat16 else x
+    return ops.cast(x, torch.float32) if x.dtype in HALVES else x
 
 
 def in_f32(function: Callable[..., Tensor], *args: Any, **kwargs: Any) -> Tensor:
-    """Runs the decomposition of an elementwise op so that, on bf16, only its result is rounded."""
-    if {x.dtype for x in tree_leaves((args, kwargs)) if isinstance(x, Tensor)} != {torch.bfloat16}:
+    """Decomposes an elementwise op so that only its result is rounded to 16 bits."""
+    dtypes = {x.dtype for x in tree_leaves((args, kwargs)) if isinstance(x, Tensor)}
+    if len(dtypes) != 1 or (dtype := dtypes.pop()) not in HALVES:
         return function(*args, **kwargs)
     args, kwargs = tree_map_only(Tensor, Tensor.float, (args, kwargs))
     result = function(*args, **kwargs)
-    return result.bfloat16() if result.is_floating_point() else result
+    return result.to(dtype) if result.is_floating_point() else result
 
 
 def keep_exact(result: Value) -> None:

@@ -108,7 +108,14 @@ class _Attempt:
         t = self.tracing
         self._sizes = Environment(t.domain, t.path_for)
         self._runner = Runner(
-            t.state.model, t.signature, t.numbers, self._sizes, t.results.flatten, t.kind, t.device
+            t.state.model,
+            t.signature,
+            t.numbers,
+            self._sizes,
+            t.results.flatten,
+            t.kind,
+            t.device,
+            t.state.may_be_elsewhere,
         )
         self._interpreter = Interpreter(self._sizes)
         self._digests = Digests(with_gradients=True)

@@ -4,6 +4,8 @@ from collections import defaultdict
 from collections.abc import Iterable
 from typing import NamedTuple
 
+import torch
+
 from .header import C
 
 _OF_UPDATES = C.BERTH_ROLE_OPTIMIZER | C.BERTH_ROLE_HYPERPARAMETER | C.BERTH_ROLE_GRADIENT
@@ -18,6 +20,21 @@ class Binding(NamedTuple):
     owner: str
     slot: str
     group: int
+    shape: tuple[int, ...] = ()
+    dtype: torch.dtype = torch.uint8
+    space: int = C.BERTH_SPACE_DEVICE
+
+    @property
+    def is_in_file(self) -> bool:
+        return bool(self.space == C.BERTH_SPACE_FILE)
+
+    @property
+    def is_offloaded(self) -> bool:
+        return self.is_in_file or self.space == C.BERTH_SPACE_HOST
+
+    @property
+    def is_sharded(self) -> bool:
+        return bool(self.space == C.BERTH_SPACE_RANKS)
 
 
 class Bindings(dict[str, Binding]):

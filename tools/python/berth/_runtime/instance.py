@@ -4,7 +4,7 @@ import ctypes
 import os
 import weakref
 from collections import defaultdict
-from collections.abc import Callable, Collection, Container, Iterator, Mapping
+from collections.abc import Callable, Collection, Container, Iterator, Mapping, Sequence
 from contextlib import AbstractContextManager, contextmanager, nullcontext
 from ctypes import byref, c_char_p, c_int, c_void_p
 from functools import partial
@@ -17,14 +17,21 @@ import torch
 from torch import Tensor
 
 from .._errors import BerthError
+from .._lowering.ir import ELEMENT_TYPES
 from .bindings import Binding, Bindings
 from .header import C, load
 from .overlaps import Overlaps
 from .rules import rules
+from .scratch import Scratch
 from .slots import FixedSlots
+from .spaces import Spaces
 
-BucketHook = Callable[[int, Tensor], bool]
-"""Takes a bucket's index and contents, and says whether it succeeded. It must not raise."""
+BucketHook = Callable[[int, Tensor, Sequence[int] | None], bool]
+"""Takes a bucket's index, its contents and, to gather, where each rank's part starts and the last
+ends. It says whether it succeeded, and must not raise."""
+
+_C_NAMES = {"i1": "BOOL", "ui8": "U8"}
+_DTYPES = {getattr(C, f"BERTH_{_C_NAMES.get(x, x).upper()}"): t for t, x in ELEMENT_TYPES.items()}
 
 _OWN_ROLES = C.BERTH_ROLE_CONSTANT | C.BERTH_ROLE_HYPERPARAMETER | C.BERTH_ROLE_ACCUMULATOR
 _ROLES_OF_A_CALL = C.BERTH_ROLE_INPUT | C.BERTH_ROLE_OUTPUT | C.BERTH_ROLE_SAVED
@@ -48,7 +55,14 @@ class Instance:
 
     external_roles = (C.BERTH_ROLES_STATE | _ROLES_OF_A_CALL) & ~_OWN_ROLES
 
-    def __init__(self, library: Path, device: torch.device) -> None:
+    def __init__(
+        self,
+        library: Path,
+        device: torch.device,
+        scratch: Scratch | None = None,
+        rank: int | None = None,
+    ) -> None:
+        """A program that offloads needs `scratch`, and one that shards its `rank`."""
         self.device = device
         self._api = load(library)
         self._api.model_program.restype = c_void_p
@@ -62,7 +76,7 @@ class Instance:
         """The addresses that lasting tensors are bound to."""
         self._overlaps: dict[str, Overlaps] = defaultdict(Overlaps)
         options = C.berth_options(
-            ctypes.sizeof(C.berth_options), external_roles=self.external_roles
+            ctypes.sizeof(C.berth_options), external_roles=self.external_roles, rank=rank or 0
         )
         self._slots: FixedSlots | None = None
         self._block: Tensor | None = None
@@ -74,11 +88,32 @@ class Instance:
             options.stream = torch.cuda.current_stream(device).cuda_stream
             # A function's results and saved block move with its inputs, so slots would not help.
             inputs = [x for x in self.bindings.values() if x.role == C.BERTH_ROLE_INPUT]
-            self._slots = FixedSlots(self._block.device, inputs if self.has("train.loss") else None)
+            offloaded = {x.name for x in self.bindings.values() if x.is_offloaded}
+            self._slots = FixedSlots(
+                self._block.device, inputs if self.has("train.loss") else None, offloaded
+            )
         self._model = c_void_p()
         with self._on_device():
             self._check(self._api.berth_model_create(self._program, options, byref(self._model)))
         weakref.finalize(self, self._api.berth_model_destroy, self._model)
+        call = partial(type(self)._call, weakref.proxy(self))
+        is_moving = scratch is not None or rank is not None
+        self.spaces = Spaces(self.bindings, device, scratch, call) if is_moving else None
+
+    def settle(self, state: Mapping[str, Tensor]) -> None:
+        """Takes the room for what is offloaded, and moves the model's tensors that have values."""
+        if self.spaces:
+            self.spaces.reserve(state, self.external_roles)
+            self._settled({n: x for n, x in state.items() if self.has(n) and not x.is_meta})
+
+    def zeros(self, name: str, parameter: Tensor) -> Tensor:
+        """For a gradient or a slot of an optimizer."""
+        if self.spaces:
+            return self.spaces.zeros(name, parameter)
+        shape, dtype = self.bindings[name].shape, self.bindings[name].dtype
+        if shape == parameter.shape:
+            return torch.zeros_like(parameter, dtype=dtype)
+        return parameter.new_zeros(shape, dtype=dtype)
 
     def entries(self) -> list[EntryInfo]:
         found: list[EntryInfo] = []
@@ -103,10 +138,11 @@ class Instance:
         written: Collection[str],
         numbers: Mapping[str, float],
     ) -> None:
-        """Runs an entry on contiguous tensors, and with these values of its hyperparameters.
+        """Runs an entry on tensors without gaps, and with these values of its hyperparameters.
 
         `written` names those that it changes, and that others may know of.
         """
+        tensors = self._settled(tensors)
         addresses = list(map(Tensor.data_ptr, tensors.values()))
         self._overlaps[entry].refuse(tensors, addresses, written)
         moved = dict(compress(tensors.items(), map(ne, map(self._bound.get, tensors), addresses)))
@@ -114,6 +150,8 @@ class Instance:
             self._begin_call(numbers)
             with self._in_slots(moved, written) as bound:
                 self._run_on(entry, bound, moved)
+            if self.spaces and self.device.type == "cuda":  # The host may read what is stored.
+                torch.cuda.current_stream(self.device).synchronize()
 
     def cancel_on_interrupt(self) -> None:
         """Until SIGINT's handler is next set."""
@@ -137,7 +175,12 @@ class Instance:
         self._reducer = C.berth_reducer(ctypes.sizeof(C.berth_reducer), rank, rank_count)
 
         def wrap(hook: BucketHook) -> Any:
-            return type(self._reducer.start)(lambda _, x: not hook(x[0].index, _view(x[0], block)))
+            def call(_context: object, pointer: Any) -> bool:
+                bucket = pointer.contents
+                starts = bucket.starts[: rank_count + 1] if bucket.starts else None
+                return not hook(bucket.index, _view(bucket, block), starts)
+
+            return type(self._reducer.start)(call)
 
         self._reducer.start, self._reducer.wait = wrap(start), wrap(wait)
         with self._on_device():
@@ -205,10 +248,24 @@ class Instance:
     @contextmanager
     def _lending(self, tensors: Mapping[str, Tensor], written: Container[str]) -> Iterator[None]:
         self._bound.clear()  # A load that fails leaves a tensor without a value.
-        with self._in_slots(tensors, written) as bound:
+        in_memory = self._settled(tensors)
+        strided = {name: x for name, x in tensors.items() if not x.is_contiguous()}
+        copies = {name: x.contiguous() for name, x in strided.items()}  # Files are row-major.
+        if self.spaces:
+            self.spaces.forget(copies)
+        with self._in_slots({**in_memory, **copies}, written) as bound:
             for name, tensor in bound.items():
                 self._call("bind", name, tensor.data_ptr(), tensor.nbytes)
             yield
+        for name in filter(written.__contains__, strided):
+            strided[name].copy_(copies[name])
+
+    def _settled(self, tensors: Mapping[str, Tensor]) -> Mapping[str, Tensor]:
+        """Those that are to be bound to their memory."""
+        if self.spaces is None:
+            return tensors
+        with self._on_device():
+            return self.spaces.settle(tensors)
 
     def _run_on(self, entry: str, bound: Mapping[str, Tensor], given: Mapping[str, Tensor]) -> None:
         """`bound` has each of the `given` tensors, or its slot."""
@@ -239,7 +296,8 @@ class Instance:
 
 def _binding_of(info: Any) -> Binding:
     name, owner, slot = ((x or b"").decode() for x in (info.name, info.owner, info.slot))
-    return Binding(name, info.role, info.bytes, owner, slot, info.group)
+    kind = tuple(info.shape[: info.rank]), _DTYPES[info.dtype], info.space
+    return Binding(name, info.role, info.bytes, owner, slot, info.group, *kind)
 
 
 def _describe(name: str, extra: Extra | None) -> Any:
@@ -254,7 +312,7 @@ def _describe(name: str, extra: Extra | None) -> Any:
 
 def _view(bucket: Any, block: Tensor | None) -> Tensor:
     """`block` is the model's, if PyTorch allocated it."""
-    dtype = torch.float32 if bucket.dtype == C.BERTH_F32 else torch.float64
+    dtype = _DTYPES[bucket.dtype]
     size = bucket.count * dtype.itemsize
     if block is not None:
         return block.narrow(0, bucket.data - block.data_ptr(), size).view(dtype)

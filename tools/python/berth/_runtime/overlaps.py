@@ -34,5 +34,6 @@ class Overlaps:
                 first = np.argmax(earlier[:second])
                 raise BerthError(
                     f"'{names[order[first]]}' and '{names[order[second]]}' share memory, and the "
-                    "step writes to it; to tie weights, make them the same Parameter"
+                    "step writes to it; to tie weights, make them the same Parameter, or else "
+                    "compile without an optimizer and call optimizer.step() yourself"
                 )

@@ -8,7 +8,7 @@
 
 extern "C" {
 
-/* Of a block of a quantized matrix. Its codes take no bytes in a format that does not exist. */
+/* Of a block of a quantized matrix. Its codes take no bytes in a format that we do not encode. */
 BERTH_API size_t berth_block_elements(void);
 BERTH_API size_t berth_block_bytes(const char *format);
 BERTH_API const float *berth_nf4_levels(void);
@@ -43,6 +43,8 @@ BERTH_API const char *berth_weights_match(berth_weight_file *file, const char *l
 /* For the tensor at an index: NULL if it was not found; else the name of the stored tensor that has
  * its very bytes, or an empty text. */
 BERTH_API const char *berth_weights_found(berth_weight_file *file, size_t index);
+/* Of the file in which such a stored tensor lies, and where. -1 if there is none. */
+BERTH_API int berth_weights_descriptor(berth_weight_file *file, size_t index, uint64_t *out_offset);
 BERTH_API const char *berth_weights_read(berth_weight_file *file, size_t index, size_t offset,
                                          void *out_data, size_t bytes);
 }

@@ -19,9 +19,11 @@ class FixedSlots:
     through one: PyTorch lets a model on the GPU use such scalars and indices.
     """
 
-    def __init__(self, device: torch.device, inputs: Sequence[Binding] | None) -> None:
+    def __init__(
+        self, device: torch.device, inputs: Sequence[Binding] | None, offloaded: Container[str] = ()
+    ) -> None:
         """With None for the inputs, only tensors of the host get a slot."""
-        self._device = device
+        self._device, self._offloaded = device, offloaded
         self._inputs = {each.name: each for each in inputs or ()}
         self._follows_moves = inputs is not None
         self._places: dict[str, Tensor] = {}
@@ -40,7 +42,7 @@ class FixedSlots:
                     x, non_blocking=not (x.is_cpu and x.is_pinned())
                 )
                 for name, x in tensors.items()
-                if name in self._slots or self._make_slot(name, x)
+                if name in self._slots or (name not in self._offloaded and self._make_slot(name, x))
             }
             yield {**tensors, **slots}
             for name, slot in slots.items():
@@ -52,7 +54,8 @@ class FixedSlots:
         """An input's sizes may vary from call to call."""
         if len(self._slots[name]) < tensor.nbytes:
             self._slots[name] = self._allocate(tensor.nbytes)
-        return self._slots[name][: tensor.nbytes].view(tensor.dtype).view(tensor.shape)
+        elements = self._slots[name][: tensor.nbytes].view(tensor.dtype)
+        return elements.as_strided(tensor.shape, tensor.stride())
 
     def _make_slot(self, name: str, tensor: Tensor) -> bool:
         moved = self._first_addresses.setdefault(name, tensor.data_ptr()) != tensor.data_ptr()

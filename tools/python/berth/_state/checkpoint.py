@@ -9,12 +9,13 @@ import torch
 from torch import Tensor
 
 from .._errors import BerthError
-from .._inputs import readable
 from .._runtime.header import C
 from .._runtime.instance import Instance
 from .._weights.files import FilePath, WeightFile, encode_path
+from .._weights.filling import Filler
 from .._weights.libraries import LibraryFiles
 from . import extras, origins
+from .loss_scale import LossScale
 from .model import ModelState, StateTensor
 from .other_state import OtherState
 from .updates import Updates
@@ -26,10 +27,15 @@ _GENERATOR = "berth.torch.generator."
 
 class Checkpoints:
     def __init__(
-        self, instance: Instance, state: ModelState, updates: Updates, settings: dict[str, float]
+        self,
+        instance: Instance,
+        state: ModelState,
+        updates: Updates,
+        settings: dict[str, float],
+        scale: LossScale,
     ) -> None:
         """`settings` holds the hyperparameters that are the step's own. Resuming changes them."""
-        self._settings = settings
+        self._settings, self._scale = settings, scale
         self._instance = instance
         self._state = state
         self._updates = updates
@@ -43,8 +49,14 @@ class Checkpoints:
             if key.startswith("berth."):
                 raise BerthError(f"the metadata key {key!r} is reserved")
         weights = self._weights()
-        update = self._updates.prepare(weights, self._instance.bindings)
-        tensors = weights | update.tensors
+        update = self._updates.prepare(weights, self._instance)
+        tensors = weights | update.tensors | self._scale.tensors()
+        strided = [x.name for x in self._state.tensors if x.order and x.requires_grad]
+        if strided and self._instance.pending():
+            raise BerthError(
+                f"the gradients so far of '{strided[0]}' lie in its own memory format, which a "
+                "file cannot hold; call step.update() first"
+            )
         generators = self._generators()
         if self._instance.has(_RANDOM):
             tensors[_RANDOM] = _next_random_state(generators[self._instance.device.type])
@@ -63,7 +75,7 @@ class Checkpoints:
             encode_path(path),
             C.BERTH_ROLES_STATE if frozen else C.BERTH_ROLES_CHECKPOINT,
             tensors,
-            update.numbers | self._settings,
+            update.numbers | self._settings | self._scale.numbers(),
             texts,
             dict.fromkeys(altered) | extras.pack(extra),
         )
@@ -109,17 +121,18 @@ class Checkpoints:
         extra = {name: value for name, value in extra.items() if name not in of_model}
         other_state = self._other_state(weights)
         other_state.check(path, extra)
-        update = self._updates.prepare(weights, self._instance.bindings)
-        tensors = weights | update.tensors
+        update = self._updates.prepare(weights, self._instance)
+        tensors = weights | update.tensors | self._scale.tensors()
         if self._instance.has(_RANDOM):
             tensors[_RANDOM] = torch.zeros(2, dtype=torch.int64, device=self._instance.device)
-        numbers = update.numbers | self._settings
+        numbers = update.numbers | self._settings | self._scale.numbers()
         update.numbers = self._instance.resume(encode_path(path), tensors, numbers)
+        self._scale.take_over(tensors, update.numbers)
         stored = [x for x in self._state.tensors if file.shards.keys() & {x.name, *x.aliases}]
         self._finish_loading(weights, of_model, stored, is_resumed=True)
         self._settings.update({name: update.numbers[name] for name in self._settings})
         torch.autograd.graph.increment_version(list(update.tensors.values()))
-        self._updates.restore(weights, self._instance.bindings, update)
+        self._updates.restore(weights, self._instance, update)
         if metadata[_VERSION] != "1":  # That has no extra tensors, and so says nothing of them.
             other_state.forget()
             other_state.restore(extra)
@@ -137,22 +150,23 @@ class Checkpoints:
     ) -> None:
         """Takes what `load_state_dict` would, and any other tensor that trains."""
         weights, state = self._weights(), self._state
-        sought = [x for x in state.tensors if x.is_parameter or x.is_persistent]
+        filler = Filler(state, file, self._instance.spaces)
+        sought = [x for x in filler.outline.tensors if x.is_parameter or x.is_persistent]
         others = extras.of_model(state.model, weights.values()).keys()
         known = {*others, *self._instance.bindings, *(y for x in state.tensors for y in x.aliases)}
-        layouts = [] if _VERSION in file.metadata else LibraryFiles(state, file.shapes).layouts
-        stored = file.match(layouts, sought, known, ignore_extra=ignore_extra)
+        layouts = (
+            [] if _VERSION in file.metadata else LibraryFiles(filler.outline, file.shapes).layouts
+        )
+        found = file.match(layouts, sought, known, ignore_extra=ignore_extra)
         names = {*(others & file.shards.keys()), *extras.names_in(file.metadata)}
         of_model = self._other_weights(path, extras.unpack(file.shards, names), weights)
-        if not stored and not of_model:
+        if not found and not of_model:
             raise BerthError(f"'{path}' holds none of the model's weights")
 
-        for entry in stored:
+        stored = []
+        for entry in found:
             is_frozen = entry.is_parameter and entry.name not in self._updates.groups
-            if mmap and is_frozen and (view := file.view(entry)) is not None:
-                weights[entry.name].data = readable(view)
-            else:
-                file.copy(entry)
+            stored += filler.fill(entry, mmap=mmap and is_frozen)
         self._finish_loading(weights, of_model, stored, is_resumed=False)
         _warn_of_unset(path, state.tensors, set(stored))
 
@@ -173,7 +187,7 @@ class Checkpoints:
         *,
         is_resumed: bool,
     ) -> None:
-        loaded = [weights[entry.name] for entry in stored]
+        loaded = [entry.get() for entry in stored]
         unaltered = [x for x in weights.values() if not origins.is_altered(x)]
         extras.restore(self._state.model, others)
         torch.autograd.graph.increment_version(loaded)

@@ -1,4 +1,4 @@
-"""The optimizer state of bf16 parameters, which is f32 and includes a master copy of each."""
+"""The optimizer state of 16-bit parameters, which is f32 and includes a master copy of each."""
 
 from itertools import chain
 from typing import Any
@@ -33,5 +33,5 @@ class _Loading:
         for key, parameter in zip(keys, parameters, strict=True):
             for slot, saved in given["state"].get(key, {}).items():
                 is_wide = isinstance(saved, Tensor) and saved.dtype == torch.float32
-                if is_wide and slot != "step" and parameter.dtype == torch.bfloat16:
+                if is_wide and slot != "step" and parameter.element_size() == 2:
                     optimizer.state[parameter][slot] = saved.to(parameter.device, copy=True)

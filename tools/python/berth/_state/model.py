@@ -1,7 +1,7 @@
 """A model's parameters and buffers: found again for each step, so that none is ever stale."""
 
 from collections.abc import Callable, Collection, Hashable, Iterable, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from itertools import chain
 from operator import attrgetter, call, is_
 from typing import Any
@@ -12,7 +12,8 @@ from torch._C._dynamo.guards import TensorGuards
 
 from .._capture.holders import Slot, Table
 from .._errors import COMPILE_AGAIN, BerthError
-from .._inputs import Signature, TensorSpec, is_aligned
+from .._inputs import Signature, TensorSpec, is_aligned, readable
+from .._layouts import order_of
 from . import origins
 from .steady import Placed
 
@@ -25,6 +26,10 @@ class StateTensor:
     position: int
     is_persistent: bool
     """Whether `state_dict` has it."""
+    order: tuple[int, ...] | None = None
+    """Of its axes in memory, if the program takes it so and that is not row-major."""
+    roams: bool = False
+    """Whether a plan says on which device it lies."""
     places: dict[Hashable, Slot] = field(default_factory=dict)
     aliases: list[str] = field(default_factory=list)
 
@@ -36,7 +41,9 @@ class StateTensor:
         """The tensor that the model holds now, which must be as it was in all but its values."""
         first, *others = self.places.values()
         tensor = first.holder.get(first.key)
-        self.spec.check(tensor, "parameter" if self.is_parameter else "buffer")
+        is_free = self.roams and isinstance(tensor, Tensor)
+        spec = replace(self.spec, device=tensor.device) if is_free else self.spec
+        spec.check(tensor, "parameter" if self.is_parameter else "buffer")
         for other in others:
             if other.holder.get(other.key) is not tensor:
                 raise BerthError(f"'{self.name}' was untied from '{other}' {COMPILE_AGAIN}")
@@ -50,7 +57,8 @@ class StateTensor:
 
 
 class ModelState:
-    def __init__(self, model: nn.Module) -> None:
+    def __init__(self, model: nn.Module, *, roams: bool = False, in_place: bool = True) -> None:
+        """With `roams`, a plan says where the tensors lie. With `in_place`, it runs on them."""
         if not isinstance(model, nn.Module):
             raise BerthError(f"the model must be a torch.nn.Module, not a {type(model).__name__}")
         if isinstance(model, nn.parallel.DistributedDataParallel):
@@ -59,6 +67,9 @@ class ModelState:
                 "DistributedDataParallel wrapper"
             )
         self.model = model
+        self._roams, self._in_place = roams, in_place
+        self.changing: set[str] = set()
+        """The tensors that forward writes."""
         self.tensors: list[StateTensor] = []
         self._by_name: dict[str, StateTensor] = {}
         self._by_identity: dict[int, tuple[Tensor, StateTensor]] = {}
@@ -72,15 +83,23 @@ class ModelState:
                         is_parameter = table is module._parameters
                         persists = key not in module._non_persistent_buffers_set
                         self._add(name, tensor, _named(table, key, name), is_parameter, persists)
+        for entry in self.tensors:
+            entry.roams = roams
 
     def named(self, name: str) -> StateTensor:
         return self._by_name[name]
+
+    def has(self, name: str) -> bool:
+        return name in self._by_name
 
     def identities(self) -> Collection[int]:
         return self._by_identity.keys()
 
     def knows(self, tensor: Tensor) -> bool:
         return id(tensor) in self._by_identity
+
+    def may_be_elsewhere(self, tensor: Tensor) -> bool:
+        return self._roams and self.knows(tensor) and self._by_identity[id(tensor)][1].roams
 
     def name_for(self, tensor: Tensor) -> str | None:
         """Its name as a parameter, a buffer or an attribute of a module."""
@@ -106,6 +125,12 @@ class ModelState:
         self._last = None
         return entry
 
+    def make_contiguous(self) -> None:
+        """For a plan that divides tensors by the positions that their elements have in files."""
+        for entry in self.tensors:
+            if entry.order:
+                entry.get().data, entry.order = entry.get().detach().contiguous(), None
+
     def disown(self, tensor: Tensor, used: Collection[StateTensor]) -> None:
         """For a buffer that forward replaces by something of another shape, and does not use."""
         if self.knows(tensor) and (entry := self._by_identity[id(tensor)][1]) not in used:
@@ -118,7 +143,7 @@ class ModelState:
 
     def device_with(self, signatures: Iterable[tuple[str, Signature]]) -> torch.device:
         """The one device of the parameters and the inputs."""
-        parameters = (entry.spec for entry in self.tensors if entry.is_parameter)
+        parameters = (x.spec for x in self.tensors if x.is_parameter and not x.roams)
         specs = list(chain(parameters, *(signature.tensors for _, signature in signatures)))
         for spec in specs:
             if spec.device != specs[0].device:
@@ -139,20 +164,30 @@ class ModelState:
         if self._last and self._last.still_holds():
             return dict(self._last.tensors)
         tensors = {entry.name: entry.get() for entry in self.tensors}
+        copies = {}
         for name, tensor in tensors.items():
-            if not tensor.is_contiguous():
-                raise BerthError(
-                    f"'{name}' is not contiguous, and a step works on the model's own storage; "
-                    "set its .data to .data.contiguous()"
-                )
+            if self._needs_copy(self._by_name[name], tensor):
+                copies[name] = readable(tensor)
             if has_gradient_hook(tensor) and not allow_hooks:
                 raise BerthError(f"'{name}' has a gradient hook, which a step cannot call")
             if not is_aligned(tensor):
                 tensor.data = tensor.data.clone()
         self._by_identity = {id(tensors[x.name]): (tensors[x.name], x) for x in self.tensors}
-        is_plain = not any(map(has_gradient_hook, tensors.values()))
+        is_plain = not copies and not any(map(has_gradient_hook, tensors.values()))
         self._last = _Seen(self.tensors, tensors) if is_plain else None
-        return dict(tensors)
+        return tensors | copies
+
+    def _needs_copy(self, entry: StateTensor, tensor: Tensor) -> bool:
+        """One that has gaps, as a slice may, can only be read through a copy."""
+        if order_of(tensor) != entry.order:
+            raise BerthError(f"the memory format of '{entry.name}' changed {COMPILE_AGAIN}")
+        has_gaps = entry.order is None and not tensor.is_contiguous()
+        if has_gaps and (entry.requires_grad or entry.name in self.changing):
+            raise BerthError(
+                f"'{entry.name}' has gaps or overlaps in its memory, and a step changes it where "
+                "it lies; give it storage of its own, with .data = .data.contiguous()"
+            )
+        return has_gaps
 
     def renew(self, names: Sequence[str], tensors: dict[str, Tensor]) -> None:
         """Eager gives these buffers new tensors, so whoever holds an old one sees no change."""
@@ -181,6 +216,7 @@ class ModelState:
             entry = StateTensor(
                 spec, is_parameter, tensor.requires_grad, len(self._by_name), is_persistent
             )
+            entry.order = order_of(tensor) if self._in_place else None
             self._by_identity[id(tensor)] = tensor, entry
             self.tensors.append(entry)
             origins.note_seen(tensor)

@@ -84,8 +84,9 @@ class OtherState:
             slots = dict(self._optimizer.state.get(parameter, {}))
         else:
             slots = {} if parameter.grad is None else {"grad": parameter.grad}
-        if self._has(f"{name}.exp_avg"):  # Its group has the count.
-            slots.pop("step", None)
+        if self._has(f"{name}.exp_avg") or self._has(f"{name}.state1"):
+            # Its group has the count, and the tables of bitsandbytes never change.
+            slots = {key: x for key, x in slots.items() if key not in ("step", "qmap1", "qmap2")}
         return {key: value for key, value in slots.items() if not self._has(f"{name}.{key}")}
 
     def _added_to(self, group: Mapping[str, Any]) -> dict[str, Any]:
@@ -99,7 +100,9 @@ class OtherState:
             stays = key == "step" and not any(
                 x.get("fused") or x.get("capturable") for x in self._groups.values()
             )
-            value = value.to(torch.device("cpu") if stays else parameter.device, copy=True)
+            value = value.to(
+                torch.device("cpu") if stays or parameter.is_meta else parameter.device, copy=True
+            )
         if self._optimizer is None:
             parameter.grad = value
         else:

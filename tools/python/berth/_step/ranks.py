@@ -1,9 +1,9 @@
 """Data parallelism: the C API's reducer, on `torch.distributed`."""
 
 import zlib
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
-from itertools import chain
+from itertools import chain, pairwise
 from typing import TYPE_CHECKING, Any, TypeAlias
 
 import torch
@@ -11,6 +11,7 @@ import torch.distributed as dist
 from torch import Tensor, nn
 
 from .._errors import BerthError
+from .._layouts import bytes_of, order_of
 from .._runtime.instance import Instance
 
 if TYPE_CHECKING:  # PyTorch can be built without it.
@@ -43,7 +44,10 @@ def group_of(choice: DataParallel) -> "ProcessGroup | None":
 
 def copy_from_first_rank(model: nn.Module, group: "ProcessGroup", device: torch.device) -> None:
     tensors = dict(chain(model.named_parameters(), model.named_buffers()))
-    outline = [(name, x.shape, x.dtype, x.requires_grad) for name, x in tensors.items()]
+    outline = [
+        (name, x.shape, x.dtype, x.requires_grad, x.is_meta, order_of(x))
+        for name, x in tensors.items()
+    ]
     digest = zlib.crc32(repr(outline).encode())
     extremes = torch.tensor([digest, -digest], device=device)
     try:
@@ -55,18 +59,26 @@ def copy_from_first_rank(model: nn.Module, group: "ProcessGroup", device: torch.
                 "parameters and buffers"
             )
         for tensor in tensors.values():
-            if tensor.numel():
-                dist.broadcast(tensor.detach().view(-1).view(torch.uint8), group=group, group_src=0)
+            if tensor.numel() and not tensor.is_meta:
+                _broadcast(tensor.detach(), group, device)
     except RuntimeError as error:
         raise BerthError(f"cannot copy the first rank's weights: {error}") from error
 
 
+def _broadcast(tensor: Tensor, group: "ProcessGroup", device: torch.device) -> None:
+    is_dense = tensor.is_contiguous() or order_of(tensor)
+    sent = tensor.to(device) if is_dense else tensor.to(device).contiguous()
+    dist.broadcast(bytes_of(sent), group=group, group_src=0)
+    if sent is not tensor and not torch.equal(sent.to(tensor.device), tensor):
+        tensor.data.copy_(sent)
+
+
 class Reducer:
-    """Adds up an instance's buckets over a process group, while backward goes on."""
+    """Adds up or gathers an instance's buckets over a process group, while backward goes on."""
 
     def __init__(self, instance: Instance, group: "ProcessGroup") -> None:
         self._group = group
-        self._in_flight: dict[int, Any] = {}
+        self._in_flight: dict[int, list[Any]] = {}
         self._failure: BaseException | None = None
         instance.set_reducer(group.rank(), group.size(), self._start, self._wait)
 
@@ -89,14 +101,22 @@ class Reducer:
                 "left them."
             ) from self._failure
 
-    def _start(self, index: int, bucket: Tensor) -> bool:
-        def start() -> None:
-            self._in_flight[index] = dist.all_reduce(bucket, group=self._group, async_op=True)
+    def _start(self, index: int, bucket: Tensor, starts: Sequence[int] | None) -> bool:
+        def add_up() -> None:
+            self._in_flight[index] = [dist.all_reduce(bucket, group=self._group, async_op=True)]
 
-        return self._succeeds(start)
+        def gather() -> None:
+            """The parts are of any sizes, which only a broadcast takes on every backend."""
+            self._in_flight[index] = [
+                dist.broadcast(bucket[begin:end], group=self._group, async_op=True, group_src=rank)
+                for rank, (begin, end) in enumerate(pairwise(starts or ()))
+                if begin < end
+            ]
 
-    def _wait(self, index: int, bucket: Tensor) -> bool:
-        return self._succeeds(lambda: self._in_flight.pop(index).wait())
+        return self._succeeds(gather if starts else add_up)
+
+    def _wait(self, index: int, _bucket: Tensor, _starts: Sequence[int] | None) -> bool:
+        return self._succeeds(lambda: [work.wait() for work in self._in_flight.pop(index)])
 
     def _succeeds(self, action: Callable[[], object]) -> bool:
         try:

@@ -13,12 +13,14 @@ from .._lowering import Imported
 from .._memory import Memory
 from .._runtime.instance import Instance
 from .._state.checkpoint import Checkpoints
+from .._state.loss_scale import LossScale
 from .._state.updates import Update, Updates, checked_clip_norm, checked_weight
 from .._trainers.wrappers import Wrappers
 from .._weights.files import FilePath
 from . import calls
 from .compiled import Compiled
 from .ranks import Reducer
+from .shards import Gatherer
 from .signals import deferring_signals
 
 _REPORTS = {"grad_norm": torch.float32, "mean_loss": torch.float32, "skipped": torch.bool}
@@ -39,13 +41,17 @@ class Step(Compiled):
         options: Options,
         reducer: Reducer | None,
         wrappers: Wrappers,
+        scale: LossScale,
     ) -> None:
         super().__init__(instance, imported, memory)
-        self._wrappers = wrappers
+        self._wrappers, self._scale = wrappers, scale
         self._updates, self._accumulate, self._reducer = updates, options.accumulate, reducer
         self._updated = list(filter(instance.has, updates.groups if updates.optimizer else ()))
         self._settings = {} if options.clip_norm is None else {_CLIP_NORM: options.clip_norm}
-        self._checkpoints = Checkpoints(instance, self._state, updates, self._settings)
+        self._checkpoints = Checkpoints(instance, self._state, updates, self._settings, scale)
+        self._gatherer = Gatherer(instance, self._lock)
+        if options.shard:
+            self._gatherer.serve(self._state.model, updates.optimizer)
         self._weight: float | None = None
         self._reports: dict[str, Tensor] = {}
         self._metrics: dict[str, Tensor] = {}
@@ -118,7 +124,9 @@ class Step(Compiled):
                 numbers["optimizer.call_weight"] = weight
             with torch.inference_mode(False), torch.no_grad(), self._updating():
                 if self._instance.pending() + 1 < self._accumulate:
-                    loss = self._loss_from(self._run(entry, effects, call, state, {}, numbers))
+                    loss = self._loss_from(
+                        self._run(entry, effects, call, state, self._scale.for_backward(), numbers)
+                    )
                 else:
                     update, written = self._prepare_update(state)
                     numbers |= update.numbers
@@ -154,6 +162,13 @@ class Step(Compiled):
             raise BerthError("the step cannot predict; compile it with predict=example")
         return self._forward("predict", args, kwargs)
 
+    def gather(self) -> None:
+        """With `shard`, gives the model and the optimizer whole tensors, until the next call.
+
+        Every rank must call it. So does each `state_dict` and `load_state_dict` of theirs.
+        """
+        self._gatherer()
+
     def save(
         self, path: FilePath, *, metadata: Mapping[str, str] | None = None, frozen: bool = False
     ) -> None:
@@ -164,7 +179,7 @@ class Step(Compiled):
             metadata: Text that `load` returns, such as a position in the data.
             frozen: Also writes the frozen weights, and not only their checksums.
         """
-        with self._lock, torch.inference_mode(False), torch.no_grad():
+        with self._lock, torch.inference_mode(False), torch.no_grad(), self._gatherer.resting():
             self._checkpoints.save(path, metadata or {}, frozen=frozen)
 
     def load(
@@ -183,7 +198,7 @@ class Step(Compiled):
             mmap: Makes frozen weights views of the file, instead of copying them.
             ignore_extra: Lets a file of weights hold tensors that the model lacks.
         """
-        with self._lock, torch.inference_mode(False), torch.no_grad():
+        with self._lock, torch.inference_mode(False), torch.no_grad(), self._gatherer.resting():
             return self._checkpoints.load(
                 path, weights_only=weights_only, mmap=mmap, ignore_extra=ignore_extra
             )
@@ -198,11 +213,12 @@ class Step(Compiled):
     def _prepare_update(self, state: Mapping[str, Tensor]) -> tuple[Update, dict[str, Tensor]]:
         """Also returns all the tensors that the update writes."""
         has = self._instance.has
-        update = self._updates.prepare_step(state, self._instance.bindings)
+        update = self._updates.prepare_step(state, self._instance)
         for key, dtype in _REPORTS.items():
             if has(name := f"optimizer.{key}"):
                 update.tensors[name] = torch.zeros((), dtype=dtype, device=self._instance.device)
-        update.numbers |= self._settings
+        update.tensors |= self._scale.tensors()
+        update.numbers |= self._settings | self._scale.numbers()
         weights = map(state.__getitem__, self._updated)
         return update, update.tensors | dict(zip(self._updated, weights, strict=True))
 
@@ -211,6 +227,7 @@ class Step(Compiled):
         self._reports = {k: update.tensors[n] for k, n in names.items() if n in update.tensors}
         for action in update.even_if_skipped + ([] if self.skipped else update.on_success):
             action()
+        self._scale.take_over(update.tensors, update.numbers)
         self._wrappers.count_step(skipped=self.skipped)
 
     def _forward(self, stem: str, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:

@@ -16,8 +16,10 @@ from .._capture.holders import Unwatched
 from .._driver import Options
 from .._errors import BerthError
 from .._memory import Memory
+from .._runtime.scratch import space_named
 from .._spelling import checks_keywords
 from .._step.ranks import copy_from_first_rank
+from .._weights.files import FilePath
 from .bounds import Bounds, keeping_random_state
 from .optimizer_memory import optimizer_bytes
 from .output_layer import leave_chunking_to_the_plan
@@ -34,6 +36,7 @@ def attach(
     trainer: Any,
     *,
     budget: int | str | None = None,
+    offload: FilePath | None = None,
     threads: int | None = None,
     arch: str | None = None,
 ) -> "Attachment":
@@ -49,7 +52,8 @@ def attach(
     if budget is None and _saves_memory(trainer):
         budget = "lean"
     precision = "tf32" if trainer.args.tf32 and trainer.args.device.type == "cuda" else None
-    return Attachment(trainer, Options("none", budget, "cpu", threads, arch, precision))
+    options = Options("none", budget, "cpu", threads, arch, precision, offload=space_named(offload))
+    return Attachment(trainer, options)
 
 
 def _saves_memory(trainer: Any) -> bool:

@@ -18,6 +18,7 @@ from .._errors import BerthError
 from .._lowering import Imported
 from .._memory import Memory, size_text
 from .._outputs import Outputs
+from .._runtime.scratch import Scratch
 from .._shapes import Signatures
 from .._state.model import ModelState
 from .._state.updates import Update, updates_for
@@ -59,7 +60,7 @@ class _Program:
     ) -> None:
         self.script = script
         self.stem = "train" if script.trains else "predict"
-        state = ModelState(Staged(script, dict(script.modules)))
+        state = ModelState(Staged(script, dict(script.modules)), roams=bool(options.offload))
         signatures = Signatures(example, dynamic=True)
         self.device = _api.device_to_run_on(state, signatures, None)
         self.imported = Imported(state, signatures)
@@ -76,8 +77,10 @@ class _Program:
 
 
 class _Loaded(Compiled):
-    def __init__(self, program: _Program) -> None:
-        instance = _api.load(program.library, program.device)
+    def __init__(self, program: _Program, scratch: Scratch | None) -> None:
+        instance = _api.load(program.library, program.device, scratch)
+        if scratch:
+            instance.settle(program.imported.state.current(allow_hooks=True))
         super().__init__(instance, program.imported, program.memory)
         self.program = program
 
@@ -135,7 +138,7 @@ class _Call:
         loaded, trains, update = self._loaded, self.program.script.trains, Update()
         with torch.inference_mode(False), torch.no_grad(), deferring_signals():
             if trains:
-                update = self.program.updates.prepare_step(self._state, loaded._instance.bindings)
+                update = self.program.updates.prepare_step(self._state, loaded._instance)
             results: Sequence[Tensor] = loaded._run(
                 self._entry, self._effects, selection, self._state, update.tensors, {}
             )
@@ -162,6 +165,8 @@ class Programs:
         self._programs: dict[Hashable, list[_Program]] = {}
         self._bounds: dict[Hashable, Bounds] = {}
         self._loaded: _Loaded | None = None
+        self._scratch: Scratch | None = None
+        """The programs share it, as they do the weights."""
         self._plans = self._steps_that_planned = 0
 
     def memory_of(self, key: Hashable) -> Memory | None:
@@ -253,13 +258,16 @@ class Programs:
             f"{job.title} takes {size_text(memory.total_bytes)}: "
             f"{size_text(memory.persistent_bytes)} for weights, gradients and the optimizer, and "
             f"{size_text(memory.step_bytes)} for the rest"
+            + (f"; {size_text(away)} more is offloaded" if (away := memory.offloaded_bytes) else "")
         )
         return call
 
     def _load(self, program: _Program) -> _Loaded:
         if not (self._loaded and self._loaded.program is program):
             self.unload()
-            self._loaded = _Loaded(program)
+            if self._options.offload and not self._scratch:
+                self._scratch = Scratch(self._options.offload, program.device)
+            self._loaded = _Loaded(program, self._scratch)
         return self._loaded
 
     def _say(self, text: str) -> None:

@@ -9,16 +9,14 @@ _OF_ARGUMENTS = {
     "deepspeed": "a plan holds the whole model on each rank",
     "fsdp": "a plan holds the whole model on each rank",
     "parallelism_config": "a plan holds the whole model on each rank",
-    "fp16": "Berth has no float16; use bf16",
-    "fp16_full_eval": "Berth has no float16; use bf16_full_eval",
     "torch_compile": "Berth compiles the model itself",
     "use_liger_kernel": "Berth fuses and chunks the model's own ops",
-    "activation_offloading": "a plan recomputes what does not fit; give it a budget",
+    "activation_offloading": "a plan moves what does not fit; give it a budget and offload",
 }
 _OF_A_TRAINER: dict[str, tuple[Callable[[Any], Any], str]] = {
     "deepspeed": (lambda x: x.is_deepspeed_enabled, _OF_ARGUMENTS["deepspeed"]),
     "fsdp": (lambda x: x.is_fsdp_enabled, _OF_ARGUMENTS["fsdp"]),
-    "mixed_precision": (lambda x: x.accelerator.mixed_precision in ("fp16", "fp8"), "use bf16"),
+    "mixed_precision": (lambda x: x.accelerator.mixed_precision == "fp8", "use bf16 or fp16"),
     "DataParallel": (lambda x: x.args.n_gpu > 1, "start a process for each GPU with torchrun"),
     "optim": (lambda x: _updates_in_backward(str(x.args.optim)), "it updates during backward"),
     "debug": (lambda x: "underflow" in str(x.args.debug).lower(), "it looks at every activation"),

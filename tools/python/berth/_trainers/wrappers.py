@@ -24,8 +24,7 @@ class Wrappers:
             optimizer = optimizer.optimizer
         self.optimizer: Optimizer | None = optimizer
         self._accelerated = [each for each in self._all if _is_a(each, _ACCELERATE)]
-        if any(map(_has_scaler, self._all)):
-            raise BerthError("the optimizer's wrapper scales the loss for float16; use bf16")
+        self.scaler = next(filter(None, map(_scaler_of, self._all)), None)
         for each in self._accelerated:
             if (calls := each.gradient_state.num_steps) > 1 and accumulate not in (None, calls):
                 raise BerthError(
@@ -48,9 +47,9 @@ class Wrappers:
                 each._on_after_step()
 
 
-def _has_scaler(wrapper: Any) -> bool:
+def _scaler_of(wrapper: Any) -> Any:
     if _is_a(wrapper, _ACCELERATE):
-        return wrapper.scaler is not None
+        return wrapper.scaler
     strategy = wrapper._strategy
     plugin = getattr(strategy, "precision_plugin", None) or getattr(strategy, "precision", None)
-    return getattr(plugin, "scaler", None) is not None
+    return getattr(plugin, "scaler", None)

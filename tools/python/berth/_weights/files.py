@@ -2,6 +2,7 @@
 
 import ctypes
 import json
+import math
 import os
 import weakref
 from collections.abc import Iterable, Iterator, Sequence
@@ -74,21 +75,30 @@ class WeightFile:
         name = self._found(entry)
         return extras.read(self.shards[name], name) if name else None
 
-    def copy(self, entry: StateTensor) -> None:
-        for own, stored in self._chunks(entry):
-            own.copy_(stored)
+    def place_of(self, entry: StateTensor) -> tuple[int, int] | None:
+        """A descriptor and an offset, unless the weight has to be converted or assembled."""
+        offset = ctypes.c_uint64()
+        number = self._numbers[entry]
+        descriptor = rules().berth_weights_descriptor(self._handle, number, ctypes.byref(offset))
+        return None if descriptor < 0 else (descriptor, offset.value)
 
     def agrees(self, entry: StateTensor) -> bool:
-        return all(torch.equal(own.cpu(), stored) for own, stored in self._chunks(entry))
+        own = entry.get().detach().reshape(-1)
+        return all(
+            torch.equal(own[place].cpu().view(torch.uint8), stored.view(torch.uint8))
+            for place, stored in self.chunks(entry)
+        )
 
-    def _chunks(self, entry: StateTensor) -> Iterator[tuple[Tensor, Tensor]]:
-        """Bytes of the model's tensor, and what the file has for them."""
-        whole = entry.get().detach().reshape(-1).view(torch.uint8)
-        buffer = torch.empty(min(len(whole), _CHUNK_BYTES), dtype=torch.uint8, device="cpu")
-        for offset in range(0, len(whole), _CHUNK_BYTES):
-            own = whole[offset : offset + _CHUNK_BYTES]
-            self._call("read", self._numbers[entry], offset, buffer.data_ptr(), len(own))
-            yield own, buffer[: len(own)]
+    def chunks(self, entry: StateTensor, multiple: int = 1) -> Iterator[tuple[slice, Tensor]]:
+        """The stored elements in row-major order, and where each run of them belongs."""
+        dtype, total = entry.spec.dtype, math.prod(entry.spec.shape)
+        size = multiple * max(1, _CHUNK_BYTES // (multiple * dtype.itemsize))
+        buffer = torch.empty(min(total, size), dtype=dtype, device="cpu")
+        for start in range(0, total, size):
+            run = buffer[: total - start]
+            offset = start * dtype.itemsize
+            self._call("read", self._numbers[entry], offset, run.data_ptr(), run.nbytes)
+            yield slice(start, start + len(run)), run
 
     def _found(self, entry: StateTensor) -> str | None:
         name = rules().berth_weights_found(self._handle, self._numbers[entry])

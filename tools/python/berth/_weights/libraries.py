@@ -26,7 +26,7 @@ class LibraryFiles:
         self.obstacle = ""
         """Why the files of a part cannot give its weights."""
         held: set[str] = set()
-        for model in _outermost(state.model, "transformers", "PreTrainedModel"):
+        for model in outermost(state.model, "transformers", "PreTrainedModel"):
             if changes_base(model):
                 self.obstacle = "its adapter's initialization has changed the base model"
                 continue
@@ -34,7 +34,7 @@ class LibraryFiles:
                 held |= self._add(Pretrained(model, state), other)
         if held and not self.obstacle:
             self.fresh = {entry.name for entry in state.tensors} - held
-        for model in _outermost(state.model, "peft", "PeftModel"):
+        for model in outermost(state.model, "peft", "PeftModel"):
             with self._asking("PEFT"):
                 self.layouts += adapter_layouts(model, state, self.fresh)
                 self.fresh |= added_by_peft(model, state)
@@ -64,7 +64,7 @@ class LibraryFiles:
             )
 
 
-def _outermost(module: nn.Module, library: str, kind: str) -> Iterator[nn.Module]:
+def outermost(module: nn.Module, library: str, kind: str) -> Iterator[nn.Module]:
     if library not in sys.modules:
         return
     if any(
@@ -73,4 +73,4 @@ def _outermost(module: nn.Module, library: str, kind: str) -> Iterator[nn.Module
         yield module
         return
     for child in module.children():
-        yield from _outermost(child, library, kind)
+        yield from outermost(child, library, kind)

@@ -10,7 +10,7 @@ import torch.nn.functional as F
 from torch import Tensor
 from torch.utils._python_dispatch import _disable_current_modes
 
-from ..ir import UnsupportedError
+from ..ir import HALVES, UnsupportedError
 from ..registry import decomposes
 
 
@@ -129,7 +129,7 @@ def average_pool_3d(
 @decomposes("adaptive_avg_pool3d", "_adaptive_avg_pool3d")
 def adaptive_average_pool_3d(x: Tensor, size: Sequence[int]) -> Tensor:
     """Within each plane, and then across the planes, each of which is then one row."""
-    planes = x.float() if x.dtype == torch.bfloat16 else x
+    planes = x.float() if x.dtype in HALVES else x
     planes = F.adaptive_avg_pool2d(planes.flatten(0, -4), (size[1], size[2])).flatten(2)
     result = F.adaptive_avg_pool2d(planes, (size[0], planes.shape[2]))
     return result.view(*x.shape[:-3], *size).to(x.dtype)
@@ -149,8 +149,8 @@ def _resample(
     op: Any, x: Tensor, size: Sequence[int], align_corners: bool, *scales: float | None
 ) -> Tensor:
     """A filter that is linear and separable is a matrix for each axis, which eager can show."""
-    if x.dtype == torch.bfloat16:
-        return _resample(op, x.float(), size, align_corners, *scales).bfloat16()
+    if x.dtype in HALVES:
+        return _resample(op, x.float(), size, align_corners, *scales).to(x.dtype)
     if x.dtype != torch.float32:
         raise UnsupportedError(f"on {x.dtype}")
     sizes = zip(map(int, x.shape[2:]), map(int, size), strict=True)

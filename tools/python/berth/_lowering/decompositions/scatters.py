@@ -5,6 +5,7 @@ import math
 import torch
 from torch import Tensor
 
+from ..ir import HALVES
 from ..registry import decomposes
 
 
@@ -91,7 +92,7 @@ def index_reduce(
 @decomposes("histc")
 def histc(x: Tensor, bins: int = 100, min: float = 0, max: float = 0) -> Tensor:
     values = x.detach().flatten()
-    values = values.float() if x.dtype == torch.bfloat16 else values
+    values = values.float() if x.dtype in HALVES else values
     low, high = values.new_full((), min), values.new_full((), max)
     if min == max and x.numel():
         low, high = values.amin(), values.amax()

@@ -12,6 +12,7 @@ from . import (
     layers,
     losses,
     movement,
+    quantized,
     reductions,
     windows,
 )
@@ -24,6 +25,7 @@ __all__ = [
     "layers",
     "losses",
     "movement",
+    "quantized",
     "reductions",
     "windows",
 ]

@@ -6,7 +6,7 @@ import torch
 
 from ..._sizes.symbolic import Size, highest
 from .. import ops
-from ..ir import Scalar, UnsupportedError, Value
+from ..ir import HALVES, Scalar, UnsupportedError, Value
 from ..ops import Operand
 from ..registry import Call, lowers
 
@@ -76,8 +76,9 @@ def _uniform(call: Call, generator: object) -> Value:
 def _fraction(call: Call, generator: object) -> Value:
     """Below 1 in the result's type, to which it could otherwise round up."""
     x = _uniform(call, generator)
-    if call.dtype == torch.bfloat16:
-        x = ops.div(ops.unary("floor", ops.mul(x, 256)), 256)
+    if call.dtype in HALVES:
+        steps = 2 / torch.finfo(call.dtype).eps
+        x = ops.div(ops.unary("floor", ops.mul(x, steps)), steps)
     return ops.cast(x, call.dtype)
 
 

@@ -9,7 +9,7 @@ import torch
 from ..._sizes.symbolic import Size, prod
 from .. import ops
 from ..ir import PRODUCT_TYPES, Scalar, UnsupportedError, Value, literal
-from ..registry import LOWERINGS, Call, lowers
+from ..registry import Call, lowers
 from .elementwise import scaled
 from .grouped import with_chosen_matrices
 from .reductions import unbiasing
@@ -34,16 +34,6 @@ def addmm(
 ) -> Value:
     product = scaled(matmul(call, x, y), alpha)
     return ops.add(product, scaled(base, beta)) if beta else product
-
-
-def dequantize(call: Call, codes: Value, scales: Value) -> Value:
-    format = "int8" if codes.shape == call.shape else "nf4"
-    matrix = ops.emit(f"dequantize {format} $0, $1", [codes, scales], call.shape, call.dtype)
-    matrix.differentiable = False
-    return matrix
-
-
-LOWERINGS["berth.dequantize.default"] = dequantize
 
 
 def _normalize(name: str, x: Value, axes: Sequence[int], epsilon: float) -> Value:

@@ -1,16 +1,16 @@
-// WidenBf16: moves sums, norms and functions of bf16 tensors to f32, and rounds their results.
+// WidenHalves: moves sums, norms and functions of bf16 and f16 to f32, and rounds their results.
 //
 //   %y = graph.softmax %x        ->      %wide = graph.cast %x to f32
 //                                        %soft = graph.softmax %wide
 //                                        %y = graph.cast %soft to bf16
 //
-// Ensures: what is left in bf16 moves elements, rounds once, or is a product that sums in f32. The
+// Ensures: what is left in 16 bits moves elements, rounds once, or is a product that sums in f32. The
 //   casts fuse with their neighbours, so the wide values are stored only for a routine.
-//   Only a GPU convolves bf16 as it is.
+//   Only a GPU convolves halves as they are.
 // Order: before composites are expanded and before differentiation, so that neither rounds the
 //   steps within an op; and again after differentiation, which adds sums of its own.
 
-#define GEN_PASS_DEF_WIDENBF16
+#define GEN_PASS_DEF_WIDENHALVES
 #include "dialects/graph/Formulas.h"
 #include "dialects/graph/Window.h"
 #include "passes/Passes.h"
@@ -25,7 +25,7 @@ namespace {
 /// Whether the op, or its derivative, takes several steps of arithmetic for an element.
 bool takesSeveralSteps(Operation *op) {
   if (isa<graph::Composite, graph::Reduction, graph::Routine>(op))
-    return !op->hasTrait<graph::KeepsBf16>();
+    return !op->hasTrait<graph::KeepsHalves>();
   auto pointwise = dyn_cast<graph::Pointwise>(op);
   return pointwise && op->hasTrait<graph::Broadcasting>() && pointwise.getElementCost() > 1;
 }
@@ -42,12 +42,12 @@ void widen(Operation *op) {
   op->erase();
 }
 
-struct WidenBf16 : impl::WidenBf16Base<WidenBf16> {
-  using WidenBf16Base::WidenBf16Base;
+struct WidenHalves : impl::WidenHalvesBase<WidenHalves> {
+  using WidenHalvesBase::WidenHalvesBase;
 
   void transform() override {
     getOperation().walk([&](Operation *op) {
-      if (llvm::any_of(op->getOperands(), isBf16) && takesSeveralSteps(op) &&
+      if (llvm::any_of(op->getOperands(), isHalf) && takesSeveralSteps(op) &&
           !(target == TargetKind::Cuda && graph::isConvolution(op)))
         widen(op);
     });

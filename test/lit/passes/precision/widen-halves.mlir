@@ -1,4 +1,4 @@
-// RUN: berth-opt %s --split-input-file --widen-bf16 | FileCheck %s
+// RUN: berth-opt %s --split-input-file --widen-halves | FileCheck %s
 
 // CHECK-LABEL: func.func @a_sum_is_rounded_once
 // CHECK-NEXT:  %[[WIDE:.*]] = graph.cast %arg0 : tensor<8x4xbf16> to tensor<8x4xf32>

@@ -1,0 +1,72 @@
+// matmul on f16, which few CPUs can multiply into f32 sums.
+//
+// Blocks of both factors are widened as they are packed, for the tile of floats. A task owns a
+// rectangle of the result, whose sums stay in its workspace until they are rounded.
+
+#include "runtime/cpu/F16Matmul.h"
+
+namespace berth::cpu {
+namespace {
+
+using math::minsi;
+
+constexpr int64_t lhsRows = Gemm::builtRows;
+
+template <typename Out>
+void finish(Matrix<float> sums, Range rows, Range columns, Matrix<const Out> addend,
+            Matrix<Out> out) {
+  for (int64_t i = 0; i < rows.size; ++i) {
+    float *own = &sums(i, 0);
+    for (int64_t j = 0; addend.data != nullptr && j < columns.size; ++j)
+      own[j] += widen(addend(rows.begin + i, columns.begin + j));
+    Out *row = &out(rows.begin + i, columns.begin);
+    for (int64_t j = 0; j < columns.size; ++j)
+      row[j] = narrow<Out>(own[j]);
+  }
+}
+
+} // namespace
+
+template <typename Out>
+void multiplyF16(Device &device, float alpha, const View<const F16> &lhs, const F16Rhs &rhs,
+                 const View<const Out> &addend, const View<Out> &out, Workspace workspace) {
+  const int last = out.rank - 1;
+  Gemm::Problem problem = {
+      .rows = out.sizes[last - 1], .columns = out.sizes[last], .depth = lhs.sizes[last]};
+  for (int axis = 0; axis < last - 1; ++axis)
+    problem.batches *= out.sizes[axis];
+
+  const ThreadShares shares(workspace, device.threads());
+  const bool isRoomy = shares.floats() >= 64 * 1024;
+  const int64_t depthStep = isRoomy ? 192 : 64;
+  const int64_t width = isRoomy ? 128 : 64;
+  const int64_t packedFloats = depthStep * (width + lhsRows);
+  Split rows = Split::atMost(problem.rows, tileRows, (shares.floats() - packedFloats) / width);
+  Split columns = Split::atMost(problem.columns, panelWidth, width);
+  splitForThreads(problem, device.threads(), rows, columns);
+
+  const int64_t tasksPerBatch = rows.count * columns.count;
+  device.forEachTask(problem.batches * tasksPerBatch, [&](int64_t task, int thread) {
+    const int64_t batch = task / tasksPerBatch;
+    const Range down = rows[task % rows.count];
+    const Range across = columns[task % tasksPerBatch / rows.count];
+    const Matrix<float> left = {shares.of(thread) + (depthStep * width), depthStep};
+    const Matrix<float> sums = {shares.of(thread) + packedFloats, width};
+    for (int64_t k = 0; k < problem.depth; k += depthStep) {
+      const Range depth = {k, minsi(depthStep, problem.depth - k)};
+      const Panels right = rhs.build(batch, depth, across, shares.of(thread));
+      for (int64_t row = 0; row < down.size; row += lhsRows) {
+        const int64_t count = minsi(lhsRows, down.size - row);
+        const Matrix<float> own = sums.from(row, 0);
+        copyPadded(matrixAt(lhs, batch).from(down.begin + row, k), count, depth.size, left);
+        multiply({count, across.size, depth.size, left, right, alpha, k > 0 ? own : Matrix<float>{},
+                  own});
+      }
+    }
+    finish(sums, down, across, matrixAt(addend, batch), matrixAt(out, batch));
+  });
+}
+
+BERTH_INSTANTIATE(&multiplyF16<float>, &multiplyF16<F16>);
+
+} // namespace berth::cpu
