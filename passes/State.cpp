@@ -18,10 +18,17 @@ AddedState::AddedState(ModuleOp model) : symbols(model) {
       owners[name] = &op;
 }
 
+/// By an earlier pass.
+static bool wasAddedFor(Operation *state, const Purpose &purpose) {
+  auto buffer = dyn_cast<graph::BufferOp>(state);
+  return buffer && buffer.getSlot() == purpose.slot &&
+         buffer.getOwner().value_or("") == purpose.owner;
+}
+
 graph::Expr AddedState::read(graph::ExprBuilder &b, const Purpose &purpose, TensorType type,
                              double initial) {
   StringAttr symbol = b.getStringAttr(purpose.name());
-  if (Operation *owner = owners.lookup(symbol)) {
+  if (Operation *owner = owners.lookup(symbol); owner && !wasAddedFor(owner, purpose)) {
     emitError(owner->getLoc()) << "the name " << symbol << " is reserved for Berth's own state";
     owners.erase(symbol);
     clashed = true;

@@ -111,13 +111,22 @@ def test_weights_stay_channels_last_and_files_stay_row_major(tmp_path):
         steps[0](x)
 
 
+def assert_same_gradients(model, batch):
+    """For a model that cannot be copied, or has no form in f64."""
+    loss = berth.compile(model, batch)(**batch)
+    ours = gradients(model)
+    model.zero_grad()
+    (expected := call(model, batch)).backward()
+    torch.testing.assert_close((loss, ours), (expected, gradients(model)))
+
+
 def test_tied_adapters_stay_tied():
     base = llama()
     base.config.tie_word_embeddings = True
     base.tie_weights()
     model = with_lora(base, target_modules=["embed_tokens", "lm_head"], ensure_weight_tying=True)
     assert not all(x.is_contiguous() for x in model.parameters())
-    assert_step_matches_eager(model, token_batch())
+    assert_same_gradients(model, token_batch())
     assert len({x.data_ptr() for x in model.parameters() if x.requires_grad}) == 2
 
 
@@ -137,11 +146,7 @@ def in_bits(folder, width=64, **settings):
 def test_4_bit_layers_give_the_numbers_of_bitsandbytes(target, format, nested, width, tmp_path):
     settings = {"bnb_4bit_quant_type": format, "bnb_4bit_use_double_quant": nested}
     model, batch = in_bits(tmp_path, width, load_in_4bit=True, **settings), token_batch()
-    loss = berth.compile(model, batch)(**batch)
-    ours = gradients(model)
-    model.zero_grad()
-    (expected := call(model, batch)).backward()
-    torch.testing.assert_close((loss, ours), (expected, gradients(model)))
+    assert_same_gradients(model, batch)
 
 
 def test_4_bit_layers_take_the_memory_of_our_own(tmp_path):
@@ -159,7 +164,16 @@ def test_8_bit_layers_are_refused_with_a_way_forward(tmp_path):
         berth.plan(in_bits(tmp_path, load_in_8bit=True), token_batch())
 
 
-def test_8_bit_adamw_shares_its_state_with_bitsandbytes(target, tmp_path):
+def to_nearest_level(values, levels, largest, codes, block):
+    """As bitsandbytes rounds on a GPU. On the CPU it looks the level up in a coarser table."""
+    blocks = F.pad(values.flatten(), (0, -values.numel() % block)).view(-1, block)
+    largest.copy_(blocks.abs().amax(1))
+    distances = (blocks / largest[:, None]).view(-1, 1) - levels
+    codes.copy_(distances.abs().argmin(1)[: codes.numel()].view_as(codes))
+
+
+def test_8_bit_adamw_shares_its_state_with_bitsandbytes(target, tmp_path, monkeypatch):
+    monkeypatch.setattr(bnb.backends.cpu.ops, "_quant_blockwise_fp32_direct", to_nearest_level)
     layers = nn.Sequential(nn.Linear(70, 90), nn.Tanh(), nn.Linear(90, 3))
     model = Formula(lambda m, x, y: F.cross_entropy(m.layers(x), y), layers=layers)
     eager = copy.deepcopy(model)

@@ -162,7 +162,7 @@ def test_a_trainer_offloads_its_frozen_weights(tmp_path):
 
 @pytest.mark.parametrize(
     ("space", "cause"),
-    [("host", "offload to a folder"), (3, "must be"), (__file__, "test_offload.py")],
+    [("host", "name a folder"), (3, "must be"), (__file__, "test_offload.py")],
 )
 def test_a_space_that_cannot_serve_is_refused(space, cause):
     model = Formula(lambda m, x: m.layer(x).sum(), layer=nn.Linear(512, 512))

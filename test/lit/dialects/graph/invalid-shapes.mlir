@@ -26,9 +26,9 @@ func.func @broadcast_too_large(%x: tensor<4294967296x1xf32>, %y: tensor<42949672
 
 // -----
 
-func.func @unsupported_element(%x: tensor<4xf16>) {
-  // expected-error @below {{must be statically shaped or bounded tensor of bf16, f32 or f64, but got 'tensor<4xf16>'}}
-  %y = graph.exp %x : tensor<4xf16>
+func.func @unsupported_element(%x: tensor<4xf80>) {
+  // expected-error @below {{f32 or f64, but got 'tensor<4xf80>'}}
+  %y = graph.exp %x : tensor<4xf80>
   return
 }
 

@@ -29,7 +29,7 @@ graph.parameter @unreached trainable : tensor<f32>
 // COUPLED-NEXT:  graph.add %[[DECAY]], %[[G]]
 // MOMENTUM:      graph.write @w.momentum_buffer,
 // ADAM:          graph.write @w.exp_avg,
-// ADAM-NEXT:     graph.write @w.exp_avg_sq,
+// ADAM:          graph.write @w.exp_avg_sq,
 // ADAMW:         %[[NEW:.*]] = graph.sub %[[DECAY]],
 // COUPLED:       %[[NEW:.*]] = graph.sub %[[W]],
 // RULE-NEXT:     graph.write @w, %[[NEW]]

@@ -48,7 +48,7 @@ protected:
     passes.addPass(createFoldIntoRoutines());
     passes.addPass(createBindEntries());
     addStreaming(passes, TargetKind::Cpu, GetParam().pieces, GetParam().limit);
-    addLowering(passes, GetParam().target);
+    addLowering(passes, GetParam().target, /*pieceBytes=*/0);
     ASSERT_TRUE(succeeded(passes.run(model)));
   }
 

@@ -14,7 +14,7 @@ from .._capture.holders import Slot, Table
 from .._errors import COMPILE_AGAIN, BerthError
 from .._inputs import Signature, TensorSpec, is_aligned, readable
 from .._layouts import order_of
-from . import origins
+from . import foreign_layers, origins
 from .steady import Placed
 
 
@@ -74,6 +74,7 @@ class ModelState:
         self._by_name: dict[str, StateTensor] = {}
         self._by_identity: dict[int, tuple[Tensor, StateTensor]] = {}
         self._modules = dict(model.named_modules(remove_duplicate=False))
+        foreign_layers.admit(self._modules)
         self._last: _Seen | None = None
         for path, module in self._modules.items():
             for table in (module._parameters, module._buffers):
