@@ -93,6 +93,7 @@ def GuardIndices : ModulePass<"guard-indices", "Model"> {
 
 def WeighCalls : ModulePass<"weigh-calls", "Model"> {
   let summary = "Finds the weight with which training calls add up to their joined batch";
+  let options = [Option<"f16", "f16", "bool", "false", "Products are yet to be rounded to f16">];
 }
 
 def MixPrecision : ModulePass<"mix-precision", "Model"> {

@@ -60,7 +60,7 @@ void buildPipeline(mlir::OpPassManager &passes, const PlanOptions &options,
   passes.addPass(createGuardIndices());
   passes.addPass(createPushEdits());
   if (options.accumulates())
-    passes.addPass(createWeighCalls());
+    passes.addPass(createWeighCalls({.f16 = options.target.precision == Precision::F16}));
   if (options.target.precision >= Precision::Bf16)
     passes.addPass(createMixPrecision({.f16 = options.target.precision == Precision::F16}));
   passes.addPass(createWidenHalves({kind}));

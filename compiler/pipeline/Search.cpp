@@ -31,6 +31,8 @@ namespace {
 constexpr int64_t maxStepPieces = 64;
 /// The limits on a routine's result that are tried, as fractions of the largest.
 constexpr std::array<int64_t, 4> resultDivisors = {4, 8, 16, 64};
+/// The next largest results get limits of their own if this many of them outweigh the peak.
+constexpr int64_t resultsInPeak = 8;
 /// A finer limit or room is tried only if the last brought the smallest peak down to this share.
 constexpr double worthwhileShare = 0.97;
 /// Unrolled plans are tables that a C++ compiler must read.
@@ -69,10 +71,10 @@ int64_t countRuns(ModuleOp module) {
   return total;
 }
 
-int64_t largestHeavyResult(ModuleOp module) {
+int64_t largestHeavyResult(ModuleOp module, int64_t atMost = INT64_MAX) {
   int64_t largest = 0;
   module.walk([&](graph::Routine op) {
-    if (stream::isHeavy(op))
+    if (stream::isHeavy(op) && bytesOf(op->getResult(0)) <= atMost)
       largest = std::max(largest, bytesOf(op->getResult(0)));
   });
   return largest;
@@ -267,18 +269,27 @@ private:
     }
   }
 
+  /// Logits may be so much larger than an MLP's results that no limit for them reaches those.
   void exploreLimits(ModuleOp step, int64_t smallest) {
-    int64_t largest = largestHeavyResult(step);
+    int64_t reached = exploreLimitsBelow(largestHeavyResult(step), step, smallest);
+    int64_t next = largestHeavyResult(step, reached);
+    if (limit && next * resultsInPeak > smallest)
+      exploreLimitsBelow(next, step, smallest);
+  }
+
+  /// Returns the last limit that it tried, or 0 if that was too fine. Lowers `smallest`.
+  int64_t exploreLimitsBelow(int64_t largest, ModuleOp step, int64_t &smallest) {
     int64_t runs = countRuns<graph::Routine>(step);
     for (int64_t divisor : resultDivisors) {
       Module module = streamed(step, 1, largest / divisor);
       if (int64_t now = countRuns<graph::Routine>(*module); std::exchange(runs, now) == now)
-        return;
+        return largest / divisor;
       std::optional<int64_t> peak = exploreRooms(*module, lowered(*module, options.target));
       if (!peak || !isWorthwhile(*peak, smallest))
-        return;
+        return peak ? largest / divisor : 0;
       smallest = *peak;
     }
+    return largest / resultDivisors.back();
   }
 
   /// `roomy` is the step, lowered with ample room. Returns the smallest peak, as `addVariant` does.

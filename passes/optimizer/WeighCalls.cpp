@@ -41,7 +41,7 @@ public:
                     autodiff::findGradientSources(entry, added.symbols, /*withFrozen=*/true)),
         loss(dependences.of(results->getOperand(0))), nonlinear(findNonlinearDerivative(flow)) {}
 
-  void run(std::optional<Proportions> &ofOtherShapes) {
+  void run(std::optional<Proportions> &ofOtherShapes, bool willNarrow) {
     b.setInsertionPointToStart(&entry.front());
     Expr given = added.read(b, callWeight, scalar(), -1);
     Expr weight = given;
@@ -57,7 +57,11 @@ public:
       return isa<graph::WriteOp>(op) || llvm::is_contained(op->getUsers(), results);
     });
     NamedAttrList marks(ArrayRef{NamedAttribute(weightAttribute, b.getUnitAttr())});
-    if (nonlinear || isSeen)
+    // A count of labels would take a cotangent out of the range of f16.
+    bool isNarrow = willNarrow || llvm::any_of(entry.front(), [](Operation &op) {
+      return llvm::any_of(op.getResults(), [](Value x) { return getElementTypeOrSelf(x).isF16(); });
+    });
+    if (nonlinear || isSeen || isNarrow)
       marks.append(weighsLastAttribute, b.getUnitAttr());
     results->insertOperands(results->getNumOperands(), Value(weight));
     (void)entry.insertResult(entry.getNumResults(), scalar(), b.getDictionaryAttr(marks));
@@ -164,6 +168,8 @@ private:
 };
 
 struct WeighCalls : impl::WeighCallsBase<WeighCalls> {
+  using WeighCallsBase::WeighCallsBase;
+
   void transform() override {
     AddedState added(getOperation());
     llvm::StringMap<std::optional<Proportions>> proportions;
@@ -171,7 +177,7 @@ struct WeighCalls : impl::WeighCallsBase<WeighCalls> {
       if (graph::entryKind(entry) == graph::EntryKind::Train) {
         // Two losses over the same labels then have one count.
         mergeEqualValues(entry);
-        Weigher(entry, added).run(proportions[graph::originalName(entry)]);
+        Weigher(entry, added).run(proportions[graph::originalName(entry)], f16);
       }
     if (failed(added.status()))
       signalPassFailure();

@@ -49,7 +49,10 @@ def main():
 
     # The checkpoint opens with two ranks, and with one.
     pair, _ = dist.new_subgroups(2)
-    for ranks, sharing in [(2, {"shard": True, "data_parallel": pair}), (1, {"data_parallel": False})]:
+    for ranks, sharing in [
+        (2, {"shard": True, "data_parallel": pair}),
+        (1, {"data_parallel": False}),
+    ]:
         model = build()
         step = berth.compile(model, Tagger.batch(), optimizer=adamw(model), **sharing, **options)
         step.load(path)

@@ -92,7 +92,9 @@ def test_weights_stay_channels_last_and_files_stay_row_major(tmp_path):
     plain = copy.deepcopy(model).to(memory_format=torch.contiguous_format)
     assert_step_matches_eager(copy.deepcopy(model), (x,), (x + 1,))
     optimizers = [torch.optim.SGD(m.parameters(), 0.1, momentum=0.9) for m in (model, plain)]
-    steps = [berth.compile(m, (x,), optimizer=o) for m, o in zip((model, plain), optimizers, strict=True)]
+    steps = [
+        berth.compile(m, (x,), optimizer=o) for m, o in zip((model, plain), optimizers, strict=True)
+    ]
     path = tmp_path / "step.safetensors"
     for first, second in (steps, steps[::-1]):
         first(x)

@@ -20,8 +20,10 @@
 #include "llvm/Support/WithColor.h"
 
 #include <cmath>
+#include <malloc.h>
 #include <map>
 #include <numbers>
+#include <utility>
 
 using llvm::Error;
 using llvm::StringRef;
@@ -404,6 +406,11 @@ Error runTrain(const Arguments &arguments) {
   llvm::Expected<std::string> library = build::buildLibrary(planned->project);
   if (!library)
     return library.takeError();
+  // A budget may be so small that the text of the model would count.
+  std::exchange(text, {});
+  std::exchange(planned->project, {});
+  planned->report = nullptr;
+  malloc_trim(0);
   BERTH_CHECK(trainer.start(*library, arguments.project.name));
   return trainer.run();
 }
