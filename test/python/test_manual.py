@@ -34,6 +34,7 @@ def test_writing_ir(tmp_path):
     [
         "internals/adding-an-op",
         "reference/driver",
+        "guide/offload",
         *(f"guide/{name}" for name in ("budgets", "profiling", "report", "shapes", "trainers")),
     ],
 )

@@ -42,7 +42,7 @@ CUSTOM_SYNTAX = {
     "type(results)": "type($results)",
 }
 
-ANY_ELEMENTS = {"static or bounded sizes", "bf16, f32, f64, i64, i32, i8 or i1"}
+ANY_ELEMENTS = {"static or bounded sizes", "bf16, f16, f32, f64, i64, i32, i8, ui8 or i1"}
 
 Record = dict[str, Any]
 
