@@ -62,7 +62,7 @@ def test_other_types_are_refused():
 
 
 def test_the_manual_has_the_ops_and_the_counts():
-    section = (ROOT / "docs/guide/onnx.md").read_text().partition("## Operators")[2]
+    section = (ROOT / "docs/reference/onnx.md").read_text().partition("## Operators")[2]
     listed, _, rest = section.partition("| node tests")
     assert set(re.findall(r"`([A-Z]\w+)`", listed)) == onnx_cases.OPS
     assert f"these {len(onnx_cases.OPS)} ops" in listed

@@ -1,1 +1,1 @@
-"""Checks Berth on a machine with a GPU, no LLVM and no network. docs/guide/cuda.md says how."""
+"""Checks Berth on a machine with a GPU, no LLVM and no network: docs/internals/cuda-runtime.md."""
