@@ -315,12 +315,15 @@ private:
     SymbolTableCollection symbols;
     plan::EntryOp entry = entryOf(*module);
     double seconds = schedule::estimateSeconds(entry, options.target, symbols);
-    fastest = std::min(fastest, seconds);
     if (!limit && !options.lean &&
         seconds > (taken.bytes() > 0 ? fittingSlowdown : tolerableSlowdown) * fastest)
       return std::nullopt;
 
     Variant &variant = variants.emplace_back(Variant{std::move(module), {entry, options.target}});
+    // A loop that takes more memory is faster only by holding what the plain step makes twice.
+    auto peakOf = [](const Variant &x) { return x.schedules.frontier().front().peakBytes; };
+    if (peakOf(variant) <= peakOf(variants.front()))
+      fastest = std::min(fastest, seconds);
     entry.walk([&](plan::LaunchOp launch) {
       variant.redoesFlops |= launch->hasAttr(plan::redoneAttribute);
     });

@@ -1,5 +1,5 @@
 // Reads a model's tensors from safetensors files, through a small buffer.
-// docs/guide/checkpoints.md defines the format. Every file is checked before the model changes.
+// docs/reference/checkpoints.md defines the format. Every file is checked before the model changes.
 
 #include "runtime/checkpoints/Checkpoint.h"
 

@@ -78,6 +78,12 @@ def test_without_an_optimizer_the_gradients_stay_scaled():
     assert_match(*map(gradients, (model, *others)))
 
 
+def test_a_model_imports_under_a_default_device():
+    with torch.device("meta"):
+        model = Formula(lambda m, x: F.pad((m.w * x).diff(), (1, 0)).sum(), w=torch.ones(3))
+        assert berth.plan(model, (torch.ones(2, 3),)).persistent_bytes > 0
+
+
 def test_unsigned_bytes_compare_convert_and_wrap(target):
     def loss(m, x):
         parts = [x, x + 200, x * x, 255 - x, x // 3, x > 130, x.amax(1, keepdim=True), x.flip(1)]

@@ -217,7 +217,7 @@ std::vector<Option> modelOptions(Arguments &a) {
   return {
       {"--budget",
        {"SIZE", "a size such as 1073741824, 512MiB or 1.5GB, or lean or min", budget},
-       "The most memory, such as 512MiB or 1.5GB, or min"},
+       "The most memory, such as 512MiB or 1.5GB, or lean or min"},
       {"--offload",
        {"host|DIR", "host, or a folder", offload},
        "Where what does not fit the budget may wait: host (for a GPU), or a folder"},

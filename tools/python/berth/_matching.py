@@ -93,12 +93,20 @@ def _non_finite(tensor: Tensor) -> Tensor:
 
 
 class AllInF64(torch.overrides.TorchFunctionMode):
-    """Supplies what PyTorch has no kernel for in f64."""
+    """Supplies what PyTorch has no kernel for in f64, and takes integers to f64 in place of f32."""
 
     def __torch_function__(self, func: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
         if func is torch._grouped_mm and args[0].dtype == torch.float64:
             func = _grouped_product
-        return func(*args, **kwargs or {})
+        result = func(*args, **kwargs or {})
+        converts = (
+            func in (Tensor.float, Tensor.to, Tensor.type) and not args[0].is_floating_point()
+        )
+        return (
+            args[0].double()
+            if converts and getattr(result, "dtype", 0) == torch.float32
+            else result
+        )
 
 
 def _grouped_product(x: Tensor, stack: Tensor, offs: Tensor | None = None, **_: None) -> Tensor:

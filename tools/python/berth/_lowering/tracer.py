@@ -59,6 +59,8 @@ class Tracer(TorchDispatchMode):
         sizes = self._sizes
         sizes.asker, sizes.domain.locate = lambda: self._asker, lambda: self.location
         with ExitStack() as stack:
+            # A mode, such as a default device, would send `decompose` back to the op itself.
+            stack.enter_context(torch._C.DisableTorchFunction())
             stack.enter_context(sizes.domain.staying())
             if sizes.var_to_range:  # Only fake tensors take symbols, and they are slower.
                 stack.enter_context(sizes.fake_mode)

@@ -84,6 +84,16 @@ def _chosen_matrices(x: Value) -> tuple[Value, Value] | None:
     return None
 
 
+def _permuted(rows: Value, order: Value, inverse: Value) -> Value:
+    """The gradient is a gather too, where a scatter would be stored, and in f32."""
+    order, inverse = (ops.reshape(x, (rows.shape[0], 1)) for x in (order, inverse))
+    result = ops.gather(rows, order, 0)
+    if not rows.differentiable:
+        return result
+    scattered = ops.scatter_add(ops.full(rows.shape, 0, rows.dtype), inverse, rows, 0)
+    return ops.straight_through(result, scattered)
+
+
 def _in_groups(rows: Value, stack: Value, groups: Value) -> Value:
     """Sorts the rows by their groups, so that each matrix is read once."""
     count = rows.shape[0]
@@ -91,9 +101,8 @@ def _in_groups(rows: Value, stack: Value, groups: Value) -> Value:
     precedes = ops.compare("lt", keys, ops.reshape(keys, (count, 1)))
     places = ops.reduce("sum", ops.cast(precedes, torch.int64), [1])
     order = ops.scatter_add(ops.full([count], 0, torch.int64), places, ops.iota(count), 0)
-    rows = ops.gather(rows, ops.reshape(order, (count, 1)), 0)
-    product = _product(rows, stack, ops.gather(groups, order, 0))
-    return ops.gather(product, ops.reshape(places, (count, 1)), 0)
+    product = _product(_permuted(rows, order, places), stack, ops.gather(groups, order, 0))
+    return _permuted(product, places, order)
 
 
 def with_chosen_matrices(x: Value, y: Value) -> Value | None:
