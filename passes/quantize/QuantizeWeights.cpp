@@ -2,7 +2,8 @@
 //
 // Ensures: a frozen matrix `NAME` that is a factor of a matmul, and that only matmuls and
 //   embeddings read, becomes `NAME_codes` and `NAME_scales`, unless those would be no smaller. The
-//   runtime makes them from the weight as that is loaded or initialized.
+//   runtime makes them from the weight as that is loaded or initialized. So does a stack of experts
+//   that only grouped products read, whose matrices follow each other as rows.
 // Method: blocks run along the axis that the first product sums, as in `berth.quantize`, but along
 //   the rows of an embedding.
 
@@ -26,7 +27,10 @@ using graph::Expr;
 struct Uses {
   void add(graph::ReadOp read) {
     reads.push_back(read);
-    follow(read, read);
+    if (rankOf(read) == 3)
+      followStack(read);
+    else
+      follow(read, read);
   }
 
   /// Whether codes could stand in for it everywhere.
@@ -36,6 +40,20 @@ struct Uses {
   SmallVector<graph::ReadOp, 2> reads;
 
 private:
+  void followStack(Value stack) {
+    for (OpOperand &use : stack.getUses()) {
+      Operation *user = use.getOwner();
+      auto transpose = dyn_cast<graph::TransposeOp>(user);
+      if (isa<graph::GroupedMatmulOp>(user))
+        sumsRows = false;
+      else if (isa<graph::CastOp, graph::DetachOp>(user) ||
+               (transpose && transpose.getOrder().front() == 0))
+        followStack(user->getResult(0));
+      else
+        other = true;
+    }
+  }
+
   void follow(Value value, Value read) {
     std::optional<WeightView> view = WeightView::of(value);
     for (OpOperand &use : value.getUses()) {
@@ -69,8 +87,9 @@ public:
 
   void tryToReplace(graph::ParameterOp weight, const Uses &uses) {
     bool transposed = uses.needTranspose();
-    int64_t rows = weight.getType().getBounds()[transposed ? 1 : 0];
-    int64_t columns = weight.getType().getBounds()[transposed ? 0 : 1];
+    auto bounds = weight.getType().getBounds();
+    int64_t rows = transposed ? bounds[1] : llvm::product_of(ArrayRef(bounds).drop_back());
+    int64_t columns = transposed ? bounds[0] : bounds.back();
     int64_t blocks = graph::blocksFor(columns);
     auto codesType = TensorType::get({rows, blocks * graph::bytesPerBlock(format)}, b.getI8Type());
     auto scalesType = TensorType::get({rows, blocks}, b.getF32Type());
@@ -96,7 +115,7 @@ public:
       Expr matrix = at.of(graph::DequantizeOp::create(at, format, readCodes, readScales))
                         .slice(1, 0, columns)
                         .cast(read.getType().getElementType());
-      read.replaceAllUsesWith(Value(transposed ? matrix.transpose() : matrix));
+      read.replaceAllUsesWith(Value(transposed ? matrix.transpose() : matrix.reshape(shapeOf(read))));
       read.erase();
     }
     weight.erase();
@@ -143,7 +162,7 @@ struct QuantizeWeights : impl::QuantizeWeightsBase<QuantizeWeights> {
       signalPassFailure();
     };
     std::optional<graph::Quantization> chosen = graph::symbolizeQuantization(format);
-    if (!chosen)
+    if (!chosen || chosen == graph::Quantization::fp4)
       return fail("weights are quantized to int8 or nf4, not '" + format + "'");
 
     auto weights = llvm::to_vector(model.getOps<graph::ParameterOp>());

@@ -104,11 +104,9 @@ public:
     Operation *op = result.getOwner();
     if (auto launch = dyn_cast<plan::LaunchOp>(op))
       return factsOf(launch).mayReplace(result.getResultNumber(), launch.getInputs(), input);
-    bool allowed = true;
-    forEachInput(op, [&](OpOperand &use) {
-      allowed &= use.get() != input || &use == &op->getOpOperand(result.getResultNumber());
+    return llvm::all_of(input.getUses(), [&](OpOperand &use) {
+      return !op->isAncestor(use.getOwner()) || &use == &op->getOpOperand(result.getResultNumber());
     });
-    return allowed;
   }
 
   plan::Role roleOf(plan::WriteOp write) const {

@@ -57,7 +57,7 @@ float encodeBlock(const float *elements, std::span<uint8_t> codes) {
 Quantizer::Quantizer(Model &model, const QuantizedWeight &weight)
     : model(model), weight(weight), codesBinding(model.bindings()[weight.codes]),
       scalesBinding(model.bindings()[weight.scales]),
-      rowLength(static_cast<size_t>(weight.source.info.shape[1])),
+      rowLength(static_cast<size_t>(weight.source.info.shape[weight.source.info.rank - 1])),
       bytesPerBlock(static_cast<size_t>(codesBinding.info.shape[1] / scalesBinding.info.shape[1])) {
 }
 

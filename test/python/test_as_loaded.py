@@ -84,6 +84,22 @@ def test_a_model_imports_under_a_default_device():
         assert berth.plan(model, (torch.ones(2, 3),)).persistent_bytes > 0
 
 
+def test_rotations_by_complex_numbers_match_eager():
+    def loss(m, x, spoils=False):
+        turns = 0.5 * torch.polar(m.length, m.angle)[:, None]
+        pairs = (x * m.gain).view(3, 4, 5, 2)
+        numbers = torch.view_as_complex(pairs)
+        if spoils:
+            pairs.add_(1)
+        return torch.view_as_real(numbers * turns * turns.detach()).flatten(2).sin().mean()
+
+    weights = {"length": torch.rand(3, 5), "angle": torch.randn(3, 5), "gain": torch.randn(10)}
+    model, x = Formula(loss, **weights), torch.randn(3, 4, 10)
+    assert_step_matches_eager(model, (x,))
+    with pytest.raises(BerthError, match="in place under a view of complex numbers"):
+        berth.plan(model, (x, True))
+
+
 def test_unsigned_bytes_compare_convert_and_wrap(target):
     def loss(m, x):
         parts = [x, x + 200, x * x, 255 - x, x // 3, x > 130, x.amax(1, keepdim=True), x.flip(1)]

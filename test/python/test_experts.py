@@ -2,11 +2,13 @@
 
 import copy
 import pickle
+import subprocess
 
 import peft
 import pytest
 import torch
 import transformers as hf
+from safetensors.torch import load_file
 
 import berth
 from cases import failures
@@ -84,3 +86,17 @@ def test_quantized_experts_are_never_expanded(kind, target):
     restored = berth.dequantize(pickle.loads(pickle.dumps(model)))
     assert restored.state_dict().keys() == plain.state_dict().keys()
     torch.testing.assert_close(restored(**batch).loss, loss)
+
+
+@pytest.mark.parametrize("kind", ["qwen3_moe", "gpt_oss"])
+def test_the_driver_quantizes_experts_as_python_does(kind, tmp_path):
+    sizes = {"hidden_size": 72, "moe_intermediate_size": 64, "intermediate_size": 64}
+    model = peft.get_peft_model(mixture(kind, **sizes), peft.LoraConfig(target_modules=["v_proj"]))
+    berth.export(shaken(model), token_batch(), tmp_path)
+    path = tmp_path / "saved.safetensors"
+    command = ["berth", "train", tmp_path, "--quantize=nf4", "--save", path, "--save-frozen"]
+    subprocess.run(command, check=True)
+    stacks = {n: x for n, x in berth.quantize(model, "nf4").state_dict().items() if "_proj_" in n}
+    assert any(name.endswith("experts.down_proj_codes") for name in stacks)
+    saved = load_file(path)
+    assert all(torch.equal(saved[name], x) for name, x in stacks.items())

@@ -1,6 +1,6 @@
 """Makes a tiny model of a type that transformers registers, and a batch that eager trains it on.
 
-Only sizes and the numbers of special tokens change. All other settings keep their defaults.
+Only sizes, the numbers of special tokens and what `particulars.py` lists change.
 """
 
 import inspect
@@ -10,6 +10,7 @@ from typing import Any
 
 import torch
 import transformers as hf
+from particulars import PARTICULARS
 from torch import nn
 
 Batch = dict[str, Any]
@@ -33,10 +34,12 @@ _SIZES = {
     r"(\w+_)?(hidden|embed|embedding|emb|proj|projection|output)_(size|dim)": _WIDTH,
     r"[dn]_(model|embd|embed)|dim|(lru_)?width|hidden_size_\w+": _WIDTH,
     r"(\w+_)?(state_size|d_state)|(mamba_)?chunk_size": 8,
-    r"(mamba_)?n_groups": 1,
+    r"(mamba_)?n_groups|topk_group": 1,
+    r"n_group": 2,
     r"max_position_embeddings|n_positions": 512,
     r"image_size": _IMAGE,
     r"patch_size": _PATCH,
+    r"latent_query_num": 4,
     r"num_position_embeddings|image_seq_length|num_query_tokens": (_IMAGE // _PATCH) ** 2,
     r"mm_tokens_per_image": 4,
     _LAYERS: 2,
@@ -45,6 +48,9 @@ _EXPERTS = r"(moe_)?(num|n)_(local_|routed_)?experts"
 _BESIDE_IMAGES = {
     "image_sizes": torch.full((2, 2), _IMAGE),
     "qformer_input_ids": torch.arange(3, 11).view(2, 4),
+    "aspect_ratio_ids": torch.ones(2, 1, dtype=torch.int64),
+    "aspect_ratio_mask": torch.ones(2, 1, 4, dtype=torch.int64),
+    "image_merge_sizes": torch.ones(2, dtype=torch.int64),
 }
 
 
@@ -105,7 +111,10 @@ def _shrunk(settings: dict[str, Any], tokens: dict[int, int]) -> dict[str, Any]:
             small[name] = [0]
         else:
             small[name] = value
-    return small
+    if "qk_rope_head_dim" in small and settings.get("head_dim") == settings["qk_rope_head_dim"]:
+        small["head_dim"] = small["qk_rope_head_dim"]
+    particulars = PARTICULARS.get(settings.get("model_type", ""), {})
+    return {x: y for x, y in (small | particulars).items() if y is not None or x not in particulars}
 
 
 def _complete(settings: dict[str, Any]) -> dict[str, Any]:
@@ -137,6 +146,10 @@ def build(kind: Any, model_type: str) -> nn.Module:
         model: nn.Module = kind.from_config(config, dtype=torch.float32)
     except Exception as error:
         raise UnbuiltError(f"{type(error).__name__}: {error}") from error
+    # A router of zeros ties all experts, and PyTorch leaves open which of them `topk` takes.
+    for weight in model.parameters():
+        if weight.ndim > 1 and not weight.any():
+            nn.init.normal_(weight, std=0.02)
     return model.train()
 
 
@@ -155,7 +168,7 @@ def image_batch(model: Any) -> Batch:
     names = "image_token_id", "image_token_index"
     token = next((x for name in names if (x := getattr(config, name, None)) is not None), None)
     for images in _images(model):
-        counts = [0] if token is None else [16, 4, 1, 0]
+        counts = [0, 4] if token is None else [16, 4, 1, 0]
         for count in counts:
             problem = _problem_with(model, batch := _with_text(model, images, token, count))
             if not problem:
@@ -169,15 +182,24 @@ def image_batch(model: Any) -> Batch:
 def _images(model: Any) -> Iterator[Batch]:
     accepted = inspect.signature(model.forward).parameters
     vision = getattr(model.config, "vision_config", None)
+    extras = {name: x for name, x in _BESIDE_IMAGES.items() if name in accepted}
+    frames, patch, sides = getattr(vision, "temporal_patch_size", 2), 3 * _PATCH**2, [[4, 4]] * 2
     if "image_grid_thw" in accepted:
-        for frames in (getattr(vision, "temporal_patch_size", 1), 1):
-            grid = torch.tensor([[1, 4, 4]] * 2)
-            yield {"pixel_values": torch.randn(32, 3 * frames * _PATCH**2), "image_grid_thw": grid}
-    for tiles in ((), (1,), (2,)):
+        grid = {"image_grid_thw": torch.tensor([[1, 4, 4]] * 2)}
+        for shape in ([frames * patch], [patch], [3, _PATCH, _PATCH]):
+            yield {"pixel_values": torch.randn(32, *shape)} | grid | extras
+    if "target_sizes" in accepted:
+        strip = torch.randn(1, 3, _PATCH, 32 * _PATCH)
+        yield {"pixel_values": strip, "target_sizes": torch.tensor(sides)}
+    if "spatial_shapes" in accepted:
+        shapes = {"spatial_shapes": torch.tensor(sides), "pixel_attention_mask": torch.ones(2, 16)}
+        yield {"pixel_values": torch.randn(2, 16, patch)} | shapes
+    for tiles in ((), (1,), (2,), (1, 4)):
         images = {"pixel_values": torch.randn(2, *tiles, 3, _IMAGE, _IMAGE)}
         yield images
-        if extras := {name: x for name, x in _BESIDE_IMAGES.items() if name in accepted}:
+        if extras:
             yield images | extras
+    yield {"pixel_values": torch.randn(2, 16, patch)}
 
 
 def _with_text(model: nn.Module, images: Batch, token: int | None, count: int) -> Batch:
@@ -189,6 +211,10 @@ def _with_text(model: nn.Module, images: Batch, token: int | None, count: int) -
     accepted = inspect.signature(model.forward).parameters
     types = {x: is_image.long() for x in ("mm_token_type_ids", "token_type_ids") if x in accepted}
     text = {"input_ids": tokens, "attention_mask": torch.ones_like(tokens)}
+    if "image_embeds_position_mask" in accepted:
+        text["image_embeds_position_mask"] = is_image.long()
+    if "image_attention_mask" in accepted:
+        text["image_attention_mask"] = torch.ones_like(tokens).unsqueeze(2)
     return text | {"labels": tokens.masked_fill(is_image, -100)} | types | images
 
 

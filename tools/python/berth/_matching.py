@@ -93,20 +93,19 @@ def _non_finite(tensor: Tensor) -> Tensor:
 
 
 class AllInF64(torch.overrides.TorchFunctionMode):
-    """Supplies what PyTorch has no kernel for in f64, and takes integers to f64 in place of f32."""
+    """Gives f64 to a model that asks for f32, and supplies what PyTorch has no kernel for."""
 
     def __torch_function__(self, func: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
         if func is torch._grouped_mm and args[0].dtype == torch.float64:
             func = _grouped_product
-        result = func(*args, **kwargs or {})
-        converts = (
-            func in (Tensor.float, Tensor.to, Tensor.type) and not args[0].is_floating_point()
-        )
-        return (
-            args[0].double()
-            if converts and getattr(result, "dtype", 0) == torch.float32
-            else result
-        )
+        if func is not Tensor.view:
+            args = tuple(map(_in_place_of_f32, args))
+            kwargs = {key: _in_place_of_f32(x) for key, x in (kwargs or {}).items()}
+        return (Tensor.double if func is Tensor.float else func)(*args, **kwargs or {})
+
+
+def _in_place_of_f32(argument: Any) -> Any:
+    return torch.float64 if argument is torch.float32 else argument
 
 
 def _grouped_product(x: Tensor, stack: Tensor, offs: Tensor | None = None, **_: None) -> Tensor:

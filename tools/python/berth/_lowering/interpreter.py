@@ -271,7 +271,8 @@ class Interpreter:
                 reached.add(value)
                 pending += value.operands if value.order >= start or value.view else ()
         lost = {h: x for h, x in self._before.items() if x.differentiable and x not in reached}
-        if lost and not storage.value.problem:
+        is_taken_apart = any(x.dtype.is_complex for x in lost.values())
+        if lost and not (storage.value.problem or is_taken_apart):
             tracked = lost if event.op._schema.is_mutable else event.tracked_by(result)
             if others := [x for h, x in lost.items() if h in tracked and self._leads_somewhere(x)]:
                 storage.value = ops.with_zero_gradient(storage.value, others)

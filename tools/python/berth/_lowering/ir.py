@@ -131,7 +131,7 @@ def quote(text: str) -> str:
 def literal(number: Scalar, dtype: torch.dtype = torch.float64) -> str:
     if dtype == torch.bool:
         return "true" if number else "false"
-    if not dtype.is_floating_point:
+    if not (dtype.is_floating_point or dtype.is_complex):
         span, lowest = 1 << (8 * dtype.itemsize), torch.iinfo(dtype).min
         return str((int(number) - lowest) % span + lowest)
     if not math.isfinite(number):

@@ -20,7 +20,7 @@ from torch.utils._pytree import tree_leaves, tree_map, tree_map_only
 from .._capture.frames import Location
 from .._capture.sizes import SYMBOLIC, Asker, Environment, plain
 from .._sizes.symbolic import equate, most, size_from
-from . import decompositions, lowerings, ops, precision  # noqa: F401  (the first two register ops)
+from . import complex_numbers, decompositions, lowerings, ops, precision  # noqa: F401  (for their ops)
 from .aliasing import Alias, Storage
 from .ir import Shape, UnsupportedError, Value
 from .registry import DECOMPOSITIONS, LOWERINGS, Call
@@ -205,7 +205,10 @@ class Tracer(TorchDispatchMode):
         value_args, value_kwargs = tree_map_only(
             (Tensor, *SYMBOLIC), self._argument, (args, kwargs)
         )
-        values = precision.lower(lowering, op, call, value_args, value_kwargs)
+        if is_complex := complex_numbers.are_in(call, (value_args, value_kwargs)):
+            values = complex_numbers.lower(lowering, call, value_args, value_kwargs)
+        else:
+            values = precision.lower(lowering, op, call, value_args, value_kwargs)
         if values is None:
             return None
 
@@ -217,7 +220,11 @@ class Tracer(TorchDispatchMode):
             if self.exact:
                 precision.keep_exact(value)
             value.locate(self.location)
-            if may_alias and tensor.untyped_storage() is args[0].untyped_storage():
+            is_view = may_alias and tensor.untyped_storage() is args[0].untyped_storage()
+            if is_view and is_complex:
+                alias = Alias(Storage(value, "a view of complex numbers", self.alias(args[0])))
+                alias.storage.is_rigid = True
+            elif is_view:
                 alias = self.alias(args[0]).view(value)
             else:
                 alias = Alias(Storage(value))
