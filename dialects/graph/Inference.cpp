@@ -236,8 +236,12 @@ INFER(ScatterAddOp) {
   return yield(loc, types, base, shapeOf(base));
 }
 
-static LogicalResult inferProduct(MaybeLoc loc, Value lhs, Value rhs, Types &types) {
-  if (!areTensors(loc, {lhs, rhs}) || !haveOneElementType(loc, {lhs, rhs}))
+static LogicalResult inferProduct(MaybeLoc loc, Value lhs, Value rhs, Types &types,
+                                  bool mayRound = false) {
+  if (!areTensors(loc, {lhs, rhs}))
+    return failure();
+  bool rounds = mayRound && isHalf(lhs) && getElementTypeOrSelf(rhs).isF32();
+  if (!rounds && !haveOneElementType(loc, {lhs, rhs}))
     return failure();
   auto cannot = [&](auto... why) {
     return emitOptionalError(loc, "cannot multiply ", lhs.getType(), " by ", rhs.getType(), ": ",
@@ -260,7 +264,7 @@ static LogicalResult inferProduct(MaybeLoc loc, Value lhs, Value rhs, Types &typ
 INFER(MatmulOp) { return inferProduct(loc, op.getLhs(), op.getRhs(), types); }
 
 INFER(GemmOp) {
-  if (failed(inferProduct(loc, op.getLhs(), op.getRhs(), types)))
+  if (failed(inferProduct(loc, op.getLhs(), op.getRhs(), types, /*mayRound=*/true)))
     return failure();
   Value addend = op.getAddend();
   if (!addend)

@@ -16,7 +16,7 @@ RoutineCall GemmOp::getRoutineCall() {
       {"alpha", builder.getF64FloatAttr(getAlpha().convertToDouble())}};
   if (getTf32())
     settings.emplace_back("tf32", builder.getBoolAttr(true));
-  return {.callee = "matmul",
+  return {.callee = roundsRhs() ? "roundingMatmul" : "matmul",
           .settingsType = "Matmul",
           .work = Multiplication{getLhs(), getRhs(), getResult()},
           .settings = settings,

@@ -39,13 +39,17 @@ def Graph_GemmOp : Graph_InferredOp<"gemm", [Graph_Internal, Implements<Graph_Ro
   let summary = "`alpha * lhs @ rhs + addend`, on operands of one rank from 2 to 4";
   let description = [{
     The result has the addend's element type, which may be wider than the factors'. With `tf32`, a
-    GPU may round f32 factors to TF32. `exact` stands for the matmul's `graph.exact`.
+    GPU may round f32 factors to TF32. `exact` stands for the matmul's `graph.exact`. On the CPU,
+    `rhs` may be f32 beside a 16-bit `lhs`, and is then rounded as it is read.
   }];
   let arguments = (ins Graph_Factors:$lhs, Graph_Factors:$rhs, Optional<Graph_Factors>:$addend,
                        DefaultValuedAttr<F64Attr, "1.0">:$alpha, UnitAttr:$exact, UnitAttr:$tf32);
   let results = (outs Graph_Factors:$result);
   let assemblyFormat = [{
     $lhs `,` $rhs (`plus` $addend^)? attr-dict `:` type($lhs) `,` type($rhs) (`,` type($addend)^)?
+  }];
+  let extraClassDeclaration = [{
+    bool roundsRhs() { return getLhs().getType().getElementType() != getRhs().getType().getElementType(); }
   }];
 }
 

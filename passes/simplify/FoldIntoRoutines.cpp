@@ -75,17 +75,32 @@ LogicalResult scaleResult(graph::MulOp op, PatternRewriter &rewriter) {
   return success();
 }
 
+/// Shows `source` as `view` shows its own.
+Value viewAlike(Value view, Value source, OpBuilder &b) {
+  if (view == viewed(view))
+    return source;
+  Operation *op = view.getDefiningOp();
+  Value inner = viewAlike(op->getOperand(0), source, b);
+  return clone(b, op, typeOf(view).clone(getElementTypeOrSelf(source)), inner)->getResult(0);
+}
+
+/// The CPU packs each weight anyway, and can round it then, so that it needs no copy in 16 bits.
+LogicalResult roundWeight(GemmOp gemm, PatternRewriter &rewriter) {
+  auto rounded = viewed(gemm.getRhs()).getDefiningOp<graph::CastOp>();
+  if (!rounded || !isHalf(rounded) || !getElementTypeOrSelf(rounded.getInput()).isF32() ||
+      !viewed(rounded.getInput()).getDefiningOp<graph::ReadOp>())
+    return failure();
+  Value weight = viewAlike(gemm.getRhs(), rounded.getInput(), rewriter);
+  rewriter.modifyOpInPlace(gemm, [&] { gemm.getRhsMutable().assign(weight); });
+  return success();
+}
+
 LogicalResult scaleOperand(GemmOp gemm, PatternRewriter &rewriter) {
   for (OpOperand &operand : gemm->getOpOperands().take_front(2)) {
     std::optional<Scaled> scaled = matchScaled(viewed(operand.get()));
     if (!scaled || !canScale(gemm, scaled->factor))
       continue;
-    SmallVector<Operation *> views;
-    for (Value value = operand.get(); value != viewed(value); value = views.back()->getOperand(0))
-      views.push_back(value.getDefiningOp());
-    Value unscaled = scaled->input;
-    for (Operation *view : llvm::reverse(views))
-      unscaled = clone(rewriter, view, view->getResultTypes(), unscaled)->getResult(0);
+    Value unscaled = viewAlike(operand.get(), scaled->input, rewriter);
     rewriter.modifyOpInPlace(gemm, [&] {
       operand.set(unscaled);
       scale(gemm, scaled->factor);
@@ -99,7 +114,7 @@ LogicalResult scaleOperand(GemmOp gemm, PatternRewriter &rewriter) {
 bool isSumOfProducts(Value value) {
   while (value) {
     auto gemm = soleProducer<GemmOp>(value);
-    if (!gemm || gemm != value.getDefiningOp())
+    if (!gemm || gemm != value.getDefiningOp() || gemm.roundsRhs())
       return false;
     value = gemm.getAddend();
   }
@@ -234,6 +249,8 @@ struct FoldIntoRoutines : impl::FoldIntoRoutinesBase<FoldIntoRoutines> {
       patterns.add(target == TargetKind::Cuda ? accumulate<TargetKind::Cuda>
                                               : accumulate<TargetKind::Cpu>);
       patterns.add(accumulateWide).add(scatterHalves);
+      if (target == TargetKind::Cpu)
+        patterns.add(roundWeight);
       applyPatterns(entry, std::move(patterns));
     }
   }

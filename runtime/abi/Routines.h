@@ -24,6 +24,8 @@ namespace berth::runtime {
 /// strides, and may be exactly `out`. Either all are f32, or the factors are halves (bf16 or f16)
 /// and the other two are of that type or f32. Sums are in f32, and are rounded once.
 ///
+/// roundingMatmul(the same), on the CPU only: `rhs` is f32, and is rounded to the type of `lhs`.
+///
 /// groupedMatmul(lhs, rhs, groups, out): out[i] = lhs[i] @ rhs[groups[i]].
 /// groupedOuter(lhs, rhs, groups, addend, out): out[g] = lhs^T @ rhs over g's rows, + addend[g].
 ///

@@ -7,6 +7,10 @@ template <typename Half, typename Out>
 void matmul(Device &device, const runtime::Matmul &settings, const View<const Half> &lhs,
             const View<const Half> &rhs, const View<const Out> &addend, const View<Out> &out,
             Workspace workspace);
+template <typename Half, typename Out>
+void roundingMatmul(Device &device, const runtime::Matmul &settings, const View<const Half> &lhs,
+                    const View<const float> &rhs, const View<const Out> &addend,
+                    const View<Out> &out, Workspace workspace);
 
 template <typename Element, typename Mask>
 void attention(Device &device, const runtime::Attention &settings, const View<const Element> &query,

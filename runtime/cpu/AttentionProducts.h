@@ -1,12 +1,12 @@
 // The products of attention, for one block of queries and any element type.
 //
-// Scores, weights and sums are f32, with a lane for each query. With bf16 tensors, the weights are
-// rounded only to be multiplied.
+// Scores, weights and sums are f32, with a lane for each query. Where the CPU multiplies bf16,
+// the weights are rounded only for that.
 
 #pragma once
 
 #include "runtime/cpu/AttentionMask.h"
-#include "runtime/cpu/F16Vector.h"
+#include "runtime/cpu/HalfVector.h"
 #include "runtime/cpu/PairBlocks.h"
 
 namespace berth::cpu {
@@ -67,8 +67,8 @@ protected:
 };
 
 /// The products of floats, on widened copies.
-template <>
-class AttentionProducts<F16> : public AttentionProducts<float> {
+template <Widened Half>
+class AttentionProducts<Half> : public AttentionProducts<float> {
 public:
   static int64_t scratchFloats(int64_t features) {
     return masking::blockSize * roundUp(features, lanes);
@@ -76,36 +76,36 @@ public:
   AttentionProducts(int64_t queries, float *scratch)
       : AttentionProducts<float>(queries, scratch), scratch(scratch) {}
 
-  Factor acrossLanes(Matrix<const F16> rows, int64_t features, Matrix<float> room) const {
+  Factor acrossLanes(Matrix<const Half> rows, int64_t features, Matrix<float> room) const {
     copyPadded(rows.transposed(), features, queries, room);
     return {room.data, room.rowStride};
   }
-  Factor asRows(Matrix<const F16> rows, int64_t features, Matrix<float> room) const {
+  Factor asRows(Matrix<const Half> rows, int64_t features, Matrix<float> room) const {
     copyPadded(rows, queries, features, room);
     return {room.data, room.rowStride};
   }
 
-  void sumOverFeatures(int64_t count, int64_t features, Matrix<const F16> keys, Factor rhs,
+  void sumOverFeatures(int64_t count, int64_t features, Matrix<const Half> keys, Factor rhs,
                        float alpha, Matrix<float> addend, Matrix<float> scores) const {
     AttentionProducts<float>::sumOverFeatures(count, features, widened(keys, count, features), rhs,
                                               alpha, addend, scores);
   }
-  void sumOverKeys(int64_t count, int64_t features, Matrix<const F16> keys, Matrix<float> weights,
+  void sumOverKeys(int64_t count, int64_t features, Matrix<const Half> keys, Matrix<float> weights,
                    float alpha, Matrix<float> sums) const {
     AttentionProducts<float>::sumOverKeys(count, features, widened(keys, count, features), weights,
                                           alpha, sums);
   }
 
-  void storeRows(Matrix<float> sums, int64_t features, Matrix<F16> rows) const {
+  void storeRows(Matrix<float> sums, int64_t features, Matrix<Half> rows) const {
     const Matrix<float> wide = {scratch, roundUp(features, lanes)};
     AttentionProducts<float>::storeRows(sums, features, wide);
     for (int64_t i = 0; i < queries; ++i)
       for (int64_t j = 0; j < features; ++j)
-        rows.data[(i * rows.rowStride) + j] = toF16(scratch[(i * wide.rowStride) + j]);
+        rows.data[(i * rows.rowStride) + j] = narrow<Half>(scratch[(i * wide.rowStride) + j]);
   }
 
 private:
-  Matrix<const float> widened(Matrix<const F16> keys, int64_t count, int64_t features) const {
+  Matrix<const float> widened(Matrix<const Half> keys, int64_t count, int64_t features) const {
     const Matrix<float> wide = {scratch, roundUp(features, lanes)};
     copyPadded(keys, count, features, wide);
     return wide;
@@ -114,6 +114,7 @@ private:
   float *scratch;
 };
 
+#ifdef BERTH_DOT_PRODUCTS
 template <>
 class AttentionProducts<Bf16> {
 public:
@@ -188,5 +189,6 @@ private:
   Bf16 *roundedWeights;
   Bf16 *packedKeys;
 };
+#endif
 
 } // namespace berth::cpu

@@ -1,4 +1,4 @@
-// matmul on bf16.
+// matmul on bf16, where the CPU has dot products for it.
 //
 // A task owns a rectangle of the result, and packs blocks of `rhs` that stay in the second cache.
 // Where it can, it takes the whole depth at once, so that sums stay in registers until they are
@@ -7,6 +7,8 @@
 #include "runtime/cpu/Bf16Matmul.h"
 
 #include "runtime/cpu/Device.h"
+
+#ifdef BERTH_DOT_PRODUCTS
 
 namespace berth::cpu {
 namespace {
@@ -160,3 +162,5 @@ void multiplyBf16(Device &device, float alpha, const View<const Bf16> &lhs, cons
 BERTH_INSTANTIATE(&multiplyBf16<float>, &multiplyBf16<Bf16>);
 
 } // namespace berth::cpu
+
+#endif

@@ -2,7 +2,7 @@
 
 #include "runtime/cpu/Blocks.h"
 
-#include "runtime/cpu/F16Vector.h"
+#include "runtime/cpu/HalfVector.h"
 
 namespace berth::cpu {
 namespace {
@@ -280,6 +280,14 @@ void copyPadded(Matrix<const float> source, int64_t rows, int64_t columns, Matri
 
 void copyPadded(Matrix<const F16> source, int64_t rows, int64_t columns, Matrix<float> out) {
   copy(source, rows, columns, roundUp(columns, lanes), out);
+}
+
+void copyPadded(Matrix<const Bf16> source, int64_t rows, int64_t columns, Matrix<float> out) {
+  copy(source, rows, columns, roundUp(columns, lanes), out);
+}
+
+Panels packPanels(Matrix<const Bf16> source, int64_t rows, int64_t columns, float *buffer) {
+  return pack(source, rows, columns, buffer);
 }
 
 Panels packPanels(Matrix<const float> source, int64_t rows, int64_t columns, float *buffer) {

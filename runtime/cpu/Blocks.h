@@ -106,10 +106,12 @@ void copyBlock(Matrix<const float> source, int64_t rows, int64_t columns, Matrix
 /// The same, and fills each row's last vector with zeros.
 void copyPadded(Matrix<const float> source, int64_t rows, int64_t columns, Matrix<float> out);
 void copyPadded(Matrix<const F16> source, int64_t rows, int64_t columns, Matrix<float> out);
+void copyPadded(Matrix<const Bf16> source, int64_t rows, int64_t columns, Matrix<float> out);
 
 /// Lays panels one after another in `buffer`, which holds `rows * roundUp(columns, panelWidth)`.
 Panels packPanels(Matrix<const float> source, int64_t rows, int64_t columns, float *buffer);
 Panels packPanels(Matrix<const F16> source, int64_t rows, int64_t columns, float *buffer);
+Panels packPanels(Matrix<const Bf16> source, int64_t rows, int64_t columns, float *buffer);
 
 /// A workspace, as an equal share for each thread that starts on a cache line.
 class ThreadShares {

@@ -3,7 +3,7 @@ find_package(Threads REQUIRED)
 # The routines, built for one instruction set: the extensions that follow, as `-m` takes them.
 function(berth_cpu_library name)
   berth_runtime_library(${name}
-    Attention.cpp Bf16Matmul.cpp Blocks.cpp Convolution.cpp Courier.cpp Device.cpp F16Matmul.cpp
+    Attention.cpp Bf16Matmul.cpp Blocks.cpp Convolution.cpp Courier.cpp Device.cpp WidenedMatmul.cpp
     Gemm.cpp Grouped.cpp Indexing.cpp Matmul.cpp NarrowProduct.cpp PairBlocks.cpp Patches.cpp
     Pooling.cpp QuantizedMatmul.cpp ThreadPool.cpp WeightGradient.cpp WindowTile.cpp
     LINK Threads::Threads)

@@ -3,7 +3,6 @@
 
 #include "runtime/cpu/Bf16Matmul.h"
 #include "runtime/cpu/Device.h"
-#include "runtime/cpu/F16Matmul.h"
 #include "runtime/cpu/Gemm.h"
 #include "runtime/cpu/NarrowProduct.h"
 
@@ -66,30 +65,55 @@ private:
   const View<float> &out;
 };
 
-class StoredBf16 final : public Bf16Rhs {
+/// A matrix in memory, as a factor of the type `Half`. Floats are rounded.
+template <typename Half, typename Stored>
+class StoredRhs final : public Bf16Rhs, public WidenedRhs {
 public:
-  explicit StoredBf16(const View<const Bf16> &view) : view(view) {}
+  explicit StoredRhs(const View<const Stored> &view) : view(view) {}
 
   void build(int64_t batch, Range depth, Range columns, PairPanels out) const override {
-    packPairs(matrixAt(view, batch).from(depth.begin, columns.begin), depth.size, columns.size,
-              out);
+    const Matrix<const Stored> block = blockAt(batch, depth, columns);
+    if constexpr (Widened<Half>) {
+      __builtin_unreachable();
+    } else if constexpr (std::is_same_v<Stored, Bf16>) {
+      packPairs(block, depth.size, columns.size, out);
+    } else {
+      for (int64_t j = 0; j < columns.size; j += lanes) {
+        for (int64_t k = 0; k < depth.size; k += lanes) {
+          Vector square[lanes];
+          const int64_t count = math::minsi<int64_t>(depth.size - k, lanes);
+          copyPadded(block.from(k, j), count, math::minsi<int64_t>(columns.size - j, lanes),
+                     {reinterpret_cast<float *>(square), lanes});
+          storeSquare(out, k, j, square, count);
+        }
+      }
+    }
   }
-
-private:
-  const View<const Bf16> &view;
-};
-
-class StoredF16 final : public F16Rhs {
-public:
-  explicit StoredF16(const View<const F16> &view) : view(view) {}
 
   Panels build(int64_t batch, Range depth, Range columns, float *buffer) const override {
-    return packPanels(matrixAt(view, batch).from(depth.begin, columns.begin), depth.size,
-                      columns.size, buffer);
+    const Panels panels =
+        packPanels(blockAt(batch, depth, columns), depth.size, columns.size, buffer);
+    if constexpr (std::is_same_v<Stored, float>)
+      for (int64_t i = 0; i < depth.size * roundUp(columns.size, panels.rowStride); i += lanes)
+        store(buffer + i, roundedTo<Half>(load(buffer + i)));
+    return panels;
+  }
+
+  Runs source(int64_t batch, Range depth, Range columns) const override {
+    const Matrix<const Stored> block = blockAt(batch, depth, columns);
+    const bool isRowMajor = block.columnStride == 1;
+    constexpr int64_t inFloat = sizeof(float) / sizeof(Stored);
+    return {reinterpret_cast<const float *>(block.data), (isRowMajor ? depth : columns).size,
+            (isRowMajor ? columns : depth).size / inFloat,
+            (isRowMajor ? block.rowStride : block.columnStride) / inFloat};
   }
 
 private:
-  const View<const F16> &view;
+  Matrix<const Stored> blockAt(int64_t batch, Range depth, Range columns) const {
+    return matrixAt(view, batch).from(depth.begin, columns.begin);
+  }
+
+  const View<const Stored> &view;
 };
 
 } // namespace
@@ -118,14 +142,20 @@ template <typename Half, typename Out>
 void matmul(Device &device, const runtime::Matmul &settings, const View<const Half> &lhs,
             const View<const Half> &rhs, const View<const Out> &addend, const View<Out> &out,
             Workspace workspace) {
-  const auto alpha = static_cast<float>(settings.alpha);
-  if constexpr (std::is_same_v<Half, Bf16>)
-    multiplyBf16(device, alpha, lhs, StoredBf16(rhs), addend, out, workspace);
-  else
-    multiplyF16(device, alpha, lhs, StoredF16(rhs), addend, out, workspace);
+  multiplyHalves(device, static_cast<float>(settings.alpha), lhs, StoredRhs<Half, Half>(rhs),
+                 addend, out, workspace);
 }
 
-BERTH_INSTANTIATE(&matmul<Bf16, float>, &matmul<Bf16, Bf16>, &matmul<F16, float>,
-                  &matmul<F16, F16>);
+template <typename Half, typename Out>
+void roundingMatmul(Device &device, const runtime::Matmul &settings, const View<const Half> &lhs,
+                    const View<const float> &rhs, const View<const Out> &addend,
+                    const View<Out> &out, Workspace workspace) {
+  multiplyHalves(device, static_cast<float>(settings.alpha), lhs, StoredRhs<Half, float>(rhs),
+                 addend, out, workspace);
+}
+
+BERTH_INSTANTIATE(&matmul<Bf16, float>, &matmul<Bf16, Bf16>, &matmul<F16, float>, &matmul<F16, F16>,
+                  &roundingMatmul<Bf16, float>, &roundingMatmul<Bf16, Bf16>,
+                  &roundingMatmul<F16, float>, &roundingMatmul<F16, F16>);
 
 } // namespace berth::cpu

@@ -2,6 +2,8 @@
 
 #include "runtime/cpu/PairBlocks.h"
 
+#ifdef BERTH_DOT_PRODUCTS
+
 namespace berth::cpu {
 namespace {
 
@@ -11,7 +13,6 @@ using math::minsi;
 template <int Count, int Rows, int Vectors>
 BERTH_INLINE void addProducts(Vector (&sums)[Rows][Vectors], const Bf16 *left, int64_t rowStride,
                               const Bf16 *right) {
-#ifdef BERTH_DOT_PRODUCTS
   PairVector factors[Vectors];
   BERTH_UNROLL
   for (int j = 0; j < Vectors; ++j)
@@ -23,23 +24,6 @@ BERTH_INLINE void addProducts(Vector (&sums)[Rows][Vectors], const Bf16 *left, i
     for (int j = 0; j < Vectors; ++j)
       sums[i][j] = dotAdd(pair, factors[j], sums[i][j]);
   }
-#else
-  // One step at a time needs no more registers than a tile of floats does.
-#pragma GCC unroll 1
-  for (int step = 0; step < Count; ++step) {
-    Vector factors[Vectors];
-    BERTH_UNROLL
-    for (int j = 0; j < Vectors; ++j)
-      factors[j] = firstOfPairs(loadPairs(right + (2 * j * lanes)) >> (16 * step));
-    BERTH_UNROLL
-    for (int i = 0; i < Rows; ++i) {
-      const Vector element = broadcast(widen(left[(i * rowStride) + step]));
-      BERTH_UNROLL
-      for (int j = 0; j < Vectors; ++j)
-        sums[i][j] = mulAdd(element, factors[j], sums[i][j]);
-    }
-  }
-#endif
 }
 
 /// Computes the tile of `product` that starts at (`row`, `column`). Its last vector may be short.
@@ -190,3 +174,5 @@ template void multiplyPairs(const PairProduct<float> &);
 template void multiplyPairs(const PairProduct<Bf16> &);
 
 } // namespace berth::cpu
+
+#endif

@@ -3,8 +3,6 @@
 #include "runtime/abi/QuantizedFormat.h"
 #include "runtime/cpu/Bf16Matmul.h"
 #include "runtime/cpu/Device.h"
-#include "runtime/cpu/F16Matmul.h"
-#include "runtime/cpu/F16Vector.h"
 #include "runtime/cpu/Gemm.h"
 
 namespace berth::cpu {
@@ -62,8 +60,7 @@ public:
       BERTH_UNROLL
       for (int i = 0; i < lanes; ++i)
         if (i < count)
-          store(first + (i * width),
-                std::is_same_v<Factor, F16> ? roundedToF16(square[i]) : square[i]);
+          store(first + (i * width), roundedTo<Factor>(square[i]));
     });
     return {.data = buffer, .rowStride = width, .panelStride = panelStride};
   }
@@ -146,22 +143,22 @@ private:
   Matrix<float> out;
 };
 
-class RoundedRhs final : public Bf16Rhs, public F16Rhs {
+template <typename Half>
+class RoundedRhs final : public Bf16Rhs, public WidenedRhs {
 public:
   explicit RoundedRhs(const QuantizedRhs &rhs) : rhs(rhs) {}
 
   Panels build(int64_t /*batch*/, Range depth, Range columns, float *buffer) const override {
-    return rhs.panels<F16>(depth, columns, buffer);
+    return rhs.panels<Half>(depth, columns, buffer);
+  }
+
+  Runs source(int64_t /*batch*/, Range depth, Range columns) const override {
+    return rhs.source(depth, columns);
   }
 
   void build(int64_t /*batch*/, Range depth, Range columns, PairPanels out) const override {
     rhs.forEachSquare(depth, columns, [=](int64_t k, int64_t j, auto &square, int64_t count) {
-      Bf16 *first = out.at(k, j);
-      BERTH_UNROLL
-      for (int i = 0; i < lanes; i += 2)
-        if (i < count)
-          storePairs(first + (i * out.width),
-                     roundToPairs(square[i], i + 1 < count ? square[i + 1] : Vector{}));
+      storeSquare(out, k, j, square, count);
     });
   }
 
@@ -177,10 +174,8 @@ void quantizedMatmul(Device &device, const runtime::QuantizedMatmul &settings,
                      const View<const float> &scales, const View<const Out> &addend,
                      const View<Out> &out, Workspace workspace) {
   const QuantizedRhs rhs(settings, codes, scales);
-  if constexpr (std::is_same_v<Factor, Bf16>) {
-    multiplyBf16(device, 1, lhs, RoundedRhs(rhs), addend, out, workspace);
-  } else if constexpr (std::is_same_v<Factor, F16>) {
-    multiplyF16(device, 1, lhs, RoundedRhs(rhs), addend, out, workspace);
+  if constexpr (!std::is_same_v<Factor, float>) {
+    multiplyHalves(device, 1, lhs, RoundedRhs<Factor>(rhs), addend, out, workspace);
   } else {
     const FloatProduct product(asMatrix(lhs), rhs, asMatrix(addend), asMatrix(out));
     product.run(device,

@@ -44,8 +44,9 @@ def attempt(kind: str, model_type: str, options: argparse.Namespace) -> tuple[st
     try:
         if options.dense and tiny.has_experts(model_type):
             return "skipped", "a mixture of experts"
+        # Finding a batch runs the model, which may leave state in it.
+        batch = batch_for(tiny.build(auto, model_type))
         model = tiny.build(auto, model_type)
-        batch = batch_for(model)
     except tiny.UnbuiltError as error:
         return "unbuilt", str(error)
     try:

@@ -170,3 +170,16 @@ func.func @a_product_stays_outside_the_loop_that_adds_it(%a: tensor<2x2xf32>) ->
   }
   return %total : tensor<2x2xf32>
 }
+
+graph.parameter @wide frozen : !m
+
+// CHECK-LABEL: func.func @a_weight_is_rounded_as_it_is_read
+// CHECK-NOT:     graph.cast
+// CHECK:         graph.gemm {{.*}} : tensor<4x4xbf16>, tensor<4x4xf32>
+func.func @a_weight_is_rounded_as_it_is_read(%x: tensor<4x4xbf16>) -> tensor<4x4xbf16> {
+  %w = graph.read @wide : !m
+  %rounded = graph.cast %w : !m to tensor<4x4xbf16>
+  %t = graph.transpose %rounded [1, 0] : tensor<4x4xbf16>
+  %y = graph.gemm %x, %t : tensor<4x4xbf16>, tensor<4x4xbf16>
+  return %y : tensor<4x4xbf16>
+}

@@ -101,6 +101,21 @@ TEST_F(Bf16Test, MatmulTakesBatchesAndAnyAddend) {
   check(lhs, rhs, halves({53, 70}), /*inPlace=*/true);
 }
 
+TEST_F(Bf16Test, RoundingAsItReadsGivesTheBitsOfARoundedCopy) {
+  for (const Shape &strides : {Shape{215, 1}, {1, 301}}) {
+    const Halves lhs = halves({19, 301});
+    const Floats rhs = floats({301, 211}, strides);
+    onEachDevice([&](cpu::Device &device) {
+      const auto out = poisoned(HostTensor<float>({19, 211}));
+      cpu::roundingMatmul(device, product, upload(lhs), upload(rhs), {}, out,
+                          allocate(device.threads() << 16));
+      SameBits same;
+      same.expect(download(out));
+      same.expect(multiply<float>(device, 1 << 16, lhs, converted<Bf16>(rhs), {}, false));
+    });
+  }
+}
+
 TEST_F(Bf16Test, AttentionIsWithinAFewRoundingsOfExact) {
   for (auto [length, keyFeatures, valueFeatures] : {std::array{131, 9, 5}, {70, 65, 80}}) {
     const runtime::Attention settings = {.scale = 0.3, .causal = true, .dropout = 0.2};
