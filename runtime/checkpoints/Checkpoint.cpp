@@ -357,7 +357,10 @@ Status resumeCheckpoint(Model &model, const char *path) {
   }
   // A later release may add hyperparameters, whose first values must then change nothing.
   auto mayLack = [&](const Binding &binding) {
-    return binding.info.role == BERTH_ROLE_HYPERPARAMETER ||
+    // Version 1 left out what a model held in types that it lacked, and so could not use.
+    bool isNewer = reader.header().text(keys::version) == "1" &&
+                   (binding.info.dtype == BERTH_F16 || binding.info.dtype == BERTH_U8);
+    return binding.info.role == BERTH_ROLE_HYPERPARAMETER || isNewer ||
            (binding.info.role == BERTH_ROLE_FROZEN && leftOut.contains(&binding));
   };
   bool isMidGroup = file.find(CallGroup::totalsName) != nullptr;

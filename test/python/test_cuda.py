@@ -136,8 +136,8 @@ def test_products_are_rounded_to_tf32_only_on_request(simulator):
         for precision in (None, "tf32")
     }
     assert errors[None] < 1e-6 < errors["tf32"] < 1e-2
-    with pytest.raises(berth.BerthError, match="must be f32, tf32 or bf16"):
-        berth.compile(model, (x,), precision="f16")
+    with pytest.raises(berth.BerthError, match="must be f32, tf32, bf16 or f16"):
+        berth.compile(model, (x,), precision="fp8")
 
 
 @pytest.fixture

@@ -57,7 +57,7 @@ class Unsupported(nn.Module):
         inverse = torch.linalg.inv(self.w)
         special = inverse.lgamma()
         rows = x.unique()
-        return special.sum() + rows.sum() + x.half().sum()
+        return special.sum() + rows.sum() + x.short().sum()
 
 
 def test_one_error_lists_all_that_is_unsupported():
@@ -65,7 +65,7 @@ def test_one_error_lists_all_that_is_unsupported():
         berth.plan(Unsupported(), (torch.ones(3),))
     _, *lines = str(error.value).splitlines()
     expected = {"linalg.inv": "linalg_inv", "lgamma": "lgamma", "unique": "unique"}
-    for source, name in (expected | {"half": "float16"}).items():
+    for source, name in (expected | {"short": "int16"}).items():
         place = f"test_import.py:{line_of(Unsupported.forward, source)}"
         assert any(place in line and name in line for line in lines), (source, lines)
     assert len(lines) == 4
@@ -103,8 +103,9 @@ def test_models_that_cannot_be_imported(function, message):
 
 
 def test_unsupported_weights_are_named_by_type():
-    with pytest.raises(berth.BerthError, match=r"the type torch\.float16"):
-        berth.plan(Classifier().half(), Classifier.batch())
+    with pytest.raises(berth.BerthError, match=r"the type torch\.float8_e5m2"):
+        model = Formula(lambda m: m.w.float().sum(), w=torch.ones(3).to(torch.float8_e5m2))
+        berth.plan(model, ())
 
 
 @pytest.mark.parametrize(

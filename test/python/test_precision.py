@@ -119,13 +119,13 @@ def test_autocast_in_the_model_is_followed():
     assert step.memory.precision == "bf16"
 
 
-def test_autocast_to_float16_is_refused():
+def test_autocast_to_float16_rounds_as_eager_does():
     def loss(m):
         with torch.autocast("cpu", torch.float16):
             return (m.w @ m.w).sum()
 
-    with pytest.raises(berth.BerthError, match=r"\.py:\d+: the type torch\.float16"):
-        berth.plan(Formula(loss, w=torch.eye(2)), ())
+    model = Formula(loss, w=torch.eye(2) * 1.2345678)
+    assert torch.equal(berth.compile(model, ())(), model())
 
 
 def test_sums_and_norms_accumulate_in_f32(target):

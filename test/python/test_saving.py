@@ -22,7 +22,7 @@ class Net(nn.Module):
         super().__init__()
         self.body, self.head, self.other = nn.Linear(4, 8), nn.Linear(8, 3), nn.Linear(8, 3)
         self.rates = nn.Buffer(torch.ones(8), persistent=False)
-        self.flags = nn.Buffer(torch.randint(255, (5,), dtype=torch.uint8))
+        self.flags = nn.Buffer(torch.randint(255, (5,), dtype=torch.int16))
         self.phases = nn.Buffer(torch.randn(2, dtype=torch.complex128))
         self.notes = {"best": torch.rand(()).item(), "history": [torch.randn(2)]}
 
@@ -146,7 +146,7 @@ def test_another_rule_other_state_and_damage_are_refused_before_anything_changes
     refuses(compiled(model, Adam), "the optimizer 'adamw', and this run has 'adam'")
     step, flags = compiled(model), model.flags
     model.flags = flags[:2]
-    refuses(step, r"holds 'flags' as torch\.uint8 \[5\]")
+    refuses(step, r"holds 'flags' as torch\.int16 \[5\]")
     model.flags = flags
     damaged = bytearray(path.read_bytes())
     damaged[damaged.index(load_file(path)["head.bias"].numpy().tobytes())] ^= 1

@@ -107,7 +107,7 @@ def test_autograd_notices_that_a_step_changed_a_weight(model):
         (lambda m: setattr(m, "head", nn.Linear(8, 3)), "submodules of the model changed"),
         (lambda m: m.head.register_forward_hook(print), "hooks of module 'head' changed"),
         (lambda m: m.head.bias.register_hook(print), r"'head\.bias' has a gradient hook"),
-        (lambda m: m.frozen.weight.t_(), r"'frozen\.weight' is not contiguous"),
+        (lambda m: m.frozen.weight.t_(), r"memory format of 'frozen\.weight' changed"),
         (lambda m: m.frozen.bias.set_(m.norm.running_mean), "share memory"),
     ],
 )

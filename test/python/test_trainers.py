@@ -196,7 +196,22 @@ def test_dpo_holds_no_whole_logits(tmp_path, monkeypatch):
     assert planned.value.code.memory.step_bytes < rows * length * vocabulary * 4 / 8
 
 
-@pytest.mark.parametrize("setting", ["deepspeed", "fp16", "torch_compile", "use_liger_kernel"])
+def test_a_run_in_float16_scales_its_loss_alike(tmp_path):
+    def make(folder):
+        """As `fp16=True` sets it up, which Accelerate does only for a GPU."""
+        trainer = trainers.plain(folder, optim="sgd", eval_strategy="no")
+        trainer.model.forward = torch.autocast("cpu", torch.float16)(trainer.model.forward)
+        trainer.accelerator.scaler = torch.amp.GradScaler("cpu", 2.0**30, backoff_factor=2.0**-9)
+        return trainer
+
+    ours, theirs = (trained(make, tmp_path, attached=x) for x in (True, False))
+    assert ours.accelerator.scaler.get_scale() == theirs.accelerator.scaler.get_scale() == 2.0**12
+    torch.testing.assert_close(
+        ours.model.state_dict(), theirs.model.state_dict(), rtol=0, atol=1e-4
+    )
+
+
+@pytest.mark.parametrize("setting", ["deepspeed", "torch_compile", "use_liger_kernel"])
 def test_a_setting_is_refused_by_name(setting, tmp_path):
     trainer = trainers.plain(tmp_path)
     setattr(trainer.args, setting, True)

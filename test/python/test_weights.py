@@ -16,6 +16,7 @@ from torch import nn
 import berth
 from berth._state.model import ModelState
 from berth._weights.files import WeightFile
+from berth._weights.filling import Filler
 from berth._weights.layout import Layout
 from berth._weights.libraries import LibraryFiles
 from berth._weights.regions import numbered, regions_in
@@ -81,7 +82,7 @@ def load_by_layouts(model, path):
     stored = file.match(LibraryFiles(state).layouts, state.tensors, (), ignore_extra=False)
     for entry in stored:
         entry.get().data.fill_(7)
-        file.copy(entry)
+        Filler(state, file, None).fill(entry, mmap=False)
     return {entry.name for entry in stored}
 
 
@@ -259,7 +260,8 @@ def test_any_strided_move_is_found_and_made_again(move):
 
     def load():
         file, layout = WeightFile("file"), Layout([{"weight": "w", "parts": parts}])
-        file.copy(*file.match([layout], state.tensors, (), ignore_extra=True))
+        (found,) = file.match([layout], state.tensors, (), ignore_extra=True)
+        Filler(state, file, None).fill(found, mmap=False)
 
     load()
     assert_same(state.tensors[0].get().data, expected)

@@ -7,13 +7,11 @@ from torch import Tensor
 
 DTYPES: dict[int, torch.dtype] = {
     TensorProto.BFLOAT16: torch.bfloat16,
-    TensorProto.FLOAT16: torch.float16,
     TensorProto.FLOAT: torch.float32,
     TensorProto.DOUBLE: torch.float64,
     TensorProto.INT64: torch.int64,
     TensorProto.INT32: torch.int32,
     TensorProto.INT8: torch.int8,
-    TensorProto.UINT8: torch.uint8,
     TensorProto.BOOL: torch.bool,
 }
 
