@@ -41,7 +41,7 @@ LogicalResult settleState(MutableArrayRef<Scheduled> entries, const Target &targ
   Progress progress("choosing what stays in memory");
   limit = std::max(limit, taken.bytes());
   offload::Residence residence(*entries.front().unpacked, target);
-  offload::Traffic traffic;
+  schedule::Traffic traffic;
   for (const Scheduled &entry : entries)
     traffic.add(offload::measureTraffic(*entry.packed, target));
 

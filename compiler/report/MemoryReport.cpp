@@ -7,9 +7,9 @@
 #include "compiler/report/Wording.h"
 #include "dialects/plan/PlanQueries.h"
 #include "passes/kernels/Places.h"
-#include "passes/offload/Transfers.h"
 #include "passes/quantize/WeightView.h"
 #include "passes/schedule/CostModel.h"
+#include "passes/schedule/Transfers.h"
 
 #include "llvm/ADT/SetOperations.h"
 #include "llvm/ADT/SetVector.h"
@@ -290,7 +290,7 @@ int64_t MemoryReport::spillBytes() const {
 }
 
 plan::Space MemoryReport::offloadSpace() const {
-  return offloadedBytes() > 0 ? offload::spaceOf(target.offload) : plan::Space::device;
+  return offloadedBytes() > 0 ? schedule::spaceOf(target.offload) : plan::Space::device;
 }
 
 int64_t MemoryReport::awayBytes(plan::Space space) const {

@@ -11,8 +11,8 @@
 #include "passes/Passes.h"
 #include "passes/Rewriting.h"
 #include "passes/buffers/DirectWrites.h"
-#include "passes/offload/Transfers.h"
 #include "passes/schedule/EntryOrder.h"
+#include "passes/schedule/Transfers.h"
 
 using namespace mlir;
 
@@ -114,9 +114,9 @@ private:
 
     b.setInsertionPointAfter(last);
     plan::BindingOp binding = bindingOf(write);
-    plan::LaunchOp launch =
-        launchTransfer(b, kernels, plan::Motion::store, binding.getSpace(), write.getValue(),
-                       binding.getSpace() == plan::Space::ranks && !isSummed(binding));
+    plan::LaunchOp launch = schedule::launchTransfer(
+        b, kernels, plan::Motion::store, binding.getSpace(), write.getValue(),
+        binding.getSpace() == plan::Space::ranks && !isSummed(binding));
     launch->setLoc(binding.getLoc());
     places[launch] = Place(places.at(last));
     write.getValueMutable().assign(launch.getResult(0));
@@ -139,8 +139,8 @@ private:
       Value &copy = copies[{sharers, placeOf(use).phase}];
       if (!copy) {
         b.setInsertionPoint(user);
-        plan::LaunchOp launch = launchTransfer(b, kernels, plan::Motion::fetch, binding.getSpace(),
-                                               read.getResult(), local);
+        plan::LaunchOp launch = schedule::launchTransfer(
+            b, kernels, plan::Motion::fetch, binding.getSpace(), read.getResult(), local);
         launch->setLoc(binding.getLoc());
         copy = launch.getResult(0);
       }

@@ -10,8 +10,8 @@
 #define GEN_PASS_DEF_OVERLAPTRANSFERS
 #include "dialects/plan/PlanQueries.h"
 #include "passes/Passes.h"
-#include "passes/offload/Transfers.h"
 #include "passes/schedule/CostModel.h"
+#include "passes/schedule/Transfers.h"
 
 using namespace mlir;
 
@@ -151,8 +151,8 @@ private:
     auto arrive = [&](size_t position) {
       for (Transfer *transfer : waitsAt[position]) {
         plan::LaunchOp start = launches[transfer->position];
-        launchTransfer(b, kernels, plan::Motion::wait, transfer->kernel.getSpace(),
-                       {start.getInputs().front(), start.getResult(0)});
+        schedule::launchTransfer(b, kernels, plan::Motion::wait, transfer->kernel.getSpace(),
+                                 {start.getInputs().front(), start.getResult(0)});
       }
       for (Transfer *transfer : startsAt[position])
         append(launches[transfer->position]);

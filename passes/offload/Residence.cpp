@@ -20,7 +20,7 @@ Residence::Residence(ModuleOp model, const Target &target) {
   }
 }
 
-Residents Residence::choose(const Traffic &traffic, int64_t spareBytes) const {
+Residents Residence::choose(const schedule::Traffic &traffic, int64_t spareBytes) const {
   if (spareBytes > 0 && spareBytes < total) {
     // Room for a few typical tensors, where the step itself is at its peak.
     constexpr int64_t inFlight = 8;
@@ -52,7 +52,7 @@ int64_t Residence::bytesOf(const Residents &residents) const {
   return sum;
 }
 
-double Residence::secondsLeft(const Traffic &traffic, int64_t spareBytes) const {
+double Residence::secondsLeft(const schedule::Traffic &traffic, int64_t spareBytes) const {
   Residents residents = spareBytes > 0 ? choose(traffic, spareBytes) : Residents();
   double seconds = 0;
   for (auto [binding, own] : traffic.byBinding)
@@ -60,9 +60,9 @@ double Residence::secondsLeft(const Traffic &traffic, int64_t spareBytes) const 
   return seconds;
 }
 
-Traffic measureTraffic(ModuleOp plan, const Target &target) {
+schedule::Traffic measureTraffic(ModuleOp plan, const Target &target) {
   SymbolTable symbols(plan);
-  Traffic traffic;
+  schedule::Traffic traffic;
   for (auto entry : plan.getOps<plan::EntryOp>()) {
     // An evaluation is rare beside a step, and an update follows several.
     double share = entry.getKind() == plan::EntryKind::evaluate ? 0.01 : 1;

@@ -4,7 +4,7 @@
 
 #include "dialects/plan/PlanOps.h"
 #include "passes/Target.h"
-#include "passes/offload/Traffic.h"
+#include "passes/schedule/Traffic.h"
 
 namespace berth::offload {
 
@@ -21,10 +21,10 @@ public:
 
   /// Those that spare the link the most time for their size, within `spareBytes`. Unless all fit,
   /// some of those are left to transfers in flight.
-  Residents choose(const Traffic &traffic, int64_t spareBytes) const;
+  Residents choose(const schedule::Traffic &traffic, int64_t spareBytes) const;
   int64_t bytesOf(const Residents &residents) const;
   /// How long the link is then still busy.
-  double secondsLeft(const Traffic &traffic, int64_t spareBytes) const;
+  double secondsLeft(const schedule::Traffic &traffic, int64_t spareBytes) const;
 
 private:
   llvm::MapVector<mlir::Attribute, int64_t> sizes;
@@ -33,7 +33,7 @@ private:
 };
 
 /// Adds up the transfers of a plan without loops.
-Traffic measureTraffic(mlir::ModuleOp plan, const Target &target);
+schedule::Traffic measureTraffic(mlir::ModuleOp plan, const Target &target);
 
 /// Moves bindings back to the device, and deletes their transfers. `plan` has no buffers yet.
 void bringBack(mlir::ModuleOp plan, const Residents &residents);

@@ -10,7 +10,7 @@
 #define GEN_PASS_DEF_SENDAWAY
 #include "dialects/plan/PlanQueries.h"
 #include "passes/Passes.h"
-#include "passes/offload/Transfers.h"
+#include "passes/schedule/Transfers.h"
 
 #include <map>
 
@@ -32,9 +32,11 @@ int64_t fewestToMove(ArrayRef<plan::BindingOp> bindings) {
   for (plan::BindingOp binding : bindings)
     bytesByCount[countOf(binding)] += bytesOf(binding.getType());
   int64_t spare = llvm::sum_of(llvm::make_second_range(bytesByCount)) / smallShare;
-  for (auto [count, bytes] : bytesByCount)
-    if ((spare -= bytes) < 0)
+  for (auto [count, bytes] : bytesByCount) {
+    spare -= bytes;
+    if (spare < 0)
       return std::max(count, fewestElements);
+  }
   return fewestElements;
 }
 
@@ -66,7 +68,7 @@ struct SendAway : impl::SendAwayBase<SendAway> {
     int64_t fewest = fewestToMove(movable);
     for (plan::BindingOp binding : movable)
       if (countOf(binding) >= fewest)
-        binding.setSpace(shards > 1 ? plan::Space::ranks : spaceOf(offload));
+        binding.setSpace(shards > 1 ? plan::Space::ranks : schedule::spaceOf(offload));
     if (shards > 1)
       model->setAttr(plan::ranksAttribute, Builder(model).getI64IntegerAttr(shards));
   }

@@ -59,8 +59,9 @@ public:
     NamedAttrList marks(ArrayRef{NamedAttribute(weightAttribute, b.getUnitAttr())});
     // A count of labels would take a cotangent out of the range of f16.
     bool isNarrow = willNarrow || llvm::any_of(entry.front(), [](Operation &op) {
-      return llvm::any_of(op.getResults(), [](Value x) { return getElementTypeOrSelf(x).isF16(); });
-    });
+                      return llvm::any_of(op.getResults(),
+                                          [](Value x) { return getElementTypeOrSelf(x).isF16(); });
+                    });
     if (nonlinear || isSeen || isNarrow)
       marks.append(weighsLastAttribute, b.getUnitAttr());
     results->insertOperands(results->getNumOperands(), Value(weight));

@@ -4,8 +4,8 @@
 //                                        %soft = graph.softmax %wide
 //                                        %y = graph.cast %soft to bf16
 //
-// Ensures: what is left in 16 bits moves elements, rounds once, or is a product that sums in f32. The
-//   casts fuse with their neighbours, so the wide values are stored only for a routine.
+// Ensures: what is left in 16 bits moves elements, rounds once, or is a product that sums in f32.
+//   The casts fuse with their neighbours, so the wide values are stored only for a routine.
 //   Only a GPU convolves halves as they are.
 // Order: before composites are expanded and before differentiation, so that neither rounds the
 //   steps within an op; and again after differentiation, which adds sums of its own.

@@ -115,7 +115,8 @@ public:
       Expr matrix = at.of(graph::DequantizeOp::create(at, format, readCodes, readScales))
                         .slice(1, 0, columns)
                         .cast(read.getType().getElementType());
-      read.replaceAllUsesWith(Value(transposed ? matrix.transpose() : matrix.reshape(shapeOf(read))));
+      read.replaceAllUsesWith(
+          Value(transposed ? matrix.transpose() : matrix.reshape(shapeOf(read))));
       read.erase();
     }
     weight.erase();

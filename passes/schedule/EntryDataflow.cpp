@@ -10,9 +10,9 @@
 #include "dialects/plan/PlanQueries.h"
 #include "passes/buffers/DirectWrites.h"
 #include "passes/kernels/SplitEntries.h"
-#include "passes/offload/Transfers.h"
 #include "passes/schedule/CostModel.h"
 #include "passes/schedule/Stages.h"
+#include "passes/schedule/Transfers.h"
 #include "passes/solvers/Timeline.h"
 
 #include <list>
@@ -306,7 +306,7 @@ private:
   }
 
   /// To the latest node.
-  void addTraffic(const offload::Traffic &traffic, int64_t times = 1) {
+  void addTraffic(const Traffic &traffic, int64_t times = 1) {
     described.traffic[static_cast<int>(described.flow.nodes.size()) - 1].add(
         traffic, static_cast<double>(times * scopes.back().runs));
   }
@@ -318,7 +318,7 @@ private:
         llvm::any_of(result.getUsers(), [&](Operation *user) { return facts.isTransfer(user); }))
       return;
     int copy = newValue(0);
-    plan::Space space = offload::spaceOf(facts.target.offload);
+    plan::Space space = spaceOf(facts.target.offload);
     auto addTransfer = [&](plan::Motion motion, int from, int to) {
       solvers::Dataflow::Node &node = addNode(Freedom::Redoable);
       node.inputs = {from};

@@ -4,8 +4,8 @@
 
 #include "dialects/plan/PlanOps.h"
 #include "passes/Options.h"
-#include "passes/offload/Traffic.h"
 #include "passes/schedule/EntryOrder.h"
+#include "passes/schedule/Traffic.h"
 #include "passes/solvers/Dataflow.h"
 
 namespace berth::schedule {
@@ -18,7 +18,7 @@ struct EntryDataflow {
   /// For each node.
   std::vector<Task> tasks;
   /// What nodes move between spaces. Their costs do not count it.
-  llvm::DenseMap<int, offload::Traffic> traffic;
+  llvm::DenseMap<int, Traffic> traffic;
   /// The nodes that write a parameter, a gradient or the optimizer's state.
   std::vector<int> updates;
   int64_t forwardFlops = 0;

@@ -2,8 +2,8 @@
 
 #include "dialects/Origin.h"
 #include "passes/kernels/KernelTable.h"
-#include "passes/offload/Transfers.h"
 #include "passes/schedule/Stages.h"
+#include "passes/schedule/Transfers.h"
 
 using namespace mlir;
 
@@ -61,8 +61,8 @@ public:
     OpBuilder b(original);
     Value value = original->getResult(spill.result);
     bool isStore = spill.motion == plan::Motion::store;
-    plan::LaunchOp launch = offload::launchTransfer(b, table(), spill.motion, spill.space,
-                                                    isStore ? value : stored.at(value));
+    plan::LaunchOp launch =
+        launchTransfer(b, table(), spill.motion, spill.space, isStore ? value : stored.at(value));
     launch->setLoc(locationOf(value));
     if (isStore)
       stored[value] = launch.getResult(0);

@@ -26,7 +26,7 @@ constexpr std::array<int64_t, 3> redonePasses = {0, 1, 4};
 /// The search adds costs up, whereas transfers overlap arithmetic. So each is charged what a little
 /// more traffic would add to the time: next to nothing while the link is idle. Returns the charges.
 static std::vector<int64_t> chargeForTransfers(solvers::Dataflow &flow,
-                                               const DenseMap<int, offload::Traffic> &traffic,
+                                               const DenseMap<int, Traffic> &traffic,
                                                double computing, const Target &target) {
   std::vector<int64_t> charges(flow.nodes.size());
   if (traffic.empty())
@@ -71,8 +71,8 @@ Schedules::Schedules(plan::EntryOp entry, Target target) {
   }
 }
 
-offload::Traffic Schedules::trafficOf(size_t point) const {
-  offload::Traffic total;
+Traffic Schedules::trafficOf(size_t point) const {
+  Traffic total;
   for (int task : trafficOfTasks.empty() ? ArrayRef<int>() : ArrayRef(orders[point]))
     if (auto own = trafficOfTasks.find(task); own != trafficOfTasks.end())
       total.add(own->second);

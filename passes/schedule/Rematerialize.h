@@ -4,8 +4,8 @@
 
 #include "dialects/plan/PlanOps.h"
 #include "passes/Options.h"
-#include "passes/offload/Traffic.h"
 #include "passes/schedule/EntryOrder.h"
+#include "passes/schedule/Traffic.h"
 
 namespace berth::schedule {
 
@@ -27,7 +27,7 @@ public:
   /// more.
   llvm::ArrayRef<Point> frontier() const { return points; }
 
-  offload::Traffic trafficOf(size_t point) const;
+  Traffic trafficOf(size_t point) const;
 
   /// The FLOPs of one forward pass.
   int64_t forwardFlops() const { return flopsOfForward; }
@@ -39,7 +39,7 @@ public:
 private:
   std::vector<Point> points;
   std::vector<Task> tasks;
-  llvm::DenseMap<int, offload::Traffic> trafficOfTasks;
+  llvm::DenseMap<int, Traffic> trafficOfTasks;
   /// For each point, positions in `tasks`.
   std::vector<std::vector<int>> orders;
   int64_t flopsOfForward;

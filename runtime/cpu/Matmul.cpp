@@ -102,7 +102,7 @@ public:
   Runs source(int64_t batch, Range depth, Range columns) const override {
     const Matrix<const Stored> block = blockAt(batch, depth, columns);
     const bool isRowMajor = block.columnStride == 1;
-    constexpr int64_t inFloat = sizeof(float) / sizeof(Stored);
+    constexpr int64_t inFloat = std::is_same_v<Stored, float> ? 1 : 2;
     return {reinterpret_cast<const float *>(block.data), (isRowMajor ? depth : columns).size,
             (isRowMajor ? columns : depth).size / inFloat,
             (isRowMajor ? block.rowStride : block.columnStride) / inFloat};

@@ -48,7 +48,8 @@ class Case(NamedTuple):
         model: Any = AutoModelForCausalLM.from_config(CONFIGURATIONS[self.name], dtype=dtype)
         if self.rank:
             model = get_peft_model(model, LoraConfig(r=self.rank, target_modules="all-linear"))
-        return berth.quantize(model, "nf4") if self.rank and quantized else model
+        made: nn.Module = berth.quantize(model, "nf4") if self.rank and quantized else model
+        return made
 
     def batch(self) -> dict[str, torch.Tensor]:
         tokens = torch.randint(1000, (1, self.tokens))

@@ -30,6 +30,8 @@ PARTICULARS: dict[str, dict[str, Any]] = {
     "llama4_vision_model": dict.fromkeys(["projector_input_dim", "projector_output_dim"], 64)
     | {"intermediate_size": 256},
     "longcat_flash": {"moe_topk": 2, "zero_expert_num": 2},
+    "muse_glimmer": {"out_hidden_size": 256},
+    "muse_spark": {"out_hidden_size": 256},
     "qwen2_5_omni_thinker": {"vision_start_token_id": 254},
     "qwen3_omni_moe_thinker": {"vision_start_token_id": 254},
     "qwen4_exp_text": _INDEXER,

@@ -124,6 +124,7 @@ def _complete(settings: dict[str, Any]) -> dict[str, Any]:
         rope := text.get("rope_parameters") or {}
     ):
         angles = int(_HEAD * rope.get("partial_rotary_factor", 1)) // 2
+        angles = text.get("qk_rope_head_dim", 2 * angles) // 2
         rope["mrope_section"] = [angles - 2 * (angles // 3), angles // 3, angles // 3]
     for name in ("image_token_id", "image_token_index", "decoder_start_token_id"):
         if name in settings and settings[name] is None:

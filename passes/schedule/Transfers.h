@@ -5,7 +5,7 @@
 #include "passes/Target.h"
 #include "passes/kernels/KernelTable.h"
 
-namespace berth::offload {
+namespace berth::schedule {
 
 inline plan::Space spaceOf(Offload offload) {
   return offload == Offload::Host ? plan::Space::host : plan::Space::file;
@@ -24,4 +24,4 @@ inline plan::LaunchOp launchTransfer(mlir::OpBuilder &b, kernels::KernelTable &k
   return kernels.launch(b, loc, kernel.getOperation(), tensors);
 }
 
-} // namespace berth::offload
+} // namespace berth::schedule

@@ -5,7 +5,7 @@
 #include "mlir/IR/BuiltinAttributes.h"
 #include "llvm/ADT/MapVector.h"
 
-namespace berth::offload {
+namespace berth::schedule {
 
 struct Traffic {
   Traffic() = default;
@@ -22,4 +22,4 @@ struct Traffic {
   llvm::MapVector<mlir::Attribute, double> byBinding;
 };
 
-} // namespace berth::offload
+} // namespace berth::schedule
