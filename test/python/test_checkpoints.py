@@ -215,7 +215,7 @@ def test_the_driver_and_python_open_each_others_checkpoints(tmp_path, path):
 def test_a_stored_checkpoint_of_version_1_opens():
     """The file was saved after `Run().train(3)`. Never write it again."""
     stored, run = Path(__file__).with_name("checkpoint-1.safetensors"), Run(seed=1)
-    run.model.unused = nn.Buffer(torch.ones(3, dtype=torch.uint8))  # Version 1 left these out.
+    run.model.flags = nn.Buffer(torch.ones(3, dtype=torch.uint8))  # Version 1 left these out.
     run.step = berth.compile(run.model, run.batch(), optimizer=run.optimizer)
     assert run.step.load(stored) == {"epoch": "2"}
     assert run.optimizer.param_groups[1]["lr"] == pytest.approx(0.05 * 0.9**3)

@@ -34,7 +34,7 @@ void increment(Device &device, void *const *arguments) {
 enum : uint8_t { First, Second };
 constexpr int64_t shape[] = {tasks};
 constexpr Binding counter(const char *name) {
-  return {{name, BERTH_ROLE_BUFFER, BERTH_I64, 1, shape, sizeof(Row), 0, {}, 1, {}, {}, -1, {}},
+  return {{name, BERTH_ROLE_BUFFER, BERTH_I64, 1, shape, sizeof(Row), 0, {}, 1, {}, {}, -1, {}, {}},
           {Initializer::Repeat, "\0\0\0\0\0\0\0\0"}};
 }
 constexpr Binding bindings[] = {counter("first"), counter("second")};

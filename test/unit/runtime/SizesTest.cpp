@@ -37,11 +37,12 @@ constexpr Binding varying(size_t index, const char *name, berth_role role, size_
                           void (*measure)(const int64_t *, int64_t *)) {
   size_t bytes = sizeof(float) * bounds[index][0] * (rank == 2 ? bounds[index][1] : 1);
   const char *slot = name + std::string_view("copy.").size();
-  return {{name, role, BERTH_F32, rank, bounds[index], bytes, 0, {}, 0, {}, slot, -1, axes[index]},
-          {},
-          -1,
-          measure,
-          0b11};
+  return {
+      {name, role, BERTH_F32, rank, bounds[index], bytes, 0, {}, 0, {}, slot, -1, axes[index], {}},
+      {},
+      -1,
+      measure,
+      0b11};
 }
 
 constexpr Binding bindings[] = {

@@ -33,23 +33,36 @@ void check(runtime::Device &device, void *const *arguments) {
 // doubled: total += total
 // stale:   term dies; total += term
 enum : uint8_t { Term, Total };
-constexpr Binding bindings[] = {
-    {{"term", BERTH_ROLE_INPUT, BERTH_I64, 0, nullptr, 8, 0, nullptr, 0, nullptr, "term", -1, {}},
-     {}},
-    {{"total",
-      BERTH_ROLE_BUFFER,
-      BERTH_I64,
-      0,
-      nullptr,
-      8,
-      0,
-      nullptr,
-      0,
-      nullptr,
-      nullptr,
-      -1,
-      {}},
-     {}}};
+constexpr Binding bindings[] = {{{"term",
+                                  BERTH_ROLE_INPUT,
+                                  BERTH_I64,
+                                  0,
+                                  nullptr,
+                                  8,
+                                  0,
+                                  nullptr,
+                                  0,
+                                  nullptr,
+                                  "term",
+                                  -1,
+                                  {},
+                                  {}},
+                                 {}},
+                                {{"total",
+                                  BERTH_ROLE_BUFFER,
+                                  BERTH_I64,
+                                  0,
+                                  nullptr,
+                                  8,
+                                  0,
+                                  nullptr,
+                                  0,
+                                  nullptr,
+                                  nullptr,
+                                  -1,
+                                  {},
+                                  {}},
+                                 {}}};
 constexpr Name names[] = {{"term", Term}, {"total", Total}};
 constexpr Launch launches[] = {{check, 1}, {add, 2}};
 constexpr Address checkedArguments[] = {{Term, 0}, {Term, 0}, {Total, 0}};

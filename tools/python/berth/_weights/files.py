@@ -45,7 +45,8 @@ class WeightFile:
         self.metadata: dict[str, str] = {}
         paths = (rules().berth_weights_shard(self._handle, number) for number in count())
         for shard in map(Path, map(os.fsdecode, takewhile(bool, paths))):
-            with safe_open(shard, "pt") as opened:
+            # For PyTorch it would be mapped writable, which counts against limits on memory.
+            with safe_open(shard, "numpy") as opened:
                 self.metadata |= opened.metadata() or {}
                 for name in opened.offset_keys():
                     self.shards[name] = shard
