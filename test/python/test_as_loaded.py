@@ -173,6 +173,17 @@ def test_4_bit_layers_give_the_numbers_of_bitsandbytes(target, format, nested, w
     assert_same_gradients(model, batch)
 
 
+def test_a_run_over_4_bit_layers_resumes(tmp_path):
+    model = in_bits(tmp_path / "base", load_in_4bit=True, bnb_4bit_use_double_quant=True)
+    batch, optimizer = token_batch(), torch.optim.AdamW(model.parameters(), 0.1)
+    step = berth.compile(model, batch, optimizer=optimizer)
+    step(**batch)
+    step.save(tmp_path / "step.safetensors")
+    expected = step(**batch), step(**batch)
+    step.load(tmp_path / "step.safetensors")
+    assert (step(**batch), step(**batch)) == expected
+
+
 def test_4_bit_layers_take_the_memory_of_our_own(tmp_path):
     theirs = in_bits(tmp_path, 512, load_in_4bit=True, bnb_4bit_use_double_quant=True)
     ours = transformers.AutoModelForCausalLM.from_pretrained(tmp_path)

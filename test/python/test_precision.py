@@ -309,7 +309,8 @@ def test_masters_and_converted_copies_count():
         x = torch.empty(8, 1024)
     plain, mixed = (berth.plan(model, (x,), threads=1, precision=p) for p in ("f32", "bf16"))
     assert (plain.precision, mixed.precision) == ("f32", "bf16")
-    assert plain.step_bytes < 2 * count < mixed.step_bytes
+    on_gpu = berth.plan(model, (x,), precision="bf16", target="cuda")
+    assert max(plain.step_bytes, mixed.step_bytes) < 2 * count < on_gpu.step_bytes
 
     model.to(BF16).requires_grad_(True)
     memory = berth.plan(model, (x.to(BF16),), optimizer=torch.optim.AdamW(model.parameters()))

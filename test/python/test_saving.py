@@ -77,7 +77,7 @@ def test_all_state_of_any_type_comes_back(target, path):
     first.step.save(path)
     second.step.load(path)
     assert_same(second.state(), first.state())
-    assert load_file(path)["flags"].dtype == torch.uint8
+    assert load_file(path)["flags"].dtype == torch.int16
 
     second.step.load(early)
     assert_same(second.state()[0], before[0])

@@ -79,10 +79,18 @@ def require_alike(path: object, name: str, stored: Any, own: Any) -> None:
 
 
 def restore(model: nn.Module, values: Mapping[str, Any]) -> None:
-    if values:
-        whole = model.state_dict()
-        whole.update({n: x.clone() if _is_plain(x) else x for n, x in values.items()})
-        model.load_state_dict(whole)
+    """A layer may give more than it takes back, as those of bitsandbytes do."""
+    whole = model.state_dict() if values else {}
+    changed = {name: x for name, x in values.items() if not _is_same(x, whole[name])}
+    if changed:
+        whole.update({n: x.clone() if _is_plain(x) else x for n, x in changed.items()})
+        for name in changed.keys() & model.load_state_dict(whole, strict=False).unexpected_keys:
+            raise BerthError(f"the file has another '{name}', which the model cannot take")
+
+
+def _is_same(stored: Any, own: Any) -> bool:
+    are_plain = _is_plain(stored) and _is_plain(own) and not own.is_meta
+    return are_plain and stored.dtype == own.dtype and torch.equal(stored, own.cpu())
 
 
 def _is_plain(value: Any) -> bool:
