@@ -147,6 +147,15 @@ def test_a_transposed_weight_is_quantized_as_it_loads(tmp_path):
     torch.testing.assert_close(model.state_dict(), expected, rtol=0, atol=0)
 
 
+def test_weights_that_share_memory_are_not_parted(tmp_path):
+    model = Formula(lambda m, x: (x @ m.a @ m.b).sum(), a=torch.randn(64, 32))
+    model.b = nn.Parameter(model.a.detach().t())
+    options = {"optimizer": momentum(model), "budget": "min", "offload": tmp_path}
+    with pytest.raises(BerthError, match="share memory"):
+        berth.compile(model, (torch.ones(2, 64),), **options)
+    assert model.a.data_ptr() == model.b.data_ptr()
+
+
 def test_a_trainer_offloads_its_frozen_weights(tmp_path):
     runs = [trainers.plain(tmp_path / name) for name in ("ours", "theirs")]
     for trainer in runs:

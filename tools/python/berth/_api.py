@@ -22,6 +22,7 @@ from ._lowering.ir import without_folders
 from ._memory import Memory
 from ._outputs import Outputs
 from ._runtime.instance import Instance
+from ._runtime.overlaps import Overlaps
 from ._runtime.scratch import Scratch, space_named
 from ._shapes import Signatures
 from ._spelling import checks_keywords
@@ -102,6 +103,7 @@ def compile(
     state, signatures = ModelState(model, roams=roams), Signatures(inputs, shapes, dynamic=dynamic)
     device = device_to_run_on(state, signatures, target)
     if roams:
+        _refuse_shared_memory(state, optimizer)
         initialize_what_files_lack(model)
     if shard or kind_of(optimizer) == "adamw8bit":
         state.make_contiguous()
@@ -185,6 +187,13 @@ def _with_update_options(
         skip_nonfinite=bool(skip_nonfinite),
         data_parallel=is_parallel(data_parallel),
     )
+
+
+def _refuse_shared_memory(state: ModelState, optimizer: Optimizer | None) -> None:
+    """A call would not notice, since tensors that move are parted."""
+    tensors = {x.name: x.get() for x in state.tensors if not x.get().is_meta}
+    updated = updates_for(state, optimizer).groups if optimizer else ()
+    Overlaps().refuse(tensors, list(map(Tensor.data_ptr, tensors.values())), updated)
 
 
 def _scaler_for(
