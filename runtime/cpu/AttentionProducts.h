@@ -24,11 +24,11 @@ public:
 
   /// The queries' rows as a right-hand side, [features, queries] or else [queries, features].
   /// `room` is a matrix of that shape.
-  Factor acrossLanes(Matrix<const float> rows, int64_t features, Matrix<float> room) const {
+  Factor acrossLanes(auto rows, int64_t features, Matrix<float> room) const {
     copyPadded(rows.transposed(), features, queries, room);
     return {room.data, room.rowStride};
   }
-  Factor asRows(Matrix<const float> rows, int64_t features, Matrix<float> room) const {
+  Factor asRows(auto rows, int64_t features, Matrix<float> room) const {
     copyPadded(rows, queries, features, room);
     return {room.data, room.rowStride};
   }
@@ -75,15 +75,6 @@ public:
   }
   AttentionProducts(int64_t queries, float *scratch)
       : AttentionProducts<float>(queries, scratch), scratch(scratch) {}
-
-  Factor acrossLanes(Matrix<const Half> rows, int64_t features, Matrix<float> room) const {
-    copyPadded(rows.transposed(), features, queries, room);
-    return {room.data, room.rowStride};
-  }
-  Factor asRows(Matrix<const Half> rows, int64_t features, Matrix<float> room) const {
-    copyPadded(rows, queries, features, room);
-    return {room.data, room.rowStride};
-  }
 
   void sumOverFeatures(int64_t count, int64_t features, Matrix<const Half> keys, Factor rhs,
                        float alpha, Matrix<float> addend, Matrix<float> scores) const {

@@ -67,7 +67,7 @@ class ModelState:
                 "DistributedDataParallel wrapper"
             )
         self.model = model
-        self._roams, self._in_place = roams, in_place
+        self._in_place = in_place
         self.changing: set[str] = set()
         """The tensors that forward writes."""
         self.tensors: list[StateTensor] = []
@@ -100,7 +100,7 @@ class ModelState:
         return id(tensor) in self._by_identity
 
     def may_be_elsewhere(self, tensor: Tensor) -> bool:
-        return self._roams and self.knows(tensor) and self._by_identity[id(tensor)][1].roams
+        return self.knows(tensor) and self._by_identity[id(tensor)][1].roams
 
     def name_for(self, tensor: Tensor) -> str | None:
         """Its name as a parameter, a buffer or an attribute of a module."""

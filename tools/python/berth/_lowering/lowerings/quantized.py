@@ -5,7 +5,7 @@ from math import prod
 
 import torch
 
-from ..._runtime.rules import rules
+from ..._codes import block_elements
 from .. import ops
 from ..ir import UnsupportedError, Value
 from ..registry import LOWERINGS, Call
@@ -16,7 +16,7 @@ _NESTED_BLOCK = 256
 
 def _expanded(format: str, codes: Value, scales: Value) -> Value:
     rows, blocks = scales.shape
-    shape = rows, blocks * rules().berth_block_elements()
+    shape = rows, blocks * block_elements()
     matrix = ops.emit(f"dequantize {format} $0, $1", [codes, scales], shape, torch.float32)
     matrix.differentiable = False
     return matrix
@@ -49,10 +49,10 @@ def dequantize_4bit(
     shape: Sequence[int],
     _dtype: object = None,
 ) -> Value:
-    """Its blocks run on from row to row. Only where they do not is the matrix never stored."""
+    """Its blocks run on from row to row. Unless rows are whole blocks, the matrix is stored."""
     if packed.dtype != torch.uint8:
         raise UnsupportedError("with another bnb_4bit_quant_storage than uint8")
-    ours, count = rules().berth_block_elements(), prod(shape)
+    ours, count = block_elements(), prod(shape)
     blocks = -(-count // ours)
     rows = shape[0] if shape[-1] % ours == 0 else 1
     codes = ops.cast(ops.flatten(packed, 0, packed.rank), torch.int8)
