@@ -135,6 +135,16 @@ def test_weights_stay_channels_last_and_files_stay_row_major(tmp_path):
         steps[0](x)
 
 
+def test_a_buffer_with_gaps_is_resumed(tmp_path):
+    model = Formula(lambda m: (m.w * m.gains).sum(), w=torch.ones(3))
+    model.gains = nn.Buffer(torch.arange(6.0)[::2])
+    step = berth.compile(model, ())
+    step.save(tmp_path / "step.safetensors")
+    model.gains.zero_()
+    step.load(tmp_path / "step.safetensors")
+    assert model.gains.tolist() == [0, 2, 4]
+
+
 def assert_same_gradients(model, batch):
     """For a model that cannot be copied, or has no form in f64."""
     loss = berth.compile(model, batch)(**batch)

@@ -129,6 +129,10 @@ class Checkpoints:
         update.numbers = self._instance.resume(encode_path(path), tensors, numbers)
         self._scale.take_over(tensors, update.numbers)
         stored = [x for x in self._state.tensors if file.shards.keys() & {x.name, *x.aliases}]
+        for entry in stored:  # One with gaps in its memory was lent as a copy.
+            own, lent = entry.get(), weights[entry.name]
+            if own is not lent and not torch.equal(own, lent):
+                own.copy_(lent)
         self._finish_loading(weights, of_model, stored, is_resumed=True)
         self._settings.update({name: update.numbers[name] for name in self._settings})
         torch.autograd.graph.increment_version(list(update.tensors.values()))
