@@ -10,9 +10,7 @@ namespace {
 using math::minsi;
 
 /// The depth that a tile goes between two rounds of prefetches.
-constexpr int64_t stretch = 32;
-/// A narrow tile has few multiplications in a step, beside which the loop's own work shows.
-constexpr int unrolledDepth = tileVectors > 2 ? 1 : 4;
+constexpr int64_t stretch = 64;
 /// A copy fetches this many rows ahead.
 constexpr int64_t copiedRows = 8;
 
@@ -75,12 +73,18 @@ struct Strip {
   Prefetcher upcoming;
 };
 
+/// What a tile knows of the strides of `lhs`, and with `Packed`, also of a row-major one's `rhs`.
+/// Each constant spares it some sums of addresses.
+enum class Order : uint8_t { Any, ColumnMajor, RowMajor, Packed };
+
 /// Computes `count` tiles from `column` on. The last vector of each has `last` floats.
-template <int Rows, int Vectors>
+template <int Rows, int Vectors, Order Lhs = Order::Any>
 void multiplyTiles(Strip &strip, int64_t column, int64_t count, int64_t last) {
   const BlockProduct &product = strip.product;
-  const Matrix<const float> lhs = strip.lhs;
-  const int64_t rightStride = product.rhs.rowStride;
+  const Matrix<const float> lhs = {strip.lhs.data,
+                                   Lhs == Order::ColumnMajor ? 1 : strip.lhs.rowStride,
+                                   Lhs >= Order::RowMajor ? 1 : strip.lhs.columnStride};
+  const int64_t rightStride = Lhs == Order::Packed ? panelWidth : product.rhs.rowStride;
   // A shallow tile is over before its own lines could arrive.
   const int64_t ahead = product.depth < stretch ? 2 * panelWidth : 0;
   const bool fetchesAddend = strip.addend.rowStride != 0 && strip.addend.data != strip.out.data;
@@ -162,7 +166,13 @@ void multiplyStrip(Strip &strip, int64_t rows) {
   constexpr auto all = std::make_integer_sequence<int, tileRows * tileVectors>();
   const int64_t whole = strip.product.columns / panelWidth;
   const int64_t rest = strip.product.columns % panelWidth;
-  if (whole > 0)
+  if (rows == tileRows && strip.lhs.columnStride == 1 && strip.product.rhs.rowStride == panelWidth)
+    multiplyTiles<tileRows, tileVectors, Order::Packed>(strip, 0, whole, lanes);
+  else if (rows == tileRows && strip.lhs.columnStride == 1)
+    multiplyTiles<tileRows, tileVectors, Order::RowMajor>(strip, 0, whole, lanes);
+  else if (rows == tileRows && strip.lhs.rowStride == 1)
+    multiplyTiles<tileRows, tileVectors, Order::ColumnMajor>(strip, 0, whole, lanes);
+  else if (whole > 0)
     selectTiles(rows, tileVectors, all)(strip, 0, whole, lanes);
   if (rest > 0)
     selectTiles(rows, divideUp(rest, lanes), all)(strip, whole * panelWidth, 1,
@@ -171,13 +181,13 @@ void multiplyStrip(Strip &strip, int64_t rows) {
 
 /// Copies up to a square of vectors from a column-major `source`. Columns from `columns` up to
 /// `written` become zero.
-template <typename T>
+template <typename As, typename T>
 BERTH_INLINE void transposeSquare(Matrix<const T> source, int64_t rows, int64_t columns,
                                   int64_t written, Matrix<float> out) {
   Vector square[lanes];
   BERTH_UNROLL
   for (int j = 0; j < lanes; ++j) {
-    square[j] = j < columns ? loadFirst(&source(0, j), rows) : Vector{};
+    square[j] = j < columns ? roundedTo<As>(loadFirst(&source(0, j), rows)) : Vector{};
     prefetch<1>(source.data, (j + lanes) * source.columnStride);
   }
   transpose(square);
@@ -187,8 +197,8 @@ BERTH_INLINE void transposeSquare(Matrix<const T> source, int64_t rows, int64_t 
       storeFirst(&out(i, 0), square[i], written);
 }
 
-/// Writes `written` columns, of which those from `columns` on are zero.
-template <typename T>
+/// Writes `written` columns, of which those from `columns` on are zero. Rounds to `As`.
+template <typename As = float, typename T>
 void copy(Matrix<const T> source, int64_t rows, int64_t columns, int64_t written,
           Matrix<float> out) {
   if (source.columnStride == 1) {
@@ -200,37 +210,59 @@ void copy(Matrix<const T> source, int64_t rows, int64_t columns, int64_t written
       BERTH_NO_UNROLL
       for (int64_t j = 0; j < last; j += lanes) {
         prefetch<1>(from, ahead + j);
-        store(to + j, load(from + j));
+        store(to + j, roundedTo<As>(load(from + j)));
       }
       prefetch<1>(from, ahead + last);
-      storeFirst(to + last, loadFirst(from + last, columns - last), written - last);
+      storeFirst(to + last, roundedTo<As>(loadFirst(from + last, columns - last)), written - last);
     }
   } else if (source.rowStride == 1) {
     for (int64_t j = 0; j < columns; j += lanes) {
       for (int64_t i = 0; i < rows; i += lanes) {
         if (i + lanes <= rows && j + lanes <= columns)
-          transposeSquare(source.from(i, j), lanes, lanes, lanes, out.from(i, j));
+          transposeSquare<As>(source.from(i, j), lanes, lanes, lanes, out.from(i, j));
         else
-          transposeSquare(source.from(i, j), minsi<int64_t>(rows - i, lanes), columns - j,
-                          minsi<int64_t>(written - j, lanes), out.from(i, j));
+          transposeSquare<As>(source.from(i, j), minsi<int64_t>(rows - i, lanes), columns - j,
+                              minsi<int64_t>(written - j, lanes), out.from(i, j));
       }
     }
   } else {
     for (int64_t i = 0; i < rows; ++i)
       for (int64_t j = 0; j < written; ++j)
-        out(i, j) = j < columns ? widen(source(i, j)) : 0;
+        out(i, j) = j < columns ? widen(narrow<As>(widen(source(i, j)))) : 0;
   }
 }
 
-template <typename T>
+/// Of a row-major `source`, which is read as a few runs at a time.
+template <typename As, typename T>
+void packWholePanels(Matrix<const T> source, int64_t rows, int64_t columns, float *buffer) {
+  const int64_t ahead = copiedRows * source.rowStride;
+  for (int64_t first = 0; first < rows; first += copiedRows) {
+    const int64_t count = minsi(rows - first, copiedRows);
+    for (int64_t j = 0; j < columns; j += panelWidth) {
+      const T *from = &source(first, j);
+      float *to = buffer + (j * rows) + (first * panelWidth);
+      BERTH_NO_UNROLL
+      for (int64_t i = 0; i < count; ++i, from += source.rowStride, to += panelWidth) {
+        BERTH_UNROLL
+        for (int lane = 0; lane < panelWidth; lane += lanes) {
+          if (lane % floatsPerLine == 0)
+            prefetch<1>(from, ahead + lane);
+          store(to + lane, roundedTo<As>(load(from + lane)));
+        }
+      }
+    }
+  }
+}
+
+template <typename As = float, typename T>
 Panels pack(Matrix<const T> source, int64_t rows, int64_t columns, float *buffer) {
   const int64_t width = minsi(roundUp(columns, lanes), panelWidth);
-  // Either way, the source is read as a few runs at a time.
-  const int64_t step = source.columnStride == 1 ? copiedRows : rows;
-  for (int64_t i = 0; i < rows; i += step)
-    for (int64_t j = 0; j < columns; j += panelWidth)
-      copyPadded(source.from(i, j), minsi(rows - i, step), minsi(columns - j, panelWidth),
-                 {buffer + (j * rows) + (i * width), width});
+  const int64_t whole = source.columnStride == 1 ? columns / panelWidth * panelWidth : 0;
+  packWholePanels<As>(source, rows, whole, buffer);
+  for (int64_t j = whole; j < columns; j += panelWidth) {
+    const int64_t count = minsi(columns - j, panelWidth);
+    copy<As>(source.from(0, j), rows, count, roundUp(count, lanes), {buffer + (j * rows), width});
+  }
   return {.data = buffer, .rowStride = width, .panelStride = rows * panelWidth};
 }
 
@@ -297,5 +329,12 @@ Panels packPanels(Matrix<const float> source, int64_t rows, int64_t columns, flo
 Panels packPanels(Matrix<const F16> source, int64_t rows, int64_t columns, float *buffer) {
   return pack(source, rows, columns, buffer);
 }
+
+template <typename Half>
+Panels packRounded(Matrix<const float> source, int64_t rows, int64_t columns, float *buffer) {
+  return pack<Half>(source, rows, columns, buffer);
+}
+
+BERTH_INSTANTIATE(&packRounded<Bf16>, &packRounded<F16>);
 
 } // namespace berth::cpu

@@ -14,6 +14,9 @@ inline constexpr int tileRows = 6;
 inline constexpr int tileVectors = vectorRegisters / 8;
 inline constexpr int64_t panelWidth = tileVectors * lanes;
 
+/// A narrow tile has few multiplications in a step, beside which the loop's own work shows.
+inline constexpr int unrolledDepth = tileVectors > 2 ? 1 : 4;
+
 inline constexpr int64_t floatsPerLine = 16;
 
 constexpr int64_t divideUp(int64_t x, int64_t unit) { return (x + unit - 1) / unit; }
@@ -71,9 +74,13 @@ struct Runs {
   int64_t stride = 0;
 
   /// The memory of a matrix that is row- or column-major.
-  static Runs of(Matrix<const float> matrix, int64_t rows, int64_t columns) {
-    return matrix.columnStride == 1 ? Runs{matrix.data, rows, columns, matrix.rowStride}
-                                    : Runs{matrix.data, columns, rows, matrix.columnStride};
+  template <typename T>
+  static Runs of(Matrix<T> matrix, int64_t rows, int64_t columns) {
+    constexpr int64_t inFloat = sizeof(float) / sizeof(T);
+    const auto *data = reinterpret_cast<const float *>(matrix.data);
+    return matrix.columnStride == 1
+               ? Runs{data, rows, columns / inFloat, matrix.rowStride / inFloat}
+               : Runs{data, columns, rows / inFloat, matrix.columnStride / inFloat};
   }
   /// One of `parts` nearly equal shares of the runs.
   Runs share(int64_t part, int64_t parts) const {
@@ -112,6 +119,9 @@ void copyPadded(Matrix<const Bf16> source, int64_t rows, int64_t columns, Matrix
 Panels packPanels(Matrix<const float> source, int64_t rows, int64_t columns, float *buffer);
 Panels packPanels(Matrix<const F16> source, int64_t rows, int64_t columns, float *buffer);
 Panels packPanels(Matrix<const Bf16> source, int64_t rows, int64_t columns, float *buffer);
+/// The same, with each float rounded to `Half`.
+template <typename Half>
+Panels packRounded(Matrix<const float> source, int64_t rows, int64_t columns, float *buffer);
 
 /// A workspace, as an equal share for each thread that starts on a cache line.
 class ThreadShares {

@@ -36,12 +36,18 @@ BERTH_INLINE Vector loadFirst(const F16 *source, int64_t count) {
 
 template <typename T>
 BERTH_INLINE Vector roundedTo(Vector x) {
-  float wide[lanes];
-  store(wide, x);
-  BERTH_NO_UNROLL
-  for (float &lane : wide)
-    lane = std::is_same_v<T, Bf16> ? roundedToBf16(lane) : widen(narrow<T>(lane));
-  return load(wide);
+  if constexpr (std::is_same_v<T, Bf16>) {
+    return __builtin_bit_cast(Vector, detail::roundUpperHalves(x) & 0xffff0000U);
+  } else if constexpr (std::is_same_v<T, F16>) {
+    float wide[lanes];
+    store(wide, x);
+    BERTH_NO_UNROLL
+    for (float &lane : wide)
+      lane = roundedToF16(lane);
+    return load(wide);
+  } else {
+    return x;
+  }
 }
 
 } // namespace berth::cpu

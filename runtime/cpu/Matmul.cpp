@@ -91,21 +91,15 @@ public:
   }
 
   Panels build(int64_t batch, Range depth, Range columns, float *buffer) const override {
-    const Panels panels =
-        packPanels(blockAt(batch, depth, columns), depth.size, columns.size, buffer);
+    const Matrix<const Stored> block = blockAt(batch, depth, columns);
     if constexpr (std::is_same_v<Stored, float>)
-      for (int64_t i = 0; i < depth.size * roundUp(columns.size, panels.rowStride); i += lanes)
-        store(buffer + i, roundedTo<Half>(load(buffer + i)));
-    return panels;
+      return packRounded<Half>(block, depth.size, columns.size, buffer);
+    else
+      return packPanels(block, depth.size, columns.size, buffer);
   }
 
   Runs source(int64_t batch, Range depth, Range columns) const override {
-    const Matrix<const Stored> block = blockAt(batch, depth, columns);
-    const bool isRowMajor = block.columnStride == 1;
-    constexpr int64_t inFloat = std::is_same_v<Stored, float> ? 1 : 2;
-    return {reinterpret_cast<const float *>(block.data), (isRowMajor ? depth : columns).size,
-            (isRowMajor ? columns : depth).size / inFloat,
-            (isRowMajor ? block.rowStride : block.columnStride) / inFloat};
+    return Runs::of(blockAt(batch, depth, columns), depth.size, columns.size);
   }
 
 private:

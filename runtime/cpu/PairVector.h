@@ -25,6 +25,12 @@ BERTH_INLINE void copyFirst(void *to, const void *from, int64_t count) {
   else
     __builtin_memcpy(to, from, count * sizeof(Bf16));
 }
+
+/// As `roundedToBf16`, but leaves anything in the lower half.
+BERTH_INLINE PairVector roundUpperHalves(Vector x) {
+  const auto bits = __builtin_bit_cast(PairVector, x);
+  return x != x ? 0x7fc00000U + PairVector{} : bits + 0x7fffU + ((bits >> 16) & 1U);
+}
 } // namespace detail
 
 BERTH_INLINE PairVector loadPairs(const Bf16 *source) {
@@ -100,14 +106,6 @@ BERTH_INLINE PairVector roundToPairs(Vector first, Vector second) {
 }
 
 #else
-
-namespace detail {
-/// As `roundedToBf16`, but leaves anything in the lower half.
-BERTH_INLINE PairVector roundUpperHalves(Vector x) {
-  const auto bits = __builtin_bit_cast(PairVector, x);
-  return x != x ? 0x7fc00000U + PairVector{} : bits + 0x7fffU + ((bits >> 16) & 1U);
-}
-} // namespace detail
 
 BERTH_INLINE detail::HalfVector roundToHalves(Vector x) {
   return __builtin_convertvector(detail::roundUpperHalves(x) >> 16, detail::HalfVector);

@@ -19,8 +19,15 @@ void finish(Matrix<float> sums, Range rows, Range columns, Matrix<const Out> add
             Matrix<Out> out) {
   for (int64_t i = 0; i < rows.size; ++i) {
     float *own = &sums(i, 0);
-    for (int64_t j = 0; addend.data != nullptr && j < columns.size; ++j)
-      own[j] += widen(addend(rows.begin + i, columns.begin + j));
+    if (addend.data != nullptr) {
+      const Out *added = &addend(rows.begin + i, columns.begin);
+      if (addend.columnStride == 1)
+        for (int64_t j = 0; j < columns.size; ++j)
+          own[j] += widen(added[j]);
+      else
+        for (int64_t j = 0; j < columns.size; ++j)
+          own[j] += widen(added[j * addend.columnStride]);
+    }
     Out *row = &out(rows.begin + i, columns.begin);
     for (int64_t j = 0; j < columns.size; ++j)
       row[j] = narrow<Out>(own[j]);
@@ -64,7 +71,10 @@ void multiplyWidened(Device &device, float alpha, const View<const Half> &lhs,
         copyPadded(matrixAt(lhs, batch).from(down.begin + row, k), count, depth.size, left);
         BlockProduct block = {
             count, across.size, depth.size, left, right, alpha, k > 0 ? own : Matrix<float>{}, own};
-        if (row + count == down.size && depth.end() < problem.depth)
+        if (depth.end() == problem.depth)
+          block.upcoming = Runs::of(matrixAt(out, batch).from(down.begin + row, across.begin),
+                                    count, across.size);
+        else if (row + count == down.size)
           block.upcoming = rhs.source(
               batch, {depth.end(), minsi(depthStep, problem.depth - depth.end())}, across);
         multiply(block);

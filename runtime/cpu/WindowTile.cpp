@@ -44,8 +44,7 @@ void multiplyPanel(const WindowTile &tile, int64_t count, int64_t column) {
     const float *right = panel + (tap * channels * rightStride);
     // Taps and panels take turns to prefetch a pixel of the next tile.
     const int64_t ahead = (tileRows + ((tap + (column / panelWidth)) % tileRows)) * tile.pixelStep;
-    _Pragma("GCC unroll 1") for (int64_t c = 0; c < depth; ++c, right += rightStride) {
-      prefetch(left[0], ahead + c);
+    const auto step = [&](int64_t c) __attribute__((always_inline)) {
       Vector factors[Vectors];
       BERTH_UNROLL
       for (int j = 0; j < Vectors; ++j)
@@ -57,7 +56,19 @@ void multiplyPanel(const WindowTile &tile, int64_t count, int64_t column) {
         for (int j = 0; j < Vectors; ++j)
           sums[i][j] = mulAdd(element, factors[j], sums[i][j]);
       }
+      right += rightStride;
+    };
+    int64_t c = 0;
+    BERTH_NO_UNROLL
+    for (; c + unrolledDepth <= depth; c += unrolledDepth) {
+      prefetch(left[0], ahead + c);
+      BERTH_UNROLL
+      for (int more = 0; more < unrolledDepth; ++more)
+        step(c + more);
     }
+    BERTH_NO_UNROLL
+    for (; c < depth; ++c)
+      step(c);
   }
 
   const int64_t last = minsi<int64_t>(tile.columns - column - ((Vectors - 1) * lanes), lanes);
