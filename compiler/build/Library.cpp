@@ -159,7 +159,8 @@ private:
     std::string failure;
     std::atomic<bool> hasFailed = false;
     llvm::DefaultThreadPool pool(llvm::hardware_concurrency(berth::runtime::usableCores()));
-    for (const Object &object : objects)
+    // A model's tables come last, and take the longest.
+    for (const Object &object : llvm::reverse(objects))
       pool.async([&] {
         if (llvm::Error error =
                 hasFailed ? llvm::Error::success() : compile(object, sources.str().str()))

@@ -319,7 +319,12 @@ private:
         seconds > (taken.bytes() > 0 ? fittingSlowdown : tolerableSlowdown) * fastest)
       return std::nullopt;
 
-    Variant &variant = variants.emplace_back(Variant{std::move(module), {entry, options.target}});
+    using enum schedule::Reach;
+    Variant &variant = variants.emplace_back(Variant{std::move(module),
+                                                     {entry, options.target,
+                                                      limit          ? All
+                                                      : options.lean ? Cheap
+                                                                     : Free}});
     // A loop that takes more memory is faster only by holding what the plain step makes twice.
     auto peakOf = [](const Variant &x) { return x.schedules.frontier().front().peakBytes; };
     if (peakOf(variant) <= peakOf(variants.front()))

@@ -227,25 +227,39 @@ void Size::forEachAtom(llvm::function_ref<void(const Atom &)> visit) const {
 // Arithmetic
 //===----------------------------------------------------------------------===//
 
+/// Layers repeat, and so do the sums of their sizes. Each `compute` gets a table of its own.
+static auto remembered(Size x, Size y, auto compute) {
+  thread_local llvm::DenseMap<std::pair<int64_t, int64_t>, decltype(compute())> known;
+  if (auto found = known.find({x.key(), y.key()}); found != known.end())
+    return found->second;
+  auto result = compute();
+  return known[{x.key(), y.key()}] = result;
+}
+
 Size Size::add(Size x, Size y) {
   if (x == 0 || y == 0)
     return x == 0 ? y : x;
-  Terms all = x.terms();
-  all.append(y.terms());
-  return sumOf(std::move(all));
+  return remembered(x, y, [&] {
+    Terms all = x.terms();
+    all.append(y.terms());
+    return sumOf(std::move(all));
+  });
 }
 
 Size Size::multiply(Size x, Size y) {
   if (x == 1 || y == 1)
     return x == 1 ? y : x;
-  Terms all;
-  Terms others = y.terms();
-  for (const Term &first : x.terms())
-    for (const Term &second : others) {
-      all.push_back({wrappingProduct(first.coefficient, second.coefficient)});
-      std::ranges::merge(first.atoms, second.atoms, std::back_inserter(all.back().atoms), precedes);
-    }
-  return sumOf(std::move(all));
+  return remembered(x, y, [&] {
+    Terms all;
+    Terms others = y.terms();
+    for (const Term &first : x.terms())
+      for (const Term &second : others) {
+        all.push_back({wrappingProduct(first.coefficient, second.coefficient)});
+        std::ranges::merge(first.atoms, second.atoms, std::back_inserter(all.back().atoms),
+                           precedes);
+      }
+    return sumOf(std::move(all));
+  });
 }
 
 Size::Division Size::dividedBy(Size divisor) const {
@@ -253,22 +267,24 @@ Size::Division Size::dividedBy(Size divisor) const {
     return {0, *this};
   if (isConstant() && divisor.isConstant())
     return {bits / divisor.bits, bits % divisor.bits};
-  Term lead = divisor.terms().front();
-  Division division;
-  for (Size rest = *this; rest != 0;) {
-    Term first = rest.terms().front();
-    if (std::ranges::includes(first.atoms, lead.atoms, precedes)) {
-      Term part = {first.coefficient / lead.coefficient};
-      std::ranges::set_difference(first.atoms, lead.atoms, std::back_inserter(part.atoms),
-                                  precedes);
-      division.quotient += sumOf({part});
-      rest += -sumOf({part}) * divisor;
-      first.coefficient %= lead.coefficient;
+  return remembered(*this, divisor, [&] {
+    Term lead = divisor.terms().front();
+    Division division;
+    for (Size rest = *this; rest != 0;) {
+      Term first = rest.terms().front();
+      if (std::ranges::includes(first.atoms, lead.atoms, precedes)) {
+        Term part = {first.coefficient / lead.coefficient};
+        std::ranges::set_difference(first.atoms, lead.atoms, std::back_inserter(part.atoms),
+                                    precedes);
+        division.quotient += sumOf({part});
+        rest += -sumOf({part}) * divisor;
+        first.coefficient %= lead.coefficient;
+      }
+      division.remainder += sumOf({first});
+      rest += -sumOf({first});
     }
-    division.remainder += sumOf({first});
-    rest += -sumOf({first});
-  }
-  return division;
+    return division;
+  });
 }
 
 bool Size::isMultipleOf(Size divisor) const { return dividedBy(divisor).remainder == 0; }

@@ -45,7 +45,7 @@ static std::vector<int64_t> chargeForTransfers(solvers::Dataflow &flow,
   return charges;
 }
 
-Schedules::Schedules(plan::EntryOp entry, Target target) {
+Schedules::Schedules(plan::EntryOp entry, Target target, Reach reach) {
   SymbolTableCollection symbols;
   EntryDataflow described = describeEntry(entry, target, /*withSpares=*/true, symbols);
   tasks = std::move(described.tasks);
@@ -54,11 +54,15 @@ Schedules::Schedules(plan::EntryOp entry, Target target) {
   auto limits = llvm::map_to_vector(redonePasses, [&](int64_t passes) {
     return std::max<int64_t>(0, passes * described.forwardFlops - described.redoneFlops);
   });
+  if (reach != Reach::All)
+    limits = {limits[reach == Reach::Free ? 0 : 1]};
+  double highestPrice = reach == Reach::All ? solvers::absurdPrice : 1;
   double seconds = estimateSeconds(entry, target, symbols);
   std::vector<int64_t> charges =
       chargeForTransfers(described.flow, trafficOfTasks, seconds, target);
   std::optional<int64_t> firstCharged;
-  for (solvers::Schedule &schedule : solvers::searchSchedules(described.flow, limits)) {
+  for (solvers::Schedule &schedule :
+       solvers::searchSchedules(described.flow, limits, highestPrice)) {
     int64_t charged = 0;
     for (int node : schedule.order)
       charged += charges[node];

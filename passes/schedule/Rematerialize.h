@@ -9,6 +9,13 @@
 
 namespace berth::schedule {
 
+/// Which part of the frontier is wanted. The less, the sooner it is found.
+enum class Reach : uint8_t {
+  Free,  ///< The schedules that redo no FLOPs.
+  Cheap, ///< Those that give at most about 1% of their time for each 1% of their peak.
+  All,
+};
+
 class Schedules {
 public:
   struct Point {
@@ -20,7 +27,7 @@ public:
   };
 
   /// `entry` lies in its module, and is made of launches and loops, without buffers.
-  Schedules(plan::EntryOp entry, Target target);
+  Schedules(plan::EntryOp entry, Target target, Reach reach = Reach::All);
 
   /// The first is the entry as it is, and peaks fall from there. A point that is slower than a
   /// smaller one is here only if it redoes no FLOPs, or at most one forward pass, and that one

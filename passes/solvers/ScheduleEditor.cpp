@@ -33,18 +33,13 @@ bool ScheduleEditor::mayRedo(int node, int before) const {
 int ScheduleEditor::makerBefore(int value, int step) const {
   if (producers[value] < 0)
     return Timeline::end;
-  auto earlier = timeline.events(value).first(timeline.eventIndex(value, step));
-  for (Timeline::Event event : std::views::reverse(earlier))
-    if (event.makes)
-      return event.step;
-  return Timeline::end;
+  size_t index = timeline.makerIndex(value, step);
+  return index > 0 ? timeline.makers(value)[index - 1] : Timeline::end;
 }
 
 int ScheduleEditor::makerFrom(int value, int step) const {
-  for (Timeline::Event event : timeline.events(value).subspan(timeline.eventIndex(value, step)))
-    if (event.makes)
-      return event.step;
-  return Timeline::end;
+  size_t index = timeline.makerIndex(value, step);
+  return index < timeline.makers(value).size() ? timeline.makers(value)[index] : Timeline::end;
 }
 
 bool ScheduleEditor::isRepeat(int step) const {

@@ -20,7 +20,7 @@ namespace berth::solvers {
 namespace {
 
 /// The price of the whole peak, as a multiple of the cost of running each node once.
-constexpr double lowestPrice = 0.01, highestPrice = 30;
+constexpr double lowestPrice = 0.01;
 constexpr double priceGrowth = 2;
 /// See Timeline::refresh. A descent starts blunt, to see peaks coming, and ends sharp.
 constexpr double blunt = 20, sharp = 150;
@@ -40,9 +40,10 @@ constexpr int64_t maxWorkPerNode = 20'000, enoughWork = 300'000;
 class Search {
 public:
   // NOLINTNEXTLINE(bugprone-random-generator-seed): a plan must be the same each time.
-  Search(const Dataflow &flow, std::span<const int64_t> flopLimits)
-      : flow(flow), flopLimits(flopLimits), editor(flow), timeline(editor.timeline),
-        planner(editor), baseCost(timeline.cost()), baseFlops(timeline.flops()) {}
+  Search(const Dataflow &flow, std::span<const int64_t> flopLimits, double highestPrice)
+      : flow(flow), flopLimits(flopLimits), highestPrice(highestPrice), editor(flow),
+        timeline(editor.timeline), planner(editor), baseCost(timeline.cost()),
+        baseFlops(timeline.flops()) {}
 
   std::vector<Schedule> run() {
     Schedule first = current();
@@ -100,7 +101,7 @@ private:
     found.push_back(current());
   }
 
-  /// Raises the price until it is absurd. With `branch`, each lower limit on FLOPs gets a descent
+  /// Raises the price to its highest. With `branch`, each lower limit on FLOPs gets a descent
   /// of its own, from the last schedule within it.
   void descend(double startingPrice, size_t tier, bool branch) {
     size_t lowerTier = branch ? 0 : tier;
@@ -331,6 +332,7 @@ private:
 
   const Dataflow &flow;
   std::span<const int64_t> flopLimits;
+  double highestPrice;
   ScheduleEditor editor;
   Timeline &timeline;
   RedoPlanner planner;
@@ -346,8 +348,9 @@ private:
 
 } // namespace
 
-std::vector<Schedule> searchSchedules(const Dataflow &flow, std::span<const int64_t> flopLimits) {
-  return Search(flow, flopLimits).run();
+std::vector<Schedule> searchSchedules(const Dataflow &flow, std::span<const int64_t> flopLimits,
+                                      double highestPrice) {
+  return Search(flow, flopLimits, highestPrice).run();
 }
 
 } // namespace berth::solvers

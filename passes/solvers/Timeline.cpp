@@ -17,7 +17,8 @@ constexpr int64_t rankStride = 1 << 16;
 
 } // namespace
 
-Timeline::Timeline(const Dataflow &flow) : flow(flow), eventsOf(flow.bytes.size()) {
+Timeline::Timeline(const Dataflow &flow)
+    : flow(flow), eventsOf(flow.bytes.size()), makersOf(flow.bytes.size()) {
   std::vector<int> order;
   for (int node = 0; node < std::ssize(flow.nodes); ++node)
     if (!flow.nodes[node].isSpare)
@@ -28,6 +29,8 @@ Timeline::Timeline(const Dataflow &flow) : flow(flow), eventsOf(flow.bytes.size(
 void Timeline::reset(std::span<const int> order) {
   for (std::vector<Event> &events : eventsOf)
     events.clear();
+  for (std::vector<int> &makers : makersOf)
+    makers.clear();
   totalCost = totalFlops = 0;
   stepCount = std::ssize(order);
   staleSteps.clear();
@@ -44,8 +47,10 @@ void Timeline::reset(std::span<const int> order) {
                      .placed = true});
     for (int value : flow.nodes[node].inputs)
       eventsOf[value].push_back({step, false});
-    for (int value : flow.nodes[node].outputs)
+    for (int value : flow.nodes[node].outputs) {
       eventsOf[value].push_back({step, true});
+      makersOf[value].push_back(step);
+    }
     if (flow.nodes[node].freedom == Dataflow::Freedom::Fixed)
       fixedSteps.push_back(step);
     totalCost += flow.nodes[node].cost;
@@ -105,6 +110,13 @@ size_t Timeline::eventIndex(int value, int step) const {
   return std::ranges::lower_bound(events, steps[step].time(), {},
                                   [&](Event event) { return steps[event.step].time(); }) -
          events.begin();
+}
+
+size_t Timeline::makerIndex(int value, int step) const {
+  ++work;
+  const std::vector<int> &makers = makersOf[value];
+  return std::ranges::partition_point(makers, [&](int maker) { return precedes(maker, step); }) -
+         makers.begin();
 }
 
 int Timeline::lastFixedBefore(int step) const {
@@ -173,6 +185,9 @@ void Timeline::link(int step) {
     if (index > 0 && flow.bytes[value] > 0 && isReadFrom(value, index) == makes)
       invalidate(events[index - 1].step);
     events.insert(events.begin() + static_cast<ptrdiff_t>(index), {step, makes});
+    if (makes)
+      makersOf[value].insert(
+          makersOf[value].begin() + static_cast<ptrdiff_t>(makerIndex(value, step)), step);
   };
   const Dataflow::Node &node = flow.nodes[linked.node];
   for (int value : node.inputs)
@@ -190,6 +205,8 @@ void Timeline::unlink(int step) {
     std::vector<Event> &events = eventsOf[value];
     size_t index = eventIndex(value, step);
     events.erase(events.begin() + static_cast<ptrdiff_t>(index));
+    if (makes)
+      std::erase(makersOf[value], step);
     if (index > 0 && flow.bytes[value] > 0 && isReadFrom(value, index) == makes)
       invalidate(events[index - 1].step);
   };

@@ -69,6 +69,10 @@ public:
   std::span<const Event> events(int value) const { return eventsOf[value]; }
   /// The position, among a value's events, of the first that is not before `step`.
   size_t eventIndex(int value, int step) const;
+  /// The steps among them that make it. A few values have thousands of readers between two.
+  std::span<const int> makers(int value) const { return makersOf[value]; }
+  /// The same as `eventIndex`, among those.
+  size_t makerIndex(int value, int step) const;
   /// Whether the value is read at or after this position, before it is made again.
   bool isReadFrom(int value, size_t index) const {
     return index < eventsOf[value].size() && !eventsOf[value][index].makes;
@@ -117,6 +121,7 @@ private:
   const Dataflow &flow;
   std::vector<Step> steps;
   std::vector<std::vector<Event>> eventsOf;
+  std::vector<std::vector<int>> makersOf;
   std::vector<int> fixedSteps;
   /// The steps that have been inserted or removed, in order.
   std::vector<int> journal;
