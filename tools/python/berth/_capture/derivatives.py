@@ -5,7 +5,7 @@ those call in turn, as reentrant checkpointing does. PyTorch's own formulas stay
 """
 
 from collections.abc import Callable, Iterator, Sequence
-from contextlib import AbstractContextManager, contextmanager
+from contextlib import AbstractContextManager, contextmanager, nullcontext
 from functools import partial
 from typing import Any
 from unittest import mock
@@ -15,15 +15,10 @@ from torch import Tensor
 from torch.autograd.function import BackwardCFunction
 
 from .frames import TORCH, defined_at, is_tracing
-from .recorder import Recorder
+from .recorder import Recorder, saved_tensors_hooks
 from .tape import Backpropagate, Cotangents, Grad, Mark, Rebind, RoundTrip, Tap, leaves
 
 _run_engine = torch.autograd.graph._engine_run_backward
-
-
-def _saved_tensors_hooks() -> tuple[Callable[..., Any], Callable[..., Any]] | None:
-    hooks: Any = torch._C._autograd._top_saved_tensors_default_hooks(False)
-    return hooks  # type: ignore[no-any-return]
 
 
 class Derivatives:
@@ -31,7 +26,7 @@ class Derivatives:
         self._recorder = recorder
         self._tape = recorder.tape
         self._leaves: dict[Tap, Tensor] = {}
-        self._outer_hooks = _saved_tensors_hooks()
+        self._outer_hooks = saved_tensors_hooks()
         self._parameter_hooks: list[tuple[dict[int, Any], dict[int, Any]]] = []
         self.given_directly: set[int] = set()
         """The identities of real parameters that a Function has returned a gradient for."""
@@ -66,7 +61,11 @@ class Derivatives:
         with self._recorder.aside():
             roots = tuple(x for x in map(self._recorder.twin_of, results) if x.requires_grad)
             seeds = tuple(torch.empty_like(x) for x in roots)
-        if roots:
+        if not roots:
+            return
+        # Watching slows all Python down, and PyTorch's own formulas read nothing of the model's.
+        is_watched = self._recorder.has_python_in_backward or self._recorder.has_saved_tensors_hooks
+        with nullcontext() if is_watched else self._recorder.unwatched():
             self._run(roots, seeds, False, False, (), allow_unreachable=True, accumulate_grad=True)
 
     def note_leaf(self, tensor: Tensor) -> None:
@@ -100,7 +99,7 @@ class Derivatives:
 
     def check_saved_tensors_hooks(self, operands: Any) -> None:
         """A model's own may move what backward keeps, but may not change it."""
-        hooks = _saved_tensors_hooks()
+        hooks = saved_tensors_hooks()
         if not hooks or hooks == self._outer_hooks or not torch.is_grad_enabled():
             return
         pack, unpack = hooks

@@ -73,6 +73,8 @@ class Recorder:
         """The first, which stands even if the model catches it."""
         self.is_in_engine = False
         self.has_python_in_backward = False
+        self.has_saved_tensors_hooks = False
+        """Such as those of checkpointing, through which backward may run the model's code."""
         self._formulas: dict[Hashable, Any] = {}
         self.unwatched: Callable[[], AbstractContextManager[Any]] = nullcontext
         self.dispatch: Callable[[OpOverload, tuple[Any, ...], dict[str, Any]], Any] = self.perform
@@ -94,7 +96,7 @@ class Recorder:
         with ExitStack() as stack:
             stack.enter_context(self.draws.counting())
             stack.enter_context(self._autocasts.following())
-            stack.enter_context(self._sizes.fake_mode)
+            stack.enter_context(self._sizes.faking())
             stack.enter_context(enable_python_dispatcher())
             stack.enter_context(_PreDispatch(self._dispatch))
             yield self.tape
@@ -295,6 +297,7 @@ class Recorder:
     def _record(
         self, op: OpOverload, args: tuple[Any, ...], kwargs: dict[str, Any], *, is_recomputed: bool
     ) -> Any:
+        self.has_saved_tensors_hooks |= saved_tensors_hooks() is not None
         operands = leaves(Tensor, (args, kwargs))
         arguments = map_leaves(Tensor, self.handle_of, (args, kwargs))
         edges = {self.handle_of(x): edge for x in operands if (edge := _edge_of(x))}
@@ -347,6 +350,11 @@ class Recorder:
         except BerthError as error:
             self.refusal = self.refusal or error
             raise
+
+
+def saved_tensors_hooks() -> tuple[Callable[..., Any], Callable[..., Any]] | None:
+    hooks: Any = torch._C._autograd._top_saved_tensors_default_hooks(False)
+    return hooks  # type: ignore[no-any-return]
 
 
 def _outline(value: Any) -> Hashable:

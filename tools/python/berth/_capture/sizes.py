@@ -5,8 +5,8 @@ paths, and would leave out the size 1. Here an answer binds only as far as it ma
 """
 
 import sys
-from collections.abc import Callable, Iterable, Sequence
-from contextlib import nullcontext
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from contextlib import contextmanager, nullcontext
 from enum import Enum, auto
 from itertools import takewhile
 from typing import Any, NamedTuple, Protocol
@@ -30,6 +30,7 @@ from .._inputs import TensorSpec
 from .._sizes.domain import DataDependentError, Domain
 from .._sizes.ranges import Axis, Sizes, is_about_integers
 from .._sizes.symbolic import Size, highest, size_from
+from .arithmetic import Arithmetic
 from .frames import Location, callers, is_the_models
 
 SYMBOLIC = (torch.SymInt, torch.SymFloat, torch.SymBool)
@@ -80,6 +81,7 @@ class Environment(ShapeEnv):
         super().__init__(duck_shape=False)
         self.domain = domain
         self.fake_mode = _FakeMode(shape_env=self, allow_non_fake_inputs=True)
+        self._arithmetic = Arithmetic(self)
         self.asker: Callable[[], Asker] = lambda: Asker.OP
         self.oracle: Oracle | None = None
         """While the model runs."""
@@ -90,6 +92,11 @@ class Environment(ShapeEnv):
         self._translations: dict[Expr, tuple[Expr, bool]] = {}
         self._ours: dict[Symbol, Symbol] = {}
         self._sizes: dict[Symbol, torch.SymInt] = {}
+
+    @contextmanager
+    def faking(self) -> Iterator[None]:
+        with self.fake_mode, self._arithmetic.remembered():
+            yield
 
     def shape_of(self, spec: TensorSpec) -> list[Any]:
         symbols = (self.domain.symbols.get(Axis(spec.name, n)) for n in range(len(spec.shape)))
@@ -119,6 +126,8 @@ class Environment(ShapeEnv):
     def evaluate_expr(  # type: ignore[override]
         self, expr: Expr, *args: Any, fallback_value: bool | None = None, **kwargs: Any
     ) -> Any:
+        if expr is sympy.true or expr is sympy.false:
+            return expr
         if expr not in self._translations:
             if not expr.free_symbols <= self._ours.keys():
                 return self._evaluate_computed(expr, *args, fallback_value=fallback_value, **kwargs)

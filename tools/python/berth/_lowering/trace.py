@@ -5,6 +5,7 @@ stay the same, and the state must have settled. What goes on changing is replace
 a third run, which shows whether forward only adds to it.
 """
 
+import gc
 from collections.abc import Callable, Container, Hashable, Iterator, Mapping, Sequence
 from contextlib import ExitStack, contextmanager, suppress
 from copy import copy
@@ -92,7 +93,7 @@ class Tracing:
     def __call__(self, *, grad_enabled: bool = True, suspects: Sequence[Slot] = ()) -> Trace:
         """`suspects` hold numbers that the caller changes, and that forward may never look at."""
         while True:
-            with suppress(NarrowedError), ExitStack() as runs:
+            with suppress(NarrowedError), _uncollected(), ExitStack() as runs:
                 return _Attempt(self, runs, grad_enabled).trace(suspects)
 
 
@@ -356,6 +357,16 @@ class _Attempt:
             "repeat the first",
             edit="keep that state in a buffer, or pass it in as a tensor",
         )
+
+
+@contextmanager
+def _uncollected() -> Iterator[None]:
+    """A trace makes many objects that last, and each collection would walk through all again."""
+    with ExitStack() as stack:
+        if gc.isenabled():
+            stack.callback(gc.enable)
+        gc.disable()
+        yield
 
 
 def _place_of(change: Change) -> Hashable:

@@ -19,7 +19,7 @@ from torch.utils._pytree import tree_leaves, tree_map, tree_map_only
 
 from .._capture.frames import Location
 from .._capture.sizes import SYMBOLIC, Asker, Environment, plain
-from .._sizes.symbolic import equate, most, size_from
+from .._sizes.symbolic import Size, equate, most, size_from
 from . import complex_numbers, decompositions, lowerings, ops, precision  # noqa: F401  (for their ops)
 from .aliasing import Alias, Storage
 from .ir import Shape, UnsupportedError, Value
@@ -52,6 +52,8 @@ class Tracer(TorchDispatchMode):
         self.exact = False
         """Whether the model has turned autocast off, which keeps products in their own type."""
         self._aliases: dict[int, tuple[Tensor, Alias]] = {}  # Holding a tensor keeps its id taken.
+        self._known_sizes: dict[Any, Size] = {}
+        self._known_for: dict[Any, Any] = {}
         self._decomposing: list[tuple[OpOverload, list[Any]]] = []
 
     @contextmanager
@@ -63,16 +65,21 @@ class Tracer(TorchDispatchMode):
             stack.enter_context(torch._C.DisableTorchFunction())
             stack.enter_context(sizes.domain.staying())
             if sizes.var_to_range:  # Only fake tensors take symbols, and they are slower.
-                stack.enter_context(sizes.fake_mode)
+                stack.enter_context(sizes.faking())
             yield
 
     def shape(self, sizes: Sequence[Any]) -> Shape:
         """From PyTorch's sizes."""
+        return tuple(x if type(x) is int else self._size(x) for x in sizes)
+
+    def _size(self, size: Any) -> Size:
         domain = self._sizes.domain
-        return tuple(
-            x if type(x) is int else most(size_from(domain.polynomial(self._formula(x)), domain), 0)
-            for x in sizes
-        )
+        if self._known_for != domain.ranges:
+            self._known_for, self._known_sizes = dict(domain.ranges), {}
+        if (formula := plain(size)) not in self._known_sizes:
+            found = size_from(domain.polynomial(self._formula(size)), domain)
+            self._known_sizes[formula] = most(found, 0)
+        return self._known_sizes[formula]
 
     def _formula(self, number: Any) -> Any:
         if self._sizes.unknown_in(plain(number)):
