@@ -109,6 +109,16 @@ def test_unsigned_bytes_compare_convert_and_wrap(target):
     assert_step_matches_eager(model, (torch.randint(256, (4, 9), dtype=torch.uint8),))
 
 
+def test_a_plan_for_8_bit_adamw_is_that_of_the_step_and_moves_no_weight():
+    layers = nn.Conv2d(32, 64, 3).to(memory_format=torch.channels_last)
+    model, x = Formula(lambda m, x: m.layers(x).mean(), layers=layers), torch.randn(2, 32, 6, 6)
+    optimizer = bnb.optim.AdamW8bit(model.parameters())
+    planned = berth.plan(model, (x,), optimizer=optimizer)
+    assert not layers.weight.is_contiguous()
+    memory = berth.compile(model, (x,), optimizer=optimizer).memory
+    assert str(planned) == str(memory)
+
+
 def test_weights_stay_channels_last_and_files_stay_row_major(tmp_path):
     model, x = convolutional().to(memory_format=torch.channels_last), torch.randn(2, 3, 6, 6)
     plain = copy.deepcopy(model).to(memory_format=torch.contiguous_format)

@@ -105,7 +105,7 @@ def compile(
     if roams:
         _refuse_shared_memory(state, optimizer)
         initialize_what_files_lack(model)
-    if shard or kind_of(optimizer) == "adamw8bit":
+    if _divides_tensors(optimizer, shard):
         state.make_contiguous()
     arch = arch or arch_of(device)
     options = _driver.Options(kind_of(optimizer), budget, device.type, threads, arch, precision)
@@ -162,6 +162,10 @@ def function(
     library, memory = _driver.build(ir, options)
     imported.accept(memory, groups)
     return Function(Instance(library, device), imported, memory)
+
+
+def _divides_tensors(optimizer: Optimizer | None, shard: bool) -> bool:
+    return shard or kind_of(optimizer) == "adamw8bit"
 
 
 def _predicted(example: Inputs | None, dynamic: bool) -> Signatures | None:
@@ -275,6 +279,8 @@ def plan(
     optimizer, roams = wrappers.optimizer, bool(shard) or offload is not None
     state, signatures = ModelState(model, roams=roams), Signatures(inputs, shapes, dynamic=dynamic)
     device = state.device_with(signatures)
+    if _divides_tensors(optimizer, shard):
+        state.make_contiguous(only_on_paper=True)
     target = target or ("cuda" if device.type == "cuda" else "cpu")
     arch = arch or (arch_of(device) if target == "cuda" else None)
     options = _driver.Options(kind_of(optimizer), budget, target, threads, arch, precision)

@@ -130,6 +130,20 @@ TEST_P(Frontier, EachPointIsThePlanThatItPromises) {
   }
 }
 
+TEST_P(Frontier, ItsFreePartRedoesNothingAndIsAsSmall) {
+  auto model = parseSourceFile<ModuleOp>(BERTH_EXAMPLE_MODEL, &context);
+  ASSERT_TRUE(model);
+  ASSERT_NO_FATAL_FAILURE(lower(*model));
+  Schedules all(entryOf(*model), GetParam().target);
+  Schedules free(entryOf(*model), GetParam().target, Reach::Free);
+  int64_t unavoidable = all.frontier().front().redoneFlops;
+  for (const Schedules::Point &point : free.frontier())
+    EXPECT_EQ(point.redoneFlops, unavoidable);
+  for (const Schedules::Point &point : all.frontier())
+    if (point.redoneFlops == unavoidable)
+      EXPECT_LE(free.frontier().back().peakBytes, point.peakBytes * 102 / 100);
+}
+
 INSTANTIATE_TEST_SUITE_P(Transformer, Frontier,
                          testing::Values(Case{{TargetKind::Cpu, 2}, 1, 0},
                                          Case{{TargetKind::Cuda}, 1, 0},

@@ -17,7 +17,7 @@ _OPERATORS = "add", "sub", "mul", "eq", "ne", "lt", "le", "gt", "ge", "sym_and",
 class Arithmetic:
     def __init__(self, sizes: ShapeEnv) -> None:
         self._sizes = sizes
-        self._methods = {name: self._of_two(getattr(SymNode, name)) for name in _OPERATORS}
+        self._methods: dict[str, Any] = {x: self._of_two(getattr(SymNode, x)) for x in _OPERATORS}
         self._methods["wrap_int"] = self._of_number(SymNode.wrap_int)
 
     @contextmanager

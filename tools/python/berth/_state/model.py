@@ -126,11 +126,12 @@ class ModelState:
         self._last = None
         return entry
 
-    def make_contiguous(self) -> None:
+    def make_contiguous(self, *, only_on_paper: bool = False) -> None:
         """For a plan that divides tensors by the positions that their elements have in files."""
         for entry in self.tensors:
-            if entry.order:
-                entry.get().data, entry.order = entry.get().detach().contiguous(), None
+            if entry.order and not only_on_paper:
+                entry.get().data = entry.get().detach().contiguous()
+            entry.order = None
 
     def disown(self, tensor: Tensor, used: Collection[StateTensor]) -> None:
         """For a buffer that forward replaces by something of another shape, and does not use."""
