@@ -88,7 +88,7 @@ def main() -> None:
     )
     parser.add_argument("workloads", nargs="*", metavar="WORKLOAD", help=", ".join(CASES))
     parser.add_argument("--target", choices=("cpu", "cuda"), default="cpu")
-    parser.add_argument("--quick", action="store_true", help="one round, and no torch.compile")
+    parser.add_argument("--quick", action="store_true", help="one round, and no peer that compiles")
     parser.add_argument("--rounds", type=int, help="timed turns of each (default: 3)")
     parser.add_argument("--json", type=Path, metavar="FILE", help="write all figures here")
     parser.add_argument("--plot", type=Path, metavar="FILE", help="plot time against memory")
@@ -100,6 +100,7 @@ def main() -> None:
         parser.error("--rounds must be at least 1")
 
     results = json.loads(args.load.read_text())["results"] if args.load else measure(args)
+    results = [each for each in results if each["case"] in (args.workloads or CASES)]
     print(summaries.summary(results), end="")
     if args.plot:
         from plots import plot

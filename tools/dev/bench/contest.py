@@ -2,8 +2,8 @@
 
 import os
 from collections.abc import Callable, Iterator
-from contextlib import ExitStack
-from dataclasses import asdict, dataclass, field
+from contextlib import ExitStack, closing
+from dataclasses import asdict, dataclass, field, replace
 from pathlib import Path
 from statistics import median
 from time import perf_counter
@@ -12,10 +12,11 @@ from typing import Any
 import torch
 
 import berth
+import peers
 from lineup import Case
 from measure_torch import Trainer, profile_step
 from onednn import ceiling
-from programs import Programs
+from programs import EndedError, Program, Programs
 from workloads import build
 
 MIB = 1 << 20
@@ -64,6 +65,7 @@ def _berth(case: Case, setting: Setting, scratch: Path, stack: ExitStack) -> Ite
         compiled = berth.compile(workload.model, workload.inputs, optimizer=optimizer)
         facts[name] = perf_counter() - start
     facts |= {name: x for name, x in asdict(compiled.memory).items() if isinstance(x, int | float)}
+    facts["live_share"] = workload.live_share
     programs = None if case.bf16 or setting.target == "cuda" else Programs(workload, scratch)
 
     def step() -> tuple[float, float]:
@@ -73,15 +75,11 @@ def _berth(case: Case, setting: Setting, scratch: Path, stack: ExitStack) -> Ite
     yield Contestant("Berth", step, facts).warm_up()
     if programs is None:
         return
-    threads = torch.get_num_threads()
-    plans: dict[str, tuple[int | None, int]] = {
-        "Berth in C": (None, threads),
-        "one thread": (None, 1),
-    }
+    budgets: dict[str, int | str | None] = {"Berth in C": None}
     for letter, mebibytes in zip("AB", case.budgets or (), strict=False):
-        plans[f"budget {letter}"] = compiled.memory.persistent_bytes + mebibytes * MIB, threads
-    for label, (budget, count) in plans.items():
-        program = programs.start(budget, count)
+        budgets[f"budget {letter}"] = compiled.memory.persistent_bytes + mebibytes * MIB
+    for label, budget in (budgets | {"budget min": "min"}).items():
+        program = programs.start(budget)
         stack.callback(program.close)
         yield Contestant(label, program.step, program.facts).warm_up()
 
@@ -117,6 +115,22 @@ def _peers(case: Case, setting: Setting) -> Iterator[Contestant]:
         yield Contestant("JAX", jax.step, jax.facts).warm_up()
 
 
+def _duel(peer: str, case: Case, ours: Contestant, rounds: int) -> Contestant:
+    """With a peer that has a process of its own, and too much memory to stand beside the rest."""
+    folder, threads = peers.exported(peer, case.workload), str(torch.get_num_threads())
+    if (folder / "failure").exists():
+        raise EndedError((folder / "failure").read_text())
+    command: list[str | Path] = [peers.python_of(peer), peers.SCRIPTS[peer], "serve"]
+    with closing(Program([*command, folder, threads], {})) as program:
+        theirs, ours = Contestant(peer, program.step, program.facts), replace(ours, seconds=[])
+        theirs.warm_up()
+        for contestant in [ours, theirs] * rounds:
+            contestant.take_turn(SHORTEST_TURN_SECONDS["cpu"])
+    held = int((folder / "persistent_bytes").read_text())
+    theirs.facts |= {"step_bytes": theirs.facts["peak_rss_bytes"] - held, "beside_s": ours.seconds}
+    return theirs
+
+
 def run(case: Case, rounds: int, scratch: Path, setting: Setting) -> dict[str, Any]:
     """`scratch` is an empty folder. For the CPU it holds the compilers' caches, so that they start
     cold; time on a GPU is too scarce for that."""
@@ -134,8 +148,16 @@ def run(case: Case, rounds: int, scratch: Path, setting: Setting) -> dict[str, A
                 ceilings.append(ceiling(torch.get_num_threads())["bf16" if case.bf16 else "f32"])
             for contestant in contestants:
                 contestant.take_turn(SHORTEST_TURN_SECONDS[setting.target])
+    failures = {}
+    has_duels = case.has_all_peers and setting.compilers and setting.target == "cpu"
+    for peer in peers.SCRIPTS if has_duels else ():
+        try:
+            contestants.append(_duel(peer, case, contestants[0], rounds))
+        except EndedError as error:
+            failures[peer] = str(error)
     return {
         "case": case.name,
         "ceiling_flops_per_s": ceilings,
+        "failures": failures,
         "contestants": {each.label: {**each.facts, "step_s": each.seconds} for each in contestants},
     }

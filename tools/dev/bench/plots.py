@@ -13,11 +13,14 @@ STYLES = {  # Each contestant's name in the legend, colour and marker.
     "Berth": ("Berth", "#0b6bcb", "o"),
     "budget A": ("Berth, budget A", "#0b6bcb", "s"),
     "budget B": ("Berth, budget B", "#0b6bcb", "D"),
+    "budget min": ("Berth, smallest", "#0b6bcb", "<"),
     "eager": ("PyTorch eager", "#d9480f", "o"),
     "channels last": ("eager, channels last", "#d9480f", "v"),
     "by hand": ("eager, tuned by hand", "#d9480f", "D"),
     "torch.compile": ("torch.compile", "#d9480f", "^"),
     "JAX": ("JAX", "#2f9e44", "P"),
+    "ONNX Runtime": ("ONNX Runtime", "#7048e8", "X"),
+    "ExecuTorch": ("ExecuTorch", "#495057", "*"),
 }
 
 

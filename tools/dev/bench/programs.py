@@ -28,6 +28,10 @@ def _output_of(*command: str | Path) -> str:
     return done.stdout
 
 
+class EndedError(Exception):
+    pass
+
+
 class Program:
     """A running process, which sleeps between its steps."""
 
@@ -45,7 +49,7 @@ class Program:
         assert self._process.stdin and self._process.stdout
         print(file=self._process.stdin, flush=True)
         if not (answer := self._process.stdout.readline()):
-            sys.exit(f"the standalone program ended with status {self._process.wait()}")
+            raise EndedError(f"its step ends with status {self._process.wait()}")
         seconds, loss, peak = answer.split()
         self.facts["peak_rss_bytes"] = int(peak)
         return float(loss), float(seconds)
@@ -64,13 +68,14 @@ class Programs:
         source = _HERE / "standalone.c"
         _output_of("cc", "-O2", f"-I{_HERE.parents[1]}", source, "-ldl", "-o", self._runner)
 
-    def start(self, budget: int | None, threads: int) -> Program:
-        flags = ["--optimizer=adamw", f"--threads={torch.get_num_threads()}"]
+    def start(self, budget: int | str | None) -> Program:
+        threads = torch.get_num_threads()
+        flags = ["--optimizer=adamw", f"--threads={threads}"]
         flags += [f"--budget={budget}"] if budget else []
         start = perf_counter()
         built = json.loads(_output_of("berth", "build", self._folder / "model.mlir", *flags))
         facts = {"build_s": perf_counter() - start, "budget": budget}
         kept = "persistent_bytes", "step_bytes", "total_bytes", "flops", "extra_flops"
-        facts |= {name: built["report"][name] for name in kept}
+        facts |= {name: built["report"][name] for name in (*kept, "estimated_seconds")}
         files = self._folder / "weights.safetensors", self._folder / "inputs.safetensors"
         return Program([self._runner, built["library"], *files, str(threads)], facts)

@@ -8,6 +8,8 @@ from lineup import CASES
 
 MIB = 1 << 20
 PYTORCH_MODES = "eager", "channels last", "by hand", "torch.compile"
+PEERS = "eager", "torch.compile", "JAX", "ONNX Runtime", "ExecuTorch"
+BUDGETS = "budget A", "budget B", "budget min"
 
 Result = dict[str, Any]
 
@@ -27,13 +29,15 @@ def _optional(facts: dict[str, Any], name: str, unit: float = 1) -> str:
 
 def speedup(result: Result, faster: str, slower: str) -> float:
     """The median of the ratios within each round."""
-    times = (result["contestants"][label]["step_s"] for label in (faster, slower))
-    return float(median(theirs / ours for ours, theirs in zip(*times, strict=True)))
+    first, second = (result["contestants"][label] for label in (faster, slower))
+    times = zip(second.get("beside_s", first["step_s"]), second["step_s"], strict=True)
+    return float(median(theirs / ours for ours, theirs in times))
 
 
 def share_of_ceiling(result: Result) -> float:
     ours = result["contestants"]["Berth"]
-    return float(ours["flops"] / median(ours["step_s"]) / median(result["ceiling_flops_per_s"]))
+    rounds = zip(ours["step_s"], result["ceiling_flops_per_s"], strict=True)
+    return float(median(ours["flops"] * ours["live_share"] / time / top for time, top in rounds))
 
 
 def details(result: Result) -> str:
@@ -47,7 +51,8 @@ def details(result: Result) -> str:
     header = ["step, ms", "step, MiB", "total, MiB", "RSS, MiB"]
     header += ["cold compile, s", "cached, s", "first loss"]
     rows = (row(label, facts) for label, facts in result["contestants"].items())
-    return _table([result["case"], *header], rows)
+    failures = "".join(f"{peer} fails: {why}\n" for peer, why in result["failures"].items())
+    return _table([result["case"], *header], rows) + failures
 
 
 def _speed_row(result: Result) -> list[str]:
@@ -56,19 +61,13 @@ def _speed_row(result: Result) -> list[str]:
         (m for m in PYTORCH_MODES if m in everyone), key=lambda m: speedup(result, "Berth", m)
     )
 
-    def ratio(faster: str, slower: str) -> str:
-        return f"{speedup(result, faster, slower):.2f}" if slower in everyone else ""
-
     times = everyone["Berth"]["step_s"]
     return [
         f"`{result['case']}`",
         _figure(1e3 * median(times)),
         f"{(max(times) - min(times)) / median(times):.0%}",
         f"{share_of_ceiling(result):.0%}" if any(result["ceiling_flops_per_s"]) else "",
-        f"{ratio('Berth', best)} ({best})",
-        ratio("Berth", "eager"),
-        ratio("Berth", "JAX"),
-        ratio("Berth in C", "one thread"),
+        f"{speedup(result, 'Berth', best):.2f} ({best})",
         " / ".join(_figure(everyone[each]["step_bytes"] / MIB) for each in ("Berth", best)),
         " / ".join(
             _figure(everyone[each]["compile_s"])
@@ -76,6 +75,43 @@ def _speed_row(result: Result) -> list[str]:
             if each in everyone
         ),
     ]
+
+
+def _peer_row(result: Result) -> list[str]:
+    def cell(peer: str) -> str:
+        if peer not in result["contestants"]:
+            return "fails" if peer in result["failures"] else ""
+        size = _figure(result["contestants"][peer]["step_bytes"] / MIB)
+        return f"{speedup(result, 'Berth', peer):.2f} in {size}"
+
+    return [f"`{result['case']}`", *map(cell, PEERS)]
+
+
+def _over_no_budget(result: Result, label: str, fact: str) -> float:
+    return float(result["contestants"][label][fact] / result["contestants"]["Berth in C"][fact])
+
+
+def _rating_row(result: Result) -> list[str]:
+    def cell(label: str) -> str:
+        if label not in result["contestants"]:
+            return ""
+        rated = _over_no_budget(result, label, "estimated_seconds")
+        return f"{rated:.2f} / {speedup(result, 'Berth in C', label):.2f}"
+
+    plain = result["contestants"]["Berth in C"]
+    rated = plain["estimated_seconds"] * result["contestants"]["Berth"]["live_share"]
+    return [f"`{result['case']}`", f"{median(plain['step_s']) / rated:.2f}", *map(cell, BUDGETS)]
+
+
+def _rating_error(results: Sequence[Result]) -> str:
+    errors = [
+        abs(_over_no_budget(x, label, "estimated_seconds") / speedup(x, "Berth in C", label) - 1)
+        for x in results
+        for label in BUDGETS
+        if label in x["contestants"]
+    ]
+    typical, most = median(errors), max(errors)
+    return f"Over {len(errors)} plans, the median error is {typical:.1%}, the largest {most:.1%}.\n"
 
 
 def _budget_row(result: Result) -> list[str]:
@@ -86,17 +122,21 @@ def _budget_row(result: Result) -> list[str]:
         row.append(f"{speedup(result, 'Berth in C', label):.2f}")
     return [
         *row,
-        f"{everyone['budget B']['extra_flops']:.2f}",
+        f"{_over_no_budget(result, 'budget B', 'flops'):.2f}",
         f"{everyone['by hand']['step_bytes'] / MIB:.1f}",
         f"{speedup(result, 'budget B', 'by hand'):.2f}",
     ]
 
 
 def summary(results: Sequence[Result]) -> str:
-    header = ["workload", "step, ms", "spread", "of ceiling", "x fastest PyTorch", "x eager"]
-    header += ["x JAX", "x one thread", "MiB, Berth / that PyTorch", "compile, s: Berth / PyTorch"]
+    header = ["workload", "step, ms", "spread", "of ceiling", "x fastest PyTorch"]
+    header += ["MiB, Berth / that PyTorch", "compile, s: Berth / PyTorch"]
     text = _table(header, map(_speed_row, results))
+    text += "\n" + _table(["workload", *PEERS], map(_peer_row, results))
     if budgeted := [result for result in results if "budget B" in result["contestants"]]:
-        header = ["workload", "A: MiB", "time", "B: MiB", "time", "redone"]
+        header = ["workload", "A: MiB", "time", "B: MiB", "time", "FLOPs"]
         text += "\n" + _table([*header, "by hand: MiB", "B x by hand"], map(_budget_row, budgeted))
+    if rated := [result for result in results if "Berth in C" in result["contestants"]]:
+        header = ["workload", "measured over rated", *BUDGETS]
+        text += "\n" + _table(header, map(_rating_row, rated)) + "\n" + _rating_error(rated)
     return text

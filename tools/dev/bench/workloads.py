@@ -23,6 +23,7 @@ class Workload:
     model: nn.Module  # Train/eval modes and requires_grad are set: do not call .train().
     inputs: tuple[Tensor, ...]
     blocks: Sequence[nn.Module]  # The units a user would wrap in activation checkpointing.
+    live_share: float = 1  # Of the rows: the rest are padding, which a plan skips.
 
     def to(self, device: torch.device, *, bf16: bool = False) -> "Workload":
         self.model.to(device, torch.bfloat16 if bf16 else None)
@@ -367,4 +368,4 @@ def bert_base_full(small: bool) -> Workload:
     tokens = torch.randint(1, config.vocab_size, (8, length))
     inputs = tokens * mask, mask, torch.randint(2, (8,))
     model = HfLoss(net, "input_ids", "attention_mask", "labels")
-    return Workload(model, inputs, list(net.bert.encoder.layer))
+    return Workload(model, inputs, list(net.bert.encoder.layer), mask.float().mean().item())
