@@ -66,7 +66,7 @@ class Programs:
         berth.export(workload.model, workload.inputs, folder)
         self._runner = folder / "standalone"
         source = _HERE / "standalone.c"
-        _output_of("cc", "-O2", f"-I{_HERE.parents[1]}", source, "-ldl", "-o", self._runner)
+        _output_of("cc", "-O2", f"-I{_HERE.parents[2]}", source, "-ldl", "-o", self._runner)
 
     def start(self, budget: int | str | None) -> Program:
         threads = torch.get_num_threads()
