@@ -65,8 +65,9 @@ def test_every_link_leads_somewhere():
     assert broken == []
 
 
-def test_the_readme_lists_every_page():
-    assert set(PAGES[1:]) <= {target for target, _ in links_of(PAGES[0])}
+def test_the_contents_list_every_page():
+    contents = ROOT / "docs/README.md"
+    assert set(PAGES[1:]) <= {contents, *(target for target, _ in links_of(contents))}
 
 
 @pytest.mark.parametrize(

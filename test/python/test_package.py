@@ -87,7 +87,8 @@ def assert_loads_on_glibc_2_34(driver):
 
 
 def test_the_readme(clone, tmp_path):
-    demo, *_, python = Reader(clone, new_python(tmp_path)).read("README.md").printed
+    reader = Reader(clone, new_python(tmp_path))
+    demo, *_, python = reader.read("README.md").read("docs/README.md").printed
     assert re.search(r"step 200/200 +loss 0\.", demo)
     first, *_, last = map(float, re.findall(r"loss (\S+)", python))
     assert last < first
