@@ -6,7 +6,7 @@ from statistics import median
 from typing import Any
 
 from matplotlib.figure import Figure
-from matplotlib.ticker import FuncFormatter, NullFormatter
+from matplotlib.ticker import FuncFormatter, LogLocator, NullFormatter
 
 COLUMNS = 4
 STYLES = {  # Each contestant's name in the legend, colour and marker.
@@ -26,7 +26,7 @@ STYLES = {  # Each contestant's name in the legend, colour and marker.
 
 def plot(results: Sequence[dict[str, Any]], path: Path) -> None:
     rows = len(results) // COLUMNS + 1  # The panel after the last holds the legend.
-    figure = Figure(figsize=(3.1 * COLUMNS, 2.4 * rows), layout="constrained")
+    figure = Figure(figsize=(3.1 * COLUMNS, 2.4 * rows + 0.6), layout="constrained")
     handles = {}
     for number, result in enumerate(results, start=1):
         panel = figure.add_subplot(rows, COLUMNS, number, title=result["case"], xscale="log")
@@ -41,6 +41,7 @@ def plot(results: Sequence[dict[str, Any]], path: Path) -> None:
         low, high = panel.get_xlim()
         panel.set_xlim(low / 2, high * 2)
         panel.set_ylim(0, 1.05 * panel.get_ylim()[1])
+        panel.xaxis.set_major_locator(LogLocator(subs=(1,) if high > 10 * low else (1, 2, 5)))
         panel.xaxis.set_major_formatter(FuncFormatter(lambda size, _: f"{size:g}"))
         panel.xaxis.set_minor_formatter(NullFormatter())
         panel.grid(alpha=0.3)
