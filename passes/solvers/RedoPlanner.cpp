@@ -64,7 +64,7 @@ RedoPlanner::Choice RedoPlanner::priceRedoing(int node, const Request &request) 
 
   int maker = Timeline::end;
   auto goesUnread = [&](int value) {
-    std::span<const Timeline::Event> events = timeline.events(value);
+    auto events = timeline.events(value);
     size_t index = timeline.eventIndex(value, request.before) - 1;
     while (!events[index].makes && sparedSteps[events[index].step] == generation)
       --index;

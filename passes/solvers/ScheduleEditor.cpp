@@ -86,9 +86,8 @@ int ScheduleEditor::latestPlace(int step) const {
       before = other;
   };
   for (int value : nodeAt(step).outputs)
-    for (Timeline::Event event :
-         timeline.events(value).subspan(timeline.eventIndex(value, step) + 1) | std::views::take(1))
-      precede(event.step);
+    if (size_t next = timeline.eventIndex(value, step) + 1; next < timeline.events(value).size())
+      precede(timeline.events(value)[next].step);
   for (int value : nodeAt(step).inputs)
     precede(stepOfDestroyer(value));
   return before;

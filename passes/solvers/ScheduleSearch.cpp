@@ -201,7 +201,7 @@ private:
   void listDropsAndHoists() {
     double least = price * negligible * static_cast<double>(timeline.peak());
     for (int value = 0; value < std::ssize(flow.bytes); ++value) {
-      std::span<const Timeline::Event> events = timeline.events(value);
+      auto events = timeline.events(value);
       for (size_t index = 1; flow.bytes[value] > 0 && index < events.size(); ++index) {
         int after = events[index - 1].step;
         int reader = events[index].step;

@@ -1,6 +1,7 @@
 // An edit changes what only a few steps allocate and free: its own, and for each value that it
 // touches, the one before it. So it costs a few walks up a segment tree of prefix sums. The idea
-// of keeping a schedule's peak in such a tree is FastSA's.
+// of keeping a schedule's peak in such a tree is FastSA's. A value's events lie in a gap buffer,
+// since some have thousands, and one change edits many that are neighbours.
 
 #include "passes/solvers/Timeline.h"
 
@@ -27,7 +28,7 @@ Timeline::Timeline(const Dataflow &flow)
 }
 
 void Timeline::reset(std::span<const int> order) {
-  for (std::vector<Event> &events : eventsOf)
+  for (GapBuffer<Event> &events : eventsOf)
     events.clear();
   for (std::vector<int> &makers : makersOf)
     makers.clear();
@@ -46,9 +47,9 @@ void Timeline::reset(std::span<const int> order) {
                      .slot = step - 1,
                      .placed = true});
     for (int value : flow.nodes[node].inputs)
-      eventsOf[value].push_back({step, false});
+      eventsOf[value].append({step, false});
     for (int value : flow.nodes[node].outputs) {
-      eventsOf[value].push_back({step, true});
+      eventsOf[value].append({step, true});
       makersOf[value].push_back(step);
     }
     if (flow.nodes[node].freedom == Dataflow::Freedom::Fixed)
@@ -106,10 +107,9 @@ void Timeline::refresh(double sharpness) {
 
 size_t Timeline::eventIndex(int value, int step) const {
   ++work;
-  const std::vector<Event> &events = eventsOf[value];
-  return std::ranges::lower_bound(events, steps[step].time(), {},
-                                  [&](Event event) { return steps[event.step].time(); }) -
-         events.begin();
+  int64_t time = steps[step].time();
+  return eventsOf[value].partitionPoint(
+      [&](Event event) { return steps[event.step].time() < time; });
 }
 
 size_t Timeline::makerIndex(int value, int step) const {
@@ -180,11 +180,11 @@ void Timeline::link(int step) {
   rank(step);
 
   auto add = [&](int value, bool makes) {
-    std::vector<Event> &events = eventsOf[value];
+    GapBuffer<Event> &events = eventsOf[value];
     size_t index = eventIndex(value, step);
     if (index > 0 && flow.bytes[value] > 0 && isReadFrom(value, index) == makes)
       invalidate(events[index - 1].step);
-    events.insert(events.begin() + static_cast<ptrdiff_t>(index), {step, makes});
+    events.insert(index, {step, makes});
     if (makes)
       makersOf[value].insert(
           makersOf[value].begin() + static_cast<ptrdiff_t>(makerIndex(value, step)), step);
@@ -202,9 +202,9 @@ void Timeline::link(int step) {
 
 void Timeline::unlink(int step) {
   auto erase = [&](int value, bool makes) {
-    std::vector<Event> &events = eventsOf[value];
+    GapBuffer<Event> &events = eventsOf[value];
     size_t index = eventIndex(value, step);
-    events.erase(events.begin() + static_cast<ptrdiff_t>(index));
+    events.erase(index);
     if (makes)
       std::erase(makersOf[value], step);
     if (index > 0 && flow.bytes[value] > 0 && isReadFrom(value, index) == makes)

@@ -6,6 +6,7 @@
 #pragma once
 
 #include "passes/solvers/Dataflow.h"
+#include "passes/solvers/GapBuffer.h"
 
 #include <algorithm>
 #include <cstddef>
@@ -66,7 +67,7 @@ public:
     return steps[step].span.growth;
   }
 
-  std::span<const Event> events(int value) const { return eventsOf[value]; }
+  auto events(int value) const { return eventsOf[value].view(); }
   /// The position, among a value's events, of the first that is not before `step`.
   size_t eventIndex(int value, int step) const;
   /// The steps among them that make it. A few values have thousands of readers between two.
@@ -120,7 +121,7 @@ private:
 
   const Dataflow &flow;
   std::vector<Step> steps;
-  std::vector<std::vector<Event>> eventsOf;
+  std::vector<GapBuffer<Event>> eventsOf;
   std::vector<std::vector<int>> makersOf;
   std::vector<int> fixedSteps;
   /// The steps that have been inserted or removed, in order.
