@@ -41,6 +41,8 @@ constexpr int64_t maxLaunches = 100'000;
 constexpr double tolerableSlowdown = 1.03;
 /// Or this much, if it then fits in the memory that a larger entry has taken.
 constexpr double fittingSlowdown = 1.25;
+/// Without a budget, a step keeps its order unless another brings its peak down to this share.
+constexpr double rescheduledShare = 0.985;
 /// A plan that redoes FLOPs is rated this much slower. The cost model cannot tell plans apart more
 /// finely, and among equals, less arithmetic is the safer bet.
 constexpr double redoMargin = 1.03;
@@ -354,8 +356,12 @@ private:
   const Candidate &smallestOfTheFast() const {
     const Candidate *best = &candidates.front();
     auto isTolerable = [&](const Candidate &c) { return c.seconds <= tolerableSlowdown * fastest; };
+    auto isIdle = [](const Candidate &c) {
+      auto asLowered = static_cast<double>(c.variant->schedules.frontier().front().peakBytes);
+      return c.point > 0 && static_cast<double>(c.peakBytes) > rescheduledShare * asLowered;
+    };
     for (const Candidate &candidate : candidates)
-      if (!candidate.redoesFlops && isTolerable(candidate) &&
+      if (!candidate.redoesFlops && isTolerable(candidate) && !isIdle(candidate) &&
           (!isTolerable(*best) || candidate.size() < best->size()))
         best = &candidate;
     return *best;
