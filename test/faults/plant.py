@@ -75,11 +75,19 @@ def passes(copy, test):
     return done.returncode == 0, "".join(failures[:1]) or f"status {done.returncode}"
 
 
+def not_source(folder, names):
+    patterns = ".*", *(["build", "build-wheel"] if Path(folder) == ROOT else [])
+    return shutil.ignore_patterns(*patterns)(folder, names)
+
+
 def main():
+    for file, old, _ in (edit for edits, _ in FAULTS.values() for edit in edits):
+        if old not in (ROOT / file).read_text():
+            sys.exit(f"{file} no longer holds {old!r}")
     missed = 0
     with TemporaryDirectory() as folder:
         copy = Path(folder, "berth")
-        shutil.copytree(ROOT, copy, ignore=shutil.ignore_patterns(".*", "build", "build-wheel"))
+        shutil.copytree(ROOT, copy, ignore=not_source)
         configure = ["cmake", "-S", copy, "-B", copy / "build", "-G", "Ninja"]
         subprocess.run(configure, check=True, stdout=subprocess.DEVNULL)
         for test in sorted({test for _, test in FAULTS.values()}):
