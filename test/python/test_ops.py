@@ -2,6 +2,7 @@
 
 import math
 from functools import partial
+from importlib import import_module
 
 import pytest
 import torch
@@ -233,6 +234,7 @@ def test_results_and_gradients_match_eager(family, target):
 
 
 def test_every_lowering_names_an_op_of_pytorch():
+    import_module("transformers.integrations.moe")  # It registers an op of its own.
     for name in LOWERINGS:
         namespace, packet, overload = name.split(".")
         assert overload in getattr(getattr(torch.ops, namespace), packet).overloads(), name
