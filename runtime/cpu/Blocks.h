@@ -76,7 +76,7 @@ struct Runs {
   /// The memory of a matrix that is row- or column-major.
   template <typename T>
   static Runs of(Matrix<T> matrix, int64_t rows, int64_t columns) {
-    constexpr int64_t inFloat = sizeof(float) / sizeof(T);
+    constexpr int64_t inFloat = sizeof(T) == 2 ? 2 : 1;
     const auto *data = reinterpret_cast<const float *>(matrix.data);
     return matrix.columnStride == 1
                ? Runs{data, rows, columns / inFloat, matrix.rowStride / inFloat}

@@ -234,7 +234,8 @@ def test_results_and_gradients_match_eager(family, target):
 
 
 def test_every_lowering_names_an_op_of_pytorch():
-    import_module("transformers.integrations.moe")  # It registers an op of its own.
+    for library in ("bitsandbytes", "transformers.integrations.moe"):  # They register ops.
+        import_module(library)
     for name in LOWERINGS:
         namespace, packet, overload = name.split(".")
         assert overload in getattr(getattr(torch.ops, namespace), packet).overloads(), name
