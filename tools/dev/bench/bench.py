@@ -20,6 +20,7 @@ from typing import Any
 
 import summaries
 from lineup import CASES
+from peers import EndedError
 
 
 def restart_with_best_allocator() -> None:
@@ -73,7 +74,7 @@ def measure(args: argparse.Namespace) -> list[summaries.Result]:
             try:
                 setting = contest.Setting(args.target, compilers=not args.quick)
                 results.append(contest.run(CASES[name], rounds, Path(scratch), setting))
-            except berth.BerthError as error:
+            except (berth.BerthError, EndedError) as error:
                 sys.exit(f"{name}: {error}")
         gc.collect()
         print(summaries.details(results[-1]), flush=True)

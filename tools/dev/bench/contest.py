@@ -16,7 +16,7 @@ import peers
 from lineup import Case
 from measure_torch import Trainer, profile_step
 from onednn import ceiling
-from programs import EndedError, Program, Programs
+from programs import Program, Programs
 from workloads import build
 
 MIB = 1 << 20
@@ -118,8 +118,6 @@ def _peers(case: Case, setting: Setting) -> Iterator[Contestant]:
 def _duel(peer: str, case: Case, ours: Contestant, rounds: int) -> Contestant:
     """With a peer that has a process of its own, and too much memory to stand beside the rest."""
     folder, threads = peers.exported(peer, case.workload), str(torch.get_num_threads())
-    if (folder / "failure").exists():
-        raise EndedError((folder / "failure").read_text())
     command: list[str | Path] = [peers.python_of(peer), peers.SCRIPTS[peer], "serve"]
     with closing(Program([*command, folder, threads], {})) as program:
         theirs, ours = Contestant(peer, program.step, program.facts), replace(ours, seconds=[])
@@ -153,7 +151,7 @@ def run(case: Case, rounds: int, scratch: Path, setting: Setting) -> dict[str, A
     for peer in peers.SCRIPTS if has_duels else ():
         try:
             contestants.append(_duel(peer, case, contestants[0], rounds))
-        except EndedError as error:
+        except peers.EndedError as error:
             failures[peer] = str(error)
     return {
         "case": case.name,

@@ -1,8 +1,8 @@
 """Times a mixture of experts beside a dense model with the same active FLOPs, in turns."""
 
 import argparse
+from functools import partial
 from statistics import median
-from time import perf_counter
 from typing import Any
 
 import torch
@@ -10,6 +10,7 @@ from peft import LoraConfig, get_peft_model
 from transformers import AutoModelForCausalLM, Qwen3Config, Qwen3MoeConfig
 
 import berth
+from turns import in_turns
 
 SHARED: dict[str, Any] = {"vocab_size": 1024, "hidden_size": 2048, "num_hidden_layers": 2}
 SHARED |= {"num_attention_heads": 32, "num_key_value_heads": 4, "head_dim": 128, "use_cache": False}
@@ -35,13 +36,8 @@ def main() -> None:
         adapters = LoraConfig(r=16, target_modules=["q_proj", "v_proj"])
         model = get_peft_model(AutoModelForCausalLM.from_config(config), adapters)
         steps[name] = berth.compile(model, batch)
-    seconds: dict[str, list[float]] = {name: [] for name in steps}
-    for _ in range(args.rounds + 1):
-        for name, step in steps.items():
-            start = perf_counter()
-            step(**batch)
-            seconds[name].append(perf_counter() - start)
-    medians = {name: median(times[1:]) for name, times in seconds.items()}
+    seconds = in_turns({name: partial(step, **batch) for name, step in steps.items()}, args.rounds)
+    medians = {name: median(times) for name, times in seconds.items()}
     for name, step in steps.items():
         print(f"{name}: {medians[name]:.2f} s, {step.memory.flops / 1e9:.0f} GFLOP")
     print(f"The mixture runs at {medians['dense'] / medians['mixture']:.0%} of the dense rate.")

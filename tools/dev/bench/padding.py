@@ -14,6 +14,7 @@ import torch
 from torch import Tensor, nn
 
 import berth
+from turns import in_turns, ratios
 from workloads import HfLoss, smollm_lora_of
 
 FULL = "no padding"
@@ -54,9 +55,7 @@ def contestants(layers: int) -> dict[str, Callable[[], object]]:
 
     def compiled(model: nn.Module) -> berth.Step:
         optimizer = torch.optim.AdamW(model.parameters(), 1e-4)
-        step = berth.compile(model, batches[FULL], optimizer=optimizer, threads=1)
-        step(*batches[FULL])  # The first step also pays for touching the arena.
-        return step
+        return berth.compile(model, batches[FULL], optimizer=optimizer, threads=1)
 
     skipping, whole = compiled(model), compiled(Unskipped(model))
     mebibytes = (step.memory.step_bytes / 2**20 for step in (skipping, whole))
@@ -66,26 +65,18 @@ def contestants(layers: int) -> dict[str, Callable[[], object]]:
     }
 
 
-def seconds_of(step: Callable[[], object]) -> float:
-    start = process_time()
-    step()
-    return process_time() - start
-
-
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--layers", type=int, default=30)
     parser.add_argument("--rounds", type=int, default=3)
     args = parser.parse_args()
     torch.set_num_threads(1)
-    steps = contestants(args.layers)
-    rounds = [{name: seconds_of(step) for name, step in steps.items()} for _ in range(args.rounds)]
+    seconds = in_turns(contestants(args.layers), args.rounds, process_time)
     print("| batch | step, s | of a full batch | range |\n|---|---|---|---|")
-    for name in steps:
-        seconds = median(times[name] for times in rounds)
-        shares = [times[name] / times[FULL] for times in rounds]
+    for name, times in seconds.items():
+        shares = ratios(times, seconds[FULL])
         spread = f"{min(shares):.1%} to {max(shares):.1%}"
-        print(f"| {name} | {seconds:.2f} | {median(shares):.1%} | {spread} |")
+        print(f"| {name} | {median(times):.2f} | {median(shares):.1%} | {spread} |")
 
 
 if __name__ == "__main__":

@@ -2,6 +2,7 @@
 
 import os
 import re
+import shutil
 import subprocess
 import sys
 from collections.abc import Callable
@@ -28,6 +29,10 @@ Step = Callable[[], float]
 """Gives the loss."""
 
 
+class EndedError(Exception):
+    """A contestant's process has failed."""
+
+
 def python_of(peer: str) -> Path:
     """Installs the peer on first use, which takes some GiB."""
     cache = Path(os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache")
@@ -42,7 +47,7 @@ def python_of(peer: str) -> Path:
 
 
 def exported(peer: str, workload: str) -> Path:
-    """The folder for `serve`. If the peer cannot export the workload, it has only `failure`."""
+    """The folder for `serve`."""
     python, script = python_of(peer), SCRIPTS[peer]
     key = sha256(script.read_bytes() + script.with_name("workloads.py").read_bytes()).hexdigest()
     folder = python.parents[1] / "exports" / f"{workload}-{key[:8]}"
@@ -52,7 +57,8 @@ def exported(peer: str, workload: str) -> Path:
         command: list[str | Path] = [python, script, "export", workload, draft]
         if (done := subprocess.run(command, capture_output=True, text=True)).returncode:
             errors = re.findall(r"(?m)^[\w.]*(?:Error|Exception)\b.*", done.stderr)
-            (draft / "failure").write_text(errors[-1] if errors else f"status {done.returncode}")
+            shutil.rmtree(draft)
+            raise EndedError(errors[-1] if errors else f"status {done.returncode}")
         draft.rename(folder)
     return folder
 

@@ -1,14 +1,15 @@
 """Times smollm-lora's model on 512 tokens, with its weights or its products in fewer bits."""
 
 import argparse
+from functools import partial
 from statistics import median
-from time import perf_counter
 from typing import Any
 
 import torch
 
 import berth
 from onednn import ceiling
+from turns import in_turns, ratios
 from workloads import build
 
 TOKENS = 512
@@ -32,20 +33,14 @@ def main() -> None:
             berth.quantize(workload.model, weights)
         optimizer = torch.optim.AdamW(workload.model.parameters(), 1e-4)
         steps[name] = berth.compile(workload.model, inputs, optimizer=optimizer, precision=products)
-        steps[name](*inputs)
 
-    seconds: dict[str, list[float]] = {name: [] for name in steps}
-    for _ in range(rounds):
-        for name, step in steps.items():
-            start = perf_counter()
-            step(*inputs)
-            seconds[name].append(perf_counter() - start)
+    seconds = in_turns({name: partial(step, *inputs) for name, step in steps.items()}, rounds)
     rates = ceiling(torch.get_num_threads())
     print("| | step, s | of f32's time | of ceiling | persistent, MiB | step, MiB |")
     print("|---|---|---|---|---|---|")
     for name, step in steps.items():
         time, memory = median(seconds[name]), step.memory
-        ratio = median(x / y for x, y in zip(seconds[name], seconds["f32"], strict=True))
+        ratio = median(ratios(seconds[name], seconds["f32"]))
         top = rates[SETTINGS[name][1] or "f32"] or rates["f32"]
         speed = f"{time:.2f} | {ratio:.2f} | {memory.flops / time / top:.0%}"
         sizes = f"{memory.persistent_bytes / 2**20:.0f} | {memory.step_bytes / 2**20:.0f}"

@@ -11,6 +11,7 @@ from typing import Any
 import torch
 
 import berth
+from peers import EndedError
 from workloads import Workload
 
 _HERE = Path(__file__).resolve().parent
@@ -26,10 +27,6 @@ def _output_of(*command: str | Path) -> str:
     if done.returncode:
         sys.exit(f"{command[0]} failed:\n{done.stdout}{done.stderr}")
     return done.stdout
-
-
-class EndedError(Exception):
-    pass
 
 
 class Program:

@@ -6,11 +6,12 @@ They take turns on one thread, and are timed by the CPU time of the process.
 import argparse
 from functools import partial
 from statistics import median
+from time import process_time
 
 import torch
 
 import berth
-from padding import seconds_of
+from turns import in_turns, ratios
 from workloads import smollm_lora_of
 
 
@@ -31,14 +32,12 @@ def main() -> None:
         inputs = tuple(x[: shape[0], : shape[1]].contiguous() for x in workload.inputs)
         is_bound = shape == (rows, length)
         budget = args.budget if is_bound or not args.budget else dynamic.memory.total_bytes
-        steps = dynamic, compiled(inputs, budget=budget)
-        turns = [[seconds_of(partial(x, *inputs)) for x in steps] for _ in range(args.rounds + 1)]
-        ratios = [ours / static for ours, static in turns[1:]]
-        sizes = " | ".join(f"{step.memory.step_bytes / 2**20:.1f}" for step in steps)
-        spread = f"{min(ratios):.2f} to {max(ratios):.2f}"
-        print(
-            f"| {shape[0]} x {shape[1]} | {sizes} | {median(ratios):.2f} | {spread} |", flush=True
-        )
+        steps = {"dynamic": dynamic, "static": compiled(inputs, budget=budget)}
+        calls = {name: partial(step, *inputs) for name, step in steps.items()}
+        times = ratios(*in_turns(calls, args.rounds, process_time).values())
+        sizes = " | ".join(f"{step.memory.step_bytes / 2**20:.1f}" for step in steps.values())
+        spread = f"{min(times):.2f} to {max(times):.2f}"
+        print(f"| {shape[0]} x {shape[1]} | {sizes} | {median(times):.2f} | {spread} |", flush=True)
 
 
 if __name__ == "__main__":
