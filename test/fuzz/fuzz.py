@@ -73,7 +73,7 @@ def fuzz(name, build, seconds):
     corpus.mkdir(parents=True, exist_ok=True)
     for seed in SEEDS[name]():
         (corpus / hashlib.sha1(seed).hexdigest()).write_bytes(seed)
-    flags = [f"-max_total_time={seconds}", "-max_len=4096", "-timeout=120", "-close_fd_mask=2"]
+    flags = [f"-max_total_time={seconds}", "-max_len=4096", "-timeout=30", "-close_fd_mask=2"]
     flags += [f"-artifact_prefix={build}/{name}-", "-verbosity=0", "-print_final_stats=1"]
     if name == "Model":
         (build / "model.dict").write_text(words_of_models())
