@@ -27,12 +27,18 @@ class _Draws(TorchDispatchMode):
             return op(*args, **kwargs or {})
         before = torch.get_rng_state()
         result = op(*args, **kwargs or {})
-        self.seen |= not torch.equal(before, torch.get_rng_state())
+        is_empty = not tree_leaves(result)[0].numel()
+        self.seen |= is_empty or not torch.equal(before, torch.get_rng_state())
         return result
 
 
 def _is_trivial(sample):
     return all(x.numel() < 2 for x in tree_leaves(sample.input) if isinstance(x, torch.Tensor))
+
+
+def _has_only_noise(name, sample):
+    """The cosine between two scalars is 1 or -1, so its gradient is what rounding leaves."""
+    return name == "nn.functional.cosine_similarity" and sample.input.ndim == 0
 
 
 def cases_of(name, dtype=None):
@@ -56,7 +62,7 @@ def cases_of(name, dtype=None):
             case = Case(function, sample.input, *sample.args, **sample.kwargs)
             with _Draws() as draws:
                 copy.deepcopy(case).call()
-        if not draws.seen:
+        if not draws.seen and not _has_only_noise(name, sample):
             yield f"{name} #{number} {sample.summary()}", case
 
 

@@ -19,22 +19,22 @@ MATCHING = {
         __rsub__ __rxor__ _upsample_bilinear2d_aa abs acos acosh add addbmm addcdiv addcmul addmm
         addmm.decomposed addmv addr alias_copy all amax amin aminmax any arange argmax argmin
         argsort argwhere asin asinh atan atan2 atanh atleast_1d atleast_2d atleast_3d baddbmm
-        bitwise_and bitwise_not bitwise_or bitwise_xor block_diag bmm bool broadcast_tensors
-        broadcast_to bucketize cartesian_prod cat cdist ceil char chunk clamp clamp_max clamp_min
-        clone column_stack conj conj_physical constant_pad_nd contiguous copysign cos cosh
-        count_nonzero cross cummax cummin cumprod cumsum cumulative_trapezoid deg2rad diag
-        diag_embed diagflat diagonal diagonal_copy diagonal_scatter diff dist div.floor_rounding
-        div.no_rounding_mode div.trunc_rounding dot double dsplit dstack einsum eq erf exp exp2
-        expand expand_as expand_copy expm1 eye fill flatten flip fliplr flipud float float_power
-        floor floor_divide fmax fmin fmod frac full full_like gather ge gradient grid_sampler_2d gt
-        H heaviside histc hsplit hstack hypot index_add index_copy index_fill index_put
-        index_reduce.amax index_reduce.amin index_reduce.mean index_reduce.prod index_select inner
-        int isclose isfinite isin isinf isnan isneginf isposinf isreal kron kthvalue ldexp le lerp
-        linspace linspace.tensor_overload log log10 log1p log2 log_softmax log_softmax.with_dtype
-        logaddexp logaddexp2 logical_and logical_not logical_or logical_xor logit logspace
-        logspace.tensor_overload logsumexp long lt masked_fill masked_scatter masked_select matmul
-        max.binary max.reduction_no_dim max.reduction_with_dim maximum mean median
-        meshgrid.list_of_tensors meshgrid.variadic_tensors mH min.binary min.reduction_no_dim
+        bfloat16 bitwise_and bitwise_not bitwise_or bitwise_xor block_diag bmm bool
+        broadcast_tensors broadcast_to bucketize byte cartesian_prod cat cdist ceil char chunk clamp
+        clamp_max clamp_min clone column_stack conj conj_physical constant_pad_nd contiguous
+        copysign cos cosh count_nonzero cross cummax cummin cumprod cumsum cumulative_trapezoid
+        deg2rad diag diag_embed diagflat diagonal diagonal_copy diagonal_scatter diff dist
+        div.floor_rounding div.no_rounding_mode div.trunc_rounding dot double dsplit dstack einsum
+        eq erf exp exp2 expand expand_as expand_copy expm1 eye fill flatten flip fliplr flipud float
+        float_power floor floor_divide fmax fmin fmod frac full full_like gather ge gradient
+        grid_sampler_2d gt H half heaviside histc hsplit hstack hypot index_add index_copy
+        index_fill index_put index_reduce.amax index_reduce.amin index_reduce.mean index_reduce.prod
+        index_select inner int isclose isfinite isin isinf isnan isneginf isposinf isreal kron
+        kthvalue ldexp le lerp linspace linspace.tensor_overload log log10 log1p log2 log_softmax
+        log_softmax.with_dtype logaddexp logaddexp2 logical_and logical_not logical_or logical_xor
+        logit logspace logspace.tensor_overload logsumexp long lt masked_fill masked_scatter
+        masked_select matmul max.binary max.reduction_no_dim max.reduction_with_dim maximum mean
+        median meshgrid.list_of_tensors meshgrid.variadic_tensors mH min.binary min.reduction_no_dim
         min.reduction_with_dim minimum mm movedim msort mT mul mv nan_to_num nanmean nanquantile
         nansum narrow narrow_copy ne neg new_full new_ones new_zeros nonzero norm norm.fro norm.inf
         ones ones_like outer permute permute_copy positive pow prod put quantile rad2deg ravel real
@@ -122,10 +122,12 @@ def names():
 
 
 def is_left_out(name):
-    """Whether an entry is one of PyTorch's internals, or has no result that could be compared."""
+    """Whether an entry is one of PyTorch's internals, has no result that could be compared, or
+    imports only for the example's values."""
     internal = r"^_[a-z]|^native_|^torch\.|_backward$|triton|^broadcast_shapes$|^item$"
     undefined = r"empty|^rand|^normal|^bernoulli|max_unpool.d$"  # The last repeats indices.
-    return bool(re.search(f"{internal}|{undefined}", name))
+    guarded = r"^(allclose|equal|bincount|unique(_consecutive)?)$"
+    return bool(re.search(f"{internal}|{undefined}|{guarded}", name))
 
 
 def _paragraph(words):

@@ -43,6 +43,17 @@ def write_at_indices(x):
     return y.index_put((INDICES[1] % 4, INDICES[0]), x[0], accumulate=True)
 
 
+def write_twice(x):
+    """Eager lets any of the repeated writes win, so they are equal but for their gradients."""
+    equal, twice = 1 + (x - x.detach()), torch.tensor([2, 1, 2, 0, 2])
+    return (
+        x.index_copy(1, twice, equal)
+        + x.index_copy(1, twice[:3], equal[:, :3]).sin()
+        + x.scatter(1, INDICES, equal[:2]).exp()
+        + x.index_fill(1, twice, x[0, 0]).cos()
+    )
+
+
 def without_gradient(x):
     with torch.no_grad():
         scale = x.exp().add_(1)
@@ -103,6 +114,7 @@ FAMILIES = {
         "two indices": case(lambda x: x[INDICES % 4, :, -INDICES[0]], (4, 2, 5)),
         "scatter": case(lambda x: x.scatter_add(1, INDICES, x[:2]).scatter(1, INDICES[:, :1], 2.0)),
         "assignment": case(write_at_indices),
+        "repeated writes": case(write_twice),
         "one hot": case(lambda x: x * F.one_hot(INDICES[0], 5), (5,)),
         "embedding": case(lambda x: F.embedding(INDICES, x, padding_idx=1), (6, 3)),
     },

@@ -6,6 +6,7 @@ import torch
 from torch import Tensor
 
 from ..ir import HALVES
+from ..lowerings.creation import overwrite
 from ..registry import decomposes
 
 
@@ -48,14 +49,15 @@ def scatter_reduce(
         terms = (counts + include_self).clamp(min=1)
         return total if reduce == "sum" else total.div(terms, rounding_mode=rounding)
 
-    new, aims = _candidates(x, axis, indices, new)
+    updates, aims = _candidates(x, axis, indices, new)
     if reduce == "last":
         turns = torch.arange(aims.shape[-1], device=x.device)
-        last = torch.where(aims, turns, 0).amax(-1, keepdim=True)
-        result = new.transpose(axis, -1).squeeze(-1).gather(axis, last.squeeze(-1))
-        return torch.where(counts > 0, result, x)
-    neutral = _neutral(reduce, x.dtype)
-    terms = torch.where(aims, new, neutral)
+        last = torch.where(aims, turns, 0).amax(-1)
+        written = updates.transpose(axis, -1).squeeze(-1).gather(axis, last)
+        # As in eager, each write gets the gradient of its place, even one that another has hidden.
+        sums = x.masked_fill(counts > 0, 0).scatter_add(axis, indices, new)
+        return overwrite(sums, torch.where(counts > 0, written, x))
+    terms = torch.where(aims, updates, _neutral(reduce, x.dtype))
     if include_self:
         terms = torch.cat([x.unsqueeze(-1), terms], -1)
     result = getattr(torch, reduce)(terms, -1)
@@ -87,6 +89,15 @@ def index_reduce(
     if x.ndim:
         indices = indices.view(-1, *[1] * (x.ndim - 1 - axis % x.ndim)).expand_as(new)
     return scatter_reduce(x, axis, indices.long(), new, reduce, include_self)
+
+
+@decomposes("index_fill.int_Scalar", "index_fill.int_Tensor")
+def index_fill(x: Tensor, axis: int, indices: Tensor, value: Tensor | float) -> Tensor:
+    """A place that is named twice passes its gradient to `value` once."""
+    counts = indices.new_zeros(x.shape[axis] if x.ndim else 1)
+    counts = counts.index_put((indices.flatten(),), indices.new_ones(()), accumulate=True)
+    shape = [size if other == axis % x.ndim else 1 for other, size in enumerate(x.shape)]
+    return x.masked_fill(counts.view(shape) > 0, value)
 
 
 @decomposes("histc")

@@ -8,7 +8,7 @@ from ..._sizes.symbolic import Size, highest
 from .. import ops
 from ..ir import HALVES, Scalar, UnsupportedError, Value
 from ..ops import Operand
-from ..registry import Call, lowers
+from ..registry import LOWERINGS, Call, lowers
 
 
 def _filled(number: Scalar | Size, call: Call, *_args: object, **_options: object) -> Value:
@@ -65,6 +65,16 @@ def same(_call: Call, x: Value, *_args: object, **_options: object) -> Value:
 @lowers("detach")
 def detach(_call: Call, x: Value) -> Value:
     return ops.detach(x)
+
+
+@torch.library.custom_op("berth::overwrite", mutates_args=())
+def overwrite(old: torch.Tensor, new: torch.Tensor) -> torch.Tensor:
+    """For decompositions, since ATen has no such op: `new`, whose gradient goes to `old`."""
+    return new.clone()
+
+
+overwrite.register_fake(lambda _old, new: torch.empty_like(new))
+LOWERINGS["berth.overwrite.default"] = lambda _call, old, new: ops.overwrite(old, new)
 
 
 def _uniform(call: Call, generator: object) -> Value:

@@ -253,8 +253,8 @@ def _put(x: Value, indices: Indices, new: Value, accumulate: bool, never_repeats
     writer = _along(writer, axis, base.rank)
     is_written = ops.compare("gt", writer, 0)
     result = ops.select(is_written, ops.gather(ops.pad(new, axis, 1, 0), writer, axis), base)
-    if new.differentiable and new.shape == base.shape:
-        # As when a sort is undone. This way the gradient is a gather too, and is never stored.
+    if new.differentiable:
+        # As in eager, each write gets the gradient of its place, even one that another has hidden.
         sums = ops.scatter_add(ops.select(is_written, 0, base), selection.indices, new, axis)
         result = ops.straight_through(ops.detach(result), sums)
     return selection.restore(result, x.shape)
