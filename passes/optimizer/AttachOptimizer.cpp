@@ -17,6 +17,7 @@
 #include "passes/State.h"
 #include "passes/optimizer/BlockCodes.h"
 #include "passes/optimizer/Updates.h"
+#include "runtime/abi/QuantizedFormat.h"
 
 #include <map>
 
@@ -111,7 +112,7 @@ private:
   Expr moment(int order, function_ref<Expr(Expr)> advance) {
     std::string suffix = std::to_string(order);
     bool isCoded = rule == Optimizer::AdamW8bit;
-    if (!isCoded || maxElementsOf(weights) < BlockCodes::fewestElements) {
+    if (!isCoded || maxElementsOf(weights) < runtime::fewestCodedElements) {
       Expr old = slot(isCoded ? "state" + suffix : order == 1 ? "exp_avg" : "exp_avg_sq");
       Expr next = advance(old);
       AddedState::write(old, next);

@@ -14,8 +14,6 @@ namespace berth::optimizer {
 class BlockCodes {
 public:
   static constexpr int64_t blockSize = 256;
-  /// A smaller tensor keeps its state in f32.
-  static constexpr int64_t fewestElements = 4096;
 
   explicit BlockCodes(bool hasSign) : hasSign(hasSign) {}
 

@@ -1,4 +1,4 @@
-// The formats of quantized matrices. docs/guide/quantization.md defines them.
+// The formats of quantized matrices and state. docs/guide/quantization.md defines them.
 
 #pragma once
 
@@ -9,6 +9,9 @@ namespace berth::runtime {
 
 /// The elements of a row that share a scale.
 inline constexpr int64_t quantizationBlock = 64;
+
+/// An 8-bit optimizer keeps the state of a smaller tensor in f32.
+inline constexpr int64_t fewestCodedElements = 4096;
 
 /// Of its codes; 0 if there is no such format.
 constexpr int64_t bytesPerBlock(std::string_view format) {

@@ -31,6 +31,7 @@ size_t berth_block_elements() { return quantizationBlock; }
 size_t berth_block_bytes(const char *format) {
   return format == std::string_view("fp4") ? 0 : bytesPerBlock(format);
 }
+size_t berth_fewest_coded_elements() { return fewestCodedElements; }
 const float *berth_nf4_levels() { return nf4Levels.of; }
 int berth_name_matches(const char *pattern, const char *name) {
   return berth::matchesName(pattern, name) ? 1 : 0;

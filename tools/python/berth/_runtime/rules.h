@@ -16,6 +16,9 @@ BERTH_API const float *berth_nf4_levels(void);
 BERTH_API void berth_encode_blocks(const char *format, const void *elements, size_t blocks,
                                    void *out_codes, void *out_scales);
 
+/* Of a tensor whose state an 8-bit optimizer keeps in codes. */
+BERTH_API size_t berth_fewest_coded_elements(void);
+
 BERTH_API int berth_name_matches(const char *pattern, const char *name);
 
 /* Until SIGINT's handler is next set, each such signal also calls `cancel(model)`. Python itself

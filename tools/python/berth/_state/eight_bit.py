@@ -5,7 +5,7 @@ from typing import Any
 import torch
 from torch import Tensor
 
-_LEAST_ELEMENTS = 4096
+from .._runtime.rules import rules
 
 
 def is_eight_bit(optimizer: Any) -> bool:
@@ -25,7 +25,7 @@ def unusual_setting(optimizer: Any) -> str | None:
     own = {id(x) for group in optimizer.param_groups for x in group["params"]}
     overridden = {id(getattr(x, key)) for x, key, _ in manager.module_weight_config_triple}
     settings = {
-        "min_8bit_size": args.min_8bit_size != _LEAST_ELEMENTS,
+        "min_8bit_size": args.min_8bit_size != rules().berth_fewest_coded_elements(),
         "max_unorm": args.max_unorm,
         "skip_zeros": args.skip_zeros,
         "overrides for single parameters": own & (overridden | manager.pid2config.keys()),
