@@ -13,8 +13,18 @@ TensorType TensorType::get(ArrayRef<Size> shape, Type element) {
       Type(bounded::TensorType::get(element.getContext(), shape, boundsOf(shape), element)));
 }
 
+int64_t TensorType::getMaxElements() const {
+  int64_t elements = llvm::product_of(getBounds());
+  bool stretches = llvm::any_of(getShape(), std::mem_fn(&Size::stretches));
+  return stretches ? std::min(elements, getNumElements().highest()) : elements;
+}
+
 Integers boundsOf(ArrayRef<Size> sizes) {
   return llvm::map_to_vector<6>(sizes, std::mem_fn(&Size::highest));
+}
+
+Integers atBounds(ArrayRef<Size> sizes) {
+  return llvm::map_to_vector<6>(sizes, std::mem_fn(&Size::atBounds));
 }
 
 Shape stridesOf(ArrayRef<Size> shape) {

@@ -48,6 +48,7 @@ public:
   int64_t getRank() const { return std::ssize(getBounds()); }
   Size getDimSize(int64_t axis) const { return getShape()[axis]; }
   Size getNumElements() const { return llvm::product_of(getShape()); }
+  int64_t getMaxElements() const;
 
   TensorType clone(llvm::ArrayRef<Size> shape) const { return get(shape, getElementType()); }
   TensorType clone(mlir::Type element) const { return get(getShape(), element); }
@@ -58,10 +59,12 @@ inline llvm::ArrayRef<Size> shapeOf(mlir::Value tensor) { return typeOf(tensor).
 inline int64_t rankOf(mlir::Value tensor) { return typeOf(tensor).getRank(); }
 inline Size elementsOf(mlir::Value tensor) { return typeOf(tensor).getNumElements(); }
 
-/// The largest that a tensor gets, by which memory is planned and plans are weighed.
+/// The largest that each axis gets. One that stretches does so only while another is short.
 inline llvm::ArrayRef<int64_t> boundsOf(mlir::Value tensor) { return typeOf(tensor).getBounds(); }
-inline int64_t maxElementsOf(mlir::Value tensor) { return llvm::product_of(boundsOf(tensor)); }
+inline int64_t maxElementsOf(mlir::Value tensor) { return typeOf(tensor).getMaxElements(); }
 Integers boundsOf(llvm::ArrayRef<Size> sizes);
+/// The shape by which plans are rated. It differs from the bounds only where it stretches.
+Integers atBounds(llvm::ArrayRef<Size> sizes);
 
 /// Of a row-major tensor.
 Shape stridesOf(llvm::ArrayRef<Size> shape);
@@ -90,7 +93,7 @@ inline int64_t elementBytes(mlir::Type type) {
 }
 /// At its bounds.
 inline int64_t bytesOf(mlir::Type tensor) {
-  return llvm::cast<mlir::ShapedType>(tensor).getNumElements() * elementBytes(tensor);
+  return llvm::cast<TensorType>(tensor).getMaxElements() * elementBytes(tensor);
 }
 inline int64_t bytesOf(mlir::Value tensor) { return bytesOf(tensor.getType()); }
 

@@ -244,6 +244,8 @@ def Stream : ModulePass<"stream", "Bound"> {
     Option<"pieces", "pieces", "int64_t", "1", "How many pieces the largest region runs in">,
     Option<"limit", "limit", "int64_t", "0",
            "The bytes above which a routine's result is made in pieces; 0 for no limit">,
+    Option<"stretch", "stretch", "bool", "false",
+           "Whether the largest region's pieces grow when its other sizes are below their bounds">,
   ];
 }
 

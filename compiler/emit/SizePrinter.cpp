@@ -48,7 +48,10 @@ SmallVector<std::string> SizePrinter::definitions(StringRef space) const {
   auto valueOf = [&](const Atom &atom) -> std::string {
     if (atom.kind == Atom::Kind::Piece)
       return formatv("berth::runtime::pieceOf({0}, {1}, arguments[{2}])", (*this)(atom.operand),
-                     atom.number, table + 1 + atom.depth);
+                     (*this)(atom.cap), table + 1 + atom.depth);
+    if (atom.kind == Atom::Kind::Headroom)
+      return formatv("berth::runtime::headroomOf({0}, {1}, {2})", (*this)(atom.operand),
+                     atom.operand.highest(), (*this)(atom.cap));
     if (const Size *count = llvm::find(counts, atom.size()); count != counts.end())
       return formatv(
           "berth::runtime::within({0}::countAt({0}::deviceOf(device), arguments[{1}]), {2}, {3})",

@@ -29,11 +29,11 @@ public:
 
 private:
   plan::KernelOpInterface kernel;
-  /// Symbols and pieces.
+  /// All but quotients.
   llvm::SmallVector<const Atom *> atoms;
 };
 
-/// With `variable` for each symbol and piece.
+/// With `variable` for each atom but a quotient.
 std::string sizeExpression(Size size, llvm::function_ref<std::string(const Atom &)> variable);
 
 /// The position of a symbol in the model's table.

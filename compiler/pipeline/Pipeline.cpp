@@ -106,8 +106,8 @@ void buildPipeline(mlir::OpPassManager &passes, const PlanOptions &options,
   passes.addPass(createVerifyPlan());
 }
 
-void addStreaming(mlir::OpPassManager &passes, TargetKind kind, int64_t pieces, int64_t limit) {
-  passes.addPass(createStream({pieces, limit}));
+void addStreaming(mlir::OpPassManager &passes, TargetKind kind, const StreamOptions &options) {
+  passes.addPass(createStream(options));
   passes.addPass(createSimplify({.merge = false}));
   passes.addPass(createFoldIntoRoutines({kind}));
 }

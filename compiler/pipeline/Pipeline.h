@@ -3,6 +3,7 @@
 #pragma once
 
 #include "passes/Options.h"
+#include "passes/Passes.h"
 
 #include "mlir/IR/DialectRegistry.h"
 #include "mlir/Pass/PassManager.h"
@@ -20,7 +21,7 @@ void buildPipeline(mlir::OpPassManager &passes, const PlanOptions &options,
 
 // The stages that the search runs on each copy of the model that it tries, in order.
 
-void addStreaming(mlir::OpPassManager &passes, TargetKind kind, int64_t pieces, int64_t limit);
+void addStreaming(mlir::OpPassManager &passes, TargetKind kind, const StreamOptions &options);
 void addSkipping(mlir::OpPassManager &passes, TargetKind kind);
 /// State that is away moves in pieces of at most `pieceBytes`, or whole if that is 0.
 void addLowering(mlir::OpPassManager &passes, const Target &target, int64_t pieceBytes);

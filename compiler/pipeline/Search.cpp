@@ -51,6 +51,8 @@ constexpr double redoMargin = 1.03;
 constexpr double allRowsMargin = 1.25;
 /// A slower plan is a candidate only if its peak is at most this share of the last one's.
 constexpr double distinctShare = 0.995;
+/// A plan whose pieces stretch may take this much more memory, and time at the bounds.
+constexpr double stretchingCost = 1.02;
 /// A piece of state takes at most this part of the memory.
 constexpr int64_t piecesInLimit = 16;
 /// The most plans that are finished only to show the frontier.
@@ -110,8 +112,16 @@ bool runPasses(ModuleOp module, function_ref<void(OpPassManager &)> addPasses) {
   return succeeded(passes.run(module));
 }
 
-/// One way of streaming, lowered to kernels.
+/// One way of streaming and lowering.
+struct Recipe {
+  int64_t stepPieces = 1;
+  int64_t resultLimit = 0;
+  int64_t room = 0;
+  int64_t pieceBytes = 0;
+};
+
 struct Variant {
+  Recipe recipe;
   Module module;
   schedule::Schedules schedules;
   bool redoesFlops = false;
@@ -137,8 +147,8 @@ struct Candidate {
 struct Finished : Scheduled {
   /// Its footprint, joined with that of the other entries.
   int64_t bytes = 0;
-  /// Null for the plainest plan, when there was no search.
-  const Variant *variant = nullptr;
+  /// It has no variant for the plainest plan, when there was no search.
+  Candidate candidate = {};
 };
 
 class Searcher {
@@ -150,24 +160,26 @@ public:
 
   Scheduled run() {
     Finished plan = choose();
+    if (Finished better = stretched(plan); better.packed)
+      plan = std::move(better);
     if (journal && plan.packed)
-      tellJournal(plan.variant);
+      tellJournal(plan.candidate.variant);
     return broken ? Scheduled() : std::move(plan);
   }
 
 private:
   Finished choose() {
     SmallVector<int64_t, 2> sizes = pieceSizes(model, options.smallest ? std::nullopt : limit);
-    pieceBytes = sizes.front();
+    Recipe recipe = {.room = options.target.room, .pieceBytes = sizes.front()};
     Module whole = skipping(model.clone());
-    Module plain = lowered(*whole, options.target);
+    Module plain = lowered(*whole, recipe);
     if (!broken && taken.bytes() > 0)
       if (Finished plan = place(plain->clone(), 1); plan.bytes <= taken.bytes())
         return plan;
-    explore(*whole, std::move(plain));
+    explore(*whole, std::move(plain), recipe);
     for (int64_t size : llvm::drop_begin(sizes)) {
-      pieceBytes = size;
-      explore(*whole, lowered(*whole, options.target));
+      recipe.pieceBytes = size;
+      explore(*whole, lowered(*whole, recipe), recipe);
     }
     if (broken)
       return {};
@@ -190,6 +202,37 @@ private:
     bool isSpokenFor = residence.totalBytes() > *limit - taken.bytes() && taken.bytes() > 0;
     Finished fitting = fastestWithin(frontier, isSpokenFor ? taken.bytes() : *limit);
     return fitting.packed ? std::move(fitting) : finishSmallest(frontier);
+  }
+
+  /// The same plan with pieces that stretch, if they can and it costs next to nothing at the
+  /// bounds. It keeps the rating by which it was chosen.
+  Finished stretched(const Finished &plan) {
+    const Candidate &chosen = plan.candidate;
+    if (!plan.packed || !chosen.variant || chosen.variant->recipe.stepPieces == 1 ||
+        plan::givenSizes(model).empty() || plan.bytes > limit.value_or(INT64_MAX))
+      return {};
+    Recipe recipe = chosen.variant->recipe;
+    Module step = skipping(streamed(model, {.pieces = recipe.stepPieces, .stretch = true}));
+    if (llvm::none_of(bounded::atomsIn(*step), [](auto *atom) { return atom->size().stretches(); }))
+      return {};
+    if (recipe.resultLimit > 0)
+      step = streamed(*step, {.limit = recipe.resultLimit});
+    Module module = lowered(*step, recipe);
+    if (broken || countRuns<plan::LaunchOp>(*module) > maxLaunches)
+      return {};
+
+    auto isNear = [](double x, double chosen) { return x <= stretchingCost * chosen; };
+    std::vector<Candidate> near = candidatesOf(addVariant(std::move(module), recipe));
+    std::erase_if(near, [&](const Candidate &c) {
+      return !isNear(c.seconds, chosen.seconds) || !isNear(c.peakBytes, chosen.peakBytes) ||
+             (c.redoesFlops && !chosen.redoesFlops);
+    });
+    std::ranges::sort(near, {}, [](const Candidate &c) { return std::tuple(c.seconds, c.size()); });
+    auto bytes = static_cast<int64_t>(stretchingCost * static_cast<double>(plan.bytes));
+    Finished best = fastestWithin(near, std::min(bytes, limit.value_or(bytes)));
+    if (best.packed)
+      entryOf(*best.packed).setSecondsAttr(entryOf(*plan.packed).getSecondsAttr());
+    return best;
   }
 
   Finished fastestWithin(ArrayRef<Candidate> frontier, int64_t bytes) {
@@ -236,11 +279,9 @@ private:
     broken = broken || !runPasses(module, addPasses);
   }
 
-  Module streamed(ModuleOp source, int64_t pieces, int64_t resultLimit) {
+  Module streamed(ModuleOp source, const StreamOptions &how) {
     Module module = source.clone();
-    apply(*module, [&](OpPassManager &passes) {
-      addStreaming(passes, options.target.kind, pieces, resultLimit);
-    });
+    apply(*module, [&](OpPassManager &passes) { addStreaming(passes, options.target.kind, how); });
     return module;
   }
 
@@ -250,58 +291,65 @@ private:
     return module;
   }
 
-  Module lowered(ModuleOp source, const Target &target) {
+  Target targetOf(Recipe recipe) const {
+    Target target = options.target;
+    target.room = recipe.room;
+    return target;
+  }
+
+  Module lowered(ModuleOp source, Recipe recipe) {
     Module module = source.clone();
-    apply(*module, [&](OpPassManager &passes) { addLowering(passes, target, pieceBytes); });
+    apply(*module,
+          [&](OpPassManager &passes) { addLowering(passes, targetOf(recipe), recipe.pieceBytes); });
     return module;
   }
 
-  void explore(ModuleOp whole, Module plain) {
+  void explore(ModuleOp whole, Module plain, Recipe recipe) {
     int64_t runs = -1;
-    for (int64_t pieces = 1; pieces <= maxStepPieces; pieces *= 2) {
-      Module inPieces = pieces == 1 ? Module() : skipping(streamed(model, pieces, 0));
+    for (int64_t &pieces = recipe.stepPieces; pieces <= maxStepPieces; pieces *= 2) {
+      Module inPieces = pieces == 1 ? Module() : skipping(streamed(model, {.pieces = pieces}));
       ModuleOp step = pieces == 1 ? whole : *inPieces;
       if (int64_t now = countRuns<graph::Routine>(step); std::exchange(runs, now) == now)
         return;
       std::optional<int64_t> smallest = exploreRooms(
-          step, pieces == 1 ? std::exchange(plain, {}) : lowered(step, options.target));
+          step, pieces == 1 ? std::exchange(plain, {}) : lowered(step, recipe), recipe);
       if (!smallest)
         return;
-      exploreLimits(step, *smallest);
+      exploreLimits(step, *smallest, recipe);
     }
   }
 
   /// Logits may be so much larger than an MLP's results that no limit for them reaches those.
-  void exploreLimits(ModuleOp step, int64_t smallest) {
-    int64_t reached = exploreLimitsBelow(largestHeavyResult(step), step, smallest);
+  void exploreLimits(ModuleOp step, int64_t smallest, Recipe recipe) {
+    int64_t reached = exploreLimitsBelow(largestHeavyResult(step), step, smallest, recipe);
     int64_t next = largestHeavyResult(step, reached);
     if (limit && next * resultsInPeak > smallest)
-      exploreLimitsBelow(next, step, smallest);
+      exploreLimitsBelow(next, step, smallest, recipe);
   }
 
   /// Returns the last limit that it tried, or 0 if that was too fine. Lowers `smallest`.
-  int64_t exploreLimitsBelow(int64_t largest, ModuleOp step, int64_t &smallest) {
+  int64_t exploreLimitsBelow(int64_t largest, ModuleOp step, int64_t &smallest, Recipe recipe) {
     int64_t runs = countRuns<graph::Routine>(step);
     for (int64_t divisor : resultDivisors) {
-      Module module = streamed(step, 1, largest / divisor);
+      recipe.resultLimit = largest / divisor;
+      Module module = streamed(step, {.limit = recipe.resultLimit});
       if (int64_t now = countRuns<graph::Routine>(*module); std::exchange(runs, now) == now)
-        return largest / divisor;
-      std::optional<int64_t> peak = exploreRooms(*module, lowered(*module, options.target));
+        return recipe.resultLimit;
+      std::optional<int64_t> peak = exploreRooms(*module, lowered(*module, recipe), recipe);
       if (!peak || !isWorthwhile(*peak, smallest))
-        return peak ? largest / divisor : 0;
+        return peak ? recipe.resultLimit : 0;
       smallest = *peak;
     }
-    return largest / resultDivisors.back();
+    return recipe.resultLimit;
   }
 
-  /// `roomy` is the step, lowered with ample room. Returns the smallest peak, as `addVariant` does.
-  std::optional<int64_t> exploreRooms(ModuleOp step, Module roomy) {
-    std::optional<int64_t> smallest = addVariant(std::move(roomy));
-    Target target = options.target;
+  /// `roomy` is the step, lowered with ample room. Returns the smallest peak, as `consider` does.
+  std::optional<int64_t> exploreRooms(ModuleOp step, Module roomy, Recipe recipe) {
+    std::optional<int64_t> smallest = consider(std::move(roomy), recipe);
     while (std::optional<int64_t> room =
-               smallest ? kernels::tighterRoom(step, target) : std::nullopt) {
-      target.room = *room;
-      std::optional<int64_t> peak = addVariant(lowered(step, target));
+               smallest ? kernels::tighterRoom(step, targetOf(recipe)) : std::nullopt) {
+      recipe.room = *room;
+      std::optional<int64_t> peak = consider(lowered(step, recipe), recipe);
       if (!peak || !isWorthwhile(*peak, *smallest))
         break;
       smallest = peak;
@@ -310,38 +358,47 @@ private:
   }
 
   /// Returns its smallest peak, unless neither it nor any finer streaming is of use.
-  std::optional<int64_t> addVariant(Module module) {
+  std::optional<int64_t> consider(Module module, Recipe recipe) {
     progress.show("trying way " + Twine(variants.size() + 1) + " to run the step");
     if (broken || (!variants.empty() && countRuns<plan::LaunchOp>(*module) > maxLaunches))
       return std::nullopt;
     SymbolTableCollection symbols;
-    plan::EntryOp entry = entryOf(*module);
-    double seconds = schedule::estimateSeconds(entry, options.target, symbols);
+    double seconds = schedule::estimateSeconds(entryOf(*module), options.target, symbols);
     if (!limit && !options.lean &&
         seconds > (taken.bytes() > 0 ? fittingSlowdown : tolerableSlowdown) * fastest)
       return std::nullopt;
 
-    using enum schedule::Reach;
-    Variant &variant = variants.emplace_back(Variant{std::move(module),
-                                                     {entry, options.target,
-                                                      limit          ? All
-                                                      : options.lean ? Cheap
-                                                                     : Free}});
+    const Variant &variant = addVariant(std::move(module), recipe);
     // A loop that takes more memory is faster only by holding what the plain step makes twice.
     auto peakOf = [](const Variant &x) { return x.schedules.frontier().front().peakBytes; };
     if (peakOf(variant) <= peakOf(variants.front()))
       fastest = std::min(fastest, seconds);
+    llvm::append_range(candidates, candidatesOf(variant));
+    return candidates.back().peakBytes;
+  }
+
+  const Variant &addVariant(Module module, Recipe recipe) {
+    using enum schedule::Reach;
+    schedule::Reach reach = limit ? All : options.lean ? Cheap : Free;
+    plan::EntryOp entry = entryOf(*module);
+    Variant &variant =
+        variants.emplace_back(Variant{recipe, std::move(module), {entry, options.target, reach}});
     entry.walk([&](plan::LaunchOp launch) {
       variant.redoesFlops |= launch->hasAttr(plan::redoneAttribute);
     });
+    return variant;
+  }
+
+  std::vector<Candidate> candidatesOf(const Variant &variant) const {
+    std::vector<Candidate> found;
     double penalty = countsRows(variants.front()) && !countsRows(variant) ? allRowsMargin : 1;
     for (auto [number, point] : llvm::enumerate(variant.schedules.frontier())) {
       Candidate candidate = {.variant = &variant, .point = number, .peakBytes = point.peakBytes};
       candidate.redoesFlops = variant.redoesFlops || point.redoneFlops > 0;
       candidate.seconds = secondsOf(variant.schedules, number) * candidate.margin() * penalty;
-      candidates.push_back(candidate);
+      found.push_back(candidate);
     }
-    return candidates.back().peakBytes;
+    return found;
   }
 
   double secondsOf(const schedule::Schedules &schedules, size_t number) const {
@@ -411,7 +468,7 @@ private:
     Module module = candidate.variant->module.get().clone();
     candidate.variant->schedules.apply(candidate.point, entryOf(*module));
     Finished plan = place(std::move(module), candidate.margin());
-    plan.variant = candidate.variant;
+    plan.candidate = candidate;
     return plan;
   }
 
@@ -432,7 +489,6 @@ private:
   std::optional<int64_t> limit;
   report::Journal *journal;
   offload::Residence residence;
-  int64_t pieceBytes = 0;
   Progress progress{"lowering"};
   std::deque<Variant> variants;
   std::vector<Candidate> candidates;

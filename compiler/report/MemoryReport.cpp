@@ -121,8 +121,9 @@ public:
       report.seconds = seconds.getValueAsDouble();
     if (auto loops = entry.getLoopsAttr())
       for (auto loop : loops.getAsRange<ArrayAttr>())
-        report.loops.push_back(
-            {cast<IntegerAttr>(loop[0]).getInt(), describe(cast<LocationAttr>(loop[1]))});
+        report.loops.push_back({cast<IntegerAttr>(loop[0]).getInt(),
+                                describe(cast<LocationAttr>(loop[1])),
+                                cast<BoolAttr>(loop[2]).getValue()});
     if (!launches.empty())
       report.peak = findPeak();
     return report;

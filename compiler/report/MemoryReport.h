@@ -60,6 +60,8 @@ struct PeakReport {
 struct LoopReport {
   int64_t pieces = 0;
   Origin origin;
+  /// Whether it takes fewer and longer pieces where other sizes are below their bounds.
+  bool stretches = false;
 };
 
 struct EntryReport {

@@ -93,6 +93,7 @@ json::Array loopsJSON(const EntryReport &entry) {
   json::Array loops;
   for (const LoopReport &loop : entry.loops)
     loops.push_back(json::Object{{"pieces", loop.pieces},
+                                 {"stretches", loop.stretches},
                                  {"module", unicode(loop.origin.module)},
                                  {"source", unicode(loop.origin.source)}});
   return loops;
@@ -288,8 +289,9 @@ void printEntry(const EntryReport &entry, llvm::raw_ostream &out) {
   constexpr size_t listed = 3;
   for (const LoopReport &loop : llvm::ArrayRef(entry.loops).take_front(listed)) {
     std::string place = placeText(loop.origin);
-    out << formatv("  It runs {0} in {1} pieces.\n",
-                   place.empty() ? "most of its work" : "the work around " + place, loop.pieces);
+    out << formatv("  It runs {0} in {1} pieces{2}.\n",
+                   place.empty() ? "most of its work" : "the work around " + place, loop.pieces,
+                   loop.stretches ? ", or in fewer if its samples are short" : "");
   }
   if (entry.loops.size() > listed)
     out << formatv("  It has {0} more such loops.\n", entry.loops.size() - listed);

@@ -118,9 +118,11 @@ private:
       size = static_cast<int64_t>(std::min<uint64_t>(number, INT64_MAX));
       return *parsed;
     }
-    if (StringRef name; succeeded(parser.parseOptionalKeyword(&name)))
-      return name == "piece" && succeeded(parser.parseOptionalLParen()) ? piece(size)
-                                                                        : symbol(name, place, size);
+    if (StringRef name; succeeded(parser.parseOptionalKeyword(&name))) {
+      if ((name != "piece" && name != "headroom") || failed(parser.parseOptionalLParen()))
+        return symbol(name, place, size);
+      return name == "piece" ? piece(size) : headroom(size);
+    }
     Attribute named;
     if (OptionalParseResult parsed = parser.parseOptionalAttribute(named);
         parsed.has_value() && failed(*parsed))
@@ -151,12 +153,27 @@ private:
   }
 
   ParseResult piece(Size &size) {
-    int64_t length = 0;
+    Size length;
     int64_t depth = 0;
-    if (sum(size) || parser.parseComma() || integer(length, 1) || parser.parseComma() ||
-        integer(depth, 0))
+    if (sum(size) || parser.parseComma() || sum(length) || parser.parseComma() || integer(depth, 0))
       return failure();
+    if (length.lowest() < 1)
+      return parser.emitError(start, "a piece needs a length of at least 1");
     size = Size::piece(size, length, depth);
+    return parser.parseRParen();
+  }
+
+  ParseResult headroom(Size &size) {
+    Size cap;
+    if (sum(size) || parser.parseComma() || sum(cap))
+      return failure();
+    auto is = [](Size x, Atom::Kind kind) { return x.atom() && x.atom()->kind == kind; };
+    bool isCap = cap.isConstant() ? cap.lowest() >= 1 && cap.lowest() <= Size::maxHeadroom
+                                  : is(cap, Atom::Kind::Headroom);
+    if (!is(size, Atom::Kind::Symbol) || !isCap)
+      return parser.emitError(start, "a headroom takes a name, and another or a number from 1 to ")
+             << Size::maxHeadroom;
+    size = Size::headroom(*size.atom(), cap);
     return parser.parseRParen();
   }
 

@@ -22,6 +22,8 @@ struct Polynomial {
 
   /// The highest degree first.
   Size::Terms terms;
+  /// The outermost, if it has any.
+  const Atom *headroom = nullptr;
   std::array<std::atomic<int64_t>, 2> bounds = {unknown, unknown};
 };
 
@@ -135,6 +137,23 @@ std::optional<int64_t> lowestByTrial(Size size) {
   return least;
 }
 
+/// Over each value of a headroom, with the bounds that this value leaves its symbols.
+int64_t lowestByCases(Size size, const Atom &headroom) {
+  int64_t least = INT64_MAX;
+  for (int64_t times = headroom.lowest; times <= headroom.highest; ++times) {
+    Size narrowed = size.replacing([&](const Atom &atom) -> std::optional<Size> {
+      if (&atom == &headroom)
+        return times;
+      for (const Atom *link = &headroom; link; link = link->cap.atom())
+        if (link->operand.atom() == &atom)
+          return Size::symbol(atom.name, atom.lowest, atom.highest / times);
+      return std::nullopt;
+    });
+    least = std::min(least, narrowed.lowest());
+  }
+  return least;
+}
+
 } // namespace
 
 Polynomial &Size::polynomial() const {
@@ -170,18 +189,25 @@ Size Size::sumOf(Terms terms) {
   std::scoped_lock lock(interned().mutex);
   auto [entry, isNew] = interned().polynomials.try_emplace(
       llvm::StringRef(reinterpret_cast<const char *>(words.data()), words.size_in_bytes()));
-  if (isNew)
-    entry->second.terms = std::move(merged);
   Size size;
   size.bits = INT64_MIN + static_cast<int64_t>(reinterpret_cast<uintptr_t>(&entry->second) >> 2U);
+  if (isNew) {
+    entry->second.terms = std::move(merged);
+    const Atom *&outermost = entry->second.headroom;
+    size.forEachAtom([&](const Atom &atom) {
+      if (atom.kind == Atom::Kind::Headroom && (!outermost || precedes(outermost, &atom)))
+        outermost = &atom;
+    });
+  }
   return size;
 }
 
 Size Size::from(Atom atom) {
   if (atom.lowest == atom.highest)
     return atom.lowest;
-  atom.operand.forEachAtom(
-      [&](const Atom &inner) { atom.level = std::max(atom.level, inner.level + 1); });
+  for (Size part : {atom.operand, atom.cap})
+    part.forEachAtom(
+        [&](const Atom &inner) { atom.level = std::max(atom.level, inner.level + 1); });
   std::unique_lock lock(interned().mutex);
   const Atom *kept = &interned().atoms.try_emplace(atom.text, atom).first->second;
   lock.unlock();
@@ -196,13 +222,23 @@ Size Size::symbol(llvm::StringRef name, int64_t lowest, int64_t highest) {
                      .text = llvm::formatv("{0}[{1}{2}]", name, from, highest)});
 }
 
-Size Size::piece(Size whole, int64_t length, int64_t depth) {
+Size Size::piece(Size whole, Size length, int64_t depth) {
   return from({.kind = Atom::Kind::Piece,
                .operand = whole,
-               .number = length,
+               .cap = length,
                .depth = depth,
-               .highest = std::min(length, whole.highest()),
-               .text = llvm::formatv("piece({0}, {1}, {2})", whole.text(), length, depth)});
+               .highest = std::min(length.highest(), whole.highest()),
+               .text = llvm::formatv("piece({0}, {1}, {2})", whole.text(), length.text(), depth)});
+}
+
+Size Size::headroom(const Atom &symbol, Size cap) {
+  return from(
+      {.kind = Atom::Kind::Headroom,
+       .operand = symbol.size(),
+       .cap = cap,
+       .lowest = 1,
+       .highest = std::min(cap.highest(), symbol.highest / std::max<int64_t>(1, symbol.lowest)),
+       .text = llvm::formatv("headroom({0}, {1})", symbol.text, cap.text())});
 }
 
 const Atom *Size::atom() const {
@@ -219,9 +255,33 @@ void Size::forEachAtom(llvm::function_ref<void(const Atom &)> visit) const {
   for (const Term &term : polynomial().terms)
     for (const Atom *atom : term.atoms) {
       atom->operand.forEachAtom(visit);
+      atom->cap.forEachAtom(visit);
       visit(*atom);
     }
 }
+
+Size Size::replacing(llvm::function_ref<std::optional<Size>(const Atom &)> replacement) const {
+  auto replaced = [&](const Atom &atom) {
+    if (std::optional<Size> size = replacement(atom))
+      return *size;
+    if (atom.kind == Atom::Kind::Quotient)
+      return atom.operand.replacing(replacement).floorDiv(atom.number);
+    if (atom.kind == Atom::Kind::Piece)
+      return piece(atom.operand.replacing(replacement), atom.cap.replacing(replacement),
+                   atom.depth);
+    return atom.size();
+  };
+  Size sum;
+  for (const Term &term : terms()) {
+    Size product = term.coefficient;
+    for (const Atom *atom : term.atoms)
+      product *= replaced(*atom);
+    sum += product;
+  }
+  return sum;
+}
+
+bool Size::stretches() const { return !isConstant() && polynomial().headroom; }
 
 //===----------------------------------------------------------------------===//
 // Arithmetic
@@ -363,9 +423,20 @@ double Size::magnitude() const {
 
 int64_t Size::bound(bool isUpper) const {
   std::atomic<int64_t> &known = polynomial().bounds[isUpper ? 1 : 0];
-  if (known == Polynomial::unknown)
-    known = isUpper ? -(-*this).lowest() : findLowest();
-  return known;
+  if (known != Polynomial::unknown)
+    return known;
+  if (isUpper)
+    return known = -(-*this).lowest();
+  const Atom *headroom = polynomial().headroom;
+  return known = std::max(findLowest(), headroom ? lowestByCases(*this, *headroom) : INT64_MIN);
+}
+
+Size Size::unstretched() const {
+  return remembered(*this, 0, [&] {
+    return replacing([](const Atom &atom) {
+      return atom.kind == Atom::Kind::Headroom ? std::optional<Size>(1) : std::nullopt;
+    });
+  });
 }
 
 int64_t Size::lowestWhere(llvm::ArrayRef<Size> positive) const {
@@ -474,7 +545,10 @@ std::string Size::name() const {
     if (atom.kind == Atom::Kind::Symbol)
       return atom.name;
     if (atom.kind == Atom::Kind::Piece)
-      return llvm::formatv("({0} of {1})", atom.number, atom.operand.name());
+      return llvm::formatv("({0}{1} of {2})", atom.cap.atBounds(), atom.cap.stretches() ? "+" : "",
+                           atom.operand.name());
+    if (atom.kind == Atom::Kind::Headroom)
+      return llvm::formatv("headroom({0})", atom.operand.name());
     return llvm::formatv(atom.operand.terms().size() > 1 ? "(({0}) / {1})" : "({0} / {1})",
                          atom.operand.name(), atom.number);
   });

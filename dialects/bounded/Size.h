@@ -32,13 +32,18 @@ public:
   };
   using Terms = llvm::SmallVector<Term, 4>;
   struct Division;
+  /// Bounds try each value of a headroom.
+  static constexpr int64_t maxHeadroom = 16;
 
   constexpr Size(int64_t number = 0) : bits(std::max(number, leastNumber)) {}
   /// A number that each call sets or computes, from `lowest` to `highest`. Neither is negative.
   static Size symbol(llvm::StringRef name, int64_t lowest, int64_t highest);
   /// What one iteration of a loop has of `whole`: `length`, until less is left. `depth` counts the
   /// loops around that one.
-  static Size piece(Size whole, int64_t length, int64_t depth);
+  static Size piece(Size whole, Size length, int64_t depth);
+  /// How many times a symbol fits in its own bound, but at most `cap`. A piece that is this many
+  /// times as long takes no more memory than a plain one does at the bound.
+  static Size headroom(const Atom &symbol, Size cap);
   /// A constant has the bits of its number, so static shapes need no copy.
   static llvm::ArrayRef<Size> of(llvm::ArrayRef<int64_t> numbers) {
     return {reinterpret_cast<const Size *>(numbers.data()), numbers.size()};
@@ -50,11 +55,17 @@ public:
   Terms terms() const;
   /// Visits the atoms that an atom is made of before it, and some more than once.
   void forEachAtom(llvm::function_ref<void(const Atom &)> visit) const;
+  /// With each atom that `replacement` knows replaced, also inside quotients and pieces.
+  Size replacing(llvm::function_ref<std::optional<Size>(const Atom &)> replacement) const;
+  /// Whether it has a headroom, and so is not largest where its symbols are.
+  bool stretches() const;
 
   /// It lies between these in every call. They are tight for a size that grows with its symbols.
   int64_t lowest() const { return isConstant() ? bits : bound(false); }
   int64_t highest() const { return isConstant() ? bits : bound(true); }
-  /// The same, in the calls where none of `positive` is 0.
+  /// Its highest in a call whose symbols are all at their bounds, by which plans are rated.
+  int64_t atBounds() const { return stretches() ? unstretched().highest() : highest(); }
+  /// Its lowest in the calls where none of `positive` is 0.
   int64_t lowestWhere(llvm::ArrayRef<Size> positive) const;
   /// No term, and no sum of some of them, is larger in any call.
   double magnitude() const;
@@ -110,6 +121,7 @@ private:
   Polynomial &polynomial() const;
   int64_t bound(bool isUpper) const;
   int64_t findLowest() const;
+  Size unstretched() const;
 
   using Bits [[gnu::may_alias]] = int64_t;
   Bits bits;
@@ -129,18 +141,20 @@ struct Atom {
   enum class Kind : uint8_t {
     Symbol,
     Quotient, ///< `operand` over `number`, rounded down.
-    Piece,    ///< See Size::piece: `number` is the length.
+    Piece,    ///< See Size::piece: `cap` is the length.
+    Headroom, ///< See Size::headroom: `operand` is the symbol.
   };
   Kind kind = Kind::Symbol;
   std::string name = {};
   Size operand = {};
+  Size cap = {};
   int64_t number = 0;
   int64_t depth = 0;
   int64_t lowest = 0;
   int64_t highest = 0;
   /// As the IR has it, which is also what tells atoms apart.
   std::string text = {};
-  /// Above that of each atom in `operand`.
+  /// Above that of each atom in `operand` and `cap`.
   int level = 0;
 
   Size size() const { return Size::sumOf({{1, {this}}}); }

@@ -73,8 +73,8 @@ struct RoutineCall {
 
 /// Those of `results` sums of `terms` products each, at their bounds.
 inline double flopsOfProducts(llvm::ArrayRef<Size> results, Size terms) {
-  double flops = 2 * static_cast<double>(terms.highest());
-  for (int64_t size : boundsOf(results))
+  double flops = 2 * static_cast<double>(terms.atBounds());
+  for (int64_t size : atBounds(results))
     flops *= static_cast<double>(size);
   return flops;
 }

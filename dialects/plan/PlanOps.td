@@ -288,7 +288,7 @@ def Plan_EntryOp : Plan_Op<"entry", [Symbol, IsolatedFromAbove, NoRegionArgument
     | `inputs`, `outputs` | Its bindings, in the order of the model's signature |
     | `accumulation` | Of the update, and of no other entry |
     | `saved`, `backwards` | Of a `split` entry, which is forward and its backwards until `split-entries`: its block, and the name and the cotangents of each backward |
-    | `loops` | For each loop that was unrolled, its count of pieces and its location |
+    | `loops` | For each loop that was unrolled, its count of pieces, its location, and whether its pieces stretch |
     | `seconds` | The cost model's estimate of one call |
     | `arena_bytes` | The end of its highest allocation, once it is packed |
     | `spill_bytes` | Likewise, of those that are `away` |

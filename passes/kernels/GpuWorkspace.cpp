@@ -62,7 +62,7 @@ Provision provide(const graph::Convolving &work, const Target &target) {
   int64_t channels = boundsOf(image).back();
   int64_t staged = roundUp(maxElementsOf(weight) * 4, target.alignment());
   int64_t row = channels * filter[2] * filter[3] * 4;
-  int64_t pixels = llvm::product_of(boundsOf(features).drop_back());
+  int64_t pixels = llvm::product_of(atBounds(shapeOf(features).drop_back()));
   int64_t held = rowsWithin(std::min(target.room, spareRoom), row, pixels);
   int64_t own = staged + withCublas(held * row);
   if (isMatmul)
@@ -89,7 +89,7 @@ public:
       : target(target), builder(work.query.getContext()), isBackward(work.isBackward),
         isHalf(berth::isHalf(work.query)), drops(work.dropout), dropsAll(work.dropout >= 1.0),
         band(work.band), varies(typeOf(work.query).varies() || typeOf(work.key).varies()),
-        mask(work.mask), bias(biasOf(work)), batch(boundsOf(work.query)[0]),
+        mask(work.mask), bias(biasOf(work)), batch(shapeOf(work.query)[0].atBounds()),
         heads(boundsOf(work.query)[1]), queries(boundsOf(work.query)[2]),
         keys(boundsOf(work.key)[2]), members(heads / boundsOf(work.key)[1]),
         features{boundsOf(work.key)[3], boundsOf(work.value)[3]} {}

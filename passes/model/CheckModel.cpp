@@ -134,7 +134,7 @@ struct CheckModel : impl::CheckModelBase<CheckModel> {
     llvm::SmallPtrSet<const Atom *, 8> known(llvm::from_range, given);
     auto checkRange = [&](Operation *op, const Atom *atom) {
       const Atom *first = ranges.try_emplace(atom->name, atom).first->second;
-      if (atom->kind == Atom::Kind::Piece)
+      if (atom->kind == Atom::Kind::Piece || atom->kind == Atom::Kind::Headroom)
         reject(op) << "only the compiler may make " << atom->text;
       else if (atom->kind == Atom::Kind::Symbol && first != atom)
         reject(op) << "the size " << atom->text << " is " << first->text << " elsewhere";

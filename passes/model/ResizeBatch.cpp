@@ -52,16 +52,9 @@ private:
   }
 
   Size replaced(Size size) const {
-    Size sum;
-    for (const Size::Term &term : size.terms()) {
-      Size product = term.coefficient;
-      for (const Atom *atom : term.atoms)
-        product *= atom->kind == Atom::Kind::Quotient
-                       ? replaced(atom->operand).floorDiv(atom->number)
-                       : symbols.lookup_or(atom, atom->size());
-      sum += product;
-    }
-    return sum;
+    return size.replacing([&](const Atom &atom) {
+      return symbols.contains(&atom) ? std::optional(symbols.at(&atom)) : std::nullopt;
+    });
   }
 
   TensorType replaced(Type type) const {

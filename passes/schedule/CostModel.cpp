@@ -52,7 +52,7 @@ double padded(int64_t size, int64_t unit) {
 double elementsReached(ArrayRef<Size> sizes, ArrayRef<Size> strides) {
   double elements = 1;
   for (auto [size, stride] : llvm::zip_equal(sizes, strides))
-    elements *= stride == 0 ? 1 : static_cast<double>(size.highest());
+    elements *= stride == 0 ? 1 : static_cast<double>(size.atBounds());
   return elements;
 }
 
@@ -60,8 +60,8 @@ Work describe(plan::FusedOp kernel) {
   constexpr double functionInstructions = 12;
   Shape loops(kernel.getRows());
   llvm::append_range(loops, kernel.getLanes());
-  auto rows = static_cast<double>(llvm::product_of(boundsOf(kernel.getRows())));
-  auto lanes = static_cast<double>(llvm::product_of(boundsOf(kernel.getLanes())));
+  auto rows = static_cast<double>(llvm::product_of(atBounds(kernel.getRows())));
+  auto lanes = static_cast<double>(llvm::product_of(atBounds(kernel.getLanes())));
 
   Work work = {.tasks = rows, .width = rows * std::min(lanes, Gpu::threadsPerRow)};
   ArrayRef<Type> operands = kernel.getSignature().getInputs();
@@ -139,7 +139,7 @@ Work describe(plan::RoutineOp kernel, const Target &target) {
       continue;
     size_t number = shapes.size();
     size_t operands = signature.getNumInputs() - plan::countsOf(kernel).size();
-    shapes.push_back(boundsOf(view.getSizes()));
+    shapes.push_back(atBounds(view.getSizes()));
     // Without FLOPs, a routine that works in place touches only what its other operands name.
     bool inPlace = kernel.getFlops() == 0 && !kernel.getOverwrites().empty();
     if (inPlace && (number == operands || llvm::is_contained(kernel.getOverwrites(), number)))
@@ -152,7 +152,7 @@ Work describe(plan::RoutineOp kernel, const Target &target) {
     work.width = std::max(work.width, elements);
     if (view.getStrides().size() >= 2 && llvm::is_contained(view.getStrides().take_back(2), 1))
       work.hasOddPitch |= llvm::any_of(view.getStrides().take_back(2), [&](Size stride) {
-        return stride != 1 && stride.highest() * elementBytes(type) % 16 != 0;
+        return stride != 1 && stride.atBounds() * elementBytes(type) % 16 != 0;
       });
   }
 

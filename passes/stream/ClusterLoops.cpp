@@ -31,17 +31,36 @@ struct Pieces {
   int64_t first;
   Size size;
   int64_t count;
+  Size pitch = size;
 };
 
-SmallVector<Pieces, 2> cutUp(Size parts, int64_t length, Operation *member) {
+/// The least headroom of the sizes that callers set, and that the cluster has but does not cut.
+Size headroomOf(const Cluster &cluster, int64_t pieces) {
+  llvm::SmallSetVector<const Atom *, 4> atoms;
+  for (const auto &[op, member] : cluster.members)
+    atoms.insert_range(bounded::atomsIn(op->getResultTypes()));
+  cluster.parts().forEachAtom([&](const Atom &atom) { atoms.remove(&atom); });
+  Size least = std::min(pieces, Size::maxHeadroom);
+  for (Size given : plan::givenSizes(cluster.members.front().first->getParentOfType<ModuleOp>()))
+    if (atoms.contains(given.atom()) && least != 1)
+      least = Size::headroom(*given.atom(), least);
+  return least.stretches() ? least : 1;
+}
+
+SmallVector<Pieces, 2> cutUp(const Cluster &cluster, LoopShape shape) {
+  Size parts = cluster.parts();
+  int64_t length = shape.partsPerPiece;
   int64_t count = parts.highest() / length;
   int64_t rest = parts.highest() % length;
-  if (parts.isConstant())
+  int64_t pieces = count + (rest > 0 ? 1 : 0);
+  Size pitch = length * (shape.stretches ? headroomOf(cluster, pieces) : 1);
+  if (parts.isConstant() && pitch.isConstant())
     return {{0, length, count}, {count * length, rest, 1}};
   int64_t depth = 0;
+  Operation *member = cluster.members.back().first;
   for (Operation *op = member->getParentOp(); isa<plan::LoopOp>(op); op = op->getParentOp())
     ++depth;
-  return {{0, Size::piece(parts, length, depth), count + (rest > 0 ? 1 : 0)}};
+  return {{0, Size::piece(parts, pitch, depth), pieces, pitch}};
 }
 
 class BodyWriter {
@@ -95,7 +114,7 @@ private:
     Size unit = shapeOf(value)[axis] / parts;
     Attribute pitch = pieces.size.isConstant()
                           ? Attribute()
-                          : bounded::attributeOf(b.getContext(), unit * pieces.size.highest());
+                          : bounded::attributeOf(b.getContext(), unit * pieces.pitch);
     piece = graph::PieceOp::create(b, pieceType(value, axis), value, counter(), axis,
                                    unit * pieces.first, pitch);
     return piece;
@@ -210,7 +229,7 @@ SmallVector<plan::LoopOp, 2> buildLoops(const Cluster &cluster, LoopShape shape,
   SmallVector<plan::LoopOp, 2> loops;
   Size parts = cluster.parts();
   b.setLoc(loc);
-  for (Pieces pieces : cutUp(parts, shape.partsPerPiece, last)) {
+  for (Pieces pieces : cutUp(cluster, shape)) {
     if (pieces.size == 0)
       continue;
     carried.front() = b.filled(TensorType::get({}, b.getI64Type()), 0);

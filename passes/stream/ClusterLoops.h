@@ -13,6 +13,8 @@ struct LoopShape {
   int64_t partsPerPiece = 1;
   /// Whether the loop is the step itself, so that the boundary belongs in its body.
   bool holdsBoundary = false;
+  /// Whether a piece takes more parts in a call whose other sizes leave room for them.
+  bool stretches = false;
 };
 
 /// Replaces the cluster's members. `loc` names the loops in reports.

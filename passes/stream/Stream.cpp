@@ -82,13 +82,13 @@ public:
         boundaries(llvm::to_vector_of<Operation *>(block.getOps<plan::BoundaryOp>())),
         boundary(boundaries.empty() ? nullptr : boundaries.front()) {}
 
-  void streamLargestCluster(int64_t pieces) {
+  void streamLargestCluster(int64_t pieces, bool stretches) {
     SmallVector<Operation *> heavy = heavyOps();
     SmallVector<Operation *> forward =
         llvm::filter_to_vector(heavy, [&](Operation *op) { return isForward(op); });
     auto loopOver = [&](const Cluster &cluster, bool holdsBoundary) {
-      buildLoops(cluster,
-                 {llvm::divideCeilSigned(cluster.parts().highest(), pieces), holdsBoundary},
+      int64_t length = llvm::divideCeilSigned(cluster.parts().highest(), pieces);
+      buildLoops(cluster, {length, holdsBoundary, stretches},
                  UnknownLoc::get(block.getParentOp()->getContext()), boundary);
     };
     if (boundary && joint) {
@@ -365,7 +365,7 @@ struct Stream : impl::StreamBase<Stream> {
       bool joint = isJoint(entry);
       eraseDeadOps(entry);
       if (pieces > 1)
-        BlockStreamer(entry.front(), joint).streamLargestCluster(pieces);
+        BlockStreamer(entry.front(), joint).streamLargestCluster(pieces, stretch);
       if (limit > 0)
         BlockStreamer(entry.front(), joint).streamResultsAbove(limit);
       llvm::for_each(collect<plan::LoopOp>(entry), mergeHeldCopies);

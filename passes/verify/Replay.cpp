@@ -150,7 +150,7 @@ private:
     if (isNew && !isa<plan::TransferOp>(kernel))
       known->second = bounded::atomsIn(kernel);
     for (const Atom *atom : known->second) {
-      if (atom->kind == Atom::Kind::Quotient ||
+      if (atom->kind == Atom::Kind::Quotient || atom->kind == Atom::Kind::Headroom ||
           llvm::is_contained(plan::givenSizes(entry->getParentOfType<ModuleOp>()), atom->size()))
         continue;
       if (!sourceOf(atom, launch))

@@ -17,4 +17,9 @@ inline int64_t pieceOf(int64_t whole, int64_t length, const void *iteration) {
   return within(whole - (reinterpret_cast<intptr_t>(iteration) * length), 0, length);
 }
 
+/// How many times `size` fits in its bound, up to `cap`.
+inline int64_t headroomOf(int64_t size, int64_t bound, int64_t cap) {
+  return within(bound / within(size, 1, bound), 1, cap);
+}
+
 } // namespace berth::runtime
