@@ -405,7 +405,7 @@ void runBackward(Device &device, const Problem<Element> &problem, const Gradient
   constexpr int64_t keysPerTask = 2 * blockSize;
   const int64_t keyTasks = groups * divideUp(problem.keys, keysPerTask);
   const int64_t tasks = keyTasks + (groups * blocksPerGroup);
-  device.forEachTask(tasks, [&](int64_t task, int thread) {
+  device.forEachTask(tasks, Dealing::InOrder, [&](int64_t task, int thread) {
     if (task >= keyTasks)
       return backward(problem, QueryBlock<Element>(problem, tasks - 1 - task, buffers.of(thread)),
                       tensors, {true, false, 0, problem.keys});

@@ -100,7 +100,7 @@ void multiplyTiles(Strip &strip, int64_t column, int64_t count, int64_t last) {
       for (int j = 0; j < Vectors; ++j) {
         sums[i][j] = Vector{};
         if (j * lanes % floatsPerLine == 0)
-          prefetch<1>(&out(i, 0), ahead + (j * lanes));
+          claim(&out(i, 0), ahead + (j * lanes));
       }
     }
 

@@ -29,6 +29,19 @@ BERTH_INLINE void prefetch(const T *data, int64_t offset) {
   __builtin_prefetch(reinterpret_cast<const void *>(address), 0, 4 - Cache);
 }
 
+/// The same for a line that will be written. One that is only read first must be asked for again,
+/// which takes long if a core with another last-level cache has had it.
+template <typename T>
+BERTH_INLINE void claim(T *data, int64_t offset) {
+  const uintptr_t address = reinterpret_cast<uintptr_t>(data) + (offset * sizeof(T));
+#ifdef __x86_64__
+  // No level of x86-64 lists it, so compilers would only read. A CPU that lacks it does nothing.
+  asm("prefetchw (%0)" : : "r"(address));
+#else
+  __builtin_prefetch(reinterpret_cast<const void *>(address), 1);
+#endif
+}
+
 template <typename T>
 struct Matrix {
   T *data = nullptr;

@@ -38,19 +38,28 @@ public:
 
   int threads() const { return threadCount; }
 
-  /// Calls `body(index, thread)` for each index in [0, count), starting them in order. Calls that
-  /// overlap in time differ in `thread`, which is less than `threads()`.
+  /// Calls `body(index, thread)` for each index in [0, count). Calls that overlap in time differ in
+  /// `thread`, which is less than `threads()`.
   template <typename Body>
   void forEachTask(int64_t count, const Body &body) {
+    forEachTask(count, Dealing::InRuns, body);
+  }
+
+  /// With a bookmark they are always dealt in order, so that those done are the first.
+  template <typename Body>
+  void forEachTask(int64_t count, Dealing dealing, const Body &body) {
     if (bookmark == nullptr) {
-      runTasks(count, body, abandonSignal);
+      runTasks(count, dealing, body, abandonSignal);
       return;
     }
     const int64_t first = bookmark->tasksDone;
     const auto rest = [&](int64_t index, int thread) { body(first + index, thread); };
-    bookmark->tasksDone += runTasks(count - first, rest, bookmark->stop);
+    bookmark->tasksDone += runTasks(count - first, Dealing::InOrder, rest, bookmark->stop);
     bookmark->isUnfinished = bookmark->tasksDone < count;
   }
+
+  /// The task that a thread is likely to get after this one.
+  int64_t taskAfter(int64_t task) const { return task + (bookmark == nullptr ? 1 : threadCount); }
 
   /// Stops the run after the current call. `run` fills in the fault's `call`.
   void reject(const runtime::IndexFault &index) { fault = index; }
@@ -68,11 +77,11 @@ private:
   explicit Device(int threads) : threadCount(threads) {}
 
   template <typename Body>
-  int64_t runTasks(int64_t count, const Body &body, const std::atomic<bool> *stop) {
+  int64_t runTasks(int64_t count, Dealing dealing, const Body &body, const std::atomic<bool> *stop) {
     const auto task = [](const void *context, int64_t index, int thread) {
       (*static_cast<const Body *>(context))(index, thread);
     };
-    return pool.run(count, task, &body, stop);
+    return pool.run(count, dealing, task, &body, stop);
   }
 
   int threadCount;

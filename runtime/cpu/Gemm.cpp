@@ -112,7 +112,7 @@ void Gemm::run(Device &device, const Problem &problem, runtime::Workspace worksp
   const auto columnsOf = [&](int64_t task) { return columns[task % tasksPerBatch / rows.count]; };
   device.forEachTask(tasks, [&](int64_t task, int thread) {
     Runs afterwards;
-    if (const int64_t next = task + device.threads(); next < tasks)
+    if (const int64_t next = device.taskAfter(task); next < tasks)
       afterwards =
           rhsSource(next / tasksPerBatch, {0, minsi(depthStep, problem.depth)}, columnsOf(next));
     runTask(device, problem, task / tasksPerBatch, rows[task % rows.count], columnsOf(task),

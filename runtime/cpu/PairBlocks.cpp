@@ -49,7 +49,7 @@ void multiplyTile(const PairProduct<Out> &product, int64_t row, int64_t column, 
     for (int j = 0; j < Vectors; ++j) {
       sums[i][j] = load(partial.data + (i * partial.rowStride) + (j * lanes));
       if (j * sizeof(Out) * lanes % 64 == 0)
-        prefetch(out.data, (i * out.rowStride) + (j * lanes));
+        claim(out.data, (i * out.rowStride) + (j * lanes));
     }
   }
 

@@ -66,7 +66,8 @@ void ThreadPool::Signal::wake() {
 runtime::Status ThreadPool::start(int threads) {
   owner = getpid();
   workers.reset(new (std::nothrow) Worker[threads - 1]);
-  if (!workers)
+  runs.reset(new (std::nothrow) Run[threads]);
+  if (!workers || !runs)
     return runtime::Status::error(BERTH_OUT_OF_MEMORY, "no memory for %d threads", threads);
   const auto enter = [](void *argument) -> void * {
     const auto *worker = static_cast<Worker *>(argument);
@@ -93,7 +94,7 @@ ThreadPool::~ThreadPool() {
     pthread_join(workers[i].handle, nullptr);
 }
 
-int64_t ThreadPool::run(int64_t count, Task task, const void *context,
+int64_t ThreadPool::run(int64_t count, Dealing dealing, Task task, const void *context,
                         const std::atomic<bool> *stop) {
   if (count <= 1 || workerCount == 0) {
     int64_t index = 0;
@@ -105,22 +106,34 @@ int64_t ThreadPool::run(int64_t count, Task task, const void *context,
   jobContext = context;
   jobCount = count;
   jobStop = stop;
-  nextTask.store(0, std::memory_order_relaxed);
+  const int threads = workerCount + 1;
+  // Runs of single tasks would have no neighbours to keep together.
+  jobDealing = count > threads ? dealing : Dealing::InOrder;
+  for (int i = 0; i < threads && jobDealing == Dealing::InRuns; ++i) {
+    runs[i].next.store(count * i / threads, std::memory_order_relaxed);
+    runs[i].end = count * (i + 1) / threads;
+  }
+  tasksTaken.store(0, std::memory_order_relaxed);
   state += jobUnit + openBit;
   if (jobPosted.hasSleepers() && getpid() == owner)
     jobPosted.wake();
   drain(0);
   state -= openBit;
   helpersLeft.await([&] { return (state.load() & helpersMask) == 0; });
-  const int64_t claimed = nextTask.load(std::memory_order_relaxed);
+  const int64_t claimed = tasksTaken.load(std::memory_order_relaxed);
   return claimed < count ? claimed : count;
 }
 
 void ThreadPool::drain(int thread) {
-  while (!isSet(jobStop)) {
-    const int64_t index = nextTask.fetch_add(1, std::memory_order_relaxed);
+  for (int source = thread; !isSet(jobStop);) {
+    int64_t index = tasksTaken.fetch_add(1, std::memory_order_relaxed);
     if (index >= jobCount)
       return;
+    // The count has reserved a task, so some run still has one.
+    if (jobDealing == Dealing::InRuns)
+      while ((index = runs[source].next.fetch_add(1, std::memory_order_relaxed)) >=
+             runs[source].end)
+        source = (source + 1) % (workerCount + 1);
     jobTask(jobContext, index, thread);
   }
 }

@@ -15,6 +15,15 @@
 
 namespace berth::cpu {
 
+/// Which task a thread takes next.
+enum class Dealing : uint8_t {
+  /// The next of its own run of neighbours, and then of another's. Their memory so tends to stay
+  /// in one core's cache from job to job, and threads seldom write side by side.
+  InRuns,
+  /// The first that is left. So a task may wait for an earlier one.
+  InOrder,
+};
+
 class ThreadPool {
 public:
   /// `thread` is below the pool's size, and differs between tasks that run at the same time.
@@ -28,12 +37,19 @@ public:
   /// Call once. `threads` counts the caller of `run`.
   runtime::Status start(int threads);
 
-  /// Does tasks 0 to count - 1, which are started in that order. No more are once `stop` is set, so
-  /// a task may always wait for an earlier one. Returns how many are done.
-  int64_t run(int64_t count, Task task, const void *context,
+  /// Does tasks 0 to count - 1, but starts no more once `stop` is set. Returns how many are done.
+  int64_t run(int64_t count, Dealing dealing, Task task, const void *context,
               const std::atomic<bool> *stop = nullptr);
 
 private:
+  static constexpr size_t cacheLine = 64;
+
+  /// The tasks that are left of one thread's share.
+  struct alignas(cacheLine) Run {
+    std::atomic<int64_t> next = 0;
+    int64_t end = 0;
+  };
+
   struct Worker {
     ThreadPool *pool = nullptr;
     int index = 0;
@@ -63,18 +79,19 @@ private:
   static constexpr uint64_t stopBit = uint64_t{1} << 31U;
   static constexpr uint64_t jobUnit = uint64_t{1} << 32U; ///< The rest numbers the jobs.
 
-  static constexpr size_t cacheLine = 64;
   alignas(cacheLine) std::atomic<uint64_t> state = 0;
   // The job, written only while it is closed and has no helpers.
   Task jobTask = nullptr;
   const void *jobContext = nullptr;
   int64_t jobCount = 0;
+  Dealing jobDealing = Dealing::InOrder;
   const std::atomic<bool> *jobStop = nullptr;
   std::unique_ptr<Worker[]> workers;
+  std::unique_ptr<Run[]> runs; ///< One for each thread.
   int workerCount = 0;
   pid_t owner = 0;
 
-  alignas(cacheLine) std::atomic<int64_t> nextTask = 0;
+  alignas(cacheLine) std::atomic<int64_t> tasksTaken = 0;
   alignas(cacheLine) Signal jobPosted;
   Signal helpersLeft;
 };

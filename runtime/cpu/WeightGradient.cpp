@@ -79,7 +79,7 @@ private:
     const Split pixels = {patches.pixels(), 1, maxsi<int64_t>(parts, 1)};
 
     Turns turns(blocks);
-    device.forEachTask(pixels.count * blocks, [&](int64_t task, int thread) {
+    device.forEachTask(pixels.count * blocks, Dealing::InOrder, [&](int64_t task, int thread) {
       const Chunk chunk = chunks[task % chunks.count()];
       const int64_t group = task % blocks / chunks.count() / rows.count;
       Range some = rows[task / chunks.count() % rows.count];
@@ -123,7 +123,7 @@ private:
     const Chunk window = {{0, patches.rows.taps}, {0, patches.columns.taps}, {0, 1}};
 
     Turns turns(strips.count);
-    device.forEachTask(pixels.count * strips.count, [&](int64_t task, int thread) {
+    device.forEachTask(pixels.count * strips.count, Dealing::InOrder, [&](int64_t task, int thread) {
       const Range strip = strips[task % strips.count];
       const Range some = pixels[task / strips.count];
       const Matrix<float> sums = {shares.of(thread), roundUp(strip.size, lanes)};

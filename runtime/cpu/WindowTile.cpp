@@ -22,7 +22,7 @@ void multiplyPanel(const WindowTile &tile, int64_t count, int64_t column) {
     for (int j = 0; j < Vectors; ++j) {
       sums[i][j] = Vector{};
       if (j * lanes % floatsPerLine == 0)
-        prefetch(tile.rows[i].out, column + (j * lanes));
+        claim(tile.rows[i].out, column + (j * lanes));
     }
   }
 

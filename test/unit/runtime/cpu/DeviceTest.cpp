@@ -71,6 +71,30 @@ TEST_F(DeviceTest, RunsManyShortJobsOnManyThreads) {
   EXPECT_THAT(runs, Each(20'000));
 }
 
+TEST_F(DeviceTest, EachThreadStartsOnItsOwnRunOfTasks) {
+  std::latch together(3);
+  std::array<std::vector<int64_t>, 3> tasks;
+  create(3).forEachTask(30, [&](int64_t task, int thread) {
+    tasks.at(thread).push_back(task);
+    if (tasks[thread].size() == 2)
+      together.arrive_and_wait();
+  });
+  for (int thread = 0; thread < 3; ++thread) {
+    EXPECT_EQ(tasks[thread].at(0), 10 * thread);
+    EXPECT_EQ(tasks[thread].at(1), (10 * thread) + 1);
+  }
+}
+
+TEST_F(DeviceTest, OtherThreadsFinishTheRunOfOneThatIsHeldUp) {
+  std::latch others(99);
+  std::array<int, 100> visits = {};
+  create(3).forEachTask(visits.size(), [&](int64_t task, int) {
+    ++visits[task];
+    task == 0 ? others.wait() : others.count_down();
+  });
+  EXPECT_THAT(visits, Each(1));
+}
+
 TEST_F(DeviceTest, WorksInAForkedChild) {
   Device &device = create(3);
   const pid_t child = fork();
