@@ -21,12 +21,8 @@ void finish(Matrix<float> sums, Range rows, Range columns, Matrix<const Out> add
     float *own = &sums(i, 0);
     if (addend.data != nullptr) {
       const Out *added = &addend(rows.begin + i, columns.begin);
-      if (addend.columnStride == 1)
-        for (int64_t j = 0; j < columns.size; ++j)
-          own[j] += widen(added[j]);
-      else
-        for (int64_t j = 0; j < columns.size; ++j)
-          own[j] += widen(added[j * addend.columnStride]);
+      for (int64_t j = 0; j < columns.size; ++j)
+        own[j] += widen(added[j * addend.columnStride]);
     }
     Out *row = &out(rows.begin + i, columns.begin);
     for (int64_t j = 0; j < columns.size; ++j)
