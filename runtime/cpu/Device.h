@@ -77,7 +77,8 @@ private:
   explicit Device(int threads) : threadCount(threads) {}
 
   template <typename Body>
-  int64_t runTasks(int64_t count, Dealing dealing, const Body &body, const std::atomic<bool> *stop) {
+  int64_t runTasks(int64_t count, Dealing dealing, const Body &body,
+                   const std::atomic<bool> *stop) {
     const auto task = [](const void *context, int64_t index, int thread) {
       (*static_cast<const Body *>(context))(index, thread);
     };

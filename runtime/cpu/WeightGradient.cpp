@@ -123,22 +123,23 @@ private:
     const Chunk window = {{0, patches.rows.taps}, {0, patches.columns.taps}, {0, 1}};
 
     Turns turns(strips.count);
-    device.forEachTask(pixels.count * strips.count, Dealing::InOrder, [&](int64_t task, int thread) {
-      const Range strip = strips[task % strips.count];
-      const Range some = pixels[task / strips.count];
-      const Matrix<float> sums = {shares.of(thread), roundUp(strip.size, lanes)};
-      __builtin_memset(sums.data, 0, patches.taps() * sums.rowStride * sizeof(float));
-      patches.forEach(some, [&](const Pixel &pixel, int64_t n) {
-        const Range down = patches.rows.inside(pixel.y, window.rows);
-        const Range across = patches.columns.inside(pixel.x, window.columns);
-        const float *factors = &dOut(some.begin + n, strip.begin);
-        for (int64_t row = down.begin; row < down.end(); ++row)
-          for (int64_t column = across.begin; column < across.end(); ++column)
-            addProducts(patches.data + patches.offset(pixel, row, column) + strip.begin, factors,
-                        strip.size, &sums((row * window.columns.size) + column, 0));
-      });
-      turns.take(task, [&] { add(sums.transposed(), strip, window, task < strips.count); });
-    });
+    device.forEachTask(
+        pixels.count * strips.count, Dealing::InOrder, [&](int64_t task, int thread) {
+          const Range strip = strips[task % strips.count];
+          const Range some = pixels[task / strips.count];
+          const Matrix<float> sums = {shares.of(thread), roundUp(strip.size, lanes)};
+          __builtin_memset(sums.data, 0, patches.taps() * sums.rowStride * sizeof(float));
+          patches.forEach(some, [&](const Pixel &pixel, int64_t n) {
+            const Range down = patches.rows.inside(pixel.y, window.rows);
+            const Range across = patches.columns.inside(pixel.x, window.columns);
+            const float *factors = &dOut(some.begin + n, strip.begin);
+            for (int64_t row = down.begin; row < down.end(); ++row)
+              for (int64_t column = across.begin; column < across.end(); ++column)
+                addProducts(patches.data + patches.offset(pixel, row, column) + strip.begin,
+                            factors, strip.size, &sums((row * window.columns.size) + column, 0));
+          });
+          turns.take(task, [&] { add(sums.transposed(), strip, window, task < strips.count); });
+        });
   }
 
   BERTH_INLINE static void addProducts(const float *x, const float *y, int64_t count, float *sums) {

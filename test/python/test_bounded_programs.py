@@ -1,7 +1,8 @@
 """Random models in the IR, each built once and run at several sizes, against eager.
 
-Each runs with no budget and at `min`, on the CPU and in the CUDA simulator, with dead memory
-poisoned. `--bounded 1000:2000` chooses other seeds. A failure is cut down before it is shown.
+Each runs with no budget, at `min`, and just above that, where pieces may stretch. It runs on the
+CPU and in the CUDA simulator, with dead memory poisoned. `--bounded 1000:2000` chooses other seeds.
+A failure is cut down before it is shown.
 """
 
 import ctypes
@@ -75,6 +76,9 @@ class Training:
         optimizer = "momentum" if self.mode == "update" else "none"
         options = _driver.Options(optimizer, self.budget, self.target, self.threads, None)
         ir = program.ir("split" if self.mode == "split" else "train")
+        if self.budget == "snug":
+            least = _driver.plan(ir, replace(options, budget="min")).total_bytes
+            options = replace(options, budget=least * 11 // 10)
         return Model(_driver.build(ir, options)[0])
 
     def run(self, model, program, call):
@@ -142,7 +146,7 @@ def assert_matches_eager(program, training):
     pytest.fail(f"{fault_in(program, training)}\n{training}\n{program.ir()}", pytrace=False)
 
 
-@pytest.mark.parametrize("budget", [None, "min"])
+@pytest.mark.parametrize("budget", [None, "min", "snug"])
 def test_a_random_program_matches_eager_at_every_size(number, budget, target, monkeypatch):
     monkeypatch.setenv("BERTH_POISON_ARENA", "1")
     training = replace(Training.drawn(number), budget=budget, target=target)

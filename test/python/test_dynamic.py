@@ -56,6 +56,19 @@ def test_a_language_model_at_many_sizes(target, budget):
     assert_matches_at(with_lora(llama()), batches, budget=budget)
 
 
+@pytest.mark.parametrize("skips_rows", [False, True])
+def test_pieces_take_more_samples_when_they_are_short(target, skips_rows, monkeypatch):
+    if skips_rows:
+        monkeypatch.setenv("BERTH_SKIP_ALL_ROWS", "1")
+    batches = [tokens(*x) for x in [(7, 96), (7, 49), (7, 48), (6, 32), (7, 13), (7, 2), (1, 20)]]
+    model = llama()
+    whole = berth.plan(model, batches[0], dynamic=True, budget="1GiB", target=target)
+    budget = whole.persistent_bytes + whole.step_bytes // 3
+    step = assert_matches_at(model, batches, budget=budget)
+    assert "or in fewer if its samples are short" in step.memory._ask()
+    assert step.memory.total_bytes <= budget
+
+
 def test_a_last_batch_of_one_sample(target):
     """With neither a mask nor a cache, transformers has a branch for it."""
     model = llama()

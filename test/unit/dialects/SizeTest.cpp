@@ -2,6 +2,9 @@
 
 #include "dialects/bounded/Size.h"
 
+#include "runtime/abi/Sizes.h"
+
+#include "llvm/ADT/STLExtras.h"
 #include "llvm/Support/MathExtras.h"
 
 #include <gtest/gtest.h>
@@ -162,6 +165,27 @@ TEST(Size, APieceMayBeEmpty) {
   Size piece = Size::piece(a(), 4, 0);
   EXPECT_EQ(piece.lowest(), 0);
   EXPECT_EQ(piece.highest(), 4);
+}
+
+TEST(Size, APieceThatStretchesIsBoundedWithWhatLeavesItRoom) {
+  Size width = Size::symbol("width", 0, 9);
+  Size room = Size::headroom(*width.atom(), Size::headroom(*a().atom(), 6));
+  Size piece = Size::piece(Size::symbol("batch", 1, 11), 2 * room, 0);
+  auto formulas = [](Size p, Size x, Size y) {
+    return std::array{p, p * x, p * y * 3, p * x * y, p * (x + 1), p * x.ceilDiv(8), p * (70 - x)};
+  };
+  auto sizes = formulas(piece, a(), width);
+  std::array<int64_t, sizes.size()> most = {};
+  for (int64_t x = 1; x <= 70; ++x)
+    for (int64_t y = 0; y <= 9; ++y) {
+      int64_t times = runtime::headroomOf(y, 9, runtime::headroomOf(x, 70, 6));
+      for (auto [found, value] : llvm::zip(most, formulas(std::min<int64_t>(11, 2 * times), x, y)))
+        found = std::max(found, value.highest());
+    }
+  for (auto [size, found] : llvm::zip(sizes, most))
+    EXPECT_EQ(size.highest(), found) << size.text();
+  EXPECT_EQ(piece.atBounds(), 2);
+  EXPECT_EQ((piece * a()).highest(), 2 * 70);
 }
 
 } // namespace

@@ -35,6 +35,14 @@ func.func @two_ranges(%x: !bounded.tensor<n[8] x n[9] x f32>) attributes {graph.
 
 // -----
 
+// expected-error @below {{only the compiler may make headroom(n[8], 4)}}
+func.func @a_headroom(%x: !bounded.tensor<headroom(n[8], 4) x f32>)
+    attributes {graph.entry = "evaluate"} {
+  return
+}
+
+// -----
+
 // expected-error @below {{only the compiler may make piece(n[8], 2, 0)}}
 func.func @a_piece(%x: !bounded.tensor<piece(n[8], 2, 0) x f32>)
     attributes {graph.entry = "evaluate"} {
