@@ -49,7 +49,9 @@ AxisOrder Fusion::chooseOrder(Value value, const AxisOrder &natural) const {
   });
   SmallVector<AxisOrder> candidates = {natural};
   for (const graph::RoutineOperand &reader : readers)
-    candidates.push_back(orderSeenThrough(reader.use->get()));
+    if (AxisOrder order = orderSeenThrough(reader.use->get());
+        !llvm::is_contained(candidates, order))
+      candidates.push_back(order);
   auto copiesNeeded = [&](const AxisOrder &order) {
     return llvm::count_if(
         readers, [&](const graph::RoutineOperand &reader) { return !routineView(reader, order); });
