@@ -228,7 +228,9 @@ private:
              (c.redoesFlops && !chosen.redoesFlops);
     });
     std::ranges::sort(near, {}, [](const Candidate &c) { return std::tuple(c.seconds, c.size()); });
-    auto bytes = static_cast<int64_t>(stretchingCost * static_cast<double>(plan.bytes));
+    // An entry that fits in what others have taken stays within that.
+    double growth = plan.bytes > taken.bytes() ? stretchingCost : 1;
+    auto bytes = static_cast<int64_t>(growth * static_cast<double>(plan.bytes));
     Finished best = fastestWithin(near, std::min(bytes, limit.value_or(bytes)));
     if (best.packed)
       entryOf(*best.packed).setSecondsAttr(entryOf(*plan.packed).getSecondsAttr());
