@@ -47,7 +47,7 @@ protected:
     passes.addPass(createSimplify({.merge = false}));
     passes.addPass(createFoldIntoRoutines());
     passes.addPass(createBindEntries());
-    addStreaming(passes, TargetKind::Cpu, GetParam().pieces, GetParam().limit);
+    addStreaming(passes, TargetKind::Cpu, {GetParam().pieces, GetParam().limit});
     addLowering(passes, GetParam().target, /*pieceBytes=*/0);
     ASSERT_TRUE(succeeded(passes.run(model)));
   }
