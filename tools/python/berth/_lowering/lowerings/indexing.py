@@ -252,9 +252,14 @@ def _put(x: Value, indices: Indices, new: Value, accumulate: bool, never_repeats
         writer = ops.reduce("max", ops.select(hits, turns, 0), [1])
     writer = _along(writer, axis, base.rank)
     is_written = ops.compare("gt", writer, 0)
+    # As in eager, a write that another has hidden also gets the gradient of its place.
+    if new.differentiable and new.shape != base.shape and not never_repeats:
+        winners = ops.sub(ops.gather(writer, selection.indices, axis), 1)
+        sums = ops.scatter_add(ops.full(new.shape, 0, new.dtype), winners, new, axis)
+        new = ops.overwrite(sums, new)
     result = ops.select(is_written, ops.gather(ops.pad(new, axis, 1, 0), writer, axis), base)
-    if new.differentiable:
-        # As in eager, each write gets the gradient of its place, even one that another has hidden.
+    if new.differentiable and new.shape == base.shape:
+        # As when a sort is undone. This way the gradient is a gather too, and is never stored.
         sums = ops.scatter_add(ops.select(is_written, 0, base), selection.indices, new, axis)
         result = ops.straight_through(ops.detach(result), sums)
     return selection.restore(result, x.shape)
