@@ -7,6 +7,7 @@
 
 namespace berth::graph {
 
+using runtime::fewestCodedElements;
 using runtime::quantizationBlock;
 
 inline int64_t bytesPerBlock(Quantization format) {

@@ -13,11 +13,11 @@
 #define GEN_PASS_DEF_ATTACHOPTIMIZER
 #include "dialects/graph/Entry.h"
 #include "dialects/graph/Formulas.h"
+#include "dialects/graph/Quantization.h"
 #include "passes/Passes.h"
 #include "passes/State.h"
 #include "passes/optimizer/BlockCodes.h"
 #include "passes/optimizer/Updates.h"
-#include "runtime/abi/QuantizedFormat.h"
 
 #include <map>
 
@@ -112,7 +112,7 @@ private:
   Expr moment(int order, function_ref<Expr(Expr)> advance) {
     std::string suffix = std::to_string(order);
     bool isCoded = rule == Optimizer::AdamW8bit;
-    if (!isCoded || maxElementsOf(weights) < runtime::fewestCodedElements) {
+    if (!isCoded || maxElementsOf(weights) < graph::fewestCodedElements) {
       Expr old = slot(isCoded ? "state" + suffix : order == 1 ? "exp_avg" : "exp_avg_sq");
       Expr next = advance(old);
       AddedState::write(old, next);

@@ -330,6 +330,9 @@ def test_a_result_cannot_have_a_computed_size():
 
 BY_SIZES = ["cross", "cummax", "grid_sampler_2d", "slice_scatter", "nn.functional.conv2d"]
 BY_SIZES += ["nn.functional.pad.replicate_negative"]
+HAVE_COMPUTED_SIZES = {"argwhere", "masked_select", "nonzero"}
+# With fewer classes its labels are out of range, which eager does not notice.
+UNCHECKED_IN_EAGER = {"nn.functional.ctc_loss"}
 
 
 @pytest.mark.filterwarnings("ignore")
@@ -337,6 +340,7 @@ def test_operators_at_smaller_sizes(request):
     """Some functions, or with `--samples=all` each."""
     names = [name for name in supported.names() if name in ENTRIES]
     names = names if request.config.getoption("samples") == "all" else names[::40] + BY_SIZES
+    names = [name for name in names if name not in HAVE_COMPUTED_SIZES | UNCHECKED_IN_EAGER]
     cases = (case for name in names for case in itertools.islice(importable_cases(name), 1))
     found = varying_cases.failures(cases)
     assert not found, "\n".join(found)

@@ -56,7 +56,8 @@ def scatter_reduce(
         written = updates.transpose(axis, -1).squeeze(-1).gather(axis, last)
         # As in eager, each write gets the gradient of its place, even one that another has hidden.
         sums = x.masked_fill(counts > 0, 0).scatter_add(axis, indices, new)
-        return overwrite(sums, torch.where(counts > 0, written, x))
+        result: Tensor = overwrite(sums, torch.where(counts > 0, written, x))
+        return result
     terms = torch.where(aims, updates, _neutral(reduce, x.dtype))
     if include_self:
         terms = torch.cat([x.unsqueeze(-1), terms], -1)
