@@ -213,7 +213,7 @@ private:
       return {};
     Recipe recipe = chosen.variant->recipe;
     Module step = skipping(streamed(model, {.pieces = recipe.stepPieces, .stretch = true}));
-    if (llvm::none_of(bounded::atomsIn(*step), [](auto *atom) { return atom->size().stretches(); }))
+    if (!bounded::stretches(*step))
       return {};
     if (recipe.resultLimit > 0)
       step = streamed(*step, {.limit = recipe.resultLimit});

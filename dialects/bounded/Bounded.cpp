@@ -3,6 +3,7 @@
 //   sum     = product (("+" | "-") product)*
 //   product = factor ("*" factor | "floordiv" INTEGER)*
 //   factor  = INTEGER | NAME "[" (LOWEST ",")? HIGHEST "]" | "-" factor | "(" sum ")" | #ALIAS
+//           | "piece" "(" sum "," sum "," DEPTH ")" | "headroom" "(" sum "," sum ")"
 
 #include "dialects/bounded/Bounded.h"
 
@@ -69,7 +70,7 @@ private:
   }
 
   ParseResult product(Size &size, bool isOpen) {
-    if (factor(size, isOpen))
+    if (factor(size, isOpen) || checked(size))
       return failure();
     while (true) {
       Size other;
@@ -331,6 +332,11 @@ SmallVector<const Atom *> atomsIn(TypeRange types) {
   AtomFinder finder;
   finder.add(types);
   return llvm::to_vector(finder.atoms);
+}
+
+bool stretches(Operation *op) {
+  return llvm::any_of(atomsIn(op),
+                      [](const Atom *atom) { return atom->kind == Atom::Kind::Headroom; });
 }
 
 } // namespace berth::bounded

@@ -43,4 +43,7 @@ void printSizes(mlir::AsmPrinter &printer, mlir::Operation *, SizesAttr sizes);
 llvm::SmallVector<const Atom *> atomsIn(mlir::Operation *op);
 llvm::SmallVector<const Atom *> atomsIn(mlir::TypeRange types);
 
+/// Whether one of those atoms is a headroom.
+bool stretches(mlir::Operation *op);
+
 } // namespace berth::bounded

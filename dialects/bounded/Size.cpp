@@ -2,6 +2,7 @@
 
 #include "llvm/ADT/MapVector.h"
 #include "llvm/ADT/STLExtras.h"
+#include "llvm/ADT/SetVector.h"
 #include "llvm/ADT/SmallPtrSet.h"
 #include "llvm/ADT/SmallVectorExtras.h"
 #include "llvm/ADT/StringExtras.h"
@@ -22,8 +23,8 @@ struct Polynomial {
 
   /// The highest degree first.
   Size::Terms terms;
-  /// The outermost, if it has any.
-  const Atom *headroom = nullptr;
+  /// Those in its pieces and quotients too, but not those that only cap another.
+  llvm::SmallSetVector<const Atom *, 1> headrooms;
   std::array<std::atomic<int64_t>, 2> bounds = {unknown, unknown};
 };
 
@@ -137,6 +138,19 @@ std::optional<int64_t> lowestByTrial(Size size) {
   return least;
 }
 
+void findHeadrooms(const Size::Terms &terms, llvm::SmallSetVector<const Atom *, 1> &outFound) {
+  for (const Term &term : terms)
+    for (const Atom *atom : term.atoms) {
+      if (atom->kind == Atom::Kind::Headroom) {
+        outFound.insert(atom);
+        continue;
+      }
+      for (Size part : {atom->operand, atom->cap})
+        if (part.stretches())
+          findHeadrooms(part.terms(), outFound);
+    }
+}
+
 /// Over each value of a headroom, with the bounds that this value leaves its symbols.
 int64_t lowestByCases(Size size, const Atom &headroom) {
   int64_t least = INT64_MAX;
@@ -192,12 +206,8 @@ Size Size::sumOf(Terms terms) {
   Size size;
   size.bits = INT64_MIN + static_cast<int64_t>(reinterpret_cast<uintptr_t>(&entry->second) >> 2U);
   if (isNew) {
+    findHeadrooms(merged, entry->second.headrooms);
     entry->second.terms = std::move(merged);
-    const Atom *&outermost = entry->second.headroom;
-    size.forEachAtom([&](const Atom &atom) {
-      if (atom.kind == Atom::Kind::Headroom && (!outermost || precedes(outermost, &atom)))
-        outermost = &atom;
-    });
   }
   return size;
 }
@@ -281,7 +291,7 @@ Size Size::replacing(llvm::function_ref<std::optional<Size>(const Atom &)> repla
   return sum;
 }
 
-bool Size::stretches() const { return !isConstant() && polynomial().headroom; }
+bool Size::stretches() const { return !isConstant() && !polynomial().headrooms.empty(); }
 
 //===----------------------------------------------------------------------===//
 // Arithmetic
@@ -427,8 +437,11 @@ int64_t Size::bound(bool isUpper) const {
     return known;
   if (isUpper)
     return known = -(-*this).lowest();
-  const Atom *headroom = polynomial().headroom;
-  return known = std::max(findLowest(), headroom ? lowestByCases(*this, *headroom) : INT64_MIN);
+  // A loop has one headroom. With several, the cases would multiply.
+  const auto &headrooms = polynomial().headrooms;
+  if (headrooms.size() != 1)
+    return known = findLowest();
+  return known = std::max(findLowest(), lowestByCases(*this, *headrooms.front()));
 }
 
 Size Size::unstretched() const {

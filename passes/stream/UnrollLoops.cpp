@@ -70,14 +70,9 @@ private:
              cast<plan::LoopOp>(user).getCount() == 1;
     });
     int64_t pieces = loop.getCount() + (shortLast ? 1 : 0);
-    summaries.push_back(b.getArrayAttr({b.getI64IntegerAttr(pieces), LocationAttr(loop.getLoc()),
-                                        b.getBoolAttr(stretches(loop))}));
-  }
-
-  static bool stretches(plan::LoopOp loop) {
-    return !loop->getParentOfType<plan::LoopOp>() &&
-           llvm::any_of(bounded::atomsIn(loop),
-                        [](auto *atom) { return atom->size().stretches(); });
+    bool stretches = !loop->getParentOfType<plan::LoopOp>() && bounded::stretches(loop);
+    summaries.push_back(b.getArrayAttr(
+        {b.getI64IntegerAttr(pieces), LocationAttr(loop.getLoc()), b.getBoolAttr(stretches)}));
   }
 
   SmallVector<Value> unroll(plan::LoopOp loop, IRMapping &values) {

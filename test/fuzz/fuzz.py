@@ -65,6 +65,7 @@ SEEDS = {"Safetensors": safetensors, "Table": tables, "Size": sizes, "Model": ex
 def words_of_models():
     reference = (ROOT / "docs/reference/ir.md").read_text()
     words = {*re.findall(r"graph\.\w+", reference), "0x", "1x", "bf16", "f64", "i1", "i8", "-1"}
+    words |= {"piece(", "headroom(", " floordiv ", "n[8]"}
     return "".join(f'"{word}"\n' for word in sorted(words | {"2147483648", str(2**63 - 1)}))
 
 

@@ -188,5 +188,13 @@ TEST(Size, APieceThatStretchesIsBoundedWithWhatLeavesItRoom) {
   EXPECT_EQ((piece * a()).highest(), 2 * 70);
 }
 
+TEST(Size, ManyHeadroomsAreBoundedWithoutTryingAllTheirValues) {
+  Size sum;
+  for (int i = 0; i < 40; ++i)
+    sum += Size::headroom(*Size::symbol("n" + std::to_string(i), 1, 64).atom(), 16);
+  EXPECT_EQ(sum.lowest(), 40);
+  EXPECT_EQ(sum.highest(), 40 * 16);
+}
+
 } // namespace
 } // namespace berth

@@ -83,3 +83,13 @@ func.func private @f(!bounded.tensor<a[2] * a[2] * a[2] * a[2] * a[2] * a[2] * a
 #sum = #bounded.size<a[2] + b[2] + c[2] + d[2] + e[2]>
 // expected-error @below {{has too many terms}}
 func.func private @f(!bounded.tensor<#sum * #sum * #sum * #sum x f32>)
+
+// -----
+
+// Each line would be written out four times as long as the last.
+#a = #bounded.size<piece(n[8] + m[8], n[8] + m[8], 0)>
+#b = #bounded.size<piece(piece(#a, #a + 1, 0), piece(#a, #a + 1, 0) + 1, 0)>
+#c = #bounded.size<piece(piece(#b, #b + 1, 0), piece(#b, #b + 1, 0) + 1, 0)>
+#d = #bounded.size<piece(piece(#c, #c + 1, 0), piece(#c, #c + 1, 0) + 1, 0)>
+// expected-error @below {{too large}}
+#e = #bounded.size<piece(#d, #d + 1, 0)>

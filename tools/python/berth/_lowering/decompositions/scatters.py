@@ -95,6 +95,7 @@ def index_reduce(
 @decomposes("index_fill.int_Scalar", "index_fill.int_Tensor")
 def index_fill(x: Tensor, axis: int, indices: Tensor, value: Tensor | float) -> Tensor:
     """A place that is named twice passes its gradient to `value` once."""
+    # Unlike the indices that `_counts` takes, these may be negative.
     counts = indices.new_zeros(x.shape[axis] if x.ndim else 1)
     counts = counts.index_put((indices.flatten(),), indices.new_ones(()), accumulate=True)
     shape = [size if other == axis % x.ndim else 1 for other, size in enumerate(x.shape)]
