@@ -94,6 +94,18 @@ const Atom *nextToTakeOut(const llvm::SmallPtrSetImpl<const Atom *> &atoms) {
   });
 }
 
+/// How many coefficients a polynomial has in Bernstein's basis.
+double bernsteinCoefficients(const Size::Terms &terms) {
+  llvm::SmallMapVector<const Atom *, int64_t, 8> degrees;
+  for (const Term &term : terms)
+    for (const Atom *atom : term.atoms)
+      degrees[atom] = std::max<int64_t>(degrees[atom], llvm::count(term.atoms, atom));
+  double count = 1;
+  for (auto [atom, degree] : degrees)
+    count *= static_cast<double>(degree + 1);
+  return count;
+}
+
 /// `term`, with each atom at one of its ends.
 int64_t valueAt(const Term &term, bool atHighest) {
   Size value = term.coefficient;
@@ -483,7 +495,9 @@ int64_t Size::findLowest() const {
     hasSign[term.coefficient < 0 ? 1 : 0] |= !term.atoms.empty();
   }
   constexpr size_t maxAtoms = 8;
-  if (!hasSign[0] || !hasSign[1] || atoms.size() > maxAtoms)
+  constexpr double maxCoefficients = 6561; // Those of eight atoms, each squared.
+  if (!hasSign[0] || !hasSign[1] || atoms.size() > maxAtoms ||
+      bernsteinCoefficients(all) > maxCoefficients)
     return termwise.bits;
   if (std::optional<int64_t> least = lowestByTrial(*this))
     return *least;

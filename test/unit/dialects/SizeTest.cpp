@@ -188,6 +188,25 @@ TEST(Size, APieceThatStretchesIsBoundedWithWhatLeavesItRoom) {
   EXPECT_EQ((piece * a()).highest(), 2 * 70);
 }
 
+TEST(Size, HighPowersOfManySymbolsAreBoundedTermByTerm) {
+  auto power = [](int symbol, int exponent) {
+    Size product = 1;
+    for (int i = 0; i < exponent; ++i)
+      product *= Size::symbol("n" + std::to_string(symbol), 1, 9);
+    return product;
+  };
+  Size sum;
+  int64_t termwise = 0;
+  for (int first = 0; first < 8; ++first)
+    for (int second = 0; second < 8; ++second)
+      if (first != second) {
+        Size term = power(first, 7) * power(second, 1) * (second % 2 == 0 ? 1 : -1);
+        sum += term;
+        termwise += term.lowest();
+      }
+  EXPECT_EQ(sum.lowest(), termwise);
+}
+
 TEST(Size, ManyHeadroomsAreBoundedWithoutTryingAllTheirValues) {
   Size sum;
   for (int i = 0; i < 40; ++i)
