@@ -29,7 +29,10 @@ struct Blocking {
   bool packsLhs = false;
 
   bool hasSteps() const { return depthStep < depth; }
+  Range stepAt(int64_t k) const { return {k, minsi(depthStep, depth - k)}; }
   int64_t tasks() const { return batches * rows.count * columns.count; }
+  int64_t batchOf(int64_t task) const { return task / rows.count / columns.count; }
+  Range columnsOf(int64_t task) const { return columns[task / rows.count % columns.count]; }
 
   // The parts of a thread's workspace, in bytes. Each is whole cache lines.
   int64_t paddedRows() const { return roundUp(rows.longest(), lhsPanelRows); }
@@ -89,7 +92,8 @@ struct Task {
   Matrix<const Out> addend;
   Matrix<Out> out;
 
-  void run(const Device &device, const Bf16Rhs &rhs, char *buffer) const {
+  /// `afterwards` is what this thread will likely read first in its next task.
+  void run(const Device &device, const Bf16Rhs &rhs, char *buffer, Runs afterwards) const {
     auto *rhsBuffer = reinterpret_cast<Bf16 *>(buffer);
     auto *lhsBuffer = reinterpret_cast<Bf16 *>(buffer + blocking.rhsBytes());
     const Matrix<float> sums = {
@@ -97,33 +101,39 @@ struct Task {
         blocking.paddedColumns()};
 
     for (int64_t k = 0; k < blocking.depth && !device.isAbandoned(); k += blocking.depthStep) {
-      const Range depth = {k, minsi(blocking.depthStep, blocking.depth - k)};
+      const Range depth = blocking.stepAt(k);
+      const Range next = blocking.stepAt(depth.end());
+      const Runs upcoming = next.size > 0 ? rhs.source(batch, next, columns) : afterwards;
       const PairPanels right = PairPanels::dense(rhsBuffer, depth.size, columns.size);
       rhs.build(batch, depth, columns, right);
       if (!blocking.packsLhs) {
-        multiply({0, rows.size}, depth, {&lhs(rows.begin, k), lhs.rowStride}, right, sums);
+        multiply({0, rows.size}, depth, {&lhs(rows.begin, k), lhs.rowStride}, right, sums, upcoming, {});
         continue;
       }
       const PairPanels left = {lhsBuffer, lhsPanelRows, roundUp(depth.size, 2) * lhsPanelRows};
       packPairs(lhs.from(rows.begin, k).transposed(), depth.size, rows.size, left);
-      for (int64_t row = 0; row < rows.size; row += lhsPanelRows)
+      const Runs upcomingLhs =
+          next.size > 0 ? Runs::of(lhs.from(rows.begin, next.begin), rows.size, next.size) : Runs{};
+      const int64_t panels = divideUp(rows.size, lhsPanelRows);
+      for (int64_t panel = 0, row = 0; panel < panels; ++panel, row += lhsPanelRows)
         multiply({row, minsi(lhsPanelRows, rows.size - row)}, depth,
-                 PairRows::transposing(left.from(0, row)), right, sums);
+                 PairRows::transposing(left.from(0, row)), right, sums,
+                 upcoming.share(panel, panels), upcomingLhs.share(panel, panels));
     }
   }
 
   /// `part` counts from the task's first row.
   void multiply(Range part, Range depth, PairRows left, PairPanels right,
-                Matrix<float> sums) const {
+                Matrix<float> sums, Runs upcoming, Runs upcomingLhs) const {
     const Matrix<float> own = blocking.hasSteps() ? sums.from(part.begin, 0) : Matrix<float>{};
     const Matrix<const float> partial = depth.begin > 0 ? own : Matrix<float>{};
     if (depth.end() < blocking.depth)
       return multiplyPairs<float>(
-          {part.size, roundUp(columns.size, lanes), depth.size, left, right, partial, 1, {}, own});
+          {part.size, roundUp(columns.size, lanes), depth.size, left, right, partial, 1, {}, own, upcoming, upcomingLhs});
     const int64_t row = rows.begin + part.begin;
     multiplyPairs<Out>({part.size, columns.size, depth.size, left, right, partial, alpha,
                         addend.data != nullptr ? addend.from(row, columns.begin) : addend,
-                        out.from(row, columns.begin)});
+                        out.from(row, columns.begin), upcoming, upcomingLhs});
   }
 };
 
@@ -144,18 +154,20 @@ void multiplyBf16(Device &device, float alpha, const View<const Bf16> &lhs, cons
   splitForPausing(device, blocking.depth, blocking.rows, blocking.columns);
   blocking.shareAmong(device.threads());
 
-  const int64_t tasksPerBatch = blocking.tasks() / blocking.batches;
   device.forEachTask(blocking.tasks(), [&](int64_t index, int thread) {
-    const int64_t batch = index / tasksPerBatch;
+    const int64_t batch = blocking.batchOf(index);
     const Task<Out> task = {blocking,
                             batch,
                             blocking.rows[index % blocking.rows.count],
-                            blocking.columns[index % tasksPerBatch / blocking.rows.count],
+                            blocking.columnsOf(index),
                             alpha,
                             matrixAt(lhs, batch),
                             matrixAt(addend, batch),
                             matrixAt(out, batch)};
-    task.run(device, rhs, reinterpret_cast<char *>(shares.of(thread)));
+    Runs afterwards;
+    if (const int64_t next = device.taskAfter(index); next < blocking.tasks())
+      afterwards = rhs.source(blocking.batchOf(next), blocking.stepAt(0), blocking.columnsOf(next));
+    task.run(device, rhs, reinterpret_cast<char *>(shares.of(thread)), afterwards);
   });
 }
 

@@ -15,6 +15,8 @@ public:
 
   /// Fills `out` with a block, as `packPairs` would. Threads call it side by side.
   virtual void build(int64_t batch, Range depth, Range columns, PairPanels out) const = 0;
+  /// The memory that `build` will read.
+  virtual Runs source(int64_t batch, Range depth, Range columns) const = 0;
 
 protected:
   ~Bf16Rhs() = default;
@@ -26,17 +28,6 @@ template <typename Out>
 void multiplyBf16(Device &device, float alpha, const runtime::View<const Bf16> &lhs,
                   const Bf16Rhs &rhs, const runtime::View<const Out> &addend,
                   const runtime::View<Out> &out, runtime::Workspace workspace);
-
-/// Rounds `count` rows of one vector of floats, and puts them at (k, j).
-BERTH_INLINE void storeSquare(PairPanels out, int64_t k, int64_t j, const Vector (&square)[lanes],
-                              int64_t count) {
-  Bf16 *first = out.at(k, j);
-  BERTH_UNROLL
-  for (int i = 0; i < lanes; i += 2)
-    if (i < count)
-      storePairs(first + (i * out.width),
-                 roundToPairs(square[i], i + 1 < count ? square[i + 1] : Vector{}));
-}
 
 /// `rhs` is both a `Bf16Rhs` and a `WidenedRhs`.
 template <typename Half, typename Out>

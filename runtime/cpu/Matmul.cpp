@@ -72,22 +72,10 @@ public:
   explicit StoredRhs(const View<const Stored> &view) : view(view) {}
 
   void build(int64_t batch, Range depth, Range columns, PairPanels out) const override {
-    const Matrix<const Stored> block = blockAt(batch, depth, columns);
-    if constexpr (Widened<Half>) {
+    if constexpr (Widened<Half>)
       __builtin_unreachable();
-    } else if constexpr (std::is_same_v<Stored, Bf16>) {
-      packPairs(block, depth.size, columns.size, out);
-    } else {
-      for (int64_t j = 0; j < columns.size; j += lanes) {
-        for (int64_t k = 0; k < depth.size; k += lanes) {
-          Vector square[lanes];
-          const int64_t count = math::minsi<int64_t>(depth.size - k, lanes);
-          copyPadded(block.from(k, j), count, math::minsi<int64_t>(columns.size - j, lanes),
-                     {reinterpret_cast<float *>(square), lanes});
-          storeSquare(out, k, j, square, count);
-        }
-      }
-    }
+    else
+      packPairs(blockAt(batch, depth, columns), depth.size, columns.size, out);
   }
 
   Panels build(int64_t batch, Range depth, Range columns, float *buffer) const override {

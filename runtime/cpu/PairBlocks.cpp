@@ -2,6 +2,8 @@
 
 #include "runtime/cpu/PairBlocks.h"
 
+#include "runtime/cpu/Prefetcher.h"
+
 #ifdef BERTH_DOT_PRODUCTS
 
 namespace berth::cpu {
@@ -26,9 +28,15 @@ BERTH_INLINE void addProducts(Vector (&sums)[Rows][Vectors], const Bf16 *left, i
   }
 }
 
+struct Prefetchers {
+  Prefetcher nextLhs;
+  Prefetcher upcoming;
+};
+
 /// Computes the tile of `product` that starts at (`row`, `column`). Its last vector may be short.
 template <typename Out, int Rows, int Vectors>
-void multiplyTile(const PairProduct<Out> &product, int64_t row, int64_t column, const Bf16 *right) {
+void multiplyTile(const PairProduct<Out> &product, int64_t row, int64_t column, const Bf16 *right,
+                  Prefetchers &ahead) {
   const PairRows lhs = product.lhs;
   const Matrix<Out> out = product.out.from(row, column);
   const Bf16 *left = lhs.data + (row * lhs.rowStride);
@@ -53,11 +61,15 @@ void multiplyTile(const PairProduct<Out> &product, int64_t row, int64_t column, 
     }
   }
 
-  // Each tile of a row of tiles prefetches one of the rows of `lhs` that come next.
-  const int64_t ahead = (pairTileRows + (column / pairPanelWidth % pairTileRows)) * lhs.rowStride;
-  for (int64_t k = product.depth / 2; k > 0; --k, left += lhs.pairStride, right += rightStride) {
-    prefetch(left, ahead);
-    addProducts<2>(sums, left, lhs.rowStride, right);
+  for (int64_t remaining = product.depth; remaining > 1; remaining -= stretch) {
+    ahead.nextLhs.round();
+    ahead.upcoming.round();
+    BERTH_NO_UNROLL
+    for (int64_t k = minsi(remaining, stretch) / 2; k > 0; --k) {
+      addProducts<2>(sums, left, lhs.rowStride, right);
+      left += lhs.pairStride;
+      right += rightStride;
+    }
   }
   if (product.depth % 2 != 0)
     addProducts<1>(sums, left, lhs.rowStride, right);
@@ -78,20 +90,29 @@ void multiplyTile(const PairProduct<Out> &product, int64_t row, int64_t column, 
 
 /// Computes `Rows` rows from `row` on. They stay in the first cache while the panels stream by.
 template <int Rows, typename Out, int... Index>
-void multiplyRows(const PairProduct<Out> &product, int64_t row,
+void multiplyRows(const PairProduct<Out> &product, int64_t row, Prefetchers &ahead,
                   std::integer_sequence<int, Index...> /*vectors*/) {
   static constexpr decltype(&multiplyTile<Out, Rows, 1>) tiles[] = {
       multiplyTile<Out, Rows, Index + 1>...};
   const Bf16 *panel = product.rhs.data;
   for (int64_t column = 0; column < product.columns; column += pairPanelWidth) {
     const int64_t vectors = divideUp(minsi(product.columns - column, pairPanelWidth), lanes);
-    tiles[vectors - 1](product, row, column, panel);
+    tiles[vectors - 1](product, row, column, panel, ahead);
     panel += product.rhs.panelStride;
   }
 }
 
+/// Pairs from `count` elements of each of two rows. A missing `lower` row is zero.
+BERTH_INLINE PairVector interleave(const Bf16 *upper, const Bf16 *lower, int64_t count) {
+  return loadSpread(upper, count) | (lower != nullptr ? loadSpread(lower, count) << 16 : PairVector{});
+}
+BERTH_INLINE PairVector interleave(const float *upper, const float *lower, int64_t count) {
+  return roundToPairs(loadFirst(upper, count), lower != nullptr ? loadFirst(lower, count) : Vector{});
+}
+
 /// For a source whose columns are adjacent. A few rows at a time are runs that hardware prefetches.
-void interleaveRows(Matrix<const Bf16> source, int64_t depth, int64_t columns, PairPanels out) {
+template <typename T>
+void interleaveRows(Matrix<const T> source, int64_t depth, int64_t columns, PairPanels out) {
   constexpr int64_t rowsAtOnce = 16;
   for (int64_t first = 0; first < depth; first += rowsAtOnce) {
     const int64_t end = minsi(first + rowsAtOnce, depth);
@@ -100,13 +121,11 @@ void interleaveRows(Matrix<const Bf16> source, int64_t depth, int64_t columns, P
       for (int64_t j = 0; j < minsi(out.width, columns - start); j += lanes) {
         const int64_t count = minsi<int64_t>(columns - start - j, lanes);
         for (int64_t k = first; k < end; k += 2) {
-          const Bf16 *upper = source.data + (k * source.rowStride) + start + j;
+          const T *upper = source.data + (k * source.rowStride) + start + j;
           prefetch(upper, rowsAtOnce * source.rowStride);
           prefetch(upper, (rowsAtOnce + 1) * source.rowStride);
-          PairVector pairs = loadSpread(upper, count);
-          if (k + 1 < end)
-            pairs |= loadSpread(upper + source.rowStride, count) << 16;
-          storePairs(panel + (k * out.width) + (2 * j), pairs);
+          storePairs(panel + (k * out.width) + (2 * j),
+                     interleave(upper, k + 1 < end ? upper + source.rowStride : nullptr, count));
         }
       }
     }
@@ -114,7 +133,8 @@ void interleaveRows(Matrix<const Bf16> source, int64_t depth, int64_t columns, P
 }
 
 /// Pairs that are already adjacent are transposed as if each were one float.
-BERTH_INLINE void transposeSquare(Matrix<const Bf16> source, int64_t depth, int64_t columns,
+template <typename T>
+BERTH_INLINE void transposeSquare(Matrix<const T> source, int64_t depth, int64_t columns,
                                   Bf16 *out, int64_t width) {
   Vector square[lanes];
   BERTH_UNROLL
@@ -128,7 +148,8 @@ BERTH_INLINE void transposeSquare(Matrix<const Bf16> source, int64_t depth, int6
       storePairs(out + (2 * i * width), __builtin_bit_cast(PairVector, square[i]));
 }
 
-void transposePairs(Matrix<const Bf16> source, int64_t depth, int64_t columns, PairPanels out) {
+template <typename T>
+void transposePairs(Matrix<const T> source, int64_t depth, int64_t columns, PairPanels out) {
   constexpr int64_t step = 2 * lanes;
   for (int64_t j = 0; j < columns; j += lanes) {
     Bf16 *square = out.at(0, j);
@@ -141,13 +162,22 @@ void transposePairs(Matrix<const Bf16> source, int64_t depth, int64_t columns, P
   }
 }
 
-} // namespace
-
-void packPairs(Matrix<const Bf16> source, int64_t depth, int64_t columns, PairPanels out) {
+template <typename T>
+void pack(Matrix<const T> source, int64_t depth, int64_t columns, PairPanels out) {
   if (source.columnStride == 1 || columns == 1)
     interleaveRows(source, depth, columns, out);
   else
     transposePairs(source, depth, columns, out);
+}
+
+} // namespace
+
+void packPairs(Matrix<const Bf16> source, int64_t depth, int64_t columns, PairPanels out) {
+  pack(source, depth, columns, out);
+}
+
+void packPairs(Matrix<const float> source, int64_t depth, int64_t columns, PairPanels out) {
+  pack(source, depth, columns, out);
 }
 
 template <typename Out>
@@ -161,13 +191,31 @@ void multiplyPairs(const PairProduct<Out> &product) {
     return multiplyPairs(inPlace);
   }
   constexpr std::make_integer_sequence<int, pairTileVectors> vectors;
+  const int64_t strips = divideUp(product.rows, pairTileRows);
+  const int64_t rounds =
+      divideUp(product.columns, pairPanelWidth) * divideUp(product.depth, stretch);
+  const Matrix<const Bf16> lhs = {product.lhs.data, product.lhs.rowStride};
+  const bool fetchesRows = product.lhs.pairStride == 2 && product.depth > stretch;
+  Prefetchers ahead = {
+      .nextLhs = fetchesRows ? Prefetcher(Runs::of(lhs, pairTileRows, product.depth), rounds)
+                             : Prefetcher(product.upcomingLhs, strips * rounds),
+      .upcoming = {product.upcoming, strips * rounds}};
   int64_t row = 0;
-  for (; row + pairTileRows <= product.rows; row += pairTileRows)
-    multiplyRows<pairTileRows>(product, row, vectors);
-  for (; row + 2 <= product.rows; row += 2)
-    multiplyRows<2>(product, row, vectors);
+  // With one vector to a row, the usual tile has too few sums to hide their latency.
+  if (product.columns <= lanes)
+    for (; row + (2 * pairTileRows) <= product.rows; row += 2 * pairTileRows)
+      multiplyTile<Out, 2 * pairTileRows, 1>(product, row, 0, product.rhs.data, ahead);
+  for (; row + pairTileRows <= product.rows; row += pairTileRows) {
+    if (fetchesRows && row + pairTileRows < product.rows)
+      ahead.nextLhs.restart(reinterpret_cast<const float *>(&lhs(row + pairTileRows, 0)));
+    multiplyRows<pairTileRows>(product, row, ahead, vectors);
+  }
+  if (row + 4 <= product.rows)
+    multiplyRows<4>(product, std::exchange(row, row + 4), ahead, vectors);
+  if (row + 2 <= product.rows)
+    multiplyRows<2>(product, std::exchange(row, row + 2), ahead, vectors);
   if (row < product.rows)
-    multiplyRows<1>(product, row, vectors);
+    multiplyRows<1>(product, row, ahead, vectors);
 }
 
 template void multiplyPairs(const PairProduct<float> &);

@@ -35,8 +35,9 @@ struct PairPanels {
   }
 };
 
-/// `source` is `depth` by `columns`, and has a stride of 1.
+/// `source` is `depth` by `columns`, and has a stride of 1. Floats are rounded.
 void packPairs(Matrix<const Bf16> source, int64_t depth, int64_t columns, PairPanels out);
+void packPairs(Matrix<const float> source, int64_t depth, int64_t columns, PairPanels out);
 
 /// A left-hand side. The two elements of a pair are adjacent.
 struct PairRows {
@@ -60,6 +61,10 @@ struct PairProduct {
   float alpha = 1;
   Matrix<const Out> addend = {}; ///< Optional, with any strides. May be exactly `out`.
   Matrix<Out> out;               ///< Row-major.
+  /// What is read next, to be fetched behind the arithmetic.
+  Runs upcoming = {};
+  /// The same for an `lhs` that was packed. Otherwise each tile fetches the rows below its own.
+  Runs upcomingLhs = {};
 };
 
 /// `Out` is float or Bf16.

@@ -96,6 +96,12 @@ BERTH_INLINE Vector dotAdd(PairVector a, PairVector b, Vector sum) {
 BERTH_INLINE detail::HalfVector roundToHalves(Vector x) {
   return __builtin_bit_cast(detail::HalfVector, _mm512_cvtneps_pbh(x));
 }
+/// As for bf16, from floats.
+BERTH_INLINE PairVector loadFirstPairs(const float *source, int64_t count) {
+  const Vector rest = count > lanes ? loadFirst(source + lanes, count - lanes) : Vector{};
+  const Vector first = loadFirst(source, math::minsi<int64_t>(count, lanes));
+  return __builtin_bit_cast(PairVector, _mm512_cvtne2ps_pbh(rest, first));
+}
 BERTH_INLINE PairVector roundToPairs(Vector first, Vector second) {
   using Halves [[gnu::vector_size(sizeof(PairVector))]] = uint16_t;
   constexpr Halves order = {0, 16, 1, 17, 2,  18, 3,  19, 4,  20, 5,  21, 6,  22, 7,  23,

@@ -158,7 +158,12 @@ public:
 
   void build(int64_t /*batch*/, Range depth, Range columns, PairPanels out) const override {
     rhs.forEachSquare(depth, columns, [=](int64_t k, int64_t j, auto &square, int64_t count) {
-      storeSquare(out, k, j, square, count);
+      Bf16 *first = out.at(k, j);
+      BERTH_UNROLL
+      for (int i = 0; i < lanes; i += 2)
+        if (i < count)
+          storePairs(first + (i * out.width),
+                     roundToPairs(square[i], i + 1 < count ? square[i + 1] : Vector{}));
     });
   }
 
