@@ -6,7 +6,8 @@
 //
 // Ensures: what is left in 16 bits moves elements, rounds once, or is a product that sums in f32.
 //   The casts fuse with their neighbours, so the wide values are stored only for a routine.
-//   Only a GPU convolves halves as they are.
+//   Only a GPU's convolutions give halves. The CPU's give f32, and get their factors back in 16
+//   bits from fold-into-routines.
 // Order: before composites are expanded and before differentiation, so that neither rounds the
 //   steps within an op; and again after differentiation, which adds sums of its own.
 

@@ -228,6 +228,25 @@ LogicalResult accumulateWide(graph::AddOp op, PatternRewriter &rewriter) {
   return success();
 }
 
+/// The CPU's convolutions read factors that were widened as the halves that they are.
+template <typename Convolution>
+LogicalResult convolveHalves(Convolution op, PatternRewriter &rewriter) {
+  SmallVector<Value, 2> halves;
+  for (Value factor : op->getOperands().take_front(2)) {
+    auto widened = viewed(factor).template getDefiningOp<graph::CastOp>();
+    if (!widened || !isHalf(widened.getInput()) || !getElementTypeOrSelf(widened).isF32())
+      return failure();
+    halves.push_back(widened.getInput());
+  }
+  if (getElementTypeOrSelf(halves[0]) != getElementTypeOrSelf(halves[1]))
+    return failure();
+  rewriter.modifyOpInPlace(op, [&] {
+    for (auto [factor, source] : llvm::zip_first(op->getOpOperands().take_front(2), halves))
+      factor.set(viewAlike(factor.get(), source, rewriter));
+  });
+  return success();
+}
+
 /// A scatter widens its updates itself, so that they need no copy in f32.
 LogicalResult scatterHalves(graph::ScatterAddOp op, PatternRewriter &rewriter) {
   auto widened = reshaped(op.getUpdates()).getDefiningOp<graph::CastOp>();
@@ -250,7 +269,10 @@ struct FoldIntoRoutines : impl::FoldIntoRoutinesBase<FoldIntoRoutines> {
                                               : accumulate<TargetKind::Cpu>);
       patterns.add(accumulateWide).add(scatterHalves);
       if (target == TargetKind::Cpu)
-        patterns.add(roundWeight);
+        patterns.add(roundWeight)
+            .add(convolveHalves<graph::ConvolutionForwardOp>)
+            .add(convolveHalves<graph::ConvolutionInputGradientOp>)
+            .add(convolveHalves<graph::ConvolutionWeightGradientOp>);
       applyPatterns(entry, std::move(patterns));
     }
   }

@@ -89,7 +89,7 @@ struct Attention {
 /// [filters, channels / groups, size...]. Tap k of the window for position i of `out` lies on
 /// position `i * stride - before + k * dilation` of the input, or else on padding. `addend` is
 /// optional, has any strides, and may be exactly the result, to which it is added. On a GPU it is
-/// always absent, and a convolution's tensors may all be halves.
+/// always absent. A convolution's two factors may be halves; on a GPU its result then is too.
 ///
 /// In a window the first largest element wins, or the last NaN; padding never does. `winners` is
 /// row-major int8_t [batch, height, width, planes, ceil(channels / 8)]: plane p holds bit p of each

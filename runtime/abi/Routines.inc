@@ -49,19 +49,19 @@ void groupedQuantizedMatmul(Device &device, const runtime::QuantizedMatmul &sett
                             const View<const float> &scales, const View<const int64_t> &groups,
                             const View<T> &out, Workspace workspace);
 
-template <typename T>
+template <typename T, typename Out>
 void convolution(Device &device, const runtime::Window &window, const View<const T> &input,
-                 const View<const T> &weight, const View<const T> &addend, const View<T> &out,
+                 const View<const T> &weight, const View<const Out> &addend, const View<Out> &out,
                  Workspace workspace);
-template <typename T>
+template <typename T, typename Out>
 void convolutionInputGradient(Device &device, const runtime::Window &window,
                               const View<const T> &dOut, const View<const T> &weight,
-                              const View<const T> &addend, const View<T> &dInput,
+                              const View<const Out> &addend, const View<Out> &dInput,
                               Workspace workspace);
-template <typename T>
+template <typename T, typename Out>
 void convolutionWeightGradient(Device &device, const runtime::Window &window,
                                const View<const T> &input, const View<const T> &dOut,
-                               const View<const T> &addend, const View<T> &dWeight,
+                               const View<const Out> &addend, const View<Out> &dWeight,
                                Workspace workspace);
 
 void maxPool(Device &device, const runtime::Window &window, const View<const float> &input,

@@ -107,7 +107,8 @@ struct Task {
       const PairPanels right = PairPanels::dense(rhsBuffer, depth.size, columns.size);
       rhs.build(batch, depth, columns, right);
       if (!blocking.packsLhs) {
-        multiply({0, rows.size}, depth, {&lhs(rows.begin, k), lhs.rowStride}, right, sums, upcoming, {});
+        multiply({0, rows.size}, depth, {&lhs(rows.begin, k), lhs.rowStride}, right, sums, upcoming,
+                 {});
         continue;
       }
       const PairPanels left = {lhsBuffer, lhsPanelRows, roundUp(depth.size, 2) * lhsPanelRows};
@@ -123,13 +124,22 @@ struct Task {
   }
 
   /// `part` counts from the task's first row.
-  void multiply(Range part, Range depth, PairRows left, PairPanels right,
-                Matrix<float> sums, Runs upcoming, Runs upcomingLhs) const {
+  void multiply(Range part, Range depth, PairRows left, PairPanels right, Matrix<float> sums,
+                Runs upcoming, Runs upcomingLhs) const {
     const Matrix<float> own = blocking.hasSteps() ? sums.from(part.begin, 0) : Matrix<float>{};
     const Matrix<const float> partial = depth.begin > 0 ? own : Matrix<float>{};
     if (depth.end() < blocking.depth)
-      return multiplyPairs<float>(
-          {part.size, roundUp(columns.size, lanes), depth.size, left, right, partial, 1, {}, own, upcoming, upcomingLhs});
+      return multiplyPairs<float>({part.size,
+                                   roundUp(columns.size, lanes),
+                                   depth.size,
+                                   left,
+                                   right,
+                                   partial,
+                                   1,
+                                   {},
+                                   own,
+                                   upcoming,
+                                   upcomingLhs});
     const int64_t row = rows.begin + part.begin;
     multiplyPairs<Out>({part.size, columns.size, depth.size, left, right, partial, alpha,
                         addend.data != nullptr ? addend.from(row, columns.begin) : addend,

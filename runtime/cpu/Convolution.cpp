@@ -5,10 +5,8 @@
 // convolution of its own and no product is spent on zeros.
 
 #include "runtime/cpu/Device.h"
-#include "runtime/cpu/Patches.h"
-#include "runtime/cpu/WindowTile.h"
+#include "runtime/cpu/Filters.h"
 
-#include <span>
 #include <utility>
 
 namespace berth::cpu {
@@ -24,21 +22,14 @@ constexpr int64_t maxPixelsPerTask = 32 * Gemm::builtRows;
 /// Floats that a loop with little arithmetic should move before it is worth a thread.
 constexpr int64_t floatsPerTask = 1 << 15;
 
-/// The weight, as the patches meet it: these are the strides of its axes.
-struct Filters {
-  const float *data = nullptr;
-  int64_t count = 0; ///< In each group.
-  int64_t group = 0;
-  int64_t filter = 0;
-  int64_t channel = 0;
-  int64_t row = 0;
-  int64_t column = 0;
-};
-
 /// A result, and what is added to it, with a row for each pixel.
 struct Destination {
   Matrix<float> out;
   Matrix<const float> addend;
+
+  WindowRow tileRow(int64_t row, int64_t origin, uint64_t inside) const {
+    return {origin, inside, addend.data != nullptr ? &addend(row, 0) : nullptr, &out(row, 0)};
+  }
 };
 
 /// The row of the destination that each pixel of the patches goes to.
@@ -55,12 +46,13 @@ struct Placement {
 };
 
 /// out = patches @ filters + addend, in each group.
+template <typename T>
 class Correlation {
 public:
-  Correlation(const Patches &patches, const Filters &filters, const Destination &destination,
-              const Placement &placement)
-      : patches(patches), filters(filters), out(destination.out), addend(destination.addend),
-        placement(placement) {}
+  Correlation(const Patches &patches, const T *image, const Filters<T> &filters,
+              const Destination &destination, const Placement &placement)
+      : patches(patches), image(image), filters(filters), out(destination.out),
+        addend(destination.addend), placement(placement) {}
 
   void run(Device &device, Workspace workspace) const {
     const ThreadShares shares(workspace, device.threads());
@@ -69,8 +61,10 @@ public:
     else if (patches.channels == 1 && filters.count == 1 &&
              patches.taps() * lanes <= shares.floats())
       runDepthwise(device, shares);
+    else if (!Widened<T> && patches.channels % inLane<T> == 0)
+      runProducts<std::conditional_t<Widened<T>, float, T>>(device, shares);
     else
-      runProducts(device, shares);
+      runProducts<float>(device, shares);
   }
 
 private:
@@ -91,13 +85,15 @@ private:
   }
 
   // A thread's share holds one chunk of some filters.
+  template <typename Factor>
   void runProducts(Device &device, const ThreadShares &shares) const {
     const int64_t room = minsi(shares.floats(), maxPackedFloats);
     const int64_t fitting = room / panelWidth / floatsPerLine * floatsPerLine;
-    const Chunks chunks(patches, minsi(WindowTile::maxChannels, fitting), WindowTile::maxTaps);
+    const Chunks chunks(patches, minsi(maxTileDepth, fitting) * inLane<Factor>, maxTileTaps);
 
     Split pixels = Split::atMost(patches.pixels(), Gemm::builtRows, maxPixelsPerTask);
-    Split columns = Split::atMost(filters.count, panelWidth, room / chunks.depth());
+    Split columns =
+        Split::atMost(filters.count, panelWidth, room * inLane<Factor> / chunks.depth());
     splitForThreads({.batches = patches.groups,
                      .rows = pixels.size,
                      .columns = columns.size,
@@ -106,33 +102,65 @@ private:
     const int64_t tasksPerGroup = pixels.count * columns.count;
     device.forEachTask(patches.groups * tasksPerGroup, [&](int64_t task, int thread) {
       for (int64_t number = 0; number < chunks.count() && !device.isAbandoned(); ++number)
-        multiplyChunk(task / tasksPerGroup, pixels[task % tasksPerGroup / columns.count],
-                      columns[task % columns.count], chunks[number], number == 0 ? addend : out,
-                      shares.of(thread));
+        multiplyChunk<Factor>(task / tasksPerGroup, pixels[task % tasksPerGroup / columns.count],
+                              columns[task % columns.count], chunks[number],
+                              number == 0 ? addend : out, shares.of(thread));
     });
   }
 
+  template <typename Factor>
   void multiplyChunk(int64_t group, Range pixels, Range columns, const Chunk &chunk,
                      Matrix<const float> added, float *buffer) const {
-    const Panels rhs = pack(group, chunk, columns, buffer);
     const int64_t column = (group * filters.count) + columns.begin;
-    const float *image = patches.data + (group * patches.channels) + chunk.channels.begin;
-    if (placement.consecutive && patches.rows.isIdentity() && patches.columns.isIdentity())
-      return multiply(
-          {.rows = pixels.size,
-           .columns = columns.size,
-           .depth = chunk.depth(),
-           .lhs = Matrix<const float>{image, patches.pixelStride()}.from(pixels.begin, 0),
-           .rhs = rhs,
-           .addend = added.data != nullptr ? added.from(pixels.begin, column) : added,
-           .out = out.from(pixels.begin, column)});
+    const Destination part = {out.from(0, column),
+                              added.data != nullptr ? added.from(0, column) : added};
+    WindowTile<Factor> tile = {.filters =
+                                   filters.template pack<Factor>(group, chunk, columns, buffer),
+                               .columns = columns.size,
+                               .rows = {}};
+    if constexpr (!std::is_same_v<Factor, T>) {
+      multiplyWidened(tile, group, pixels, chunk, part);
+    } else {
+      tile.image = image + (group * patches.channels) + chunk.channels.begin;
+      tile.channels = chunk.channels.size;
+      if (placement.consecutive && patches.isIdentity())
+        multiplyMatrices(tile, pixels, part);
+      else
+        multiplyWindows(tile, pixels, chunk, part);
+    }
+  }
 
-    WindowTile tile = {.image = image,
-                       .channels = chunk.channels.size,
-                       .pixelStep = patches.columns.stride * patches.pixelStride(),
-                       .filters = rhs,
-                       .columns = columns.size,
-                       .rows = {}};
+  void multiplyMatrices(const WindowTile<T> &tile, Range pixels, Destination part) const {
+    const Matrix<const T> lhs =
+        Matrix<const T>{tile.image, patches.pixelStride()}.from(pixels.begin, 0);
+    const PackedFilters<T> rhs = tile.filters;
+    const Matrix<const float> added =
+        part.addend.data != nullptr ? part.addend.from(pixels.begin, 0) : part.addend;
+    const Matrix<float> result = part.out.from(pixels.begin, 0);
+    if constexpr (std::is_same_v<T, float>)
+      multiply({pixels.size,
+                tile.columns,
+                tile.channels,
+                lhs,
+                {rhs.data, rhs.width, rhs.panelStride},
+                1,
+                added,
+                result});
+    else
+      multiplyPairs<float>({pixels.size,
+                            tile.columns,
+                            tile.channels,
+                            {lhs.data, lhs.rowStride},
+                            {rhs.data, rhs.width, rhs.panelStride},
+                            {},
+                            1,
+                            added,
+                            result});
+  }
+
+  void multiplyWindows(WindowTile<T> &tile, Range pixels, const Chunk &chunk,
+                       Destination part) const {
+    tile.pixelStep = patches.columns.stride * patches.pixelStride();
     int64_t *tapOffset = tile.tapOffsets;
     for (int64_t i = chunk.rows.begin; i < chunk.rows.end(); ++i)
       for (int64_t j = chunk.columns.begin; j < chunk.columns.end(); ++j)
@@ -143,14 +171,27 @@ private:
 
     int64_t count = 0;
     patches.forEach(pixels, [&](const Pixel &pixel, int64_t n) {
-      const int64_t row = placement(pixel);
-      tile.rows[count++] = {.origin = patches.offset(pixel, 0, 0),
-                            .inside = tapsInside(pixel, chunk),
-                            .addend = added.data != nullptr ? &added(row, column) : nullptr,
-                            .out = &out(row, column)};
+      tile.rows[count++] =
+          part.tileRow(placement(pixel), patches.offset(pixel, 0, 0), tapsInside(pixel, chunk));
       if (count == tileRows || n + 1 == pixels.size)
         tile.multiply(std::exchange(count, 0));
     });
+  }
+
+  /// Halves that the tile cannot read where they lie are copied for it, as one tap of floats.
+  void multiplyWidened(WindowTile<float> &tile, int64_t group, Range pixels, const Chunk &chunk,
+                       Destination part) const {
+    alignas(Vector) float built[tileRows * maxTileDepth];
+    tile.image = built;
+    tile.channels = chunk.depth();
+    for (int64_t first = pixels.begin; first < pixels.end(); first += tileRows) {
+      const Range few = {first, minsi<int64_t>(tileRows, pixels.end() - first)};
+      const int64_t stride = patches.build(image, group, few, chunk, built).rowStride;
+      patches.forEach(few, [&](const Pixel &pixel, int64_t n) {
+        tile.rows[n] = part.tileRow(placement(pixel), n * stride, 1);
+      });
+      tile.multiply(few.size);
+    }
   }
 
   /// A bit for each tap of the chunk that is not on padding.
@@ -167,59 +208,6 @@ private:
     return bits;
   }
 
-  /// Panels whose rows come in the order of the chunk's columns.
-  Panels pack(int64_t group, const Chunk &chunk, Range columns, float *buffer) const {
-    const float *first = filters.data + (group * filters.group) + (columns.begin * filters.filter) +
-                         (chunk.channels.begin * filters.channel) +
-                         (chunk.rows.begin * filters.row) + (chunk.columns.begin * filters.column);
-    const int64_t channels = chunk.channels.size;
-    if (chunk.depth() == channels && (filters.channel == 1 || filters.filter == 1))
-      return packPanels({first, filters.channel, filters.filter}, channels, columns.size, buffer);
-
-    int64_t offsets[WindowTile::maxTaps];
-    int64_t taps = 0;
-    for (int64_t i = 0; i < chunk.rows.size; ++i)
-      for (int64_t j = 0; j < chunk.columns.size; ++j)
-        offsets[taps++] = (i * filters.row) + (j * filters.column);
-
-    // Either way, the weight is read in the order in which it lies.
-    const bool channelsInside = filters.channel < filters.filter;
-    const int64_t vectors = divideUp(columns.size, lanes);
-    const int64_t width = minsi(vectors * lanes, panelWidth);
-    const int64_t panelStride = chunk.depth() * panelWidth;
-    const int64_t ahead = channelsInside ? lanes * filters.filter : 4 * filters.channel;
-    for (int64_t outer = 0; outer < (channelsInside ? vectors : channels); ++outer) {
-      for (int64_t inner = 0; inner < (channelsInside ? channels : vectors); ++inner) {
-        const int64_t channel = channelsInside ? inner : outer;
-        const int64_t j = (channelsInside ? outer : inner) * lanes;
-        packTaps(first + (channel * filters.channel) + (j * filters.filter), columns.size - j,
-                 {offsets, static_cast<size_t>(taps)}, ahead,
-                 {buffer + (j / panelWidth * panelStride) + (channel * width) + (j % panelWidth),
-                  channels * width});
-      }
-    }
-    return {.data = buffer, .rowStride = width, .panelStride = panelStride};
-  }
-
-  /// Writes a vector of up to `count` filters for each tap of one channel.
-  BERTH_INLINE void packTaps(const float *from, int64_t count, std::span<const int64_t> offsets,
-                             int64_t ahead, Matrix<float> to) const {
-    for (int64_t tap = 0; tap < std::ssize(offsets);) {
-      const int64_t start = offsets[tap];
-      const int64_t span = minsi<int64_t>(offsets.back() + 1 - start, lanes);
-      Vector square[lanes];
-      const float *run = from + start;
-      BERTH_UNROLL
-      for (int j = 0; j < lanes; ++j) {
-        prefetch(run, (j * filters.filter) + ahead);
-        square[j] = j < count ? loadFirst(run + (j * filters.filter), span) : Vector{};
-      }
-      transpose(square);
-      for (; tap < std::ssize(offsets) && offsets[tap] < start + lanes; ++tap)
-        store(&to(tap, 0), square[offsets[tap] - start]);
-    }
-  }
-
   // With one channel and one filter to a group there is no product: vectors run across groups.
   void runDepthwise(Device &device, const ThreadShares &shares) const {
     const Split strips = Split::atMost(patches.groups, lanes, shares.floats() / patches.taps());
@@ -229,9 +217,10 @@ private:
       const Range strip = strips[task % strips.count];
       const Matrix<float> weights = {shares.of(thread), roundUp(strip.size, lanes)};
       for (int64_t row = 0; row < patches.rows.taps; ++row)
-        copyPadded({filters.data + (strip.begin * filters.group) + (row * filters.row),
-                    filters.column, filters.group},
-                   patches.columns.taps, strip.size, weights.from(row * patches.columns.taps, 0));
+        copyPadded(
+            Matrix<const T>{filters.data + (strip.begin * filters.group) + (row * filters.row),
+                            filters.column, filters.group},
+            patches.columns.taps, strip.size, weights.from(row * patches.columns.taps, 0));
 
       patches.forEach(pixels[task / strips.count], [&](const Pixel &pixel, int64_t) {
         int64_t j = 0;
@@ -253,7 +242,7 @@ private:
     Vector sums[Vectors] = {};
     for (int64_t row = down.begin; row < down.end(); ++row) {
       for (int64_t column = across.begin; column < across.end(); ++column) {
-        const float *source = patches.data + patches.offset(pixel, row, column) + channel;
+        const T *source = image + patches.offset(pixel, row, column) + channel;
         const float *weight = &weights((row * patches.columns.taps) + column, 0);
         BERTH_UNROLL
         for (int j = 0; j < Vectors; ++j)
@@ -271,7 +260,8 @@ private:
   }
 
   Patches patches;
-  Filters filters;
+  const T *image;
+  Filters<T> filters;
   Matrix<float> out;
   Matrix<const float> addend;
   Placement placement;
@@ -329,30 +319,30 @@ struct Phase {
 
 } // namespace
 
-template <typename T>
+template <typename T, typename Out>
 void convolution(Device &device, const runtime::Window &window, const View<const T> &input,
-                 const View<const T> &weight, const View<const T> &addend, const View<T> &out,
+                 const View<const T> &weight, const View<const Out> &addend, const View<Out> &out,
                  Workspace workspace) {
   const int64_t groups = input.sizes[3] / weight.sizes[1];
   const int64_t count = weight.sizes[0] / groups;
   const int64_t taps = window.size[0] * window.size[1];
-  const Filters filters = {.data = weight.data,
-                           .count = count,
-                           .group = count * weight.sizes[1] * taps,
-                           .filter = weight.sizes[1] * taps,
-                           .channel = taps,
-                           .row = window.size[1],
-                           .column = 1};
-  Correlation(Patches::of(window, input, out.sizes, groups), filters,
-              destinationOf(device, addend, out),
-              {.sample = out.sizes[1] * out.sizes[2], .row = out.sizes[2]})
+  const Filters<T> filters = {.data = weight.data,
+                              .count = count,
+                              .group = count * weight.sizes[1] * taps,
+                              .filter = weight.sizes[1] * taps,
+                              .channel = taps,
+                              .row = window.size[1],
+                              .column = 1};
+  Correlation<T>(Patches::of(window, input.sizes, out.sizes, groups), input.data, filters,
+                 destinationOf(device, addend, out),
+                 {.sample = out.sizes[1] * out.sizes[2], .row = out.sizes[2]})
       .run(device, workspace);
 }
 
-template <typename T>
+template <typename T, typename Out>
 void convolutionInputGradient(Device &device, const runtime::Window &window,
                               const View<const T> &dOut, const View<const T> &weight,
-                              const View<const T> &addend, const View<T> &dInput,
+                              const View<const Out> &addend, const View<Out> &dInput,
                               Workspace workspace) {
   const int64_t height = dInput.sizes[1];
   const int64_t width = dInput.sizes[2];
@@ -365,25 +355,27 @@ void convolutionInputGradient(Device &device, const runtime::Window &window,
     const Phase down(window, 0, y, height, dOut.sizes[1]);
     for (int64_t x = 0; x < minsi(window.stride[1], width); ++x) {
       const Phase across(window, 1, x, width, dOut.sizes[2]);
-      const Patches patches = {dOut.data, dOut.sizes[0], groups, channels, down.walk, across.walk};
+      const Patches patches = {dOut.sizes[0], groups, channels, down.walk, across.walk};
       const int64_t firstTap = (down.firstTap * window.size[1]) + across.firstTap;
-      const Filters filters = {.data = patches.taps() > 0 ? weight.data + firstTap : nullptr,
-                               .count = weight.sizes[1],
-                               .group = channels * weight.sizes[1] * taps,
-                               .filter = taps,
-                               .channel = weight.sizes[1] * taps,
-                               .row = down.tapStep * window.size[1],
-                               .column = across.tapStep};
+      const Filters<T> filters = {.data = patches.taps() > 0 ? weight.data + firstTap : nullptr,
+                                  .count = weight.sizes[1],
+                                  .group = channels * weight.sizes[1] * taps,
+                                  .filter = taps,
+                                  .channel = weight.sizes[1] * taps,
+                                  .row = down.tapStep * window.size[1],
+                                  .column = across.tapStep};
       const Placement placement = {.first = (y * width) + x,
                                    .sample = height * width,
                                    .row = window.stride[0] * width,
                                    .column = window.stride[1],
                                    .consecutive = window.stride[0] * window.stride[1] == 1};
-      Correlation(patches, filters, destination, placement).run(device, workspace);
+      Correlation<T>(patches, dOut.data, filters, destination, placement).run(device, workspace);
     }
   }
 }
 
-BERTH_INSTANTIATE(&convolution<float>, &convolutionInputGradient<float>);
+BERTH_INSTANTIATE(&convolution<float, float>, &convolution<Bf16, float>, &convolution<F16, float>,
+                  &convolutionInputGradient<float, float>, &convolutionInputGradient<Bf16, float>,
+                  &convolutionInputGradient<F16, float>);
 
 } // namespace berth::cpu

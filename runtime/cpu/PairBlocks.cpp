@@ -102,14 +102,6 @@ void multiplyRows(const PairProduct<Out> &product, int64_t row, Prefetchers &ahe
   }
 }
 
-/// Pairs from `count` elements of each of two rows. A missing `lower` row is zero.
-BERTH_INLINE PairVector interleave(const Bf16 *upper, const Bf16 *lower, int64_t count) {
-  return loadSpread(upper, count) | (lower != nullptr ? loadSpread(lower, count) << 16 : PairVector{});
-}
-BERTH_INLINE PairVector interleave(const float *upper, const float *lower, int64_t count) {
-  return roundToPairs(loadFirst(upper, count), lower != nullptr ? loadFirst(lower, count) : Vector{});
-}
-
 /// For a source whose columns are adjacent. A few rows at a time are runs that hardware prefetches.
 template <typename T>
 void interleaveRows(Matrix<const T> source, int64_t depth, int64_t columns, PairPanels out) {
@@ -134,8 +126,8 @@ void interleaveRows(Matrix<const T> source, int64_t depth, int64_t columns, Pair
 
 /// Pairs that are already adjacent are transposed as if each were one float.
 template <typename T>
-BERTH_INLINE void transposeSquare(Matrix<const T> source, int64_t depth, int64_t columns,
-                                  Bf16 *out, int64_t width) {
+BERTH_INLINE void transposeSquare(Matrix<const T> source, int64_t depth, int64_t columns, Bf16 *out,
+                                  int64_t width) {
   Vector square[lanes];
   BERTH_UNROLL
   for (int j = 0; j < lanes; ++j)

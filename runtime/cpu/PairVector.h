@@ -122,6 +122,16 @@ BERTH_INLINE PairVector roundToPairs(Vector first, Vector second) {
 
 #endif
 
+/// Pairs from `count` elements of each of two rows. A missing `lower` row is zero.
+BERTH_INLINE PairVector interleave(const Bf16 *upper, const Bf16 *lower, int64_t count) {
+  return loadSpread(upper, count) |
+         (lower != nullptr ? loadSpread(lower, count) << 16 : PairVector{});
+}
+BERTH_INLINE PairVector interleave(const float *upper, const float *lower, int64_t count) {
+  return roundToPairs(loadFirst(upper, count),
+                      lower != nullptr ? loadFirst(lower, count) : Vector{});
+}
+
 BERTH_INLINE Vector loadFirst(const Bf16 *source, int64_t count) {
   return firstOfPairs(loadSpread(source, count));
 }

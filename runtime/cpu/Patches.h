@@ -53,21 +53,24 @@ struct Chunk {
   int64_t depth() const { return rows.size * columns.size * channels.size; }
 };
 
+/// Of an image that is row-major [samples, rows, columns, groups, channels].
 struct Patches {
-  /// What the windows of a convolution from `image` to `features` read.
-  static Patches of(const runtime::Window &window, const runtime::View<const float> &image,
+  /// What the windows of a convolution from an image to features read.
+  static Patches of(const runtime::Window &window, const int64_t *imageSizes,
                     const int64_t *featureSizes, int64_t groups);
 
   int64_t pixels() const { return samples * rows.pixels * columns.pixels; }
   int64_t taps() const { return rows.taps * columns.taps; }
   int64_t pixelStride() const { return groups * channels; }
+  /// Whether the image itself is the matrix.
+  bool isIdentity() const { return rows.isIdentity() && columns.isIdentity(); }
 
   Pixel pixelAt(int64_t number) const {
     const int64_t line = number / columns.pixels;
     return {line / rows.pixels, line % rows.pixels, number % columns.pixels};
   }
 
-  /// The offset in `data` of a tap's first channel.
+  /// The offset in the image of a tap's first channel.
   int64_t offset(const Pixel &pixel, int64_t row, int64_t column) const {
     const int64_t line = (pixel.sample * rows.length) + rows.position(pixel.y, row);
     return ((line * columns.length) + columns.position(pixel.x, column)) * pixelStride();
@@ -86,11 +89,13 @@ struct Patches {
   }
 
   /// Writes a block in `buffer`, in rows of `roundUp(chunk.depth(), lanes)` floats.
-  Matrix<const float> build(int64_t group, Range some, const Chunk &chunk, float *buffer) const;
+  template <typename T>
+  Matrix<const float> build(const T *image, int64_t group, Range some, const Chunk &chunk,
+                            float *buffer) const;
   /// Roughly the memory that such a block reads and the one before it did not.
-  Runs source(int64_t group, Range some, const Chunk &chunk) const;
+  template <typename T>
+  Runs source(const T *image, int64_t group, Range some, const Chunk &chunk) const;
 
-  const float *data = nullptr; ///< Row-major [samples, rows, columns, groups, channels].
   int64_t samples = 0;
   int64_t groups = 1;
   int64_t channels = 0;

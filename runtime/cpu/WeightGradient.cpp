@@ -4,6 +4,8 @@
 // shapes, and are added in order: the bits are the same on any number of threads.
 
 #include "runtime/cpu/Device.h"
+#include "runtime/cpu/HalfVector.h"
+#include "runtime/cpu/PairBlocks.h"
 #include "runtime/cpu/Patches.h"
 
 #include <sched.h>
@@ -50,12 +52,13 @@ private:
   std::atomic<int64_t> counters[queues] = {};
 };
 
+template <typename T>
 class WeightGradient {
 public:
-  WeightGradient(const Patches &patches, const View<const float> &dOut,
+  WeightGradient(const Patches &patches, const T *image, const View<const T> &dOut,
                  const View<const float> &addend, const View<float> &out)
-      : patches(patches), dOut{dOut.data, dOut.sizes[3]}, filters(dOut.sizes[3] / patches.groups),
-        addend(addend), out(out) {}
+      : patches(patches), image(image), dOut{dOut.data, dOut.sizes[3]},
+        filters(dOut.sizes[3] / patches.groups), addend(addend), out(out) {}
 
   void run(Device &device, const ThreadShares &shares) const {
     if (patches.channels == 1 && filters == 1 && patches.taps() * lanes <= shares.floats())
@@ -65,6 +68,9 @@ public:
   }
 
 private:
+  /// Whether products take two pixels at once, as a pair of bf16 in the room of one float.
+  static constexpr bool inPairs = std::is_same_v<T, Bf16> && !Widened<T>;
+
   // A thread's share holds a block of patches, one of the cotangent, and the sums.
   void runProducts(Device &device, const ThreadShares &shares) const {
     const int64_t room = shares.floats();
@@ -95,24 +101,56 @@ private:
     const int64_t width = roundUp(chunk.depth(), lanes);
     const Matrix<float> factors = {buffer + (pixelStep * width), paddedWidth(rows.size)};
     const Matrix<float> sums = {&factors(pixelStep, 0), width};
-    const Split steps = Split::atMost(pixels.size, 1, pixelStep);
+    const Split steps = Split::atMost(pixels.size, 1, pixelStep * (inPairs ? 2 : 1));
     for (int64_t step = 0; step < steps.count; ++step) {
       const Range some = {pixels.begin + steps[step].begin, steps[step].size};
-      const Matrix<const float> rhs = patches.build(group, some, chunk, buffer);
-      copyBlock(dOut.from(some.begin, rows.begin), some.size, rows.size, factors);
-      const Range upcoming = {some.end(), minsi(pixelStep, pixels.end() - some.end())};
-      multiply({.rows = rows.size,
-                .columns = chunk.depth(),
-                .depth = some.size,
-                .lhs = factors.transposed(),
-                .rhs = {.data = rhs.data, .rowStride = rhs.rowStride},
-                .addend = step > 0 ? sums : Matrix<float>{},
-                .out = sums,
-                .upcoming = patches.source(group, upcoming, chunk),
-                .upcomingLhs = {dOut.data + (upcoming.begin * dOut.rowStride) + rows.begin,
-                                upcoming.size, rows.size, dOut.rowStride}});
+      const Range next = {some.end(), minsi(steps.longest(), pixels.end() - some.end())};
+      const Matrix<const T> cotangent = dOut.from(some.begin, rows.begin);
+      const Matrix<float> addend = step > 0 ? sums : Matrix<float>{};
+      const Runs upcoming = patches.source(image, group, next, chunk);
+      const Runs upcomingLhs =
+          next.size > 0 ? Runs::of(cotangent.from(some.size, 0), next.size, rows.size) : Runs{};
+      if constexpr (inPairs) {
+        const PairPanels lhs = {reinterpret_cast<Bf16 *>(factors.data), factors.rowStride};
+        const PairPanels rhs = {reinterpret_cast<Bf16 *>(buffer), width, 2 * pairPanelWidth};
+        packPatches(group, some, chunk, rhs);
+        packPairs(cotangent, some.size, rows.size, lhs);
+        multiplyPairs<float>({rows.size,
+                              chunk.depth(),
+                              some.size,
+                              PairRows::transposing(lhs),
+                              rhs,
+                              {},
+                              1,
+                              addend,
+                              sums,
+                              upcoming,
+                              upcomingLhs});
+      } else {
+        const Panels rhs = {patches.build(image, group, some, chunk, buffer).data, width};
+        copyPadded(cotangent, some.size, rows.size, factors);
+        multiply({rows.size, chunk.depth(), some.size, factors.transposed(), rhs, 1, addend, sums,
+                  upcoming, upcomingLhs});
+      }
     }
     return sums;
+  }
+
+  void packPatches(int64_t group, Range some, const Chunk &chunk, PairPanels out) const
+    requires inPairs
+  {
+    if (patches.isIdentity()) {
+      const Matrix<const T> whole = {image, patches.pixelStride()};
+      return packPairs(whole.from(some.begin, (group * patches.channels) + chunk.channels.begin),
+                       some.size, chunk.depth(), out);
+    }
+    constexpr int64_t atOnce = 8;
+    alignas(Vector) float built[atOnce * maxDepth];
+    for (int64_t n = 0; n < some.size; n += atOnce) {
+      const Range few = {some.begin + n, minsi(atOnce, some.size - n)};
+      packPairs(patches.build(image, group, few, chunk, built), few.size, chunk.depth(),
+                out.from(n, 0));
+    }
   }
 
   // With one channel and one filter to a group there is no product: vectors run across groups.
@@ -132,17 +170,17 @@ private:
           patches.forEach(some, [&](const Pixel &pixel, int64_t n) {
             const Range down = patches.rows.inside(pixel.y, window.rows);
             const Range across = patches.columns.inside(pixel.x, window.columns);
-            const float *factors = &dOut(some.begin + n, strip.begin);
+            const T *factors = &dOut(some.begin + n, strip.begin);
             for (int64_t row = down.begin; row < down.end(); ++row)
               for (int64_t column = across.begin; column < across.end(); ++column)
-                addProducts(patches.data + patches.offset(pixel, row, column) + strip.begin,
-                            factors, strip.size, &sums((row * window.columns.size) + column, 0));
+                addProducts(image + patches.offset(pixel, row, column) + strip.begin, factors,
+                            strip.size, &sums((row * window.columns.size) + column, 0));
           });
           turns.take(task, [&] { add(sums.transposed(), strip, window, task < strips.count); });
         });
   }
 
-  BERTH_INLINE static void addProducts(const float *x, const float *y, int64_t count, float *sums) {
+  BERTH_INLINE static void addProducts(const T *x, const T *y, int64_t count, float *sums) {
     for (; count > lanes; count -= lanes, x += lanes, y += lanes, sums += lanes)
       store(sums, mulAdd(load(x), load(y), load(sums)));
     store(sums, mulAdd(loadFirst(x, count), loadFirst(y, count), load(sums)));
@@ -185,7 +223,8 @@ private:
   }
 
   Patches patches;
-  Matrix<const float> dOut;
+  const T *image;
+  Matrix<const T> dOut;
   int64_t filters; ///< In each group.
   const View<const float> &addend;
   const View<float> &out;
@@ -193,15 +232,18 @@ private:
 
 } // namespace
 
-template <typename T>
+template <typename T, typename Out>
 void convolutionWeightGradient(Device &device, const runtime::Window &window,
                                const View<const T> &input, const View<const T> &dOut,
-                               const View<const T> &addend, const View<T> &dWeight,
+                               const View<const Out> &addend, const View<Out> &dWeight,
                                Workspace workspace) {
-  const Patches patches = Patches::of(window, input, dOut.sizes, input.sizes[3] / dWeight.sizes[1]);
-  WeightGradient(patches, dOut, addend, dWeight).run(device, {workspace, device.threads()});
+  const Patches patches =
+      Patches::of(window, input.sizes, dOut.sizes, input.sizes[3] / dWeight.sizes[1]);
+  WeightGradient<T>(patches, input.data, dOut, addend, dWeight)
+      .run(device, {workspace, device.threads()});
 }
 
-BERTH_INSTANTIATE(&convolutionWeightGradient<float>);
+BERTH_INSTANTIATE(&convolutionWeightGradient<float, float>, &convolutionWeightGradient<Bf16, float>,
+                  &convolutionWeightGradient<F16, float>);
 
 } // namespace berth::cpu

@@ -1,16 +1,28 @@
 #include "runtime/cpu/WindowTile.h"
 
+#include "runtime/cpu/PairVector.h"
+
 namespace berth::cpu {
 namespace {
 
 using math::minsi;
 
 /// Stands in for padding, and for an absent addend.
-constexpr float zeros[WindowTile::maxChannels] = {};
+template <typename T>
+constexpr T zeros[maxTileDepth * inLane<T>] = {};
+
+BERTH_INLINE Vector addProduct(const float *element, const float *row, Vector sum) {
+  return mulAdd(broadcast(*element), load(row), sum);
+}
+#ifdef BERTH_DOT_PRODUCTS
+BERTH_INLINE Vector addProduct(const Bf16 *pair, const Bf16 *row, Vector sum) {
+  return dotAdd(broadcastPair<2>(pair), loadPairs(row), sum);
+}
+#endif
 
 /// Computes one panel. Rows from `count` on are not stored, and its last vector may be short.
-template <int Rows, int Vectors>
-void multiplyPanel(const WindowTile &tile, int64_t count, int64_t column) {
+template <int Rows, int Vectors, typename Factor>
+void multiplyPanel(const WindowTile<Factor> &tile, int64_t count, int64_t column) {
   Vector sums[Rows][Vectors];
   uint64_t anyInside = 0;
   uint64_t allInside = ~uint64_t{0};
@@ -27,47 +39,41 @@ void multiplyPanel(const WindowTile &tile, int64_t count, int64_t column) {
   }
 
   const int64_t channels = tile.channels;
-  const int64_t rightStride = tile.filters.rowStride;
-  const float *panel = tile.filters.data + (column / panelWidth * tile.filters.panelStride);
+  const int64_t rightStride = tile.filters.width * inLane<Factor>;
   const uint64_t joined = tile.adjoinsNext & allInside & (allInside >> 1U);
   while (anyInside != 0) {
     const int tap = __builtin_ctzll(anyInside);
     const int further = __builtin_ctzll(~(joined >> tap));
     const int64_t depth = (further + 1) * channels;
     anyInside &= ~uint64_t{1} << (tap + further);
-    const float *left[Rows];
+    const Factor *left[Rows];
     BERTH_UNROLL
     for (int i = 0; i < Rows; ++i)
       left[i] = ((tile.rows[i].inside >> tap) & 1U) != 0
                     ? tile.image + (tile.rows[i].origin + tile.tapOffsets[tap])
-                    : zeros;
-    const float *right = panel + (tap * channels * rightStride);
+                    : zeros<Factor>;
+    const Factor *right = tile.filters.at(tap * channels, column);
     // Taps and panels take turns to prefetch a pixel of the next tile.
     const int64_t ahead = (tileRows + ((tap + (column / panelWidth)) % tileRows)) * tile.pixelStep;
     const auto step = [&](int64_t c) __attribute__((always_inline)) {
-      Vector factors[Vectors];
-      BERTH_UNROLL
-      for (int j = 0; j < Vectors; ++j)
-        factors[j] = load(right + (j * lanes));
       BERTH_UNROLL
       for (int i = 0; i < Rows; ++i) {
-        const Vector element = broadcast(left[i][c]);
         BERTH_UNROLL
         for (int j = 0; j < Vectors; ++j)
-          sums[i][j] = mulAdd(element, factors[j], sums[i][j]);
+          sums[i][j] = addProduct(left[i] + c, right + (j * lanes * inLane<Factor>), sums[i][j]);
       }
       right += rightStride;
     };
     int64_t c = 0;
     BERTH_NO_UNROLL
-    for (; c + unrolledDepth <= depth; c += unrolledDepth) {
+    for (constexpr int stride = unrolledDepth * inLane<Factor>; c + stride <= depth; c += stride) {
       prefetch(left[0], ahead + c);
       BERTH_UNROLL
-      for (int more = 0; more < unrolledDepth; ++more)
+      for (int more = 0; more < stride; more += inLane<Factor>)
         step(c + more);
     }
     BERTH_NO_UNROLL
-    for (; c < depth; ++c)
+    for (; c < depth; c += inLane<Factor>)
       step(c);
   }
 
@@ -76,8 +82,8 @@ void multiplyPanel(const WindowTile &tile, int64_t count, int64_t column) {
   for (int i = 0; i < Rows; ++i) {
     if (i >= count)
       break;
-    const WindowTile::Row &row = tile.rows[i];
-    const float *source = row.addend != nullptr ? row.addend + column : zeros;
+    const auto &row = tile.rows[i];
+    const float *source = row.addend != nullptr ? row.addend + column : zeros<float>;
     float *destination = row.out + column;
     BERTH_UNROLL
     for (int j = 0; j < Vectors - 1; ++j, source += lanes, destination += lanes)
@@ -87,7 +93,7 @@ void multiplyPanel(const WindowTile &tile, int64_t count, int64_t column) {
 }
 
 template <int Rows, int Vectors = tileVectors>
-void multiplyPanels(const WindowTile &tile, int64_t count, int64_t column = 0) {
+void multiplyPanels(const auto &tile, int64_t count, int64_t column = 0) {
   for (; tile.columns - column > (Vectors - 1) * lanes; column += panelWidth)
     multiplyPanel<Rows, Vectors>(tile, count, column);
   if constexpr (Vectors > 1)
@@ -96,11 +102,17 @@ void multiplyPanels(const WindowTile &tile, int64_t count, int64_t column = 0) {
 
 } // namespace
 
-void WindowTile::multiply(int64_t count) const {
+template <typename Factor>
+void WindowTile<Factor>::multiply(int64_t count) const {
   if (count <= 2)
     multiplyPanels<2>(*this, count);
   else
     multiplyPanels<tileRows>(*this, count);
 }
+
+template struct WindowTile<float>;
+#ifdef BERTH_DOT_PRODUCTS
+template struct WindowTile<Bf16>;
+#endif
 
 } // namespace berth::cpu

@@ -281,10 +281,10 @@ void runDirectly(Device &device, void (*kernel)(Convolution, const T *, const T 
 
 } // namespace
 
-template <typename T>
+template <typename T, typename Out>
 void convolution(Device &device, const runtime::Window &window, const View<const T> &input,
-                 const View<const T> &weight, const View<const T> & /*noAddend*/,
-                 const View<T> &out, Workspace workspace) {
+                 const View<const T> &weight, const View<const Out> & /*noAddend*/,
+                 const View<Out> &out, Workspace workspace) {
   Convolution shape(window, input.sizes, weight.sizes, out.sizes);
   auto multiply = [&](const View<const T> &patches, int64_t first, Workspace forBlas) {
     gemm(device, 1, patches, transposed(shape.weightMatrices(weight.data)), 0,
@@ -302,10 +302,10 @@ void convolution(Device &device, const runtime::Window &window, const View<const
     forEachPatches(device, shape, input.data, workspace, multiply);
 }
 
-template <typename T>
+template <typename T, typename Out>
 void convolutionInputGradient(Device &device, const runtime::Window &window,
                               const View<const T> &dOut, const View<const T> &weight,
-                              const View<const T> & /*noAddend*/, const View<T> &dInput,
+                              const View<const Out> & /*noAddend*/, const View<Out> &dInput,
                               Workspace workspace) {
   Convolution shape(window, dInput.sizes, weight.sizes, dOut.sizes);
   auto multiply = [&]<typename Sum>(Block<Sum> block, Workspace forBlas) {
@@ -328,10 +328,10 @@ void convolutionInputGradient(Device &device, const runtime::Window &window,
   });
 }
 
-template <typename T>
+template <typename T, typename Out>
 void convolutionWeightGradient(Device &device, const runtime::Window &window,
                                const View<const T> &input, const View<const T> &dOut,
-                               const View<const T> & /*noAddend*/, const View<T> &dWeight,
+                               const View<const Out> & /*noAddend*/, const View<Out> &dWeight,
                                Workspace workspace) {
   Convolution shape(window, input.sizes, dWeight.sizes, dOut.sizes);
   auto multiplyInto = [&](auto *sums) {
@@ -360,9 +360,10 @@ void convolutionWeightGradient(Device &device, const runtime::Window &window,
   }
 }
 
-BERTH_INSTANTIATE(&convolution<float>, &convolution<Bf16>, &convolutionInputGradient<float>,
-                  &convolutionInputGradient<Bf16>, &convolutionWeightGradient<float>,
-                  &convolutionWeightGradient<Bf16>, &convolution<F16>,
-                  &convolutionInputGradient<F16>, &convolutionWeightGradient<F16>);
+BERTH_INSTANTIATE(&convolution<float, float>, &convolution<Bf16, Bf16>,
+                  &convolutionInputGradient<float, float>, &convolutionInputGradient<Bf16, Bf16>,
+                  &convolutionWeightGradient<float, float>, &convolutionWeightGradient<Bf16, Bf16>,
+                  &convolution<F16, F16>, &convolutionInputGradient<F16, F16>,
+                  &convolutionWeightGradient<F16, F16>);
 
 } // namespace berth::cuda

@@ -1,4 +1,5 @@
 #include "test/unit/runtime/cpu/RoutineTest.h"
+#include "test/unit/support/Halves.h"
 #include "test/unit/support/Windows.h"
 
 namespace berth::test {
@@ -14,21 +15,32 @@ class ConvolutionTest : public RoutineTest {
 protected:
   void check(const Geometry &shape, std::initializer_list<Addend> addends) {
     SCOPED_TRACE(shape.describe());
-    const Floats input = floats(shape.image);
-    const Floats weight = floats(shape.weight());
-    const Floats dOut = floats(shape.features());
-    const Convolved exact(shape, input, weight, dOut);
-    for (Addend addend : addends) {
-      SCOPED_TRACE("addend " + std::to_string(static_cast<int>(addend)));
-      check(cpu::convolution, shape, input, weight, addend, exact.out);
-      check(cpu::convolutionInputGradient, shape, dOut, weight, addend, exact.dInput);
-      check(cpu::convolutionWeightGradient, shape, input, dOut, addend, exact.dWeight);
-    }
+    checkIn<float>("f32", shape, addends);
+    checkIn<Bf16>("bf16", shape, addends);
+    checkIn<F16>("f16", shape, {Addend::None});
   }
 
 private:
-  void check(decltype(cpu::convolution<float>) routine, const Geometry &shape, const Floats &lhs,
-             const Floats &rhs, Addend kind, const Exact &product) {
+  /// Products of halves are exact in f32, so all types have one tolerance.
+  template <typename T>
+  void checkIn(const char *type, const Geometry &shape, std::initializer_list<Addend> addends) {
+    SCOPED_TRACE(type);
+    const auto input = converted<T>(floats(shape.image));
+    const auto weight = converted<T>(floats(shape.weight()));
+    const auto dOut = converted<T>(floats(shape.features()));
+    const Convolved exact(shape, converted<float>(input), converted<float>(weight),
+                          converted<float>(dOut));
+    for (Addend addend : addends) {
+      SCOPED_TRACE("addend " + std::to_string(static_cast<int>(addend)));
+      check(cpu::convolution<T, float>, shape, input, weight, addend, exact.out);
+      check(cpu::convolutionInputGradient<T, float>, shape, dOut, weight, addend, exact.dInput);
+      check(cpu::convolutionWeightGradient<T, float>, shape, input, dOut, addend, exact.dWeight);
+    }
+  }
+
+  template <typename T>
+  void check(auto routine, const Geometry &shape, const HostTensor<T> &lhs,
+             const HostTensor<T> &rhs, Addend kind, const Exact &product) {
     const Shape &sizes = product.sizes;
     const Floats addend = kind == Addend::None      ? Floats()
                           : kind == Addend::InPlace ? floats(sizes)
@@ -59,6 +71,8 @@ TEST_F(ConvolutionTest, TakesEveryGeometryAndAddend) {
 TEST_F(ConvolutionTest, CutsDeepFiltersIntoChunks) {
   const auto addends = {Addend::None, Addend::InPlace};
   check({.image = {1, 7, 8, 450}, .filters = 70}, addends);
+  check({.image = {1, 3, 3, 1190}, .filters = 66}, addends);
+  check({.image = {1, 4, 5, 150}, .filters = 134, .size = {3, 3}, .before = {1, 1}}, addends);
   check(
       {.image = {2, 7, 8, 50}, .filters = 330, .size = {3, 3}, .stride = {2, 2}, .before = {1, 1}},
       addends);
@@ -69,6 +83,7 @@ TEST_F(ConvolutionTest, CutsDeepFiltersIntoChunks) {
 TEST_F(ConvolutionTest, SharesLongSumsAmongThreads) {
   const auto addends = {Addend::None, Addend::InPlace};
   check({.image = {3, 40, 37, 3}, .filters = 20, .size = {3, 3}, .before = {1, 1}}, addends);
+  check({.image = {3, 39, 37, 12}, .filters = 20, .groups = 2}, addends);
   check({.image = {2, 40, 37, 130}, .filters = 130, .size = {1, 3}, .groups = 130}, addends);
 }
 

@@ -47,9 +47,9 @@ protected:
       if (error.empty())
         EXPECT_TRUE(matches(converted<float>(download(out)), product, allowed));
     };
-    expect(convolution<T>, input, weight, exact.out);
-    expect(convolutionInputGradient<T>, dOut, weight, exact.dInput);
-    expect(convolutionWeightGradient<T>, input, dOut, exact.dWeight);
+    expect(convolution<T, T>, input, weight, exact.out);
+    expect(convolutionInputGradient<T, T>, dOut, weight, exact.dInput);
+    expect(convolutionWeightGradient<T, T>, input, dOut, exact.dWeight);
     return machine().cudnnCalls;
   }
 
@@ -108,9 +108,10 @@ TEST_F(FloatConvolutionTest, RoundsToTf32WhenAllowed) {
   std::array in = {upload(input), upload(weight)};
   View<float> out = poisoned(Floats(usual.features()));
   Workspace workspace = allocate(16 * blasBytes);
-  ASSERT_EQ(
-      run([&] { convolution<float>(*device, usual.window(), in[0], in[1], {}, out, workspace); }),
-      "");
+  ASSERT_EQ(run([&] {
+              convolution<float, float>(*device, usual.window(), in[0], in[1], {}, out, workspace);
+            }),
+            "");
   EXPECT_FALSE(matches(download(out), exact.out, tolerance));
   EXPECT_TRUE(matches(download(out), exact.out, 2e-3));
 }
