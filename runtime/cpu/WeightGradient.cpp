@@ -107,7 +107,8 @@ private:
       const Range next = {some.end(), minsi(steps.longest(), pixels.end() - some.end())};
       const Matrix<const T> cotangent = dOut.from(some.begin, rows.begin);
       const Matrix<float> addend = step > 0 ? sums : Matrix<float>{};
-      const Runs upcoming = patches.source(image, group, next, chunk);
+      const Runs upcoming =
+          next.size > 0 ? patches.source(image, group, next, chunk) : destinationOf(rows, chunk);
       const Runs upcomingLhs =
           next.size > 0 ? Runs::of(cotangent.from(some.size, 0), next.size, rows.size) : Runs{};
       if constexpr (inPairs) {
@@ -134,6 +135,12 @@ private:
       }
     }
     return sums;
+  }
+
+  /// The memory that `add` writes to. It goes there tap by tap, which no hardware foresees.
+  Runs destinationOf(Range rows, const Chunk &chunk) const {
+    return {out.data + (rows.begin * out.strides[0]) + (chunk.channels.begin * out.strides[1]),
+            rows.size, chunk.channels.size * out.strides[1], out.strides[0]};
   }
 
   void packPatches(int64_t group, Range some, const Chunk &chunk, PairPanels out) const
