@@ -6,6 +6,7 @@
 
 #include "runtime/cpu/Device.h"
 #include "runtime/cpu/Filters.h"
+#include "runtime/cpu/Prefetcher.h"
 
 #include <utility>
 
@@ -114,7 +115,8 @@ private:
     const int64_t column = (group * filters.count) + columns.begin;
     const Destination part = {out.from(0, column),
                               added.data != nullptr ? added.from(0, column) : added};
-    WindowTile<Factor> tile = {.filters =
+    WindowTile<Factor> tile = {.channels = chunk.channels.size,
+                               .filters =
                                    filters.template pack<Factor>(group, chunk, columns, buffer),
                                .columns = columns.size,
                                .rows = {}};
@@ -122,7 +124,6 @@ private:
       multiplyWidened(tile, group, pixels, chunk, part);
     } else {
       tile.image = image + (group * patches.channels) + chunk.channels.begin;
-      tile.channels = chunk.channels.size;
       if (placement.consecutive && patches.isIdentity())
         multiplyMatrices(tile, pixels, part);
       else
@@ -178,18 +179,22 @@ private:
     });
   }
 
-  /// Halves that the tile cannot read where they lie are copied for it, as one tap of floats.
+  /// Halves that the tile cannot read where they lie are copied for it, as floats.
   void multiplyWidened(WindowTile<float> &tile, int64_t group, Range pixels, const Chunk &chunk,
                        Destination part) const {
     alignas(Vector) float built[tileRows * maxTileDepth];
     tile.image = built;
-    tile.channels = chunk.depth();
+    for (int64_t tap = 0; tap < chunk.rows.size * chunk.columns.size; ++tap)
+      tile.tapOffsets[tap] = tap * tile.channels;
+    tile.adjoinsNext = ~uint64_t{0};
     for (int64_t first = pixels.begin; first < pixels.end(); first += tileRows) {
       const Range few = {first, minsi<int64_t>(tileRows, pixels.end() - first)};
       const int64_t stride = patches.build(image, group, few, chunk, built).rowStride;
       patches.forEach(few, [&](const Pixel &pixel, int64_t n) {
-        tile.rows[n] = part.tileRow(placement(pixel), n * stride, 1);
+        tile.rows[n] = part.tileRow(placement(pixel), n * stride, tapsInside(pixel, chunk));
       });
+      const Range next = {few.end(), minsi<int64_t>(tileRows, pixels.end() - few.end())};
+      Prefetcher(patches.source(image, group, next, chunk), 1).round();
       tile.multiply(few.size);
     }
   }
