@@ -88,7 +88,9 @@ private:
   // A thread's share holds one chunk of some filters.
   template <typename Factor>
   void runProducts(Device &device, const ThreadShares &shares) const {
-    const int64_t room = minsi(shares.floats(), maxPackedFloats);
+    // Widening the patches for each block of filters costs more than spilling from a small cache.
+    const int64_t room =
+        std::is_same_v<Factor, T> ? minsi(shares.floats(), maxPackedFloats) : shares.floats();
     const int64_t fitting = room / panelWidth / floatsPerLine * floatsPerLine;
     const Chunks chunks(patches, minsi(maxTileDepth, fitting) * inLane<Factor>, maxTileTaps);
 

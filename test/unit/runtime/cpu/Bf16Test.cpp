@@ -66,7 +66,7 @@ TEST(Bf16Rounding, GoesToTheNearestAndKeepsNaNs) {
 }
 
 TEST_F(Bf16Test, MatmulComputesEveryPartOfATile) {
-  for (int64_t m : {1, 2, 5, 6, 19})
+  for (int64_t m : {1, 2, 5, 6, 19, 28})
     for (int64_t n : {1, 3, 16, 29, 48, 65})
       checkLayouts(m, n, 32 + (m % 2));
 }
