@@ -128,22 +128,17 @@ struct Task {
                 Runs upcoming, Runs upcomingLhs) const {
     const Matrix<float> own = blocking.hasSteps() ? sums.from(part.begin, 0) : Matrix<float>{};
     const Matrix<const float> partial = depth.begin > 0 ? own : Matrix<float>{};
-    if (depth.end() < blocking.depth)
-      return multiplyPairs<float>({part.size,
-                                   roundUp(columns.size, lanes),
-                                   depth.size,
-                                   left,
-                                   right,
-                                   partial,
-                                   1,
-                                   {},
-                                   own,
-                                   upcoming,
-                                   upcomingLhs});
+    const auto into = [&]<typename T>(Matrix<T> result, int64_t width, float factor,
+                                      Matrix<const T> added) {
+      multiplyPairs<T>({part.size, width, depth.size, left, right, partial, factor, added, result,
+                        upcoming, upcomingLhs});
+    };
     const int64_t row = rows.begin + part.begin;
-    multiplyPairs<Out>({part.size, columns.size, depth.size, left, right, partial, alpha,
-                        addend.data != nullptr ? addend.from(row, columns.begin) : addend,
-                        out.from(row, columns.begin), upcoming, upcomingLhs});
+    if (depth.end() < blocking.depth)
+      into(own, roundUp(columns.size, lanes), 1, Matrix<const float>{});
+    else
+      into(out.from(row, columns.begin), columns.size, alpha,
+           addend.data != nullptr ? addend.from(row, columns.begin) : addend);
   }
 };
 

@@ -141,24 +141,21 @@ private:
         part.addend.data != nullptr ? part.addend.from(pixels.begin, 0) : part.addend;
     const Matrix<float> result = part.out.from(pixels.begin, 0);
     if constexpr (std::is_same_v<T, float>)
-      multiply({pixels.size,
-                tile.columns,
-                tile.channels,
-                lhs,
-                {rhs.data, rhs.width, rhs.panelStride},
-                1,
-                added,
-                result});
+      multiply({.rows = pixels.size,
+                .columns = tile.columns,
+                .depth = tile.channels,
+                .lhs = lhs,
+                .rhs = {rhs.data, rhs.width, rhs.panelStride},
+                .addend = added,
+                .out = result});
     else
-      multiplyPairs<float>({pixels.size,
-                            tile.columns,
-                            tile.channels,
-                            {lhs.data, lhs.rowStride},
-                            {rhs.data, rhs.width, rhs.panelStride},
-                            {},
-                            1,
-                            added,
-                            result});
+      multiplyPairs<float>({.rows = pixels.size,
+                            .columns = tile.columns,
+                            .depth = tile.channels,
+                            .lhs = {lhs.data, lhs.rowStride},
+                            .rhs = {rhs.data, rhs.width, rhs.panelStride},
+                            .addend = added,
+                            .out = result});
   }
 
   void multiplyWindows(WindowTile<T> &tile, Range pixels, const Chunk &chunk,

@@ -116,22 +116,27 @@ private:
         const PairPanels rhs = {reinterpret_cast<Bf16 *>(buffer), width, 2 * pairPanelWidth};
         packPatches(group, some, chunk, rhs);
         packPairs(cotangent, some.size, rows.size, lhs);
-        multiplyPairs<float>({rows.size,
-                              chunk.depth(),
-                              some.size,
-                              PairRows::transposing(lhs),
-                              rhs,
-                              {},
-                              1,
-                              addend,
-                              sums,
-                              upcoming,
-                              upcomingLhs});
+        multiplyPairs<float>({.rows = rows.size,
+                              .columns = chunk.depth(),
+                              .depth = some.size,
+                              .lhs = PairRows::transposing(lhs),
+                              .rhs = rhs,
+                              .addend = addend,
+                              .out = sums,
+                              .upcoming = upcoming,
+                              .upcomingLhs = upcomingLhs});
       } else {
         const Panels rhs = {patches.build(image, group, some, chunk, buffer).data, width};
         copyPadded(cotangent, some.size, rows.size, factors);
-        multiply({rows.size, chunk.depth(), some.size, factors.transposed(), rhs, 1, addend, sums,
-                  upcoming, upcomingLhs});
+        multiply({.rows = rows.size,
+                  .columns = chunk.depth(),
+                  .depth = some.size,
+                  .lhs = factors.transposed(),
+                  .rhs = rhs,
+                  .addend = addend,
+                  .out = sums,
+                  .upcoming = upcoming,
+                  .upcomingLhs = upcomingLhs});
       }
     }
     return sums;

@@ -15,7 +15,7 @@ inline constexpr int64_t maxTileDepth = 576;
 
 /// How many channels a tile multiplies in each lane at once: a float, or a pair of bf16.
 template <typename Factor>
-inline constexpr int inLane = sizeof(float) / sizeof(Factor);
+inline constexpr int inLane = std::is_same_v<Factor, float> ? 1 : 2;
 
 /// Panels of up to `panelWidth` filters, with a row for each channel, or each pair, of each tap.
 template <typename Factor>
