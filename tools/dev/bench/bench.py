@@ -7,7 +7,6 @@
 """
 
 import argparse
-import ctypes.util
 import gc
 import json
 import os
@@ -19,17 +18,9 @@ from tempfile import TemporaryDirectory
 from typing import Any
 
 import summaries
+from allocator import has_tcmalloc, restart_with_best_allocator
 from lineup import CASES
 from peers import EndedError
-
-
-def restart_with_best_allocator() -> None:
-    """These settings take effect only when a process starts."""
-    settings = {"THP_MEM_ALLOC_ENABLE": "1", "KINETO_LOG_LEVEL": "6"}  # Quiet the profiler too.
-    if tcmalloc := ctypes.util.find_library("tcmalloc_minimal"):
-        settings["LD_PRELOAD"] = tcmalloc
-    if settings.keys() - os.environ.keys():
-        os.execve(sys.executable, sys.orig_argv, settings | dict(os.environ))
 
 
 def describe_machine(target: str) -> dict[str, Any]:
@@ -46,7 +37,7 @@ def describe_machine(target: str) -> dict[str, Any]:
         "threads": torch.get_num_threads(),
         "torch": torch.__version__,
         "jax": version("jax"),
-        "tcmalloc": "tcmalloc" in os.environ.get("LD_PRELOAD", ""),
+        "tcmalloc": has_tcmalloc(),
         "load_average": round(os.getloadavg()[0], 1),
     }
 

@@ -19,6 +19,7 @@ from typing import Any
 import torch
 
 import peers
+from allocator import has_tcmalloc, restart_with_best_allocator
 from onednn import ceiling
 
 MODEL = "HuggingFaceTB/SmolLM2-135M-Instruct"
@@ -130,6 +131,8 @@ def main() -> None:
             trainer = make_trainer(args.only, args.steps, folder, bf16=not args.f32)
             print(json.dumps(run(args.only, trainer)))
         return
+    restart_with_best_allocator()
+    print(f"tcmalloc {has_tcmalloc()}", end="\n\n")
     with TemporaryDirectory() as caches:
         for name in ("BERTH_CACHE_DIR", "TORCHINDUCTOR_CACHE_DIR", "UNSLOTH_COMPILE_LOCATION"):
             os.environ[name] = f"{caches}/{name}"
