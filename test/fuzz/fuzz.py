@@ -83,7 +83,8 @@ def fuzz(name, build, seconds):
     options = {"ASAN_OPTIONS": "allow_user_poisoning=0", "UBSAN_OPTIONS": "print_stacktrace=1"}
     print(f"{name}:", flush=True)
     command = [build / "bin" / f"Fuzz{name}", *flags, corpus]
-    return subprocess.call(command, env=options | os.environ) == 0
+    # A reader of bytecode that reaches its memory limit leaves a sanitizer's log where it runs.
+    return subprocess.call(command, cwd=build, env=options | os.environ) == 0
 
 
 def main():
